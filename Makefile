@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv. Choose the interpreter with `make test PYTHON=python3.12`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+BENCHMARKS ?= capture live replay resnet18
+
+.PHONY: demo lint test bench
+
+demo: .venv/installed-examples
+	$(BIN)/python examples/digits.py
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/python -m pytest
+
+bench: .venv/installed-dev
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("opstream needs Python 3.11 or newer: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed-examples: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[examples]"
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[examples,dev]"
+	touch $@ .venv/installed-examples
