@@ -1,0 +1,122 @@
+"""Graphs to and from files and bytes."""
+
+import io
+import mmap as memory_map
+import os
+import stat
+from typing import BinaryIO
+
+import attrs
+
+from ir.codec.frames import FrameReader, FrameWriter, MappedPayload
+from ir.codec.reader import GraphReader
+from ir.codec.records import RecordReader, RecordWriter, array_from, decoding
+from ir.codec.sniff import mistaken_for_stream
+from ir.codec.writer import write_graph
+from ir.dtype import Array
+from ir.errors import FormatError
+from ir.files import atomic_write
+from ir.graph import Graph, Source
+from ir.tensor import TensorIr
+from ir.text import printable
+from ir.verify import verify
+
+
+def save(graph: Graph, path: str | os.PathLike[str], *, origins: bool = True) -> None:
+    with atomic_write(path) as file:
+        _write(graph, file, origins)
+
+
+def dumps(graph: Graph, *, origins: bool = True) -> bytes:
+    """The bytes that ``graph.save`` would write."""
+    buffer = io.BytesIO()
+    _write(graph, buffer, origins)
+    return buffer.getvalue()
+
+
+def load(path: str | os.PathLike[str], *, mmap: bool = False, recover: bool = False) -> Graph:
+    """Reads a saved graph, checking every checksum and every op's rule.
+
+    Args:
+        mmap: Map the weights in place of reading them, and check each on its first use.
+        recover: Give the whole ops before any damage, in place of refusing the file.
+    """
+    name = printable(os.fsdecode(path))
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):  # A pipe has no size to hold frames' lengths against.
+                start = file.read(64)
+                data = start if mistaken_for_stream(start) else start + file.read()
+                return _read(io.BytesIO(data), len(data), name, recover, None)
+            mapping = None
+            if mmap and status.st_size:
+                mapping = memoryview(memory_map.mmap(file.fileno(), 0, access=memory_map.ACCESS_READ))
+            return _read(file, status.st_size, name, recover, mapping)
+    except FileNotFoundError:
+        raise FormatError(f"{name} does not exist: there is no such file") from None
+    except OSError as error:
+        problem = "it is a folder (a directory), not a file" if os.path.isdir(path) else error.strerror
+        raise FormatError(f"{name} cannot be read: {problem}") from None
+
+
+def loads(data: bytes | bytearray | memoryview, *, recover: bool = False) -> Graph:
+    """Reads a graph from what ``dumps`` gave."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise FormatError(f"loads takes bytes, not {type(data).__name__}; to read a file, use ir.load")
+    return _read(io.BytesIO(data), memoryview(data).nbytes, "the data", recover, None)
+
+
+def _write(graph: Graph, file: BinaryIO, origins: bool) -> None:
+    verify(graph)
+    records = RecordWriter(FrameWriter(file.write), origins=origins)
+    write_graph(graph, records)
+    records.end()
+
+
+@attrs.frozen
+class _MappedTensor:
+    payload: MappedPayload
+    tensor: TensorIr
+    file: str
+
+    def read(self) -> Array:
+        try:
+            return array_from(self.payload.checked(), self.tensor)
+        except FormatError as error:
+            offset = self.payload.offset
+            raise FormatError(f"{self.file} is damaged at byte {offset}, in {self.tensor}: {error}", offset) from None
+
+
+def _read(file: io.BufferedIOBase, size: int, name: str, recover: bool, mapping: memoryview | None) -> Graph:
+    if problem := mistaken_for_stream(file.read(64)):
+        raise FormatError(f"{name} is not an opstream file: {problem}", 0)
+    file.seek(0)
+    try:
+        frames = FrameReader(file, size)
+    except FormatError as error:
+        raise FormatError(f"{name} cannot be read: {error}", 0, 0) from None
+    records = RecordReader(frames)
+
+    def fetch(tensor: TensorIr) -> Array | Source:
+        if mapping is None:
+            return records.tensor(tensor)
+        records.announce(tensor)
+        mapped = _MappedTensor(frames.pass_over(mapping, file.seek), tensor, name)
+        return mapped.read() if recover else mapped
+
+    reader = GraphReader(records, fetch)
+    try:
+        with decoding(frames):
+            for record in records:
+                reader.take(record)
+        if frames.offset != size:
+            raise FormatError(f"{size - frames.offset} bytes follow its end frame", frames.offset)
+    except FormatError as error:
+        if recover:
+            return reader.recovered()
+        count = len(reader.ops)
+        advice = "; recover=True (on the command line, --recover) gives those" if count else ""
+        message = f"{name} cannot be read at byte {error.offset}, after {count} whole ops: {printable(str(error))}"
+        raise FormatError(message + advice, error.offset, count) from None
+    return reader.graph()

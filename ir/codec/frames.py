@@ -1,0 +1,151 @@
+"""The bottom layer of a stream: a preamble, then checksummed frames. docs/format.md has the layout."""
+
+import enum
+import struct
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+import xxhash
+
+from ir.dtype import Array
+from ir.errors import FormatError
+
+MAGIC = b"\x89OPSTRM\n"
+VERSION = 1
+ALIGNMENT = 64
+MAX_RECORDS_BYTES = 16 << 20
+
+_PREAMBLE = struct.Struct("<8sI")
+_HEADER = struct.Struct("<IQI")
+_TRAILER = struct.Struct("<Q")
+_CHUNK = 1 << 20  # Large payloads are hashed piece by piece, while each piece is still in the cache.
+
+
+class Kind(enum.IntEnum):
+    RECORDS = 1
+    TENSOR = 2
+    END = 3
+
+
+class Readable(Protocol):
+    def readinto(self, buffer: Any, /) -> int | None: ...
+
+
+def _header_check(kind: int, length: int, offset: int) -> int:
+    """Covers the frame's offset too, so that frames cannot be dropped or swapped unnoticed."""
+    return xxhash.xxh32_intdigest(struct.pack("<IQQ", kind, length, offset))
+
+
+def _padding(kind: int, offset: int) -> bytes:
+    return bytes(-(offset + _HEADER.size) % ALIGNMENT if kind == Kind.TENSOR else 0)
+
+
+class FrameWriter:
+    """Starts a stream and adds frames to it. ``write`` must take all that it is given."""
+
+    def __init__(self, write: Callable[[Any], object]) -> None:
+        self._write = write
+        self.offset = _PREAMBLE.size
+        write(_PREAMBLE.pack(MAGIC, VERSION))
+
+    def frame(self, kind: Kind, payload: bytes | memoryview = b"") -> None:
+        length, start = len(payload), self.offset
+        head = _HEADER.pack(kind, length, _header_check(kind, length, start)) + _padding(kind, start)
+        if length <= _CHUNK // 16:
+            self._write(b"".join((head, payload, _TRAILER.pack(xxhash.xxh3_64_intdigest(payload, start)))))
+        else:
+            checksum, view = xxhash.xxh3_64(seed=start), memoryview(payload)
+            self._write(head)
+            for position in range(0, length, _CHUNK):
+                checksum.update(view[position : position + _CHUNK])
+                self._write(view[position : position + _CHUNK])
+            self._write(_TRAILER.pack(checksum.intdigest()))
+        self.offset += len(head) + length + _TRAILER.size
+
+
+@attrs.define
+class MappedPayload:
+    """A payload that has been passed over, and is checked when it is first wanted."""
+
+    data: memoryview
+    offset: int
+    checksum: int | None
+
+    def checked(self) -> Array:
+        if self.checksum is not None and xxhash.xxh3_64_intdigest(self.data, self.offset) != self.checksum:
+            raise FormatError("a frame's checksum does not match its contents", self.offset)
+        self.checksum = None
+        return np.frombuffer(self.data, np.uint8)
+
+
+class FrameReader:
+    """Reads a stream's frames: ``header`` first, then the payload, once the caller has found its length acceptable.
+
+    Args:
+        size: The length of the whole stream where that is known, so that a frame cannot claim more.
+    """
+
+    def __init__(self, source: Readable, size: int | None = None) -> None:
+        self._source, self._size = source, size
+        self._length = 0
+        self.offset = 0
+        self.frame_offset = 0
+        magic, version = _PREAMBLE.unpack(self._take(_PREAMBLE.size))
+        if magic != MAGIC:
+            raise self.error("it does not begin as an opstream stream does")
+        if version != VERSION:
+            advice = "; upgrade opstream" if version > VERSION else ""
+            raise self.error(f"it has format version {version}, but this opstream reads version {VERSION}{advice}")
+
+    def error(self, problem: str) -> FormatError:
+        return FormatError(problem, self.frame_offset)
+
+    def header(self) -> tuple[Kind, int]:
+        """The next frame's kind and the length of its payload."""
+        start = self.frame_offset = self.offset
+        kind, length, check = _HEADER.unpack(self._take(_HEADER.size))
+        if check != _header_check(kind, length, start):
+            raise self.error("a frame's header is damaged")
+        if not Kind.RECORDS <= kind <= Kind.END:
+            raise self.error(f"a frame is of the unknown kind {kind}")
+        if (padding := _padding(kind, start)) and self._take(len(padding)) != padding:
+            raise self.error("a frame's padding is damaged")
+        if self._size is not None and length + _TRAILER.size > self._size - self.offset:
+            raise self.error(f"it is cut off: a frame claims {length} bytes, but {self._size - self.offset} are left")
+        if kind != Kind.TENSOR and length > MAX_RECORDS_BYTES:
+            raise self.error(f"a frame of records claims {length} bytes, past the limit of {MAX_RECORDS_BYTES}")
+        self._length = length
+        return Kind(kind), length
+
+    def payload(self) -> Array:
+        """The frame's payload, checked, in a new array of bytes."""
+        data = np.empty(self._length, np.uint8)
+        checksum, view = xxhash.xxh3_64(seed=self.frame_offset), data.data
+        for position in range(0, self._length, _CHUNK):
+            self._fill(view[position : position + _CHUNK])
+            checksum.update(view[position : position + _CHUNK])
+        if _TRAILER.unpack(self._take(_TRAILER.size))[0] != checksum.intdigest():
+            raise self.error("a frame's checksum does not match its contents")
+        return data
+
+    def pass_over(self, mapping: memoryview, seek: Callable[[int], object]) -> MappedPayload:
+        """The frame's payload as a part of ``mapping``, which is the whole stream, without reading it."""
+        data = mapping[self.offset : self.offset + self._length]
+        self.offset += self._length
+        seek(self.offset)
+        return MappedPayload(data, self.frame_offset, *_TRAILER.unpack(self._take(_TRAILER.size)))
+
+    def _take(self, count: int) -> bytearray:
+        data = bytearray(count)
+        self._fill(memoryview(data))
+        return data
+
+    def _fill(self, view: memoryview) -> None:
+        while view:
+            count = self._source.readinto(view)
+            if not count:
+                raise self.error("it is cut off before its end frame")
+            self.offset += count
+            view = view[count:]

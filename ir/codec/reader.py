@@ -1,0 +1,95 @@
+"""Builds a graph from records."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ir.codec.records import Record, RecordReader, defined, tensor_from
+from ir.dtype import Array
+from ir.errors import FormatError
+from ir.graph import Constant, Graph, Source
+from ir.op import OpIr
+from ir.tensor import TensorIr
+from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
+
+
+class GraphReader:
+    """Takes a graph's records one by one, and can give the graph so far at any time.
+
+    Args:
+        fetch: Gives the value of the tensor whose frame comes next.
+    """
+
+    def __init__(self, records: RecordReader, fetch: Callable[[TensorIr], Array | Source]) -> None:
+        self._records, self._fetch = records, fetch
+        self._tensors: dict[int, TensorIr] = {}
+        self._inputs: dict[str, TensorIr] = {}
+        self._outputs: dict[str, TensorIr] = {}
+        self._constants: dict[str, Constant] = {}
+        self._expected: dict[str, Constant] = {}
+        self._trees: dict[str, Tree] = {}
+        self.ops: list[OpIr] = []
+
+    def take(self, record: Record) -> None:
+        match record:
+            case (int(), *_):
+                op = self._records.op(record, self._tensors)
+                for tensor in op.outputs:
+                    self._define(tensor)
+                self.ops.append(op)
+            case ("input", str(name), tensor) if name not in self._inputs and not self._trees:
+                self._inputs[name] = self._define(tensor_from(tensor))
+            case ("constant", str(name), tensor) if name not in self._constants:
+                tensor = self._define(tensor_from(tensor))
+                self._constants[name] = Constant(tensor, self._fetch(tensor))
+            case ("output", str(name), handle, bool(has_value)) if name not in self._outputs:
+                tensor = defined(self._tensors, handle)
+                if has_value:
+                    self._expected[name] = Constant(tensor, self._fetch(tensor))
+                self._outputs[name] = tensor
+                self._trees.pop("result", None)
+            case ("parameters" | "result" as part, nesting):
+                self._trees[part] = _tree_from(nesting, len(self._inputs if part == "parameters" else self._outputs))
+                if part == "parameters" and self._trees[part].kind != "dict":
+                    raise FormatError("the graph's parameters are not a dict")
+            case _:
+                raise FormatError(f"the record {record!r:.120} is unknown or out of place")
+
+    def graph(self) -> Graph:
+        return Graph(self.ops, self._inputs, self._outputs, self._constants, expected=self._expected, **self._trees)
+
+    def recovered(self) -> Graph:
+        """The graph so far. Results that nothing uses are outputs too, since the rest of the stream may have."""
+        if "result" not in self._trees:
+            used = {tensor.id for op in self.ops for tensor in op.inputs}
+            used.update(tensor.id for tensor in self._outputs.values())
+            for number, tensor in enumerate((tensor for op in self.ops for tensor in op.outputs), 1):
+                if tensor.id not in used:
+                    self._outputs[unique_name(f"recovered.{number}", self._outputs)] = tensor
+        return self.graph()
+
+    def _define(self, tensor: TensorIr) -> TensorIr:
+        if tensor.id < 0 or tensor.id in self._tensors:
+            raise FormatError(f"handle {tensor.id} is defined, but is not free")
+        self._tensors[tensor.id] = tensor
+        return tensor
+
+
+def _tree_from(record: Any, leaves: int) -> Tree:
+    tree = _subtree(record, 0)
+    if (found := sum(1 for _ in tree.paths())) != leaves:
+        raise FormatError(f"a nesting has {found} places for {leaves} tensors")
+    return tree
+
+
+def _subtree(record: Any, depth: int) -> Tree:
+    kind, keys, children = record
+    if (
+        depth > MAX_DEPTH + 1
+        or kind not in KINDS
+        or (kind in ("leaf", "none") and children)
+        or not len(keys) == len(set(keys)) == len(children)
+        or not all(isinstance(key, str | int) for key in keys)
+        or (kind in ("tuple", "list") and keys != tuple(range(len(keys))))
+    ):
+        raise FormatError("a nesting of inputs or outputs is malformed")
+    return Tree(kind, tuple(keys), tuple(_subtree(child, depth + 1) for child in children))

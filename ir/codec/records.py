@@ -1,0 +1,232 @@
+"""The middle layer of a stream: msgpack records, tensors' bytes, and the tables that keep op records short."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+import msgpack
+import numpy as np
+
+from ir.codec.frames import MAX_RECORDS_BYTES, FrameReader, FrameWriter, Kind
+from ir.dtype import Array, DType
+from ir.errors import FormatError, InvalidOpError
+from ir.op import OP_CLASSES, OpIr, schema_of, stamp
+from ir.origin import Origin
+from ir.schema import Role
+from ir.tensor import Scalar, TensorIr, as_shape
+
+Record: TypeAlias = tuple[Any, ...]
+
+_FRAME_BYTES = 1 << 16
+_MAX_ITEMS = 1 << 20
+MAX_TABLE_ENTRIES = 1 << 16
+_DTYPES = {str(dtype): dtype for dtype in DType}
+
+
+def tensor_record(tensor: TensorIr, handle: int) -> Record:
+    return (handle, tensor.dtype, tensor.shape)
+
+
+def tensor_from(record: Any) -> TensorIr:
+    handle, dtype, shape = record
+    if type(handle) is not int or type(shape) is not tuple or dtype not in _DTYPES:
+        raise FormatError(f"{record!r:.80} is not a handle with a known dtype and a shape")
+    return TensorIr(handle, as_shape(shape), _DTYPES[dtype])
+
+
+def array_from(data: Array, tensor: TensorIr) -> Array:
+    """A tensor frame's bytes as the array that they stand for."""
+    if tensor.dtype is DType.BOOL and data.size and data.max() > 1:
+        raise FormatError("a tensor of bools holds a byte other than 0 and 1")
+    array = data.view(tensor.dtype.numpy).reshape(tensor.shape)
+    return array if np.little_endian else array.byteswap()
+
+
+@contextlib.contextmanager
+def decoding(frames: FrameReader) -> Iterator[None]:
+    """Turns whatever a record of the wrong form causes into a ``FormatError`` with the frame's offset."""
+    try:
+        yield
+    except FormatError as error:
+        raise frames.error(str(error)) from None
+    except InvalidOpError as error:
+        raise frames.error(f"it breaks a rule: {error}") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise frames.error(f"a record is malformed ({type(error).__name__}: {error!s:.200})") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Scalar):
+        return value.value
+    raise InvalidOpError(f"{value!r} cannot be stored in a stream: use numbers, strings, None and tuples of them")
+
+
+class RecordWriter:
+    """Gathers records into frames."""
+
+    def __init__(self, frames: FrameWriter, *, origins: bool = True) -> None:
+        self.frames = frames
+        self._keeps_origins = origins
+        self._packer = msgpack.Packer(autoreset=False, default=_plain, unicode_errors="surrogatepass")
+        self._count = 0
+        self._types: dict[type[OpIr], int] = {}
+        self._origins: dict[Origin, int] = {}
+
+    def add(self, *record: object) -> None:
+        self._packer.pack(record)
+        self._count += 1
+        if self._count % 64 == 0 and len(self._packer.getbuffer()) >= _FRAME_BYTES:
+            self.flush()
+
+    def op(self, op: OpIr, number: Callable[[int], int] = int) -> None:
+        """Adds ``op``, with each handle's id put through ``number``."""
+        schema = schema_of(type(op))
+        if type(op) not in self._types:
+            self._types[type(op)] = len(self._types)
+            self.add("type", op.name, [(field.name, field.role) for field in schema.fields])
+        record: list[object] = [self._types[type(op)], self._origin(op.origin)]
+        for field, value in zip(schema.fields, schema.values(op), strict=True):
+            if type(value) is TensorIr:
+                value = number(value.id) if field.role == "input" else (number(value.id), value.dtype, value.shape)
+            elif field.role == "inputs":
+                value = [number(tensor.id) for tensor in value]
+            elif field.role == "outputs":
+                value = [tensor_record(tensor, number(tensor.id)) for tensor in value]
+            elif field.role == "input" and value is not None:
+                value = (value,)
+            record.append(value)
+        self.add(*record)
+
+    def tensor(self, array: Array) -> None:
+        """Adds the bytes of the tensor that the last record announced."""
+        self.flush()
+        array = np.ascontiguousarray(array if np.little_endian else array.byteswap())
+        self.frames.frame(Kind.TENSOR, array.reshape(-1).view(np.uint8).data)
+
+    def flush(self) -> None:
+        if not self._count:
+            return
+        payload = msgpack.Packer().pack_array_header(self._count) + self._packer.bytes()
+        self._packer.reset()
+        self._count = 0
+        if len(payload) > MAX_RECORDS_BYTES:
+            raise FormatError(f"a record of {len(payload)} bytes is past the limit of {MAX_RECORDS_BYTES}")
+        self.frames.frame(Kind.RECORDS, payload)
+
+    def end(self) -> None:
+        self.flush()
+        self.frames.frame(Kind.END)
+
+    def _origin(self, origin: Origin | None) -> int | None:
+        if origin is None or not self._keeps_origins:
+            return None
+        index = self._origins.get(origin)
+        if index is None:
+            if len(self._origins) == MAX_TABLE_ENTRIES:
+                self._origins.clear()
+            index = self._origins[origin] = len(self._origins)
+            self.add("origin", index, origin.file, origin.line, origin.scope)
+        return index
+
+
+class RecordReader:
+    """Gives a stream's records one by one. Use it inside ``decoding``."""
+
+    def __init__(self, frames: FrameReader) -> None:
+        self.frames = frames
+        self._types: list[_OpType] = []
+        self._origins: dict[int | None, Origin | None] = {None: None}
+
+    def __iter__(self) -> Iterator[Record]:
+        """The records up to the end frame, but for those that fill the tables."""
+        while True:
+            kind, _ = self.frames.header()
+            if kind is Kind.TENSOR:
+                raise FormatError("a tensor's bytes come without a record that announces them")
+            payload = self.frames.payload()
+            if kind is Kind.END:
+                return
+            limit = min(payload.size, _MAX_ITEMS)
+            for record in msgpack.unpackb(
+                payload.data, use_list=False, max_array_len=limit, max_map_len=limit, unicode_errors="surrogatepass"
+            ):
+                if type(record[0]) is int or not self._fills_table(record):
+                    yield record
+
+    def op(self, record: Record, tensors: Mapping[int, TensorIr]) -> OpIr:
+        """The op that ``record`` describes, made afresh by its own rule from the ``tensors`` defined so far."""
+        op = self._types[record[0]].build(record[2:], tensors)
+        stamp(op, self._origins[record[1]])
+        return op
+
+    def announce(self, tensor: TensorIr) -> None:
+        """Reads the header of the frame that must come next, with the bytes of ``tensor``."""
+        kind, length = self.frames.header()
+        if kind is not Kind.TENSOR or length != tensor.nbytes:
+            raise FormatError(f"a tensor {tensor} needs a frame of {tensor.nbytes} bytes, but the next has {length}")
+
+    def tensor(self, tensor: TensorIr) -> Array:
+        self.announce(tensor)
+        return array_from(self.frames.payload(), tensor)
+
+    def _fills_table(self, record: Record) -> bool:
+        match record:
+            case ("type", str(name), tuple(fields)) if len(self._types) < MAX_TABLE_ENTRIES:
+                self._types.append(_OpType(name, [(field, Role(role)) for field, role in fields]))
+            case ("origin", int(index), str(file), int(line), str(scope)) if 0 <= index < MAX_TABLE_ENTRIES:
+                self._origins[index] = Origin(file, line, scope)
+            case _:
+                return False
+        return True
+
+
+class _OpType:
+    """An entry of the type table: matches the fields that a stream has with those that the op's class has today."""
+
+    def __init__(self, name: str, fields: list[tuple[str, Role]]) -> None:
+        if name not in OP_CLASSES:
+            raise FormatError(f"it has the op {name!r:.80}, which this opstream does not know")
+        self._class, self._fields = OP_CLASSES[name], fields
+        self._schema = schema_of(self._class)
+        known = {(field.name, field.role): field.default for field in self._schema.fields}
+        for field in fields:
+            if field not in known:
+                raise FormatError(f"{name} has the field {field[0]!r:.80}, which needs a newer opstream")
+        self._defaults = {field[0]: default for field, default in known.items() if field not in fields}
+        for field_name, default in self._defaults.items():
+            if default is attrs.NOTHING:
+                raise FormatError(f"{name} lacks its field {field_name}")
+
+    def build(self, values: Record, tensors: Mapping[int, TensorIr]) -> OpIr:
+        found, outputs = self._defaults.copy(), []
+        for (name, role), value in zip(self._fields, values, strict=True):
+            if value is None or role == "option":
+                found[name] = value
+            elif role == "output":
+                outputs.append(value)
+            elif role == "outputs":
+                outputs += value
+            elif role == "inputs":
+                found[name] = tuple([defined(tensors, handle) for handle in value])
+            else:
+                found[name] = Scalar(*value) if type(value) is tuple else defined(tensors, value)
+        handles = iter([output[0] for output in outputs if type(output[0]) is int])
+        try:
+            op: OpIr = self._class.create(*self._schema.arguments_from(found), handles.__next__)
+        except StopIteration:
+            raise FormatError(f"{self._class.name} lists fewer outputs than its rule gives") from None
+        if [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs] != outputs:
+            inferred = ", ".join(map(str, op.outputs))
+            raise FormatError(f"{op.name} claims the outputs {outputs!r:.200}, but its rule gives {inferred}")
+        for tensor in op.outputs:
+            if tensor.id < 0 or tensor.id in tensors:
+                raise FormatError(f"{op.name} defines handle {tensor.id}, which is not free")
+        return op
+
+
+def defined(tensors: Mapping[int, TensorIr], handle: Any) -> TensorIr:
+    """The tensor that a record refers to."""
+    if type(handle) is not int or handle not in tensors:
+        raise FormatError(f"handle {handle!r:.40} is used where it is not defined")
+    return tensors[handle]

@@ -1,0 +1,71 @@
+"""Writes a graph as records."""
+
+from ir.codec.records import Record, RecordWriter, tensor_record
+from ir.dtype import Array
+from ir.graph import Graph
+from ir.op import OpIr
+from ir.tensor import TensorIr
+from ir.tree import Tree
+
+
+class GraphWriter:
+    """Writes a graph piece by piece, numbering handles in the order in which they appear."""
+
+    def __init__(self, records: RecordWriter) -> None:
+        self._records = records
+        self._numbers: dict[int, int] = {}
+        self._count = 0
+
+    def __contains__(self, tensor: TensorIr) -> bool:
+        return tensor.id in self._numbers
+
+    def declare(self, kind: str, name: str, tensor: TensorIr) -> None:
+        """Adds a named tensor that no op makes."""
+        self._records.add(kind, name, tensor_record(tensor, self._define(tensor)))
+
+    def constant(self, name: str, tensor: TensorIr, value: Array) -> None:
+        self.declare("constant", name, tensor)
+        self._records.tensor(value)
+
+    def op(self, op: OpIr) -> None:
+        for tensor in op.outputs:
+            self._define(tensor)
+        self._records.op(op, self._numbers.__getitem__)
+
+    def output(self, name: str, tensor: TensorIr, expected: Array | None = None) -> None:
+        self._records.add("output", name, self._numbers[tensor.id], expected is not None)
+        if expected is not None:
+            self._records.tensor(expected)
+
+    def _define(self, tensor: TensorIr) -> int:
+        self._numbers[tensor.id] = self._count
+        self._count += 1
+        return self._count - 1
+
+
+def write_graph(graph: Graph, records: RecordWriter) -> None:
+    """Writes each constant just before its first use, so that any start of the stream is a graph too."""
+    writer = GraphWriter(records)
+    waiting = {constant.ir.id: name for name, constant in graph.constants.items()}
+
+    def write_constant(handle: int) -> None:
+        name = waiting.pop(handle)
+        writer.constant(name, graph.constants[name].ir, graph.constants[name].numpy())
+
+    for name, tensor in graph.inputs.items():
+        writer.declare("input", name, tensor)
+    records.add("parameters", _tree_record(graph.parameters))
+    for op in graph.ops:
+        for tensor in op.inputs:
+            if tensor.id in waiting:
+                write_constant(tensor.id)
+        writer.op(op)
+    for handle in list(waiting):
+        write_constant(handle)
+    for name, tensor in graph.outputs.items():
+        writer.output(name, tensor, graph.expected[name].numpy() if name in graph.expected else None)
+    records.add("result", _tree_record(graph.result))
+
+
+def _tree_record(tree: Tree) -> Record:
+    return (tree.kind, tree.keys, [_tree_record(child) for child in tree.children])

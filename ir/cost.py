@@ -1,0 +1,18 @@
+"""What a graph needs of a machine, worked out from its shapes."""
+
+from ir.graph import Graph
+from ir.passes.liveness import last_uses
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most bytes of inputs and results that are held at once, if each result is freed at its last use.
+
+    Constants and kernels' scratch memory are not counted.
+    """
+    held = [*graph.inputs.values(), *graph.outputs.values(), *(constant.ir for constant in graph.constants.values())]
+    live = peak = sum(tensor.nbytes for tensor in graph.inputs.values())
+    for op, freed in zip(graph.ops, last_uses(graph.ops, {tensor.id for tensor in held}), strict=True):
+        live += sum(tensor.nbytes for tensor in op.outputs)
+        peak = max(peak, live)
+        live -= sum(tensor.nbytes for tensor in freed)
+    return peak

@@ -1,0 +1,31 @@
+"""The root of opstream's errors, and those that concern ops and streams."""
+
+
+class OpstreamError(Exception):
+    """Base of every error that opstream raises."""
+
+
+class InvalidOpError(OpstreamError, ValueError):
+    """A shape, dtype or option breaks an op's rule. Nothing was recorded."""
+
+
+class UnsupportedOpError(OpstreamError):
+    """No runner takes an op, or an importer does not know it."""
+
+
+class MissingDependencyError(OpstreamError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class FormatError(OpstreamError):
+    """A file or frame is damaged, too new or past a limit.
+
+    Attributes:
+        offset: The byte at which the bad frame starts, where that is known.
+        whole_ops: How many ops came before it, and so can be recovered.
+    """
+
+    def __init__(self, message: str, offset: int | None = None, whole_ops: int | None = None) -> None:
+        super().__init__(message)
+        self.offset = offset
+        self.whole_ops = whole_ops

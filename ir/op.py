@@ -1,0 +1,100 @@
+"""The base of all ops, and the table of those that exist."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import attrs
+
+from ir.errors import InvalidOpError
+from ir.origin import Origin
+from ir.schema import LISTS, Role, Schema
+from ir.tensor import TensorIr
+
+OP_CLASSES: dict[str, type["OpIr"]] = {}
+"""Every op class that has been defined, by name."""
+
+schema_of: Callable[[type["OpIr"]], Schema] = functools.cache(Schema)
+
+
+class _Slotted(type):
+    """Keeps a family's members slotted, though most add no field and so need no decorator."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "_Slotted":
+        return super().__new__(cls, name, bases, {"__slots__": (), **namespace})
+
+
+@attrs.frozen(weakref_slot=False)
+class OpIr(metaclass=_Slotted):
+    """One operation on tensor handles.
+
+    A subclass is a frozen attrs class that lists its inputs (``TensorIr``), then its options, then its outputs
+    (``Output``). Its classmethod ``create`` takes the inputs and options in that order, then a source of empty handles;
+    it checks them and infers the outputs. A class called ``SomeNameOpIr`` is the op ``some_name``; a class with another
+    ending is a base for a family.
+    """
+
+    name: ClassVar[str]
+    origin: Origin | None = attrs.field(default=None, eq=False, repr=False, kw_only=True)
+
+    if TYPE_CHECKING:
+        create: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__name__.endswith("OpIr"):
+            return
+        cls.name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__.removesuffix("OpIr")).lower()
+        known = OP_CLASSES.get(cls.name, cls)
+        if known.__module__ != cls.__module__ and known.__module__.startswith("ir."):
+            raise InvalidOpError(f"{cls.__name__} would replace the built-in op {cls.name}; give it another name")
+        OP_CLASSES[cls.name] = cls
+
+    @classmethod
+    def invalid(cls, problem: str) -> InvalidOpError:
+        """The error for ``create`` to raise."""
+        return InvalidOpError(f"{cls.name}: {problem}")
+
+    @property
+    def inputs(self) -> tuple[TensorIr, ...]:
+        """The tensors that the op reads, in field order, without absent ones and scalars."""
+        schema = schema_of(type(self))
+        operands = _flat(schema.operands(self)) if schema.variadic else schema.operands(self)
+        return tuple([operand for operand in operands if type(operand) is TensorIr])
+
+    @property
+    def outputs(self) -> tuple[TensorIr, ...]:
+        """The tensors that the op makes, in field order, without absent ones."""
+        schema = schema_of(type(self))
+        results = _flat(schema.results(self)) if schema.variadic else schema.results(self)
+        return results if len(results) == 1 else tuple([result for result in results if result is not None])
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The op's options by name, with the members of an options class among them."""
+        schema = schema_of(type(self))
+        pairs = zip(schema.fields, schema.values(self), strict=True)
+        return {field.name: value for field, value in pairs if field.role is Role.OPTION}
+
+    @property
+    def flops(self) -> int:
+        """The arithmetic in the op, with a multiply-add as two. Unless a family knows better, one for each element."""
+        return max(tensor.size for tensor in self.inputs + self.outputs)
+
+    def rewired(self, replace: Callable[[TensorIr], TensorIr]) -> Self:
+        """The same op on other handles: each input and output goes through ``replace``."""
+        schema = schema_of(type(self))
+        values = [
+            replace(value) if type(value) is TensorIr else tuple(map(replace, value)) if role in LISTS else value
+            for role, value in zip(schema.roles.values(), schema.declared(self), strict=True)
+        ]
+        return type(self)(*values, origin=self.origin)
+
+
+def _flat(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([one for many in values for one in (many if type(many) is tuple else (many,))])
+
+
+def stamp(op: OpIr, origin: Origin | None) -> None:
+    """Gives a new op its origin, which is no part of its value."""
+    object.__setattr__(op, "origin", origin)

@@ -1,0 +1,75 @@
+"""Activations."""
+
+from typing import Annotated, Self
+
+import attrs
+
+from ir.op import OpIr
+from ir.ops import check
+from ir.ops.elementwise import Elementwise, Unary
+from ir.schema import Default, Output
+from ir.tensor import NewHandle, TensorIr
+
+__all__ = ["GeluOpIr", "LeakyReluOpIr", "LogSoftmaxOpIr", "ReluOpIr", "SigmoidOpIr", "SiluOpIr", "SoftmaxOpIr"]
+
+
+class ReluOpIr(Unary):
+    """``maximum(x, 0)``; NaN stays."""
+
+    accepts = check.NUMBERS
+
+
+class SigmoidOpIr(Unary):
+    """``1 / (1 + exp(-x))``."""
+
+
+class SiluOpIr(Unary):
+    """``x * sigmoid(x)``."""
+
+
+@attrs.frozen
+class LeakyReluOpIr(Elementwise):
+    """``x`` where it is positive, else ``x * negative_slope``."""
+
+    x: TensorIr
+    negative_slope: Annotated[float, Default(0.01)]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, negative_slope: float, new: NewHandle) -> Self:
+        check.dtypes(cls, check.FLOATS, x=x)
+        return cls(x, check.real(cls, "negative_slope", negative_slope), check.like(x, new))
+
+
+@attrs.frozen
+class GeluOpIr(Elementwise):
+    """``x`` times the normal distribution function of ``x``, or with ``approximate="tanh"`` the usual approximation."""
+
+    x: TensorIr
+    approximate: Annotated[str, Default("none")]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, approximate: str, new: NewHandle) -> Self:
+        check.dtypes(cls, check.FLOATS, x=x)
+        return cls(x, check.choice(cls, "approximate", approximate, ("none", "tanh")), check.like(x, new))
+
+
+@attrs.frozen
+class Normalised(OpIr):
+    x: TensorIr
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: int, new: NewHandle) -> Self:
+        check.dtypes(cls, check.FLOATS, x=x)
+        return cls(x, check.axis(cls, dim, x), check.like(x, new))
+
+
+class SoftmaxOpIr(Normalised):
+    """``exp(x)``, scaled to sum to 1 along ``dim``."""
+
+
+class LogSoftmaxOpIr(Normalised):
+    """The logarithm of ``softmax``, without its underflow."""

@@ -1,0 +1,187 @@
+"""Arithmetic on each element."""
+
+from typing import Self
+
+import attrs
+
+from ir.ops import check
+from ir.ops.elementwise import Binary, Elementwise, Operand, OperandLike, Unary, operands
+from ir.schema import Output
+from ir.tensor import NewHandle, TensorIr
+
+__all__ = [
+    "AbsOpIr",
+    "AddOpIr",
+    "CeilOpIr",
+    "ClampOpIr",
+    "CosOpIr",
+    "DivOpIr",
+    "ErfOpIr",
+    "ExpOpIr",
+    "FloorDivOpIr",
+    "FloorOpIr",
+    "Log1pOpIr",
+    "LogOpIr",
+    "MaximumOpIr",
+    "MinimumOpIr",
+    "MulOpIr",
+    "NegOpIr",
+    "PowOpIr",
+    "ReciprocalOpIr",
+    "RemainderOpIr",
+    "RoundOpIr",
+    "RsqrtOpIr",
+    "SignOpIr",
+    "SinOpIr",
+    "SqrtOpIr",
+    "SubOpIr",
+    "TanhOpIr",
+]
+
+
+class AddOpIr(Binary):
+    """``lhs + rhs``."""
+
+    accepts = check.ANY
+
+
+class SubOpIr(Binary):
+    """``lhs - rhs``."""
+
+    accepts = check.NUMBERS
+
+
+class MulOpIr(Binary):
+    """``lhs * rhs``."""
+
+    accepts = check.ANY
+
+
+class DivOpIr(Binary):
+    """``lhs / rhs``, for floats."""
+
+
+class FloorDivOpIr(Binary):
+    """``lhs / rhs``, rounded down. An integer divided by zero is an error."""
+
+    accepts = check.NUMBERS
+
+
+class PowOpIr(Binary):
+    """``lhs ** rhs``. An integer to a negative power is rounded towards zero."""
+
+    accepts = check.NUMBERS
+
+
+class RemainderOpIr(Binary):
+    """What ``floor_div`` leaves, with the sign of ``rhs``."""
+
+    accepts = check.NUMBERS
+
+
+class MaximumOpIr(Binary):
+    """The larger of the two; NaN wins."""
+
+    accepts = check.ANY
+
+
+class MinimumOpIr(Binary):
+    """The smaller of the two; NaN wins."""
+
+    accepts = check.ANY
+
+
+class NegOpIr(Unary):
+    """``-x``."""
+
+    accepts = check.NUMBERS
+
+
+class AbsOpIr(Unary):
+    """The magnitude."""
+
+    accepts = check.NUMBERS
+
+
+class SignOpIr(Unary):
+    """-1, 0 or 1; 0 for NaN."""
+
+    accepts = check.NUMBERS
+
+
+class SqrtOpIr(Unary):
+    """The square root."""
+
+
+class RsqrtOpIr(Unary):
+    """``1 / sqrt(x)``."""
+
+
+class ReciprocalOpIr(Unary):
+    """``1 / x``."""
+
+
+class ExpOpIr(Unary):
+    """``e ** x``."""
+
+
+class LogOpIr(Unary):
+    """The natural logarithm."""
+
+
+class Log1pOpIr(Unary):
+    """``log(1 + x)``, accurate near 0."""
+
+
+class ErfOpIr(Unary):
+    """The error function."""
+
+
+class SinOpIr(Unary):
+    """The sine."""
+
+
+class CosOpIr(Unary):
+    """The cosine."""
+
+
+class TanhOpIr(Unary):
+    """The hyperbolic tangent."""
+
+
+class FloorOpIr(Unary):
+    """Rounds down."""
+
+    accepts = check.NUMBERS
+
+
+class CeilOpIr(Unary):
+    """Rounds up."""
+
+    accepts = check.NUMBERS
+
+
+class RoundOpIr(Unary):
+    """Rounds to the nearest whole number, a half to the even one."""
+
+    accepts = check.NUMBERS
+
+
+@attrs.frozen
+class ClampOpIr(Elementwise):
+    """``minimum(maximum(x, min), max)``. Each bound is a tensor, a number or absent."""
+
+    x: TensorIr
+    min: Operand | None
+    max: Operand | None
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, min: OperandLike | None, max: OperandLike | None, new: NewHandle) -> Self:
+        check.dtypes(cls, check.NUMBERS, x=x)
+        bounds = {name: bound for name, bound in (("min", min), ("max", max)) if bound is not None}
+        if not bounds:
+            raise cls.invalid("min and max cannot both be None")
+        (_, *found), shape, dtype = operands(cls, check.NUMBERS, x=x, **bounds)
+        checked = dict(zip(bounds, found, strict=True))
+        return cls(x, checked.get("min"), checked.get("max"), TensorIr(new(), shape, dtype))

@@ -1,0 +1,192 @@
+"""The checks that ops' rules are made of. Each takes the op's class, so that its error names the op."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ir.dtype import DType, DTypeLike
+from ir.errors import InvalidOpError
+from ir.op import OpIr
+from ir.tensor import MAX_SIZE, NewHandle, Scalar, Shape, TensorIr, as_number, as_shape
+
+Op: TypeAlias = type[OpIr]
+T = TypeVar("T")
+
+FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
+INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
+NUMBERS = FLOATS | INTEGERS
+BOOLS = frozenset({DType.BOOL})
+ANY = NUMBERS | BOOLS
+_KIND_NAMES = {FLOATS: "a float tensor", INTEGERS: "an integer tensor", NUMBERS: "a tensor of numbers"}
+
+
+def dtypes(op: Op, allowed: frozenset[DType], /, **tensors: TensorIr) -> DType:
+    """The one dtype that all of ``tensors`` have, which must be among ``allowed``."""
+    found = None
+    for name, tensor in tensors.items():
+        if type(tensor) is not TensorIr:
+            raise op.invalid(f"{name} must be a tensor, not {tensor!r}")
+        if found is None:
+            found = tensor.dtype
+            if found not in allowed:
+                kind = _KIND_NAMES.get(allowed) or f"of dtype {' or '.join(sorted(allowed))}"
+                raise op.invalid(f"{name} {tensor} must be {kind}; convert it with cast")
+        elif tensor.dtype is not found:
+            first = next(iter(tensors))
+            raise op.invalid(f"{first} {tensors[first]} and {name} {tensor} differ in dtype; convert one with cast")
+    assert found is not None
+    return found
+
+
+def optional(op: Op, name: str, tensor: TensorIr | None, dtype: DType, shape: Shape) -> None:
+    """``tensor`` is absent, or as in ``exactly``."""
+    if tensor is not None:
+        exactly(op, name, tensor, dtype, shape)
+
+
+def exactly(op: Op, name: str, tensor: TensorIr, dtype: DType, shape: Shape) -> None:
+    """``tensor`` has the dtype and shape that the other arguments call for."""
+    if type(tensor) is not TensorIr:
+        raise op.invalid(f"{name} must be a tensor, not {tensor!r}")
+    if tensor.shape != shape or tensor.dtype is not dtype:
+        advice = "; convert it with cast" if tensor.shape == shape else ""
+        raise op.invalid(f"{name} is {tensor}, but the other arguments call for {TensorIr(0, shape, dtype)}{advice}")
+
+
+def rank(op: Op, name: str, tensor: TensorIr, axes: int, layout: str, *, or_more: bool = False) -> None:
+    """``tensor`` has that many axes; ``layout`` says what they are."""
+    found = len(tensor.shape)
+    if found < axes or (found > axes and not or_more):
+        raise op.invalid(f"{name} {tensor} has rank {found}, but must have {axes}{' or more' * or_more}: {layout}")
+
+
+def integer(op: Op, name: str, value: Any, least: int = -MAX_SIZE) -> int:
+    """A whole number, of at least ``least``."""
+    if type(value) is not int:
+        if not isinstance(value, np.integer):
+            raise op.invalid(f"{name} must be a whole number, not {value!r}")
+        value = operator.index(value)
+    if value < least:
+        raise op.invalid(f"{name} must be at least {least}, not {value}")
+    if value > MAX_SIZE:
+        raise op.invalid(f"{name} {value} is too large")
+    return int(value)
+
+
+def real(op: Op, name: str, value: object, least: float = -math.inf) -> float:
+    """A finite number, of at least ``least``."""
+    number = as_number(value)
+    if number is None or isinstance(number, bool) or not abs(number) < 1e308:
+        raise op.invalid(f"{name} must be a finite number, not {value!r}")
+    if number < least:
+        raise op.invalid(f"{name} must be at least {least}, not {number}")
+    return float(number)
+
+
+def flag(op: Op, name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise op.invalid(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(op: Op, name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise op.invalid(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return str(value)
+
+
+def instance(op: Op, options: object, kind: type[T]) -> T:
+    if not isinstance(options, kind):
+        raise op.invalid(f"options must be {kind.__name__}, not {options!r}")
+    return options
+
+
+def dtype(op: Op, name: str, value: DTypeLike, allowed: frozenset[DType] = ANY) -> DType:
+    """A dtype given as an option."""
+    try:
+        found = DType.of(value)
+    except InvalidOpError as error:
+        raise op.invalid(f"{name} {error}") from None
+    if found not in allowed:
+        raise op.invalid(f"{name} must be one of {', '.join(sorted(allowed))}, not {found}")
+    return found
+
+
+def shape(op: Op, sizes: Any) -> Shape:
+    """A shape that is given as an option, or that options can blow up."""
+    try:
+        return as_shape(sizes)
+    except InvalidOpError as error:
+        raise op.invalid(str(error)) from None
+
+
+def axis(op: Op, dim: Any, tensor: TensorIr, extra: int = 0) -> int:
+    """``dim`` counted from the front. ``extra`` is 1 where it may name the place of a new axis."""
+    dim, count = integer(op, "dim", dim), len(tensor.shape) + extra
+    if not -count <= dim < count:
+        raise op.invalid(f"dim {dim} is out of range for {tensor}, which has rank {tensor.ndim}")
+    return int(dim % count)
+
+
+def axes(op: Op, dims: Any, tensor: TensorIr) -> tuple[int, ...]:
+    """One dim or several, counted from the front, in the order given; None is all of them."""
+    if dims is None:
+        return tuple(range(tensor.ndim))
+    found = tuple(axis(op, dim, tensor) for dim in (dims if isinstance(dims, list | tuple | range) else (dims,)))
+    if len(set(found)) < len(found):
+        raise op.invalid(f"dims {dims} name an axis of {tensor} twice")
+    return found
+
+
+def scalar(op: Op, name: str, value: object, dtype: DType) -> Scalar:
+    """A number as it will be applied to tensors of ``dtype``, which it never changes."""
+    number = as_number(value)
+    if number is None:
+        raise op.invalid(f"{name} must be a tensor or a real number, not {value!r}")
+    if dtype.is_float:
+        try:
+            return Scalar(float(number))
+        except OverflowError:
+            raise op.invalid(f"{name} is too large for any float") from None
+    if isinstance(number, float) and not number.is_integer():
+        raise op.invalid(f"{name} {number} is not a whole number, but the tensor is {dtype}; convert that with cast")
+    low, high = (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) if dtype.is_integer else (0, 1)
+    if not low <= number <= high:
+        raise op.invalid(f"{name} {number} does not fit {dtype}; convert the tensor with cast")
+    return Scalar(int(number) if dtype.is_integer else bool(number))
+
+
+def broadcast(op: Op, /, **shapes: Shape) -> Shape:
+    """The shape that NumPy's rule gives."""
+    result: Shape = ()
+    for sizes in shapes.values():
+        if sizes == result or not result:
+            result = sizes
+            continue
+        missing = len(result) - len(sizes)
+        pairs = list(zip((1,) * -missing + result, (1,) * missing + sizes, strict=True))
+        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            listed = " and ".join(f"{name} {list(sizes)}" for name, sizes in shapes.items())
+            raise op.invalid(f"the shapes of {listed} do not broadcast")
+        result = tuple([b if a == 1 else a for a, b in pairs])
+    return result
+
+
+def broadcasts_to(op: Op, name: str, tensor: TensorIr, target: Shape) -> None:
+    """``tensor`` can be stretched to ``target``."""
+    sizes = zip(reversed(tensor.shape), reversed(target), strict=False)
+    if tensor.ndim > len(target) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise op.invalid(f"{name} {tensor} does not broadcast to {list(target)}")
+
+
+def like(tensor: TensorIr, new: NewHandle) -> TensorIr:
+    """An empty handle with the shape and dtype of ``tensor``."""
+    return TensorIr(new(), tensor.shape, tensor.dtype)
+
+
+def with_size(tensor: TensorIr, dim: int, size: int) -> Shape:
+    """The shape of ``tensor`` with another size on one axis."""
+    return (*tensor.shape[:dim], size, *tensor.shape[dim + 1 :])

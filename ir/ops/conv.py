@@ -1,0 +1,184 @@
+"""Convolutions and transposed convolutions in 1, 2 and 3 dimensions, and their gradients."""
+
+import math
+from typing import ClassVar, Self
+
+import attrs
+
+from ir.op import OpIr
+from ir.ops import check
+from ir.ops.window import Window, spatial_input
+from ir.options import ConvOptions
+from ir.schema import Output
+from ir.tensor import NewHandle, Shape, TensorIr
+
+__all__ = [
+    "Conv1dBiasBackwardOpIr",
+    "Conv1dOpIr",
+    "Conv1dWeightBackwardOpIr",
+    "Conv1dXBackwardOpIr",
+    "Conv2dBiasBackwardOpIr",
+    "Conv2dOpIr",
+    "Conv2dWeightBackwardOpIr",
+    "Conv2dXBackwardOpIr",
+    "Conv3dBiasBackwardOpIr",
+    "Conv3dOpIr",
+    "Conv3dWeightBackwardOpIr",
+    "Conv3dXBackwardOpIr",
+]
+
+
+def kernel_of(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, layout: str) -> Shape:
+    """The kernel's size, once ``x`` and ``weight`` are found fit for each other."""
+    check.dtypes(op, check.FLOATS, x=x, weight=weight)
+    spatial_input(op, "x", x, spatial)
+    check.rank(op, "weight", weight, spatial + 2, layout)
+    if 0 in weight.shape:
+        raise op.invalid(f"weight {weight} is empty")
+    return weight.shape[2:]
+
+
+def check_groups(op: check.Op, x: TensorIr, weight: TensorIr, name: str, groups: int) -> int:
+    groups = check.integer(op, name, groups, 1)
+    if x.shape[1] != weight.shape[1] * groups:
+        takes = weight.shape[1] * groups
+        raise op.invalid(f"x {x} has {x.shape[1]} channels, but weight {weight} with {name}={groups} takes {takes}")
+    if weight.shape[0] % groups:
+        raise op.invalid(
+            f"weight {weight} has {weight.shape[0]} output channels, which {name}={groups} does not divide"
+        )
+    return groups
+
+
+def _rule(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvOptions) -> tuple[ConvOptions, Shape]:
+    """The options in their long form, and the output's shape."""
+    kernel = kernel_of(op, spatial, x, weight, "[out, in / groups, *kernel]")
+    groups = check_groups(op, x, weight, "groups", check.instance(op, given, ConvOptions).groups)
+    window = Window.over(op, x, kernel, given.stride, given.padding, given.dilation)
+    options = ConvOptions(window.stride, window.padding, window.dilation, groups)
+    return options, (x.shape[0], weight.shape[0], *window.positions(op, x))
+
+
+@attrs.frozen
+class Conv(OpIr):
+    """Cross-correlation of ``x`` with ``weight``, which is ``[out, in / groups, *kernel]``."""
+
+    spatial: ClassVar[int]
+    x: TensorIr
+    weight: TensorIr
+    bias: TensorIr | None
+    options: ConvOptions
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, weight: TensorIr, bias: TensorIr | None, options: ConvOptions, new: NewHandle) -> Self:
+        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        check.optional(cls, "bias", bias, x.dtype, shape[1:2])
+        return cls(x, weight, bias, options, TensorIr(new(), shape, x.dtype))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.out.size * math.prod(self.weight.shape[1:])
+
+
+@attrs.frozen
+class ConvBackward(OpIr):
+    """A convolution's gradient for the input that ``target`` names."""
+
+    spatial: ClassVar[int]
+    target: ClassVar[str]
+    x: TensorIr
+    weight: TensorIr
+    output_grad: TensorIr
+    options: ConvOptions
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, weight: TensorIr, output_grad: TensorIr, options: ConvOptions, new: NewHandle) -> Self:
+        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
+        return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.output_grad.size * math.prod(self.weight.shape[1:])
+
+
+class ConvXBackward(ConvBackward):
+    """A convolution's gradient for ``x``."""
+
+    target = "x"
+
+
+class ConvWeightBackward(ConvBackward):
+    """A convolution's gradient for ``weight``."""
+
+    target = "weight"
+
+
+@attrs.frozen
+class ConvBiasBackward(OpIr):
+    """The gradient for ``bias``: the sum of ``output_grad`` over all but its channels."""
+
+    spatial: ClassVar[int]
+    x: TensorIr
+    bias: TensorIr
+    output_grad: TensorIr
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, bias: TensorIr, output_grad: TensorIr, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.FLOATS, x=x, bias=bias, output_grad=output_grad)
+        spatial_input(cls, "x", x, cls.spatial)
+        spatial_input(cls, "output_grad", output_grad, cls.spatial)
+        check.exactly(cls, "bias", bias, dtype, output_grad.shape[1:2])
+        check.exactly(cls, "output_grad", output_grad, dtype, x.shape[:1] + output_grad.shape[1:])
+        return cls(x, bias, output_grad, check.like(bias, new))
+
+
+class Conv1dOpIr(Conv):
+    spatial = 1
+
+
+class Conv2dOpIr(Conv):
+    spatial = 2
+
+
+class Conv3dOpIr(Conv):
+    spatial = 3
+
+
+class Conv1dXBackwardOpIr(ConvXBackward):
+    spatial = 1
+
+
+class Conv2dXBackwardOpIr(ConvXBackward):
+    spatial = 2
+
+
+class Conv3dXBackwardOpIr(ConvXBackward):
+    spatial = 3
+
+
+class Conv1dWeightBackwardOpIr(ConvWeightBackward):
+    spatial = 1
+
+
+class Conv2dWeightBackwardOpIr(ConvWeightBackward):
+    spatial = 2
+
+
+class Conv3dWeightBackwardOpIr(ConvWeightBackward):
+    spatial = 3
+
+
+class Conv1dBiasBackwardOpIr(ConvBiasBackward):
+    spatial = 1
+
+
+class Conv2dBiasBackwardOpIr(ConvBiasBackward):
+    spatial = 2
+
+
+class Conv3dBiasBackwardOpIr(ConvBiasBackward):
+    spatial = 3

@@ -1,0 +1,65 @@
+"""The bases of ops that work on each element alone, with NumPy's broadcasting."""
+
+from typing import ClassVar, Self, TypeAlias
+
+import attrs
+
+from ir.dtype import DType
+from ir.op import OpIr
+from ir.ops import check
+from ir.schema import Output
+from ir.tensor import NewHandle, Number, Scalar, Shape, TensorIr
+
+Operand: TypeAlias = TensorIr | Scalar
+OperandLike: TypeAlias = TensorIr | Scalar | Number
+
+
+def operands(op: check.Op, accepts: frozenset[DType], /, **given: OperandLike) -> tuple[list[Operand], Shape, DType]:
+    """Tensors and numbers that meet in one op, with the shape that they broadcast to and their one dtype."""
+    tensors = {name: value for name, value in given.items() if type(value) is TensorIr}
+    if not tensors:
+        raise op.invalid(f"one of {' and '.join(given)} must be a tensor")
+    dtype = check.dtypes(op, accepts, **tensors)
+    found = [tensors.get(name) or check.scalar(op, name, value, dtype) for name, value in given.items()]
+    return found, check.broadcast(op, **{name: tensor.shape for name, tensor in tensors.items()}), dtype
+
+
+class Elementwise(OpIr):
+    """An op whose every output element depends on the inputs' elements at the same place, and on no others."""
+
+    accepts: ClassVar[frozenset[DType]] = check.FLOATS
+    gives: ClassVar[DType | None] = None
+
+
+@attrs.frozen
+class Unary(Elementwise):
+    x: TensorIr
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, new: NewHandle) -> Self:
+        if type(x) is not TensorIr or x.dtype not in cls.accepts:
+            check.dtypes(cls, cls.accepts, x=x)
+        return cls(x, TensorIr(new(), x.shape, cls.gives or x.dtype))
+
+
+@attrs.frozen
+class Binary(Elementwise):
+    """Either side may be a number, which is kept at full precision and applied in the compute type."""
+
+    lhs: Operand
+    rhs: Operand
+    out: Output
+
+    @classmethod
+    def create(cls, lhs: OperandLike, rhs: OperandLike, new: NewHandle) -> Self:
+        if (
+            type(lhs) is TensorIr
+            and type(rhs) is TensorIr
+            and lhs.shape == rhs.shape
+            and lhs.dtype is rhs.dtype
+            and lhs.dtype in cls.accepts
+        ):
+            return cls(lhs, rhs, TensorIr(new(), lhs.shape, cls.gives or lhs.dtype))
+        (left, right), shape, dtype = operands(cls, cls.accepts, lhs=lhs, rhs=rhs)
+        return cls(left, right, TensorIr(new(), shape, cls.gives or dtype))

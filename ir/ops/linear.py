@@ -1,0 +1,118 @@
+"""Matrix products."""
+
+from typing import Self
+
+import attrs
+
+from ir.op import OpIr
+from ir.ops import check
+from ir.schema import Output
+from ir.tensor import NewHandle, TensorIr
+
+__all__ = ["LinearBiasBackwardOpIr", "LinearOpIr", "LinearWeightBackwardOpIr", "LinearXBackwardOpIr", "MatmulOpIr"]
+
+
+@attrs.frozen
+class LinearOpIr(OpIr):
+    """``x @ weight + bias``, with ``weight`` as ``[in, out]``."""
+
+    x: TensorIr
+    weight: TensorIr
+    bias: TensorIr | None
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, weight: TensorIr, bias: TensorIr | None, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.FLOATS, x=x, weight=weight)
+        if len(weight.shape) != 2 or x.shape[-1:] != weight.shape[:1]:
+            check.rank(cls, "x", x, 1, "[..., in]", or_more=True)
+            check.rank(cls, "weight", weight, 2, "[in, out]")
+            hint = " (it is [in, out], the transpose of PyTorch's)" if x.shape[-1] == weight.shape[1] else ""
+            raise cls.invalid(f"x {x} has {x.shape[-1]} features, but weight {weight} takes {weight.shape[0]}{hint}")
+        features = weight.shape[1:]
+        if bias is not None:
+            check.exactly(cls, "bias", bias, dtype, features)
+        return cls(x, weight, bias, TensorIr(new(), x.shape[:-1] + features, dtype))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.out.size * self.weight.shape[0]
+
+
+@attrs.frozen
+class LinearXBackwardOpIr(OpIr):
+    """The gradient of ``linear`` for ``x``."""
+
+    weight: TensorIr
+    output_grad: TensorIr
+    out: Output
+
+    @classmethod
+    def create(cls, weight: TensorIr, output_grad: TensorIr, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.FLOATS, weight=weight, output_grad=output_grad)
+        check.rank(cls, "weight", weight, 2, "[in, out]")
+        check.exactly(cls, "output_grad", output_grad, dtype, output_grad.shape[:-1] + weight.shape[1:])
+        return cls(weight, output_grad, TensorIr(new(), output_grad.shape[:-1] + weight.shape[:1], dtype))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.out.size * self.weight.shape[1]
+
+
+@attrs.frozen
+class LinearWeightBackwardOpIr(OpIr):
+    """The gradient of ``linear`` for ``weight``."""
+
+    x: TensorIr
+    output_grad: TensorIr
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, output_grad: TensorIr, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.FLOATS, x=x, output_grad=output_grad)
+        check.rank(cls, "x", x, 1, "[..., in]", or_more=True)
+        check.rank(cls, "output_grad", output_grad, 1, "[..., out]", or_more=True)
+        check.exactly(cls, "output_grad", output_grad, dtype, x.shape[:-1] + output_grad.shape[-1:])
+        return cls(x, output_grad, TensorIr(new(), (x.shape[-1], output_grad.shape[-1]), dtype))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.x.size * self.out.shape[1]
+
+
+@attrs.frozen
+class LinearBiasBackwardOpIr(OpIr):
+    """The gradient of ``linear`` for ``bias``."""
+
+    output_grad: TensorIr
+    out: Output
+
+    @classmethod
+    def create(cls, output_grad: TensorIr, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.FLOATS, output_grad=output_grad)
+        check.rank(cls, "output_grad", output_grad, 1, "[..., out]", or_more=True)
+        return cls(output_grad, TensorIr(new(), output_grad.shape[-1:], dtype))
+
+
+@attrs.frozen
+class MatmulOpIr(OpIr):
+    """The matrix product over the last two axes, as in NumPy: other axes broadcast, and a vector is a row or column."""
+
+    lhs: TensorIr
+    rhs: TensorIr
+    out: Output
+
+    @classmethod
+    def create(cls, lhs: TensorIr, rhs: TensorIr, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.NUMBERS, lhs=lhs, rhs=rhs)
+        check.rank(cls, "lhs", lhs, 1, "[..., rows, inner]", or_more=True)
+        check.rank(cls, "rhs", rhs, 1, "[..., inner, columns]", or_more=True)
+        inner, *columns = rhs.shape[-2:]
+        if lhs.shape[-1] != inner:
+            raise cls.invalid(f"lhs {lhs} has {lhs.shape[-1]} columns, but rhs {rhs} has {inner} rows")
+        batch = check.broadcast(cls, lhs=lhs.shape[:-2], rhs=rhs.shape[:-2])
+        return cls(lhs, rhs, TensorIr(new(), (*batch, *lhs.shape[-2:-1], *columns), dtype))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.out.size * self.lhs.shape[-1]

@@ -1,0 +1,175 @@
+"""Reductions over axes."""
+
+from typing import Annotated, ClassVar, Self, TypeAlias
+
+import attrs
+
+from ir.dtype import DType
+from ir.op import OpIr
+from ir.ops import check
+from ir.options import Sizes
+from ir.schema import Default, Output
+from ir.tensor import NewHandle, Shape, TensorIr
+
+__all__ = [
+    "AllOpIr",
+    "AnyOpIr",
+    "ArgmaxOpIr",
+    "ArgminOpIr",
+    "CumsumOpIr",
+    "MaxOpIr",
+    "MeanOpIr",
+    "MinOpIr",
+    "ProdOpIr",
+    "SumOpIr",
+    "TopkOpIr",
+    "VarOpIr",
+]
+
+Dims: TypeAlias = Sizes | None
+
+
+def _reduced(op: check.Op, x: TensorIr, dim: Dims, keepdim: bool) -> tuple[Shape, Shape]:
+    """The axes in order, and what is left of ``x``'s shape."""
+    axes = () if not x.shape and dim in (0, -1) else tuple(sorted(check.axes(op, dim, x)))
+    if x.shape and not axes:  # NumPy would reduce nothing, and PyTorch everything.
+        raise op.invalid("dim is empty; pass None to reduce over all axes")
+    keepdim = check.flag(op, "keepdim", keepdim)
+    return axes, tuple(
+        [1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdim or axis not in axes]
+    )
+
+
+def _total(dtype: DType) -> DType:
+    return dtype if dtype.is_float else DType.I64
+
+
+@attrs.frozen
+class Reduction(OpIr):
+    accepts: ClassVar[frozenset[DType]] = check.ANY
+    x: TensorIr
+    dim: Shape
+    keepdim: Annotated[bool, Default(False)]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: Dims, keepdim: bool, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, cls.accepts, x=x)
+        axes, shape = _reduced(cls, x, dim, keepdim)
+        if issubclass(cls, Extreme) and any(x.shape[axis] == 0 for axis in axes):
+            raise cls.invalid(f"x {x} has no element to choose along dim {list(axes)}")
+        return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.gives(dtype)))
+
+    @staticmethod
+    def gives(dtype: DType) -> DType:
+        return _total(dtype)
+
+
+class Extreme(Reduction):
+    """A reduction that chooses an element, and so needs one."""
+
+    @staticmethod
+    def gives(dtype: DType) -> DType:
+        return dtype
+
+
+class ArgExtreme(Extreme):
+    @staticmethod
+    def gives(dtype: DType) -> DType:
+        return DType.I64
+
+
+class Quantifier(Reduction):
+    @staticmethod
+    def gives(dtype: DType) -> DType:
+        return DType.BOOL
+
+
+class SumOpIr(Reduction):
+    """The sum; i64 for integers and bools."""
+
+
+class ProdOpIr(Reduction):
+    """The product; i64 for integers and bools."""
+
+
+class MeanOpIr(Reduction):
+    """The mean."""
+
+    accepts = check.FLOATS
+
+
+class MaxOpIr(Extreme):
+    """The largest value; NaN wins."""
+
+
+class MinOpIr(Extreme):
+    """The smallest value; NaN wins."""
+
+
+class ArgmaxOpIr(ArgExtreme):
+    """The first position of the largest value or of a NaN, flat over the reduced axes."""
+
+
+class ArgminOpIr(ArgExtreme):
+    """The first position of the smallest value or of a NaN, flat over the reduced axes."""
+
+
+class AnyOpIr(Quantifier):
+    """Whether some element is other than zero."""
+
+
+class AllOpIr(Quantifier):
+    """Whether every element is other than zero."""
+
+
+@attrs.frozen
+class VarOpIr(OpIr):
+    """The sum of squared distances from the mean, over the count less ``correction``."""
+
+    x: TensorIr
+    dim: Shape
+    keepdim: Annotated[bool, Default(False)]
+    correction: Annotated[float, Default(0.0)]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: Dims, keepdim: bool, correction: float, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.FLOATS, x=x)
+        axes, shape = _reduced(cls, x, dim, keepdim)
+        return cls(x, axes, bool(keepdim), check.real(cls, "correction", correction), TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
+class CumsumOpIr(OpIr):
+    """The running sum along ``dim``; i64 for integers and bools."""
+
+    x: TensorIr
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        return cls(x, check.axis(cls, dim, x), TensorIr(new(), x.shape, _total(dtype)))
+
+
+@attrs.frozen
+class TopkOpIr(OpIr):
+    """The ``k`` largest or smallest values along ``dim``, in order, and where they are. NaN is the largest of all."""
+
+    x: TensorIr
+    k: int
+    dim: int
+    largest: Annotated[bool, Default(True)]
+    values: Output
+    indices: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, k: int, dim: int, largest: bool, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.NUMBERS, x=x)
+        k, dim, largest = check.integer(cls, "k", k, 0), check.axis(cls, dim, x), check.flag(cls, "largest", largest)
+        if k > x.shape[dim]:
+            raise cls.invalid(f"k is {k}, but x {x} has {x.shape[dim]} elements along dim {dim}")
+        shape = check.with_size(x, dim, k)
+        return cls(x, k, dim, largest, TensorIr(new(), shape, dtype), TensorIr(new(), shape, DType.I64))

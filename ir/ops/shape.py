@@ -1,0 +1,319 @@
+"""Ops that move elements about, or convert them."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import attrs
+
+from ir.dtype import DType, DTypeLike
+from ir.op import OpIr
+from ir.ops import check
+from ir.ops.elementwise import Elementwise
+from ir.ops.window import pairs
+from ir.options import Pairs, Sizes
+from ir.schema import Default, Output, Outputs
+from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
+
+__all__ = [
+    "CastOpIr",
+    "ConcatOpIr",
+    "ExpandOpIr",
+    "FlattenOpIr",
+    "FlipOpIr",
+    "PadOpIr",
+    "PermuteOpIr",
+    "ReshapeOpIr",
+    "SliceOpIr",
+    "SplitOpIr",
+    "SqueezeOpIr",
+    "StackOpIr",
+    "TransposeOpIr",
+    "UnsqueezeOpIr",
+]
+
+MAX_PARTS = 1 << 16
+
+
+def _sizes(op: check.Op, name: str, sizes: Sizes, least: int) -> list[int]:
+    return [check.integer(op, name, size, least) for size in (sizes if isinstance(sizes, list | tuple) else (sizes,))]
+
+
+class Movement(OpIr):
+    """An op that does no arithmetic."""
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+
+class Reshaping(Movement):
+    """An op that keeps the elements of ``x`` in their order, under the shape of ``out``."""
+
+
+@attrs.frozen
+class ReshapeOpIr(Reshaping):
+    """The same elements under another shape, in which one size may be -1."""
+
+    x: TensorIr
+    shape: Shape
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, shape: Sizes, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        sizes = _sizes(cls, "a size", shape, -1)
+        if sizes.count(-1) == 1 and 0 not in sizes:
+            sizes[sizes.index(-1)] = x.size // math.prod(check.shape(cls, map(abs, sizes)))
+        if -1 in sizes or math.prod(found := check.shape(cls, sizes)) != x.size:
+            raise cls.invalid(f"x {x} has {x.size} elements, which do not make exactly one shape {shape}")
+        return cls(x, found, TensorIr(new(), found, dtype))
+
+
+@attrs.frozen
+class FlattenOpIr(Reshaping):
+    """Merges the axes from ``start_dim`` to ``end_dim``, both included."""
+
+    x: TensorIr
+    start_dim: int
+    end_dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, start_dim: int, end_dim: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        start, end = (check.axis(cls, dim, x, extra=not x.shape) for dim in (start_dim, end_dim))
+        if start > end:
+            raise cls.invalid(f"start_dim {start_dim} comes after end_dim {end_dim} in x {x}")
+        shape = (*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
+        return cls(x, start, end, TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
+class SqueezeOpIr(Reshaping):
+    """Removes those of the axes in ``dim`` that have size 1."""
+
+    x: TensorIr
+    dim: Shape
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: Sizes | None, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        axes = tuple(axis for axis in sorted(check.axes(cls, dim, x)) if x.shape[axis] == 1)
+        shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+        return cls(x, axes, TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
+class UnsqueezeOpIr(Reshaping):
+    """Inserts an axis of size 1."""
+
+    x: TensorIr
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        dim = check.axis(cls, dim, x, extra=1)
+        shape = check.shape(cls, (*x.shape[:dim], 1, *x.shape[dim:]))
+        return cls(x, dim, TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
+class PermuteOpIr(Movement):
+    """Puts the axes in the order of ``dims``."""
+
+    x: TensorIr
+    dims: Shape
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dims: Sizes, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        axes = check.axes(cls, dims, x)
+        if dims is None or len(axes) != x.ndim:
+            raise cls.invalid(f"dims {dims} must name each of the {x.ndim} axes of x {x}")
+        return cls(x, axes, TensorIr(new(), tuple([x.shape[axis] for axis in axes]), dtype))
+
+
+@attrs.frozen
+class TransposeOpIr(Movement):
+    """Swaps two axes."""
+
+    x: TensorIr
+    dim0: int
+    dim1: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim0: int, dim1: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        dim0, dim1, sizes = check.axis(cls, dim0, x), check.axis(cls, dim1, x), list(x.shape)
+        sizes[dim0], sizes[dim1] = sizes[dim1], sizes[dim0]
+        return cls(x, dim0, dim1, TensorIr(new(), tuple(sizes), dtype))
+
+
+@attrs.frozen
+class ExpandOpIr(Movement):
+    """Broadcasts to ``shape``, in which -1 keeps an axis as it is."""
+
+    x: TensorIr
+    shape: Shape
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, shape: Sizes, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        sizes = _sizes(cls, "a size", shape, -1)
+        for back in range(1, min(x.ndim, len(sizes)) + 1):
+            if sizes[-back] == -1:
+                sizes[-back] = x.shape[-back]
+        found = check.shape(cls, sizes)
+        check.broadcasts_to(cls, "x", x, found)
+        return cls(x, found, TensorIr(new(), found, dtype))
+
+
+@attrs.frozen
+class SliceOpIr(Movement):
+    """``start:end:step`` along ``dim``, with Python's rules for the bounds and a positive step."""
+
+    x: TensorIr
+    dim: int
+    start: int
+    end: int
+    step: Annotated[int, Default(1)]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: int, start: int | None, end: int | None, step: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        dim, step = check.axis(cls, dim, x), check.integer(cls, "step", step, 1)
+        for name, bound in (("start", start), ("end", end)):
+            if bound is not None and type(bound) is not int:
+                check.integer(cls, name, bound)
+        cells = range(x.shape[dim])[start:end:step]
+        out = TensorIr(new(), check.with_size(x, dim, len(cells)), dtype)
+        return cls(x, dim, cells.start, max(cells.start, cells.stop), step, out)
+
+
+@attrs.frozen
+class Joining(Movement):
+    tensors: tuple[TensorIr, ...]
+    dim: int
+    out: Output
+
+    @classmethod
+    def _dtype(cls, tensors: Sequence[TensorIr]) -> DType:
+        if not isinstance(tensors, list | tuple) or not 0 < len(tensors) <= MAX_PARTS:
+            raise cls.invalid(f"tensors must be a list or tuple of 1 to {MAX_PARTS} tensors")
+        return check.dtypes(cls, check.ANY, **{f"tensors[{index}]": part for index, part in enumerate(tensors)})
+
+
+class ConcatOpIr(Joining):
+    """Joins tensors along an axis that they have."""
+
+    @classmethod
+    def create(cls, tensors: Sequence[TensorIr], dim: int, new: NewHandle) -> Self:
+        dtype = cls._dtype(tensors)
+        first, dim = tensors[0], check.axis(cls, dim, tensors[0])
+        for index, part in enumerate(tensors):
+            if part.ndim != first.ndim or check.with_size(part, dim, 0) != check.with_size(first, dim, 0):
+                raise cls.invalid(f"tensors[0] {first} and tensors[{index}] {part} differ on an axis other than {dim}")
+        shape = check.shape(cls, check.with_size(first, dim, sum(part.shape[dim] for part in tensors)))
+        return cls(tuple(tensors), dim, TensorIr(new(), shape, dtype))
+
+
+class StackOpIr(Joining):
+    """Joins tensors of one shape along a new axis."""
+
+    @classmethod
+    def create(cls, tensors: Sequence[TensorIr], dim: int, new: NewHandle) -> Self:
+        dtype = cls._dtype(tensors)
+        first, dim = tensors[0], check.axis(cls, dim, tensors[0], extra=1)
+        for index, part in enumerate(tensors):
+            check.exactly(cls, f"tensors[{index}]", part, dtype, first.shape)
+        shape = check.shape(cls, (*first.shape[:dim], len(tensors), *first.shape[dim:]))
+        return cls(tuple(tensors), dim, TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
+class SplitOpIr(Movement):
+    """Cuts along ``dim`` into parts of the listed sizes, or of one size, with a shorter last part if need be."""
+
+    x: TensorIr
+    sizes: Shape
+    dim: int
+    parts: Outputs
+
+    @classmethod
+    def create(cls, x: TensorIr, sizes: Sizes, dim: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        dim = check.axis(cls, dim, x)
+        if isinstance(sizes, list | tuple):
+            listed = _sizes(cls, "a size", sizes, 0)
+        else:
+            size = check.integer(cls, "sizes", sizes, 1)
+            listed = [min(size, x.shape[dim] - start) for start in range(0, x.shape[dim] or 1, size)[: MAX_PARTS + 1]]
+        if not 0 < len(listed) <= MAX_PARTS:
+            raise cls.invalid(f"sizes must make 1 to {MAX_PARTS} parts of x {x}")
+        if sum(listed) != x.shape[dim]:
+            raise cls.invalid(f"sizes {listed} add up to {sum(listed)}, but x {x} has {x.shape[dim]} along dim {dim}")
+        return cls(x, tuple(listed), dim, tuple(TensorIr(new(), check.with_size(x, dim, n), dtype) for n in listed))
+
+
+@attrs.frozen
+class FlipOpIr(Movement):
+    """Reverses the axes in ``dims``."""
+
+    x: TensorIr
+    dims: Shape
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dims: Sizes, new: NewHandle) -> Self:
+        check.dtypes(cls, check.ANY, x=x)
+        return cls(x, tuple(sorted(check.axes(cls, dims, x))), check.like(x, new))
+
+
+@attrs.frozen
+class PadOpIr(Movement):
+    """Adds ``(begin, end)`` cells to each axis: a ``constant``, a mirror image (``reflect``) or the ``edge`` cell."""
+
+    x: TensorIr
+    padding: Pairs
+    mode: Annotated[str, Default("constant")]
+    value: Annotated[Scalar, Default(Scalar(0.0))]
+    out: Output
+
+    @classmethod
+    def create(
+        cls, x: TensorIr, padding: Sequence[Sequence[int]], mode: str, value: Scalar | Number, new: NewHandle
+    ) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        mode = check.choice(cls, "mode", mode, ("constant", "reflect", "edge"))
+        if not isinstance(padding, list | tuple) or not all(isinstance(pair, list | tuple) for pair in padding):
+            raise cls.invalid(f"padding {padding!r} must be one (begin, end) pair for each axis of x {x}, in order")
+        found, fill = pairs(cls, padding, x.ndim), check.scalar(cls, "value", value, dtype)
+        for size, pair in zip(x.shape, found, strict=True):
+            room = {"constant": MAX_SIZE, "reflect": max(size - 1, 0), "edge": MAX_SIZE if size else 0}[mode]
+            if max(pair) > room:
+                raise cls.invalid(f"{mode} padding {pair} needs a longer axis than {size}, in x {x}")
+        shape = check.shape(cls, [size + sum(pair) for size, pair in zip(x.shape, found, strict=True)])
+        return cls(x, found, mode, fill, TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
+class CastOpIr(Movement, Elementwise):
+    """Converts to ``dtype``. A float becomes an integer by dropping its fraction."""
+
+    x: TensorIr
+    dtype: DType
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dtype: DTypeLike, new: NewHandle) -> Self:
+        check.dtypes(cls, check.ANY, x=x)
+        target = check.dtype(cls, "dtype", dtype)
+        return cls(x, target, TensorIr(new(), x.shape, target))

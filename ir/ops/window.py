@@ -1,0 +1,81 @@
+"""The geometry of a sliding window, in any number of dimensions: the one shape rule of convolutions and pools."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from ir.ops import check
+from ir.options import Pairs
+from ir.tensor import Shape, TensorIr
+
+
+@attrs.frozen
+class Window:
+    """A kernel's size and the way it moves, with one entry for each spatial axis."""
+
+    kernel: Shape
+    stride: Shape
+    padding: Pairs
+    dilation: Shape
+
+    @classmethod
+    def over(cls, op: check.Op, x: TensorIr, kernel: Shape, stride: Any, padding: Any, dilation: Any) -> "Window":
+        """Checks the options as users write them, for a window that slides over ``x``."""
+        count = len(kernel)
+        stride, dilation = per_axis(op, "stride", stride, count), per_axis(op, "dilation", dilation, count)
+        window = cls(kernel, stride, (), dilation)
+        if isinstance(padding, str) and padding == "same":
+            cells = zip(x.shape[2:], stride, window.span, strict=True)
+            totals = [max((-(-size // step) - 1) * step + span - size, 0) for size, step, span in cells]
+            padding = [(total // 2, total - total // 2) for total in totals]
+        return cls(kernel, stride, pairs(op, padding, count), dilation)
+
+    @property
+    def span(self) -> Shape:
+        """The cells from a window's first tap to its last."""
+        return tuple([(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True)])
+
+    def positions(self, op: check.Op, x: TensorIr, ceil_mode: bool = False) -> Shape:
+        """How many windows fit on each spatial axis of ``x``."""
+        counts = []
+        for size, span, step, (begin, end) in zip(x.shape[2:], self.span, self.stride, self.padding, strict=True):
+            count = (size + begin + end - span + (step - 1) * ceil_mode) // step + 1
+            if ceil_mode and (count - 1) * step >= size + begin:
+                count -= 1
+            if count < 1 or size < 1:
+                raise op.invalid(
+                    f"a window of {list(self.span)} cells does not fit x {x} with padding {list(self.padding)}"
+                )
+            counts.append(count)
+        return check.shape(op, (*x.shape[:2], *counts))[2:]
+
+
+def spatial_input(op: check.Op, name: str, tensor: TensorIr, count: int) -> None:
+    """``tensor`` is a batch of channels over ``count`` spatial axes."""
+    layout = ("length", "height, width", "depth, height, width")[count - 1]
+    check.rank(op, name, tensor, count + 2, f"[batch, channels, {layout}]")
+
+
+def per_axis(op: check.Op, name: str, value: Any, count: int, least: int = 1) -> Shape:
+    """An int, or one for each axis, as one for each axis."""
+    return tuple([check.integer(op, name, item, least) for item in _spread(op, name, value, count)])
+
+
+def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
+    """Padding in any form but ``"same"``, as ``(begin, end)`` for each axis."""
+    found = []
+    for item in _spread(op, "padding", padding, count):
+        pair = item if isinstance(item, list | tuple) else (item, item)
+        if len(pair) != 2:
+            raise op.invalid(f"padding {padding!r} holds {item!r}, which is not a (begin, end) pair")
+        found.append((check.integer(op, "padding", pair[0], 0), check.integer(op, "padding", pair[1], 0)))
+    return tuple(found)
+
+
+def _spread(op: check.Op, name: str, value: Any, count: int) -> Sequence[Any]:
+    if not isinstance(value, list | tuple):
+        return (value,) * count
+    if len(value) != count:
+        raise op.invalid(f"{name} {value!r} has {len(value)} entries, but needs one for each of {count} axes")
+    return value

@@ -1,0 +1,23 @@
+"""Where an op came from."""
+
+import attrs
+
+
+@attrs.frozen(cache_hash=True)
+class Origin:
+    """A line of the user's program, and the path of the scopes around it, such as ``"layer1/block0"``.
+
+    ``file`` is a bare file name, so that a stream is the same wherever its program lies, and tells nothing of the disk.
+    """
+
+    file: str
+    line: int
+    scope: str = ""
+
+    @property
+    def place(self) -> str:
+        """``file:line``, or nothing where the source is not known."""
+        return f"{self.file}:{self.line}" if self.file else ""
+
+    def __str__(self) -> str:
+        return f"{self.scope}  {self.place}".strip()

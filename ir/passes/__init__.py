@@ -1,0 +1,1 @@
+"""Analyses and rewrites of op lists that any runner can use."""

@@ -1,0 +1,106 @@
+"""Reads an op class's fields, so that codec, printer, verifier and passes need no code of their own for any op."""
+
+import enum
+import operator
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, TypeAlias
+
+import attrs
+
+from ir.tensor import Scalar, TensorIr
+
+
+class Role(enum.StrEnum):
+    """What a field is to its op."""
+
+    INPUT = "input"
+    INPUTS = "inputs"
+    OPTION = "option"
+    OUTPUT = "output"
+    OUTPUTS = "outputs"
+
+
+Output: TypeAlias = Annotated[TensorIr, Role.OUTPUT]
+OptionalOutput: TypeAlias = Annotated[TensorIr | None, Role.OUTPUT]
+Outputs: TypeAlias = Annotated[tuple[TensorIr, ...], Role.OUTPUTS]
+
+READS = (Role.INPUT, Role.INPUTS)
+WRITES = (Role.OUTPUT, Role.OUTPUTS)
+LISTS = (Role.INPUTS, Role.OUTPUTS)
+
+
+@attrs.frozen
+class Default:
+    """Marks an option's usual value: the printer leaves that out, and a stream without the field means it."""
+
+    value: Any
+
+
+@attrs.frozen
+class Field:
+    """One value of an op. Each member of an options class counts as a field, in the ``group`` that holds it."""
+
+    name: str
+    role: Role
+    default: Any = attrs.NOTHING
+    group: str | None = None
+
+
+class Schema:
+    """The fields of one op class, with fast ways to get at them."""
+
+    def __init__(self, op_class: type[Any]) -> None:
+        hints = typing.get_type_hints(op_class, include_extras=True)
+        declared = [field for field in attrs.fields(op_class) if field.name != "origin"]
+        self.roles = {field.name: _role(hints[field.name]) for field in declared}
+        self.groups = {
+            name: hints[name]
+            for name, role in self.roles.items()
+            if role is Role.OPTION and attrs.has(hints[name]) and hints[name] is not Scalar
+        }
+        fields = []
+        for field in declared:
+            if field.name in self.groups:
+                members = attrs.fields(self.groups[field.name])
+                fields += [Field(member.name, Role.OPTION, member.default, field.name) for member in members]
+            else:
+                marks = getattr(hints[field.name], "__metadata__", ())
+                default = next((mark.value for mark in marks if isinstance(mark, Default)), field.default)
+                fields.append(Field(field.name, self.roles[field.name], default))
+        self.fields = tuple(fields)
+
+        self.values = _getter([f"{field.group}.{field.name}" if field.group else field.name for field in fields])
+        self.declared = _getter(list(self.roles))
+        self.operands = _getter([name for name, role in self.roles.items() if role in READS])
+        self.results = _getter([name for name, role in self.roles.items() if role in WRITES])
+        self.parameters = [name for name, role in self.roles.items() if role not in WRITES]
+        self.arguments = _getter(self.parameters)
+        written = [role for role in self.roles.values() if role in WRITES]
+        self.single_output = written == [Role.OUTPUT]
+        self.variadic = any(role in LISTS for role in self.roles.values())
+
+    def arguments_from(self, values: Mapping[str, Any]) -> list[Any]:
+        """What ``create`` takes, from a value for each of ``fields``."""
+        return [
+            self.groups[name](**{field.name: values[field.name] for field in self.fields if field.group == name})
+            if name in self.groups
+            else values[name]
+            for name in self.parameters
+        ]
+
+
+def _role(hint: Any) -> Role:
+    for role in getattr(hint, "__metadata__", ()):
+        if isinstance(role, Role):
+            return role
+    if hint is TensorIr or TensorIr in typing.get_args(hint):
+        return Role.INPUTS if typing.get_origin(hint) is tuple else Role.INPUT
+    return Role.OPTION
+
+
+def _getter(paths: Sequence[str]) -> Callable[[Any], tuple[Any, ...]]:
+    if not paths:
+        return lambda op: ()
+    get = operator.attrgetter(*paths)
+    return get if len(paths) > 1 else lambda op: (get(op),)

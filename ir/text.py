@@ -1,0 +1,68 @@
+"""The text form of a graph, which is the same from run to run."""
+
+import itertools
+from typing import Any
+
+from ir.graph import Graph
+from ir.op import OpIr, schema_of
+from ir.schema import READS, Field, Role
+from ir.tensor import TensorIr
+
+
+def printable(text: str) -> str:
+    """``text`` with its control characters spelled out, so that it cannot steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+class Printer:
+    """Names a graph's tensors, inputs and constants by their own names and the rest by number, and writes its lines."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        numbers = itertools.count(1)
+        self._names = {tensor.id: f"%{next(numbers)}" for op in graph.ops for tensor in op.outputs}
+        self._names |= {constant.ir.id: printable(name) for name, constant in graph.constants.items()}
+        self._names |= {tensor.id: printable(name) for name, tensor in graph.inputs.items()}
+
+    def name(self, tensor: TensorIr) -> str:
+        return self._names.get(tensor.id, "%?")
+
+    def header(self) -> str:
+        inputs = ", ".join(f"{self.name(tensor)}: {tensor}" for tensor in self._graph.inputs.values())
+        outputs = ", ".join(map(self.name, self._graph.outputs.values()))
+        return f"graph({inputs}) -> {outputs or '()'}"
+
+    def line(self, op: OpIr) -> str:
+        """The op's outputs, its call and its origin."""
+        outputs = ", ".join(f"{self.name(tensor)}: {tensor}" for tensor in op.outputs)
+        origin = f"    # {printable(str(op.origin))}" if op.origin else ""
+        return f"{outputs} = {self.call(op)}{origin}"
+
+    def call(self, op: OpIr) -> str:
+        """The op as a call, without absent inputs and usual options."""
+        schema = schema_of(type(op))
+        arguments, skipped = [], False
+        for field, value in zip(schema.fields, schema.values(op), strict=True):
+            if field.role is Role.OPTION:
+                if (short := _shortened(field, value)) != field.default:
+                    arguments.append(f"{field.name}={printable(str(short))}")
+            elif value is None:
+                skipped = True
+            elif field.role in READS:
+                arguments.append(f"{field.name}={self._operand(value)}" if skipped else self._operand(value))
+        return f"{printable(op.name)}({', '.join(arguments)})"
+
+    def _operand(self, value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(self._operand, value))}]"
+        return self.name(value) if isinstance(value, TensorIr) else str(value)
+
+
+def _shortened(field: Field, value: Any) -> Any:
+    """A per-axis option as users write it: ``3`` for ``((3, 3), (3, 3))``."""
+    if not field.group or not isinstance(value, tuple):
+        return value
+    items = tuple(item[0] if isinstance(item, tuple) and item[0] == item[1] else item for item in value)
+    return items[0] if len(set(items)) == 1 and not isinstance(items[0], tuple) else items

@@ -1,0 +1,48 @@
+"""Checks that a graph is well formed."""
+
+from collections.abc import Iterable
+
+from ir.errors import InvalidOpError
+from ir.graph import Graph
+from ir.op import OpIr, schema_of
+from ir.tensor import TensorIr
+
+
+def verify(graph: Graph) -> None:
+    """Raises ``InvalidOpError`` unless each tensor is made once, before its uses, and each op obeys its rule."""
+    known: dict[int, TensorIr] = {}
+    _define(known, graph.inputs.values(), "an input")
+    _define(known, (constant.ir for constant in graph.constants.values()), "a constant")
+    for index, op in enumerate(graph.ops):
+        where = f"op {index} ({op.name})"
+        _use(known, op.inputs, where)
+        verify_op(op)
+        _define(known, op.outputs, where)
+    _use(known, graph.outputs.values(), "an output")
+    for tree, names in ((graph.parameters, graph.inputs), (graph.result, graph.outputs)):
+        if (leaves := sum(1 for _ in tree.paths())) != len(names):
+            raise InvalidOpError(f"the graph's nesting has {leaves} places for the tensors {list(names)}")
+
+
+def verify_op(op: OpIr) -> None:
+    """Raises ``InvalidOpError`` unless ``op`` is what its ``create`` makes of its inputs and options."""
+    ids = iter([tensor.id for tensor in op.outputs])
+    expected = op.create(*schema_of(type(op)).arguments(op), lambda: next(ids, -1))
+    if expected != op:
+        raise op.invalid(f"its rule gives {expected!r}, but the op is {op!r}")
+
+
+def _define(known: dict[int, TensorIr], tensors: Iterable[TensorIr], where: str) -> None:
+    for tensor in tensors:
+        if tensor.id in known:
+            raise InvalidOpError(f"{where} defines handle {tensor.id} a second time")
+        known[tensor.id] = tensor
+
+
+def _use(known: dict[int, TensorIr], tensors: Iterable[TensorIr], where: str) -> None:
+    for tensor in tensors:
+        made = known.get(tensor.id)
+        if made is None:
+            raise InvalidOpError(f"{where} uses handle {tensor.id} before it is defined")
+        if made is not tensor and made != tensor:
+            raise InvalidOpError(f"{where} uses handle {tensor.id} as {tensor}, but it is {made}")
