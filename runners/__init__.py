@@ -1,0 +1,7 @@
+"""What executes ops."""
+
+from runners.errors import ExecutionError, RemoteError
+from runners.numpy import NumpyRunner
+from runners.runner import Runner
+
+__all__ = ["ExecutionError", "NumpyRunner", "RemoteError", "Runner"]

@@ -1,0 +1,168 @@
+"""A session whose values lie in this process."""
+
+import collections
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from ir import OpIr, TensorIr
+from ir.dtype import Array
+from runners.commands import Batch, Command, Define, Forget, Run, Upload
+from runners.errors import Failure
+from runners.interpreter import Failures, Step, Values, interpret
+from runners.plan import Plan
+from runners.runner import Runner
+from runners.session import Session, Usage
+
+_MAX_UNREPORTED = 100
+
+
+@attrs.frozen
+class _Prepared:
+    plan: Plan
+    inputs: list[int]
+    outputs: list[int]
+    failed_constants: Failures
+
+
+class LocalSession(Session):
+    """Runs each batch as it comes. What Ctrl-C cuts short is taken up again by the next call."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._values: Values = {}
+        self._failures: Failures = {}
+        self._unreported: dict[Failure, None] = {}
+        self._prepared: dict[int, _Prepared | Failure] = {}
+        self._batches: collections.deque[Batch] = collections.deque()
+        self._steps: list[Step] | None = None
+        self._executed = 0
+
+    def submit(self, batch: Batch) -> None:
+        self._batches.append(batch)
+        self._drain()
+
+    def read(self, tensor: TensorIr) -> Array:
+        self._drain()
+        if tensor.id in self._failures:
+            raise self._failures[tensor.id].error()
+        try:
+            array = self._runner.download(self._values[tensor.id]).view()
+        except Exception as error:
+            raise Failure.of(f"reading {tensor}", error).error() from error
+        array.flags.writeable = False
+        return array
+
+    def sync(self) -> None:
+        self._drain()
+        waiting = [failure for failure in self._unreported if not failure.reported]
+        self._unreported.clear()
+        if waiting:
+            error = waiting[0].error()
+            for failure in waiting[1:]:
+                failure.reported = True
+                error.add_note(f"Also, {failure.message}")
+            raise error
+
+    def usage(self) -> Usage:
+        sizes = [math.prod(value.shape) * getattr(value, "itemsize", 0) for value in self._values.values()]
+        return Usage(self._executed, len(sizes), sum(sizes))
+
+    def close(self) -> None:
+        for held in (self._values, self._failures, self._unreported, self._prepared, self._batches):
+            held.clear()
+        self._steps = None
+
+    def _drain(self) -> None:
+        while self._batches:
+            if self._steps is None:
+                self._steps = self._lower(self._batches[0])
+            remaining = iter(self._steps)
+            try:
+                with self._runner.running():
+                    interpret(remaining, self._values, self._failures)
+            except BaseException:
+                self._steps = self._unfinished(self._steps, len(self._steps) - operator.length_hint(remaining))
+                raise
+            self._steps = None
+            self._settle(self._batches.popleft().dropped)
+
+    def _unfinished(self, steps: list[Step], begun: int) -> list[Step]:
+        if begun and not any(t.id in self._values or t.id in self._failures for t in steps[begun - 1][-1].outputs):
+            return steps[begun - 1 :]
+        return steps[begun:]
+
+    def _settle(self, dropped: Iterable[int]) -> None:
+        """Notes new failures for ``sync``, and forgets dropped handles."""
+        if self._failures:
+            self._note(self._failures.values())
+        for handle in dropped:
+            self._values.pop(handle, None)
+            self._failures.pop(handle, None)
+
+    def _note(self, failures: Iterable[Failure]) -> None:
+        waiting = [failure for failure in (*self._unreported, *failures) if not failure.reported]
+        self._unreported = dict.fromkeys(list(dict.fromkeys(waiting))[:_MAX_UNREPORTED])
+
+    def _lower(self, batch: Batch) -> list[Step]:
+        scheduled, unneeded = batch.schedule()
+        for handle in unneeded:
+            self._values.pop(handle, None)
+        steps: list[Step] = []
+        bind = self._runner._bind
+        for command, sources, targets, frees in scheduled:
+            if isinstance(command, OpIr):
+                self._executed += 1
+                steps.append((bind(command), sources, targets, frees, command))
+            elif isinstance(command, Upload):
+                steps.append((functools.partial(self._runner.upload, command.array), (), targets, frees, command))
+            else:  # These look at their own inputs, since a spoiled one need not spoil every output.
+                steps.append((functools.partial(self._action(command), command), (), (), frees, command))
+        return steps
+
+    def _action(self, command: Command) -> Callable[[Any], None]:
+        return self._run if isinstance(command, Run) else self._define if isinstance(command, Define) else self._forget
+
+    def _gather(self, inner: Iterable[int], outer: Iterable[TensorIr]) -> tuple[Values, Failures]:
+        """The values and failures of this session's handles ``outer``, under a graph's ids ``inner``."""
+        values, failures = {}, {}
+        for handle, tensor in zip(inner, outer, strict=False):
+            if tensor.id in self._failures:
+                failures[handle] = self._failures[tensor.id]
+            else:
+                values[handle] = self._values[tensor.id]
+        return values, failures
+
+    def _define(self, command: Define) -> None:
+        inputs = [tensor.id for tensor in command.graph.inputs.values()]
+        outputs = [tensor.id for tensor in command.graph.outputs.values()]
+        try:
+            constants, failures = self._gather(inputs, command.inputs)
+            plan = self._runner.prepare(command.graph, constants)
+            self._prepared[command.key] = _Prepared(plan, inputs[len(command.inputs) :], outputs, failures)
+        except Exception as error:
+            self._prepared[command.key] = Failure.of(command, error)
+
+    def _run(self, command: Run) -> None:
+        prepared = self._prepared[command.key]
+        targets = [tensor.id for tensor in command.outputs]
+        if isinstance(prepared, Failure):
+            self._failures.update(dict.fromkeys(targets, attrs.evolve(prepared)))
+            return
+        values, failures = self._gather(prepared.inputs, command.inputs)
+        failures |= prepared.failed_constants
+        try:
+            prepared.plan.run(values, failures)
+        except Exception as error:
+            failures = dict.fromkeys(prepared.outputs, Failure.of(command, error))
+        pairs = list(zip(targets, prepared.outputs, strict=True))
+        self._executed += prepared.plan.op_count
+        self._values.update({target: values[handle] for target, handle in pairs if handle not in failures})
+        self._failures.update({target: failures[handle] for target, handle in pairs if handle in failures})
+
+    def _forget(self, command: Forget) -> None:
+        self._prepared.pop(command.key, None)

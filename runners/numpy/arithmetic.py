@@ -1,0 +1,79 @@
+"""Arithmetic on each element. A Python number takes the array's type, which is the compute type."""
+
+from typing import Any
+
+import numpy as np
+
+import ir
+from ir.dtype import Array
+from runners.errors import ExecutionError
+from runners.kernels import Kernel
+from runners.numpy.table import kernel
+
+
+def ufunc_kernel(ufunc: np.ufunc) -> Kernel:
+    def run(op: ir.OpIr, *operands: Any, out: Array | None = None) -> Any:
+        return ufunc(*operands, out=out)
+
+    return run
+
+
+_UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
+    ir.AddOpIr: np.add,
+    ir.SubOpIr: np.subtract,
+    ir.MulOpIr: np.multiply,
+    ir.DivOpIr: np.divide,
+    ir.MaximumOpIr: np.maximum,
+    ir.MinimumOpIr: np.minimum,
+    ir.NegOpIr: np.negative,
+    ir.AbsOpIr: np.absolute,
+    ir.SqrtOpIr: np.sqrt,
+    ir.ReciprocalOpIr: np.reciprocal,
+    ir.ExpOpIr: np.exp,
+    ir.LogOpIr: np.log,
+    ir.Log1pOpIr: np.log1p,
+    ir.SinOpIr: np.sin,
+    ir.CosOpIr: np.cos,
+    ir.TanhOpIr: np.tanh,
+    ir.FloorOpIr: np.floor,
+    ir.CeilOpIr: np.ceil,
+}
+for _op_class, _ufunc in _UFUNCS.items():
+    kernel(_op_class)(ufunc_kernel(_ufunc))
+
+
+@kernel(ir.FloorDivOpIr, ir.RemainderOpIr)
+def divide_whole(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs: Any) -> Any:
+    if op.out.dtype.is_integer and op.out.size and not np.all(rhs):
+        raise ExecutionError("an integer is divided by zero")
+    return np.floor_divide(lhs, rhs) if isinstance(op, ir.FloorDivOpIr) else np.remainder(lhs, rhs)
+
+
+@kernel(ir.PowOpIr)
+def power(op: ir.PowOpIr, lhs: Any, rhs: Any) -> Any:
+    if op.out.dtype.is_float:
+        if isinstance(rhs, float) and rhs == 3:  # As in the tanh form of gelu; a general power is far slower.
+            return lhs * lhs * lhs
+        return lhs**rhs
+    lhs, rhs = np.asarray(lhs, op.out.dtype.numpy), np.asarray(rhs, op.out.dtype.numpy)
+    return np.where(rhs < 0, (np.abs(lhs) == 1) * lhs ** (rhs & 1), lhs ** np.maximum(rhs, 0))
+
+
+@kernel(ir.SignOpIr)
+def sign(op: ir.OpIr, x: Array) -> Any:
+    return np.subtract(x > 0, x < 0, dtype=x.dtype)
+
+
+@kernel(ir.RsqrtOpIr)
+def rsqrt(op: ir.OpIr, x: Array) -> Any:
+    return 1 / np.sqrt(x)
+
+
+@kernel(ir.RoundOpIr)
+def round_to_even(op: ir.RoundOpIr, x: Array) -> Any:
+    return np.rint(x) if op.x.dtype.is_float else x.copy()
+
+
+@kernel(ir.ClampOpIr)
+def clamp(op: ir.OpIr, x: Array, low: Any, high: Any, out: Array | None = None) -> Any:
+    return np.clip(x, low, high, out=out)

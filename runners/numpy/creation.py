@@ -1,0 +1,17 @@
+"""Ops that make a tensor from numbers alone."""
+
+import numpy as np
+
+import ir
+from ir.dtype import Array
+from runners.numpy.table import kernel
+
+
+@kernel(ir.FullOpIr, widen=False)
+def full(op: ir.FullOpIr) -> Array:
+    return np.full(op.shape, op.value.value, op.dtype.numpy)
+
+
+@kernel(ir.ArangeOpIr, widen=False)
+def arange(op: ir.ArangeOpIr) -> Array:
+    return (op.start + np.arange(op.out.size, dtype=np.int64) * op.step).astype(op.dtype.numpy)

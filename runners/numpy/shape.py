@@ -1,0 +1,79 @@
+"""Ops that move elements about. Values never change, so most give views."""
+
+from typing import Any
+
+import numpy as np
+
+import ir
+from ir.dtype import Array
+from ir.ops.shape import Reshaping
+from runners.numpy.table import kernel
+
+
+def part_of(x: Array, dim: int, cells: slice) -> Array:
+    """A slice: a view if it is most of ``x``, else a copy, so that a small result does not keep a large one alive."""
+    view = x[(slice(None),) * dim + (cells,)]
+    return view if 2 * view.size >= x.size else view.copy("K")
+
+
+@kernel(Reshaping, widen=False)
+def reshape(op: ir.ReshapeOpIr, x: Array) -> Array:
+    return x.reshape(op.out.shape)
+
+
+@kernel(ir.PermuteOpIr, widen=False)
+def permute(op: ir.PermuteOpIr, x: Array) -> Array:
+    return x.transpose(op.dims)
+
+
+@kernel(ir.TransposeOpIr, widen=False)
+def transpose(op: ir.TransposeOpIr, x: Array) -> Array:
+    return x.swapaxes(op.dim0, op.dim1)
+
+
+@kernel(ir.ExpandOpIr, widen=False)
+def expand(op: ir.ExpandOpIr, x: Array) -> Array:
+    return np.broadcast_to(x, op.shape)
+
+
+@kernel(ir.SliceOpIr, widen=False)
+def take_slice(op: ir.SliceOpIr, x: Array) -> Array:
+    return part_of(x, op.dim, slice(op.start, op.end, op.step))
+
+
+@kernel(ir.ConcatOpIr, widen=False)
+def concat(op: ir.ConcatOpIr, tensors: list[Array]) -> Array:
+    return np.concatenate(tensors, op.dim)
+
+
+@kernel(ir.StackOpIr, widen=False)
+def stack(op: ir.StackOpIr, tensors: list[Array]) -> Array:
+    return np.stack(tensors, op.dim)
+
+
+@kernel(ir.SplitOpIr, widen=False)
+def split(op: ir.SplitOpIr, x: Array) -> tuple[Array, ...]:
+    ends = np.cumsum(op.sizes).tolist()
+    return tuple(part_of(x, op.dim, slice(end - size, end)) for size, end in zip(op.sizes, ends, strict=True))
+
+
+@kernel(ir.FlipOpIr, widen=False)
+def flip(op: ir.FlipOpIr, x: Array) -> Array:
+    return np.flip(x, op.dims) if op.dims else x
+
+
+@kernel(ir.PadOpIr, widen=False)
+def pad(op: ir.PadOpIr, x: Array) -> Array:
+    if op.mode != "constant":
+        mode: Any = op.mode
+        return np.pad(x, op.padding, mode) if op.out.size and x.ndim else x.reshape(op.out.shape)
+    out = np.full_like(x, op.value.value, shape=op.out.shape)
+    out[tuple(slice(begin, begin + size) for (begin, _), size in zip(op.padding, x.shape, strict=True))] = x
+    return out
+
+
+@kernel(ir.CastOpIr, widen=False)
+def cast(op: ir.CastOpIr, x: Array) -> Array:
+    if op.x.dtype.is_half and op.dtype is not op.x.dtype:
+        x = x.astype(np.float32)
+    return x.astype(op.dtype.numpy, copy=False)

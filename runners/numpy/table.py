@@ -1,0 +1,68 @@
+"""The NumPy runner's kernels, and what they promise.
+
+A kernel takes arrays of any strides and may give any: a convolution's result is channels-last in memory under its
+logical shape, and elementwise kernels keep that order, so a network pays for no transposes between its layers.
+
+Unless its op is a ``Movement``, a kernel returns memory that nothing else holds, which a plan may then reuse.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ir import DType, OpIr
+from runners.kernels import Kernel
+
+K = TypeVar("K", bound=Kernel)
+
+KERNELS: dict[type[OpIr], Kernel] = {}
+BARE: dict[Kernel, Kernel] = {}
+"""For each entry of ``KERNELS``, the function as it was written, which will do if no tensor is f16 or bf16."""
+
+_HALVES = frozenset(dtype.numpy.type for dtype in DType if dtype.is_half)
+
+
+def kernel(*op_classes: type[OpIr], widen: bool = True) -> Callable[[K], K]:
+    """Registers a kernel for some ops, or for whole families.
+
+    A kernel with a parameter ``out`` can write its result over any one of its inputs.
+
+    Args:
+        widen: Give the kernel f32 in place of f16 and bf16, and round what it returns.
+    """
+
+    def register(function: K) -> K:
+        entry = _widened(function) if widen else function
+        BARE[entry] = function
+        KERNELS.update(dict.fromkeys(op_classes, entry))
+        return function
+
+    return register
+
+
+@functools.cache
+def writes_in_place(function: Kernel) -> bool:
+    return "out" in inspect.signature(function).parameters
+
+
+def _is_half(argument: Any) -> bool:
+    return type(argument) is np.ndarray and argument.dtype.type in _HALVES
+
+
+def _widened(function: Kernel) -> Kernel:
+    def run(op: OpIr, *arguments: Any) -> Any:
+        for argument in arguments:
+            if type(argument) is np.ndarray and argument.dtype.type in _HALVES:
+                break
+        else:
+            result = function(op, *arguments)
+            return np.asarray(result) if isinstance(result, np.generic) else result
+        result = function(op, *[value.astype(np.float32) if _is_half(value) else value for value in arguments])
+        values = [value for value in result if value is not None] if isinstance(result, tuple) else [result]
+        rounded = [np.asarray(value, out.dtype.numpy) for value, out in zip(values, op.outputs, strict=True)]
+        return tuple(rounded) if isinstance(result, tuple) else rounded[0]
+
+    return run

@@ -1,0 +1,41 @@
+"""One client's tensors and graphs on a runner."""
+
+import abc
+
+import attrs
+
+from ir import TensorIr
+from ir.dtype import Array
+from runners.commands import Batch
+
+
+@attrs.frozen
+class Usage:
+    """What a session has done, and what it holds under handles."""
+
+    ops_executed: int = 0
+    stored_tensors: int = 0
+    stored_bytes: int = 0
+
+
+class Session(abc.ABC):
+    """Keeps values under a client's handles. It is used by one thread at a time."""
+
+    @abc.abstractmethod
+    def submit(self, batch: Batch) -> None:
+        """Runs the batch, or starts to. A kernel's failure spoils the op's outputs, and is not raised here."""
+
+    @abc.abstractmethod
+    def read(self, tensor: TensorIr) -> Array:
+        """The value, or its failure raised. The array is read-only unless it is the caller's alone."""
+
+    @abc.abstractmethod
+    def sync(self) -> None:
+        """Waits for all that was submitted, then raises the first failure that no read has raised."""
+
+    @abc.abstractmethod
+    def usage(self) -> Usage: ...
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Frees all that the session holds."""
