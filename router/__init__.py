@@ -1,0 +1,13 @@
+"""What users call: clients, tensors, ops and capture."""
+
+from router import ops
+from router.capturing import capture
+from router.client import Client
+from router.errors import CaptureError
+from router.methods import add_methods as _add_methods
+from router.origins import scope
+from router.tensor import Tensor
+
+__all__ = ["CaptureError", "Client", "Tensor", "capture", "ops", "scope"]
+
+_add_methods()

@@ -1,0 +1,79 @@
+"""Matches a caller's arguments with a graph's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ir import DType, Graph, InvalidOpError, TensorIr
+from ir.text import printable
+from ir.tree import Tree
+from router.arrays import as_array, frozen_copy, literal_dtype
+from router.errors import CaptureError
+from router.tensor import Tensor
+
+
+def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """An array or a tensor for each of the graph's inputs, in order, with the shape and dtype that it must have."""
+    parameters = graph.parameters
+    if len(args) > len(parameters.keys):
+        raise CaptureError(f"{len(args)} arguments were given, but {_takes(graph)}")
+    given: dict[Any, Any] = dict(zip(parameters.keys, args, strict=False))
+    for name in kwargs:
+        if name in given:
+            raise CaptureError(f"the input {name!r} was given twice")
+        if name not in graph.inputs and name not in parameters.keys:
+            raise CaptureError(f"there is no input {name!r}: {_takes(graph)}")
+    given |= kwargs
+
+    names = list(graph.inputs)
+    values: list[Any] = []
+    for key, tree in zip(parameters.keys, parameters.children, strict=True):
+        if key in given:
+            _flatten(tree, given.pop(key), str(key), values)
+            continue
+        for _ in tree.paths():
+            if (name := names[len(values)]) not in given:
+                raise CaptureError(f"the input {name!r}, {graph.inputs[name]}, is missing")
+            values.append(given.pop(name))
+    if given:
+        raise CaptureError(f"the input {next(iter(given))!r} was given twice")
+    return [_checked(name, graph.inputs[name], value) for name, value in zip(names, values, strict=True)]
+
+
+def _takes(graph: Graph) -> str:
+    listed = [f"{printable(name)}: {tensor}" for name, tensor in graph.inputs.items()]
+    return f"the graph takes {', '.join(listed[:12]) or 'none'}{', ...' * (len(listed) > 12)}"
+
+
+def _flatten(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
+    if tree.kind == "leaf":
+        leaves.append(value)
+        return
+    if tree.kind == "none":
+        if value is not None:
+            raise CaptureError(f"the input {path!r} was None when the graph was captured, and must be None now")
+        return
+    if tree.kind == "dict":
+        if not isinstance(value, Mapping) or value.keys() != set(tree.keys):
+            found = f"has the keys {list(value)}" if isinstance(value, Mapping) else f"is a {type(value).__name__}"
+            raise CaptureError(f"the input {path!r} must be a dict with the keys {list(tree.keys)}, but {found}")
+        value = [value[key] for key in tree.keys]
+    elif not isinstance(value, list | tuple) or len(value) != len(tree.keys):
+        found = f"has {len(value)}" if isinstance(value, list | tuple) else f"is a {type(value).__name__}"
+        raise CaptureError(f"the input {path!r} must be a {tree.kind} of {len(tree.keys)} items, but {found}")
+    for key, child, item in zip(tree.keys, tree.children, value, strict=True):
+        _flatten(child, item, f"{path}.{key}", leaves)
+
+
+def _checked(name: str, wanted: TensorIr, value: Any) -> Any:
+    try:
+        if isinstance(value, Tensor):
+            dtype = value.dtype
+        else:
+            value = frozen_copy(value, wanted.dtype) if literal_dtype(value, wanted.dtype) else as_array(value)
+            dtype = DType.of(value.dtype)
+    except InvalidOpError as error:
+        raise CaptureError(f"the input {name!r} must be {wanted}, but {error}") from None
+    if value.shape != wanted.shape or dtype is not wanted.dtype:
+        advice = "convert it" if value.shape == wanted.shape else "a graph's shapes are fixed, so capture it again"
+        raise CaptureError(f"the input {name!r} must be {wanted}, but is {TensorIr(0, value.shape, dtype)}; {advice}")
+    return value

@@ -1,0 +1,193 @@
+"""Runs a function on empty handles, and keeps what it records as a graph."""
+
+import collections
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ir import Constant, DType, Graph, InvalidOpError, OpIr, Spec, TensorIr
+from ir.dtype import Array
+from ir.graph import Source
+from ir.op import stamp
+from ir.passes.renumber import renumbered
+from ir.tree import Tree, unique_name
+from router.arrays import as_array, frozen_copy
+from router.errors import CaptureError
+from router.origins import here, nested
+from router.recorder import Recorder
+from router.tensor import HeldTensor, Tensor, active_capture
+
+
+def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
+    """Runs ``fn`` once on empty handles, computing nothing, and gives what it recorded.
+
+    An example is an array, a ``Tensor`` or an ``ir.Spec``, or lists, tuples and dicts of them. Only its shapes and
+    dtypes count. Arrays that ``fn`` closes over are copied into the graph; tensors are held by reference.
+    """
+    recorder = Capture()
+    trees: dict[str | int, Tree] = {}
+    arguments = {}
+    for place, name, example in name_arguments(fn, examples, named_examples):
+        leaves: list[Any] = []
+        tree = trees[name] = Tree.of(example, leaves, is_leaf=_is_list_of_numbers)
+        handles = [recorder.input(path, _spec(path, leaf)) for path, leaf in zip(tree.paths(name), leaves, strict=True)]
+        arguments[place] = tree.build(iter(handles))
+    with recorder:
+        result = fn(*(arguments[place] for place in range(len(examples))), **{k: arguments[k] for k in named_examples})
+        return recorder.finish(result, Tree("dict", tuple(trees), tuple(trees.values())))
+
+
+def name_arguments(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[tuple[int | str, str, Any]]:
+    """Each argument's position or keyword, the name of its parameter and its value, in the order of the parameters."""
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:  # Some built-in functions have none.
+        signature = inspect.signature(lambda *args, **kwargs: None)
+    try:
+        bound = signature.bind(*range(len(args)), **{key: key for key in kwargs})
+    except TypeError as error:
+        raise CaptureError(f"the examples do not fit {getattr(fn, '__name__', 'fn')}{signature}: {error}") from None
+    names: dict[int | str, str] = {}
+    for name, places in bound.arguments.items():
+        if isinstance(places, tuple):
+            names |= {place: f"{name}.{index}" for index, place in enumerate(places)}
+        else:
+            names |= places if isinstance(places, dict) else {places: name}
+    return [(place, name, args[place] if isinstance(place, int) else kwargs[place]) for place, name in names.items()]
+
+
+def _is_list_of_numbers(value: object) -> bool:
+    """Whether ``value`` is an array written as lists."""
+    if not isinstance(value, list) or not value:
+        return False
+    return all(type(item) in (bool, int, float) or _is_list_of_numbers(item) for item in value)
+
+
+def _spec(name: str, example: Any) -> Spec:
+    try:
+        source = example if isinstance(example, Spec | TensorIr | Tensor) else as_array(example)
+        return Spec(source.shape, source.dtype)
+    except InvalidOpError as error:
+        raise CaptureError(f"the example for {name!r} must be an array, a Tensor or an ir.Spec: {error}") from None
+
+
+class Capture(Recorder):
+    """Records into a graph, while it is entered. Its tensors have no values."""
+
+    _is_capture = True
+
+    def __init__(self) -> None:
+        super().__init__(itertools.count().__next__, collections.deque(maxlen=0))
+        self._origin = here()
+        self._ops: list[OpIr] = []
+        self._inputs: dict[str, TensorIr] = {}
+        self._constants: dict[int, tuple[str | None, Constant]] = {}
+        self._by_source: dict[object, Constant] = {}
+
+    def __enter__(self) -> None:
+        self._token = active_capture.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        active_capture.reset(self._token)
+        self._open = False
+        self._constants, self._by_source = {}, {}
+
+    def input(self, name: str, spec: Spec) -> Tensor:
+        name = unique_name(name, self._inputs)
+        self._inputs[name] = TensorIr(self._new(), spec.shape, spec.dtype)
+        return Tensor(self, self._inputs[name], name)
+
+    def finish(self, result: object, parameters: Tree) -> Graph:
+        """The graph whose outputs are the leaves of ``result``."""
+        leaves: list[Any] = []
+        tree = Tree.of(result, leaves)
+        outputs: dict[str, TensorIr] = {}
+        for path, leaf in zip(tree.paths("" if tree.kind in ("dict", "namedtuple") else "output"), leaves, strict=True):
+            try:
+                tensor = self._own(leaf) if isinstance(leaf, Tensor) else self._constant(leaf)
+            except InvalidOpError as error:
+                raise CaptureError(f"the result {path!r} must be a tensor: {error}") from None
+            outputs[unique_name(path, outputs)] = tensor._ir
+        constants = self._used_constants(outputs)
+        graph = Graph(self._ops, self._inputs, outputs, constants, parameters=parameters, result=tree)
+        return graph if len(constants) == len(self._constants) else renumbered(graph)
+
+    def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
+        unused = set(self._constants).difference(tensor.id for tensor in outputs.values())
+        for op in self._ops:
+            if not unused:
+                break
+            unused.difference_update([tensor.id for tensor in op.inputs])
+        constants: dict[str, Constant] = {}
+        taken = collections.ChainMap[str, Any](constants, self._inputs)
+        for handle, (name, constant) in self._constants.items():
+            if handle not in unused:
+                constants[unique_name(name or f"constant{len(constants)}", taken)] = constant
+        return constants
+
+    def _check_open(self, tensor: Tensor | None = None) -> None:
+        if self._open:
+            return
+        if tensor is None:
+            raise CaptureError("this capture has ended, and records nothing more")
+        maker = next((op for op in self._ops if tensor._ir in op.outputs), None)
+        origin = maker.origin if maker else self._origin
+        made = f"made by {maker.name}" if maker else f"{tensor.name or 'a constant'!r} in the capture"
+        raise CaptureError(
+            f"the tensor {tensor._ir}, {made} at {origin.place if origin else 'an unknown line'}, has escaped its "
+            "capture and has no value; return it from the captured function"
+        )
+
+    def _own(self, tensor: Tensor) -> Tensor:
+        if tensor._owner is self and self._open:
+            return tensor
+        tensor._owner._check_open(tensor)
+        return self._add_constant(id(tensor), HeldTensor(tensor), tensor._ir, tensor.name)
+
+    def _hold(self, array: Array, name: str | None) -> Tensor:
+        return self._add_constant(id(array), array, Spec(array.shape, array.dtype), name)
+
+    def _constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+        """Copies an array once however often it is used, unless its contents change between the uses."""
+        copy = frozen_copy(data, dtype)
+        if not isinstance(data, np.ndarray):
+            return self._hold(copy, None)
+        key = (data.__array_interface__["data"][0], data.shape, data.strides, copy.dtype)
+        if key in self._by_source and self._by_source[key].numpy().tobytes() != copy.tobytes():
+            del self._by_source[key]
+        return self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
+
+    def _add_constant(self, key: object, source: Array | Source, spec: Spec | TensorIr, name: str | None) -> Tensor:
+        if key not in self._by_source:
+            constant = self._by_source[key] = Constant(TensorIr(self._new(), spec.shape, spec.dtype), source)
+            self._constants[constant.ir.id] = name, constant
+        return Tensor(self, self._by_source[key].ir, name)
+
+    def _append(self, op: OpIr) -> None:
+        self._ops.append(op)
+
+    def _replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Inlines the graph."""
+        handles = {inner.id: outer._ir for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
+        for name, constant in graph.constants.items():
+            source = constant.source
+            if isinstance(source, HeldTensor):
+                handles[constant.ir.id] = self._own(source.tensor)._ir
+            else:
+                handles[constant.ir.id] = self._add_constant(id(source), source, constant.ir, name)._ir
+        for op in graph.ops:
+            handles.update({out.id: attrs.evolve(out, id=self._new()) for out in op.outputs})
+            copy = op.rewired(lambda tensor: handles[tensor.id])
+            stamp(copy, nested(op.origin))
+            self._ops.append(copy)
+        return [Tensor(self, handles[tensor.id]) for tensor in graph.outputs.values()]
+
+    def _read(self, tensor: Tensor) -> Array:
+        self._check_open(tensor)
+        raise tensor._read_during_capture()

@@ -1,0 +1,177 @@
+"""Queues a program's ops, and hands them to a runner in batches."""
+
+import collections
+import itertools
+import threading
+from collections.abc import Sequence
+from typing import Self
+
+import attrs
+
+from ir import DType, Graph, InvalidOpError, OpIr, TensorIr
+from ir.dtype import Array
+from router.errors import ClosedError
+from router.graph_cache import GraphCache, without_constants
+from router.recorder import Recorder
+from router.tensor import HeldTensor, Tensor
+from runners.commands import Batch, Command, Define, Run, Upload
+from runners.specs import RunnerLike, resolve
+
+MAX_QUEUED_OPS = 1024
+MAX_QUEUED_BYTES = 32 << 20
+
+_new_handle = itertools.count().__next__  # One count for all clients, so that none mistakes another's tensor.
+
+
+@attrs.frozen
+class Stats:
+    """What a client has done and holds.
+
+    Attributes:
+        ops_recorded: Ops that the program has called for, those of replayed graphs among them.
+        ops_executed: Ops that the runner has run: not those that are queued, dead or folded away.
+        live_tensors: Tensors that the program can still reach, computed or not.
+        stored_tensors: Values that the runner holds under handles. It hears of dropped ones at the next flush.
+    """
+
+    ops_recorded: int
+    ops_executed: int
+    live_tensors: int
+    live_bytes: int
+    stored_tensors: int
+    stored_bytes: int
+
+
+class Client(Recorder):
+    """Records ops for a runner, which runs them when a value is read or the queue is full. It is safe for threads.
+
+    Args:
+        runner: A ``runners.Runner``, or a spec such as ``"numpy"``.
+    """
+
+    def __init__(self, runner: RunnerLike = "numpy") -> None:
+        super().__init__(_new_handle, collections.deque())
+        self.runner = resolve(runner)
+        self._session = self.runner.open()
+        self._lock = threading.RLock()
+        self._released: list[int] = []
+        self._queue: list[Command] = []
+        self._queued_bytes = 0
+        self._recorded = 0
+        self._graphs = GraphCache()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client on {self.runner.name}{'' if self._open else ', closed'}>"
+
+    def flush(self) -> None:
+        """Hands what is queued to the runner."""
+        with self._lock:
+            self._check_open()
+            self._collect()
+            batch = Batch([*self._queue, *self._graphs.expired()], self._released)
+            self._queue, self._released, self._queued_bytes = [], [], 0
+            if batch.commands or batch.dropped:
+                self._session.submit(batch)
+
+    def sync(self) -> None:
+        """Waits until all that was recorded has run, and raises the first failure that no read has raised."""
+        with self._lock:
+            self.flush()
+            self._session.sync()
+
+    def stats(self) -> Stats:
+        """The counts as they stand. Asking runs nothing."""
+        with self._lock:
+            self._collect()
+            usage = self._session.usage()
+            live = list(self._live.values())
+        live_bytes = sum(tensor.nbytes for tensor in live)
+        return Stats(
+            self._recorded, usage.ops_executed, len(live), live_bytes, usage.stored_tensors, usage.stored_bytes
+        )
+
+    def close(self) -> None:
+        """Frees the client's tensors. What is still queued never runs."""
+        with self._lock:
+            if self._open:
+                self._open = False
+                self._dropped = collections.deque(maxlen=0)
+                self._queue, self._live, self._graphs = [], {}, GraphCache()
+                self._session.close()
+
+    def _collect(self) -> None:
+        """Takes note of the handles that have been dropped."""
+        dropped, live = self._dropped, self._live
+        while dropped:
+            if live.pop(handle := dropped.popleft(), None):
+                self._released.append(handle)
+
+    def _check_open(self, tensor: Tensor | None = None) -> None:
+        if not self._open:
+            raise ClosedError(
+                f"the tensor {tensor._ir} is gone: its client is closed"
+                if tensor is not None
+                else "the client is closed"
+            )
+
+    def _own(self, tensor: Tensor) -> Tensor:
+        tensor._owner._check_open(tensor)
+        if tensor._owner is not self:
+            raise InvalidOpError(f"the tensor {tensor._ir} belongs to another client; move it with .to(client)")
+        return tensor
+
+    def _hold(self, array: Array, name: str | None) -> Tensor:
+        tensor = Tensor(self, TensorIr(self._new(), array.shape, DType.of(array.dtype)), name)
+        self._enqueue(Upload(tensor._ir, array), 0, array.nbytes)
+        return tensor
+
+    def _append(self, op: OpIr) -> None:
+        with self._lock:
+            self._queue.append(op)
+            self._recorded += 1
+            if len(self._queue) >= MAX_QUEUED_OPS:
+                self.flush()
+
+    def _enqueue(self, command: Command, ops: int, nbytes: int) -> None:
+        with self._lock:
+            self._queue.append(command)
+            self._recorded += ops
+            self._queued_bytes += nbytes
+            if len(self._queue) >= MAX_QUEUED_OPS or self._queued_bytes >= MAX_QUEUED_BYTES:
+                self.flush()
+
+    def _replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        constants = None
+        while True:
+            with self._lock:
+                key = self._graphs.key_of(graph)
+                if key is None and constants is not None:
+                    bare = without_constants(graph)
+                    key = self._graphs.add(graph)
+                    self._queue.append(Define(key, bare, tuple([tensor._ir for tensor in constants])))
+                if key is not None:
+                    outputs = tuple([TensorIr(self._new(), out.shape, out.dtype) for out in graph.outputs.values()])
+                    tensors = [Tensor(self, out) for out in outputs]
+                    self._enqueue(Run(key, tuple([tensor._ir for tensor in inputs]), outputs), len(graph.ops), 0)
+                    return tensors
+            constants = self._resident_constants(graph)  # Outside the lock: this may wait for another client's.
+
+    def _resident_constants(self, graph: Graph) -> list[Tensor]:
+        return [
+            source.tensor
+            if isinstance(source := constant.source, HeldTensor) and source.tensor._owner is self
+            else self._hold(constant.numpy(), None)
+            for constant in graph.constants.values()
+        ]
+
+    def _read(self, tensor: Tensor) -> Array:
+        with self._lock:
+            self._check_open(tensor)
+            self.flush()
+            return self._session.read(tensor._ir)

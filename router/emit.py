@@ -1,0 +1,87 @@
+"""From a user's call to a registered op. Every function in ``router.ops`` ends here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ir import DType, InvalidOpError, OpIr
+from ir.ops.elementwise import Elementwise
+from ir.tensor import as_number
+from router.arrays import literal_dtype
+from router.recorder import Recorder
+from router.tensor import Tensor, active_capture
+
+
+def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tuple[Tensor, ...]:
+    """Makes an op of the user's operands, registers it where they live, and gives its outputs."""
+    recorder = active_capture.get()
+    handles: list[Any] = []
+    for operand in operands:
+        if type(operand) is Tensor and (recorder := recorder or operand._owner) is operand._owner:
+            handles.append(operand._ir)
+        elif operand is None or type(operand) is float or type(operand) is int:
+            handles.append(operand)
+        else:
+            break
+    else:
+        if recorder is not None and recorder._open:
+            return recorder._record(op_class.create(*handles, *options, recorder._new))
+    return emit_together((op_class, operands, *options))
+
+
+class Several(tuple[Any, ...]):
+    """Marks an operand that is a list of tensors, and not a list of numbers."""
+
+
+def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """The long way, on which operands may be arrays, or tensors from elsewhere.
+
+    Each call is the arguments of ``emit``. Either all of them are recorded or none is.
+    """
+    op_class = calls[0][0]
+    flat = [one for call in calls for given in call[1] for one in (given if type(given) is Several else (given,))]
+    tensors = [operand for operand in flat if isinstance(operand, Tensor)]
+    recorder = recorder_of(op_class.name, tensors)
+    held: dict[int, Tensor] = {}
+
+    def handle(operand: Any) -> Any:
+        if type(operand) is Several:
+            return [handle(one) for one in operand]
+        if isinstance(operand, Tensor):
+            return recorder._own(operand)._ir
+        if operand is None or as_number(operand) is not None:
+            return operand
+        if id(operand) not in held:
+            held[id(operand)] = recorder._constant(operand, _dtype_of_list(op_class, operand, tensors))
+        return held[id(operand)]._ir
+
+    try:
+        try:
+            handles = [[handle(operand) for operand in call[1]] for call in calls]
+        except InvalidOpError as error:
+            raise op_class.invalid(str(error)) from None
+        ops = [call[0].create(*inputs, *call[2:], recorder._new) for call, inputs in zip(calls, handles, strict=True)]
+        return tuple([tensor for op in ops for tensor in recorder._record(op)])
+    finally:
+        held.clear()  # Now, and not when a traceback lets go of this frame.
+
+
+def recorder_of(subject: str, tensors: Sequence[Tensor]) -> Recorder:
+    """Where an op on ``tensors`` is recorded."""
+    for tensor in tensors:
+        tensor._owner._check_open(tensor)
+    owners = [tensor._owner for tensor in tensors]
+    # A thread that a captured function starts does not inherit the capture, but its tensors lead there.
+    recorder = active_capture.get() or next((owner for owner in owners if owner._is_capture), None)
+    if recorder is None and not owners:
+        raise InvalidOpError(f"{subject}: at least one argument must be a Tensor; make one with client.tensor(array)")
+    return recorder or owners[0]
+
+
+def _dtype_of_list(op_class: type[OpIr], data: object, tensors: list[Tensor]) -> DType | None:
+    """Lists of numbers take the dtype of the tensors beside them, but whole numbers may be indices, and stay whole."""
+    beside = next((tensor.dtype for tensor in tensors if tensor.dtype is not DType.BOOL), None)
+    if beside is None or literal_dtype(data, DType.BOOL):
+        return None
+    if literal_dtype(data, DType.I64) and not issubclass(op_class, Elementwise):
+        return None
+    return literal_dtype(data, beside)

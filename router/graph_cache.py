@@ -1,0 +1,51 @@
+"""Remembers which graphs a runner has prepared."""
+
+import collections
+import itertools
+import weakref
+from collections.abc import Iterator
+
+from ir import Graph, verify
+from runners.commands import Forget
+
+MAX_GRAPHS = 32
+
+
+class GraphCache:
+    """The keys of a client's prepared graphs. A graph leaves when it is garbage, or the least recently used of many."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Graph], int]] = {}
+        self._expired: collections.deque[tuple[int, int]] = collections.deque()
+        self._keys = itertools.count()
+
+    def key_of(self, graph: Graph) -> int | None:
+        entry = self._entries.get(id(graph))
+        if entry is None or entry[0]() is not graph:
+            return None
+        self._entries[id(graph)] = self._entries.pop(id(graph))
+        return entry[1]
+
+    def add(self, graph: Graph) -> int:
+        address, key, expired = id(graph), next(self._keys), self._expired
+        self._entries.pop(address, None)
+        if len(self._entries) >= MAX_GRAPHS:
+            oldest = next(iter(self._entries))
+            expired.append((oldest, self._entries.pop(oldest)[1]))
+        self._entries[address] = weakref.ref(graph, lambda _: expired.append((address, key))), key
+        return key
+
+    def expired(self) -> Iterator[Forget]:
+        """Commands that free the graphs which have left since the last call."""
+        while self._expired:
+            address, key = self._expired.popleft()
+            if address in self._entries and self._entries[address][1] == key:
+                del self._entries[address]
+            yield Forget(key)
+
+
+def without_constants(graph: Graph) -> Graph:
+    """What a runner prepares: the same ops, with the constants as the first inputs."""
+    verify(graph)
+    inputs = [*(constant.ir for constant in graph.constants.values()), *graph.inputs.values()]
+    return Graph(graph.ops, {str(position): tensor for position, tensor in enumerate(inputs)}, graph.outputs)

@@ -1,0 +1,58 @@
+"""``x[...]``, as NumPy reads it."""
+
+from typing import Any
+
+import numpy as np
+
+from ir import InvalidOpError
+from router import ops
+from router.tensor import Tensor
+
+
+class BadIndexError(InvalidOpError, IndexError):
+    """A subscript does not fit its tensor."""
+
+
+def index(x: Tensor, subscript: Any) -> Tensor:
+    """Takes ints, slices, None and ``...``."""
+    items = _spelled_out(x, subscript if isinstance(subscript, tuple) else (subscript,))
+    shape: list[int] = []
+    axis = 0
+    for item in items:
+        if item is None:
+            shape.append(1)
+            continue
+        if isinstance(item, slice):
+            x = _sliced(x, axis, item)
+            shape.append(x.shape[axis])
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            if not -x.shape[axis] <= item < x.shape[axis]:
+                raise BadIndexError(f"index {item} is out of range for axis {axis}, which has size {x.shape[axis]}")
+            x = _sliced(x, axis, slice(int(item), int(item) + 1 or None))
+        else:
+            raise BadIndexError(f"a subscript holds ints, slices, None and ..., not {item!r}")
+        axis += 1
+    return x if x.shape == tuple(shape) else ops.reshape(x, shape)
+
+
+def _spelled_out(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The subscript with an item for each axis."""
+    gaps = [position for position, item in enumerate(items) if item is Ellipsis]
+    missing = x.ndim - sum(item is not None and item is not Ellipsis for item in items)
+    if missing < 0 or len(gaps) > 1:
+        raise BadIndexError(f"the subscript {items!r} has too many items for a tensor {x._ir}")
+    gap = gaps[0] if gaps else len(items)
+    return items[:gap] + (slice(None),) * missing + items[gap + 1 :]
+
+
+def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
+    try:
+        cells = range(x.shape[axis])[item]
+    except (TypeError, ValueError) as error:
+        raise BadIndexError(f"{item!r} is not a slice of whole numbers: {error}") from None
+    if not cells:
+        return ops.slice(x, axis, 0, 0)
+    if len(cells) < x.shape[axis]:
+        low, high = sorted((cells[0], cells[-1]))
+        x = ops.slice(x, axis, low, high + 1, abs(cells.step))
+    return ops.flip(x, axis) if cells.step < 0 else x

@@ -1,0 +1,54 @@
+"""Finds the user's line and scope for each op."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from ir import InvalidOpError, Origin
+
+_scope = contextvars.ContextVar("scope", default="")
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+@contextlib.contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Files the ops recorded inside under ``name``. Scopes nest, with ``/`` between them. Also a decorator."""
+    if not isinstance(name, str):
+        raise InvalidOpError(f"a scope's name must be a string, not {name!r}")
+    token = _scope.set(_joined(_scope.get(), name))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def here(skip: int = 1) -> Origin | None:
+    """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
+    frame: FrameType | None = sys._getframe(skip)
+    while frame is not None:
+        path = frame.f_code.co_filename
+        if not path.startswith(_PACKAGE):
+            return _origin(path, frame.f_lineno, _scope.get())
+        frame = frame.f_back
+    return None
+
+
+def nested(origin: Origin | None) -> Origin | None:
+    """The origin of an op that is recorded again, inside the present scope."""
+    outer = _scope.get()
+    if not outer:
+        return origin
+    return _origin(origin.file, origin.line, _joined(outer, origin.scope)) if origin else _origin("", 0, outer)
+
+
+def _joined(outer: str, inner: str) -> str:
+    return f"{outer}/{inner}" if outer and inner else outer or inner
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _origin(path: str, line: int | None, scope: str) -> Origin:
+    return Origin(os.path.basename(path), line or 0, scope)

@@ -1,0 +1,140 @@
+"""What a client and a capture have in common: the place where every op is made and registered."""
+
+import abc
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ir
+from ir import DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
+from ir.dtype import Array, DTypeLike
+from ir.op import stamp
+from ir.options import Sizes
+from ir.tensor import Number, default_dtype
+from ir.verify import verify_op
+from router.arguments import bind_inputs
+from router.arrays import frozen_copy
+from router.origins import here
+from router.tensor import Tensor, active_capture
+
+
+class Recorder(abc.ABC):
+    """Takes ops and gives lazy tensors. During a capture, whatever is recorded goes to that capture."""
+
+    _is_capture = False
+
+    def __init__(self, new: NewHandle, dropped: collections.deque[int]) -> None:
+        self._new = new
+        self._open = True
+        self._live: dict[int, TensorIr] = {}
+        self._empty: set[int] = set()
+        self._dropped = dropped
+
+    def tensor(self, array: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+        """A tensor with a copy of ``array``, converted to ``dtype`` if that is given."""
+        if name is not None and not isinstance(name, str):
+            raise InvalidOpError(f"a tensor's name must be a string, not {name!r}")
+        self._check_open()
+        return self._hold(frozen_copy(array, dtype), name)
+
+    def tensors(self, arrays: Mapping[str, Any], dtype: DTypeLike | None = None) -> dict[str, Tensor]:
+        """A named tensor for each array, such as a checkpoint's weights."""
+        found = {}
+        for name, array in arrays.items():
+            try:
+                found[name] = self.tensor(array, dtype, name)
+            except InvalidOpError as error:
+                raise InvalidOpError(f"{name!r}: {error}") from None
+        return found
+
+    def full(self, shape: Sizes, value: Number, dtype: DTypeLike | None = None) -> Tensor:
+        """A tensor filled with ``value``, whose kind gives the default dtype: f32, i64 or bool."""
+        return self._create(ir.FullOpIr, shape, value, default_dtype(value) if dtype is None else dtype)
+
+    def zeros(self, shape: Sizes, dtype: DTypeLike = DType.F32) -> Tensor:
+        return self.full(shape, 0, dtype)
+
+    def ones(self, shape: Sizes, dtype: DTypeLike = DType.F32) -> Tensor:
+        return self.full(shape, 1, dtype)
+
+    def arange(self, start: float, end: float | None = None, step: float = 1, dtype: DTypeLike | None = None) -> Tensor:
+        """As Python's ``range``. The default dtype is i64, or f32 if an argument is a float."""
+        bounds = (0, start, step) if end is None else (start, end, step)
+        return self._create(ir.ArangeOpIr, *bounds, default_dtype(*bounds) if dtype is None else dtype)
+
+    def create_empty_handle(self) -> int:
+        """The id for a tensor that an op is about to make."""
+        target = self._target()
+        handle = target._new()
+        target._empty.add(handle)
+        return handle
+
+    def register(self, op: OpIr) -> tuple[Tensor, ...]:
+        """Records ``op``, and gives a lazy tensor for each of its outputs."""
+        target = self._target()
+        verify_op(op)
+        for tensor in op.inputs:
+            if target._live.get(tensor.id) != tensor:
+                raise op.invalid(
+                    f"its input {tensor} is not a live tensor of this client: keep its Tensor until the op is "
+                    "registered, and move another client's with .to(client)"
+                )
+        handles = {tensor.id for tensor in op.outputs}
+        if len(handles) < len(op.outputs) or not handles <= target._empty:
+            raise op.invalid("each output needs a handle of its own from create_empty_handle; register an op only once")
+        target._empty -= handles
+        return target._record(op)
+
+    def run(self, graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
+        """Replays ``graph`` on arrays or tensors, by position or by name. The result nests as the captured one did."""
+        if not isinstance(graph, Graph):
+            raise InvalidOpError(f"run takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+        target = self._target()
+        inputs = [
+            target._own(value) if isinstance(value, Tensor) else target._constant(value)
+            for value in bind_inputs(graph, args, kwargs)
+        ]
+        return graph.result.build(iter(target._replay(graph, inputs)))
+
+    def _target(self) -> "Recorder":
+        target = active_capture.get() or self
+        target._check_open()
+        return target
+
+    def _create(self, op_class: type[OpIr], *options: Any) -> Tensor:
+        target = self._target()
+        return target._record(op_class.create(*options, target._new))[0]
+
+    def _record(self, op: OpIr) -> tuple[Tensor, ...]:
+        if op.origin is None:
+            stamp(op, here(3))
+        outputs = op.outputs
+        tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else tuple([Tensor(self, out) for out in outputs])
+        self._append(op)
+        return tensors
+
+    def _constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+        """A tensor for an array that was given where a tensor is expected."""
+        return self._hold(frozen_copy(data, dtype), None)
+
+    @abc.abstractmethod
+    def _check_open(self, tensor: Tensor | None = None) -> None:
+        """Raises if this recorder, and so ``tensor``, can no longer be used."""
+
+    @abc.abstractmethod
+    def _own(self, tensor: Tensor) -> Tensor:
+        """``tensor`` as one of this recorder's."""
+
+    @abc.abstractmethod
+    def _hold(self, array: Array, name: str | None) -> Tensor:
+        """A tensor for an array that nobody will change."""
+
+    @abc.abstractmethod
+    def _append(self, op: OpIr) -> None: ...
+
+    @abc.abstractmethod
+    def _replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]: ...
+
+    @abc.abstractmethod
+    def _read(self, tensor: Tensor) -> Array:
+        """The tensor's value, which is read-only unless it is the caller's alone."""

@@ -1,0 +1,174 @@
+"""A lazy, immutable tensor."""
+
+import contextvars
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+from ir import DType, InvalidOpError, TensorIr
+from ir.dtype import Array
+from ir.tensor import Number, Shape
+from router.errors import CaptureError
+from router.origins import here
+
+if TYPE_CHECKING:
+    from router.recorder import Recorder
+
+active_capture: contextvars.ContextVar["Recorder | None"] = contextvars.ContextVar("active_capture", default=None)
+
+
+class Tensor:
+    """A handle to a value that may not have been computed yet. Clients and ops make them.
+
+    Its shape and dtype are known at once. Reading it runs what is queued, and dropping it frees its value. The
+    functions of ``router.ops`` that take a tensor first are its methods too.
+    """
+
+    __slots__ = ("__weakref__", "_ir", "_owner", "name")
+    __array_ufunc__ = None  # Makes ``array + tensor`` ask the tensor, and so stay lazy.
+    __hash__ = object.__hash__
+
+    if TYPE_CHECKING:  # The ops need this class, so router.methods adds them to it afterwards.
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> "Tensor": ...
+        def __neg__(self) -> "Tensor": ...
+        def __add__(self, other: "Operand") -> "Tensor": ...
+        def __eq__(self, other: object) -> "Tensor": ...  # type: ignore[override]
+        def __ne__(self, other: object) -> "Tensor": ...  # type: ignore[override]
+
+        __abs__ = __invert__ = __neg__
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __rand__ = __ror__ = __add__
+
+    def __init__(self, owner: "Recorder", handle: TensorIr, name: str | None = None) -> None:
+        self._owner = owner
+        self._ir = owner._live[handle.id] = handle
+        self.name = name
+
+    def __del__(self) -> None:
+        self._owner._dropped.append(self._ir.id)
+
+    @property
+    def shape(self) -> Shape:
+        return self._ir.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._ir.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._ir.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._ir.size
+
+    @property
+    def T(self) -> "Tensor":
+        """The tensor with its axes in reverse order."""
+        transposed: Tensor = self.permute(tuple(reversed(range(self.ndim))))
+        return transposed
+
+    @property
+    def client(self) -> "Recorder":
+        """The client that holds it, or the capture, which makes tensors and runs graphs as a client does."""
+        return self._owner
+
+    @property
+    def ir(self) -> TensorIr:
+        """Its handle, for an op's ``create``."""
+        if self._owner._is_capture:
+            self._owner._check_open(self)
+        capture = active_capture.get()
+        return (capture._own(self) if capture else self)._ir
+
+    def numpy(self) -> Array:
+        """The value, in an array of the caller's own."""
+        if active_capture.get():
+            self._owner._check_open(self)
+            raise self._read_during_capture()
+        array = self._owner._read(self)
+        return array if array.flags.writeable else array.copy()
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise InvalidOpError(
+                f"a tensor {self._ir} has {self.size} elements, so it is not one number or truth value"
+            )
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidOpError("a Tensor is immutable, so it cannot be exported without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self.dtype is DType.BF16 or options.get("copy") is False:
+            raise BufferError("DLPack export makes a copy, through NumPy, which cannot export bf16; cast it to f32")
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Tensor is a handle on its client and cannot be pickled; pickle its .numpy()")
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r}: {self._ir}>" if self.name else f"<Tensor {self._ir}>"
+
+    def _read_during_capture(self) -> CaptureError:
+        origin = here()
+        return CaptureError(
+            f"the value of {self._ir} was read during a capture{f', at {origin.place}' if origin else ''}, and a "
+            "replay would never see it change; use ops.where in place of an if, or read it outside the captured function"
+        )
+
+
+TensorLike: TypeAlias = Tensor | npt.ArrayLike
+"""A tensor or an array. An op needs at least one of its arguments to be a tensor."""
+
+Operand: TypeAlias = TensorLike | Number
+
+
+@attrs.frozen(eq=False)
+class HeldTensor:
+    """The source of a graph's constant that stays on its client until it has to be saved or moved."""
+
+    tensor: Tensor
+
+    def read(self) -> Array:
+        return self.tensor._owner._read(self.tensor)
