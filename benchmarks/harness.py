@@ -1,0 +1,65 @@
+"""Time opstream beside a peer, on a machine that may be noisy.
+
+The two take turns, round after round, so that a slow spell hits both, and the figure is a ratio of medians.
+"""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import attrs
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+Work = Callable[[], object]
+
+ROUNDS = 9
+TURN_SECONDS = 0.2
+PAUSE_SECONDS = 0.3  # A library's idle threads spin for a while, and would take cores from the next one.
+
+
+@attrs.frozen(kw_only=True)
+class Race:
+    """One piece of work, done by opstream and by a peer. Each callable finishes the work before it returns."""
+
+    name: str
+    ours: Work
+    theirs: Work
+    peer: str
+    target: float  # The most that our time may be, as a multiple of the peer's.
+    units: int = 1  # Times are shown divided by this: the ops in a chain, say.
+
+
+def median_seconds(contenders: Sequence[Work], rounds: int = ROUNDS) -> list[float]:
+    """Return each contender's seconds a call: the median over the rounds of the mean over a turn."""
+    turns = [[_take_turn(work) for work in contenders] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def report(races: Iterable[Race], rounds: int = ROUNDS) -> None:
+    """Run the races and print a table of their times, ratios and targets."""
+    table = Table("work", "opstream", "peer", "its time", "ratio", "target", box=box.MARKDOWN)
+    for race in races:
+        ours, theirs = (seconds / race.units for seconds in median_seconds([race.ours, race.theirs], rounds))
+        ratio = ours / theirs
+        target = f"{race.target:g}x, {'met' if ratio <= race.target else 'MISSED'}"
+        table.add_row(race.name, _duration(ours), race.peer, _duration(theirs), f"{ratio:.2f}x", target)
+    Console(markup=False, width=120).print(table)
+
+
+def _take_turn(work: Work) -> float:
+    gc.collect()  # The other contender's garbage is not ours to pay for. The collector stays on.
+    time.sleep(PAUSE_SECONDS)
+    work()  # Untimed: prepares plans, wakes threads and fills caches.
+    calls, elapsed, start = 0, 0.0, time.perf_counter()
+    while elapsed < TURN_SECONDS:
+        work()
+        calls += 1
+        elapsed = time.perf_counter() - start
+    return elapsed / calls
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.2f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
