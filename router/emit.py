@@ -44,8 +44,6 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
     held: dict[int, Tensor] = {}
 
     def handle(operand: Any) -> Any:
-        if type(operand) is Several:
-            return [handle(one) for one in operand]
         if isinstance(operand, Tensor):
             return recorder._own(operand)._ir
         if operand is None or as_number(operand) is not None:
@@ -54,9 +52,13 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
             held[id(operand)] = recorder._constant(operand, _dtype_of_list(op_class, operand, tensors))
         return held[id(operand)]._ir
 
+    def field(operand: Any) -> Any:
+        """Apart from ``handle``: a closure that called itself would be a cycle, and keep dropped operands alive."""
+        return [handle(one) for one in operand] if type(operand) is Several else handle(operand)
+
     try:
         try:
-            handles = [[handle(operand) for operand in call[1]] for call in calls]
+            handles = [[field(operand) for operand in call[1]] for call in calls]
         except InvalidOpError as error:
             raise op_class.invalid(str(error)) from None
         ops = [call[0].create(*inputs, *call[2:], recorder._new) for call, inputs in zip(calls, handles, strict=True)]
