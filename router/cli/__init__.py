@@ -1,0 +1,20 @@
+"""The `opstream` command: one module for each subcommand, gathered here."""
+
+import click
+
+from router.cli import inspect, replay
+from router.cli.failures import ReportingGroup
+
+__all__ = ["main"]
+
+
+@click.group(
+    "opstream",
+    cls=ReportingGroup,
+    commands=[inspect.command, replay.command],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 for success, 2 for bad input, 3 for a run that failed.",
+)
+@click.version_option(package_name="opstream")
+def main() -> None:
+    """Examine and replay saved streams of tensor operations."""

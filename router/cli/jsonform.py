@@ -1,0 +1,29 @@
+"""Printing for programs: what `--json` writes."""
+
+import json
+import math
+from collections.abc import Mapping
+
+import ir
+from ir.tensor import Scalar
+
+
+def print_json(report: Mapping[str, object]) -> None:
+    """Print `report` as strict JSON. It has no NaN or infinity, so those become "nan", "inf" and "-inf"."""
+    print(json.dumps(_plain(report), allow_nan=False))
+
+
+def tensor_json(name: str, tensor: ir.TensorIr) -> dict[str, object]:
+    return {"name": name, "dtype": tensor.dtype, "shape": tensor.shape}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Scalar):
+        value = value.value
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value

@@ -1,0 +1,20 @@
+"""Opening the stream that a command was given."""
+
+from pathlib import Path
+
+import ir
+from router.cli.failures import warn
+
+
+def open_graph(path: Path, *, recover: bool) -> ir.Graph:
+    """Load `path`, leaving each weight unread until it is used. Recovery reads them all, to find damage in them too."""
+    if not recover:
+        return ir.load(path, mmap=True)
+    try:
+        graph = ir.load(path, mmap=True)
+        for constant in graph.constants.values():
+            constant.numpy()
+    except ir.FormatError as error:
+        graph = ir.load(path, mmap=True, recover=True)
+        warn(f"{path} is cut off or damaged at byte {error.offset}; using the {len(graph.ops):,} ops before that")
+    return graph

@@ -1,0 +1,47 @@
+"""Printing for people. Whatever passes through here is shown as text: never as markup or as a terminal escape."""
+
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ir.text import printable
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Print lines as they come, unwrapped, so that a long listing can be piped and searched."""
+    sys.stdout.writelines(f"{_shown(line)}\n" for line in lines)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()) -> None:
+    """Print a table, with the columns named in `right` aligned as numbers. No cell is ever cut short."""
+    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), show_header=any(headers))
+    for header in headers:
+        table.add_column(Text(header), justify="right" if header in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_shown(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else sys.maxsize)
+    # Left to write for itself, rich would meet a closed pipe by exiting with status 1, which means "they differ".
+    with console.capture() as rendered:
+        console.print(table)
+    sys.stdout.writelines(f"{line.rstrip()}\n" for line in rendered.get().splitlines())
+
+
+def format_bytes(count: int) -> str:
+    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def format_count(count: int) -> str:
+    return _scaled(count, 1000, ("", "k", "M", "G", "T", "P"))
+
+
+def _scaled(count: int, base: int, units: Sequence[str]) -> str:
+    power = sum(count >= base**step for step in range(1, len(units)))
+    return f"{count / base**power:.{2 if power else 0}f} {units[power]}".rstrip()
+
+
+def _shown(text: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)

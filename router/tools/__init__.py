@@ -1,0 +1,1 @@
+"""Tools that examine a graph. Each is a library function; the command only presents its result."""
