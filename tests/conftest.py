@@ -1,0 +1,59 @@
+"""Fixtures that the tests of every package share."""
+
+import numpy as np
+import pytest
+
+import ir
+import router
+import runners
+from router import Client, ops
+
+
+@pytest.fixture
+def client():
+    with Client("numpy") as client:
+        yield client
+
+
+@pytest.fixture
+def normal():
+    """Draws seeded f32 arrays: `normal(2, 3)`."""
+    rng = np.random.default_rng(0)
+    return lambda *shape: np.asarray(rng.standard_normal(shape), np.float32)
+
+
+@pytest.fixture
+def failing_runner():
+    """A runner whose exp raises if it meets a negative number."""
+
+    class FailingRunner(runners.NumpyRunner): ...
+
+    @FailingRunner.kernel(ir.ExpOpIr)
+    def exp(op, x):
+        if (x < 0).any():
+            raise RuntimeError("planted fault")
+        return np.exp(x)
+
+    return FailingRunner()
+
+
+class Dense:
+    """A graph of three ops and two constants, with an input and the result that NumPy gives for it."""
+
+    def __init__(self):
+        self.weight = np.array([[1, -2], [3, 4], [-5, 6]], np.float32)
+        self.bias = np.array([0.5, -1.5], np.float32)
+        self.x = np.array([[1, 2, 3], [4, 5, -6]], np.float32)
+        self.expected = np.maximum(self.x @ self.weight + self.bias, 0) * 2
+        self.graph = router.capture(self.forward, self.x)
+
+    def forward(self, x):
+        with router.scope("body"):
+            hidden = ops.relu(ops.linear(x, self.weight, self.bias))
+        with router.scope("head"):
+            return hidden * 2
+
+
+@pytest.fixture
+def dense():
+    return Dense()

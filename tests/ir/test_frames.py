@@ -1,0 +1,79 @@
+"""Streams built by hand from the format's description, so that their checksums hold whatever they say."""
+
+import struct
+import tracemalloc
+
+import msgpack
+import pytest
+import xxhash
+
+import ir
+
+RECORDS, TENSOR, END = 1, 2, 3
+INPUT = ["input", "x", [0, "f32", [2]]]
+
+
+def stream(*frames, version=1):
+    """Each frame is a kind and a payload, and may add the length that it claims."""
+    data = b"\x89OPSTRM\n" + struct.pack("<I", version)
+    for kind, payload, *claimed in (*frames, (END, b"")):
+        offset, length = len(data), claimed[0] if claimed else len(payload)
+        data += struct.pack("<IQI", kind, length, xxhash.xxh32_intdigest(struct.pack("<IQQ", kind, length, offset)))
+        data += bytes(-len(data) % 64 if kind == TENSOR else 0)
+        data += payload + struct.pack("<Q", xxhash.xxh3_64_intdigest(payload, offset))
+    return data
+
+
+def records(*items):
+    return RECORDS, msgpack.packb(items)
+
+
+def one_op(name="relu", operand=0, shape=(2,), extra=()):
+    fields = [["x", "input"], ["out", "output"], *extra]
+    op = [0, None, operand, [1, "f32", shape], *(1 for _ in extra)]
+    return stream(records(INPUT, ["type", name, fields], op, ["output", "y", 1, False]))
+
+
+def test_a_stream_built_by_hand_runs(client):
+    assert client.run(ir.loads(one_op()), client.tensor([-1, 2], "f32")).numpy().tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        pytest.param(stream(version=2), "version 2.*version 1", id="newer format"),
+        pytest.param(one_op(name="teleport"), "teleport", id="unknown op"),
+        pytest.param(one_op(extra=[["slope", "option"]]), "slope", id="unknown field"),
+        pytest.param(one_op(operand=7), "handle 7", id="undefined handle"),
+        pytest.param(one_op(shape=(3,)), r"rule gives f32\[2\]", id="false shape"),
+        pytest.param(stream(records(INPUT, INPUT)), "out of place", id="input twice"),
+        pytest.param(stream(records(["input", "x", [0, "f32", [-1]]])), "negative", id="negative size"),
+        pytest.param(stream((RECORDS, b"\xc1")), "malformed", id="not msgpack"),
+        pytest.param(stream((TENSOR, b"1234")), "without a record", id="stray tensor"),
+    ],
+)
+def test_sound_checksums_do_not_excuse_a_record(data, message):
+    with pytest.raises(ir.FormatError, match=message):
+        ir.loads(data)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [(RECORDS, b"", 2**23)],
+        [(RECORDS, b"", 2**64 - 1)],
+        [(RECORDS, b"\xdd\x10\x00\x00\x00")],
+        [records(["constant", "w", [0, "u8", [2**30]]]), (TENSOR, b"", 2**30)],
+        [records(["constant", "w", [0, "u8", [2**50]]]), (TENSOR, b"1234")],
+    ],
+    ids=["records", "largest length", "msgpack array", "tensor frame", "tensor shape"],
+)
+def test_a_huge_claim_is_refused_before_anything_is_allocated(tmp_path, frames, mmap):
+    (tmp_path / "tiny.ops").write_bytes(stream(*frames))
+    tracemalloc.start()
+    with pytest.raises(ir.FormatError):
+        ir.load(tmp_path / "tiny.ops", mmap=mmap)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
