@@ -18,21 +18,36 @@ OP_CLASSES: dict[str, type["OpIr"]] = {}
 schema_of: Callable[[type["OpIr"]], Schema] = functools.cache(Schema)
 
 
-class _Slotted(type):
-    """Keeps a family's members slotted, though most add no field and so need no decorator."""
+def _compiled_on_first_use(name: str) -> property:
+    """A property that puts the schema's getter in its own place: these are read several times for each recorded op."""
 
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "_Slotted":
-        return super().__new__(cls, name, bases, {"__slots__": (), **namespace})
+    def get(op: "OpIr") -> Any:
+        setattr(type(op), name, property(getattr(schema_of(type(op)), name)))
+        return getattr(op, name)
+
+    return property(get)
+
+
+class _OpClass(type):
+    """Gives each op class its own getters, and slots even if it adds no field and so has no decorator."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "_OpClass":
+        getters = {getter: _compiled_on_first_use(getter) for getter in ("inputs", "outputs")}
+        return super().__new__(cls, name, bases, {"__slots__": (), **getters, **namespace})
 
 
 @attrs.frozen(weakref_slot=False)
-class OpIr(metaclass=_Slotted):
+class OpIr(metaclass=_OpClass):
     """One operation on tensor handles.
 
     A subclass is a frozen attrs class that lists its inputs (``TensorIr``), then its options, then its outputs
     (``Output``). Its classmethod ``create`` takes the inputs and options in that order, then a source of empty handles;
     it checks them and infers the outputs. A class called ``SomeNameOpIr`` is the op ``some_name``; a class with another
     ending is a base for a family.
+
+    Attributes:
+        inputs: The tensors that the op reads, in field order, without absent ones and scalars.
+        outputs: The tensors that it makes, likewise.
     """
 
     name: ClassVar[str]
@@ -40,6 +55,11 @@ class OpIr(metaclass=_Slotted):
 
     if TYPE_CHECKING:
         create: ClassVar[Callable[..., Any]]
+
+        @property
+        def inputs(self) -> tuple[TensorIr, ...]: ...
+        @property
+        def outputs(self) -> tuple[TensorIr, ...]: ...
 
     def __init_subclass__(cls) -> None:
         if not cls.__name__.endswith("OpIr"):
@@ -54,20 +74,6 @@ class OpIr(metaclass=_Slotted):
     def invalid(cls, problem: str) -> InvalidOpError:
         """The error for ``create`` to raise."""
         return InvalidOpError(f"{cls.name}: {problem}")
-
-    @property
-    def inputs(self) -> tuple[TensorIr, ...]:
-        """The tensors that the op reads, in field order, without absent ones and scalars."""
-        schema = schema_of(type(self))
-        operands = _flat(schema.operands(self)) if schema.variadic else schema.operands(self)
-        return tuple([operand for operand in operands if type(operand) is TensorIr])
-
-    @property
-    def outputs(self) -> tuple[TensorIr, ...]:
-        """The tensors that the op makes, in field order, without absent ones."""
-        schema = schema_of(type(self))
-        results = _flat(schema.results(self)) if schema.variadic else schema.results(self)
-        return results if len(results) == 1 else tuple([result for result in results if result is not None])
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -89,10 +95,6 @@ class OpIr(metaclass=_Slotted):
             for role, value in zip(schema.roles.values(), schema.declared(self), strict=True)
         ]
         return type(self)(*values, origin=self.origin)
-
-
-def _flat(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple([one for many in values for one in (many if type(many) is tuple else (many,))])
 
 
 def stamp(op: OpIr, origin: Origin | None) -> None:

@@ -73,12 +73,17 @@ class Schema:
         self.values = _getter([f"{field.group}.{field.name}" if field.group else field.name for field in fields])
         self.declared = _getter(list(self.roles))
         self.operands = _getter([name for name, role in self.roles.items() if role in READS])
-        self.results = _getter([name for name, role in self.roles.items() if role in WRITES])
+        self.inputs, self.outputs = (
+            _tensor_getter({name: hints[name] for name, role in self.roles.items() if role in roles})
+            for roles in (READS, WRITES)
+        )
         self.parameters = [name for name, role in self.roles.items() if role not in WRITES]
         self.arguments = _getter(self.parameters)
         written = [role for role in self.roles.values() if role in WRITES]
         self.single_output = written == [Role.OUTPUT]
-        self.variadic = any(role in LISTS for role in self.roles.values())
+        read = [role for role in self.roles.values() if role in READS]
+        self.plain_arity = len(read) if self.single_output and Role.INPUTS not in read else None
+        """How many inputs an op has if each operand is one tensor, and it has one output."""
 
     def arguments_from(self, values: Mapping[str, Any]) -> list[Any]:
         """What ``create`` takes, from a value for each of ``fields``."""
@@ -97,6 +102,26 @@ def _role(hint: Any) -> Role:
     if hint is TensorIr or TensorIr in typing.get_args(hint):
         return Role.INPUTS if typing.get_origin(hint) is tuple else Role.INPUT
     return Role.OPTION
+
+
+def _tensor_getter(hints: dict[str, Any]) -> Callable[[Any], tuple[TensorIr, ...]]:
+    """Gets the tensors in some fields, with no more filtering than the fields' types call for."""
+    get = _getter(list(hints))
+    if all(hint in (TensorIr, Output) for hint in hints.values()):
+        return get
+    if any(_role(hint) in LISTS for hint in hints.values()):
+        return lambda op: tuple(
+            [one for many in get(op) for one in (many if type(many) is tuple else (many,)) if type(one) is TensorIr]
+        )
+
+    def present(op: Any) -> tuple[TensorIr, ...]:
+        values = get(op)
+        for value in values:
+            if type(value) is not TensorIr:
+                return tuple([value for value in values if type(value) is TensorIr])
+        return values
+
+    return present
 
 
 def _getter(paths: Sequence[str]) -> Callable[[Any], tuple[Any, ...]]:

@@ -88,7 +88,7 @@ class Capture(Recorder):
         self._ops: list[OpIr] = []
         self._inputs: dict[str, TensorIr] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
-        self._by_source: dict[object, Constant] = {}
+        self._handles: dict[object, TensorIr] = {}  # Of the constants, by the identity of their source.
 
     def __enter__(self) -> None:
         self._token = active_capture.set(self)
@@ -96,7 +96,7 @@ class Capture(Recorder):
     def __exit__(self, *exception: object) -> None:
         active_capture.reset(self._token)
         self._open = False
-        self._constants, self._by_source = {}, {}
+        self._constants, self._handles = {}, {}
 
     def input(self, name: str, spec: Spec) -> Tensor:
         name = unique_name(name, self._inputs)
@@ -110,10 +110,10 @@ class Capture(Recorder):
         outputs: dict[str, TensorIr] = {}
         for path, leaf in zip(tree.paths("" if tree.kind in ("dict", "namedtuple") else "output"), leaves, strict=True):
             try:
-                tensor = self._own(leaf) if isinstance(leaf, Tensor) else self._constant(leaf)
+                handle = self._handle_of(self._as_tensor(leaf))
             except InvalidOpError as error:
                 raise CaptureError(f"the result {path!r} must be a tensor: {error}") from None
-            outputs[unique_name(path, outputs)] = tensor._ir
+            outputs[unique_name(path, outputs)] = handle
         constants = self._used_constants(outputs)
         graph = Graph(self._ops, self._inputs, outputs, constants, parameters=parameters, result=tree)
         return graph if len(constants) == len(self._constants) else renumbered(graph)
@@ -125,10 +125,11 @@ class Capture(Recorder):
                 break
             unused.difference_update([tensor.id for tensor in op.inputs])
         constants: dict[str, Constant] = {}
-        taken = collections.ChainMap[str, Any](constants, self._inputs)
+        taken = set(self._inputs)
         for handle, (name, constant) in self._constants.items():
             if handle not in unused:
-                constants[unique_name(name or f"constant{len(constants)}", taken)] = constant
+                taken.add(name := unique_name(name or f"constant{len(constants)}", taken))
+                constants[name] = constant
         return constants
 
     def _check_open(self, tensor: Tensor | None = None) -> None:
@@ -144,14 +145,17 @@ class Capture(Recorder):
             "capture and has no value; return it from the captured function"
         )
 
-    def _own(self, tensor: Tensor) -> Tensor:
-        if tensor._owner is self and self._open:
-            return tensor
-        tensor._owner._check_open(tensor)
-        return self._add_constant(id(tensor), HeldTensor(tensor), tensor._ir, tensor.name)
+    def _handle_of(self, tensor: Tensor) -> TensorIr:
+        if not tensor._owner._open:
+            tensor._owner._check_open(tensor)
+        if tensor._owner is self:
+            return tensor._ir
+        return self._handles.get(id(tensor)) or self._add_constant(
+            id(tensor), HeldTensor(tensor), tensor._ir, tensor.name
+        )
 
     def _hold(self, array: Array, name: str | None) -> Tensor:
-        return self._add_constant(id(array), array, Spec(array.shape, array.dtype), name)
+        return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)
 
     def _constant(self, data: Any, dtype: DType | None = None) -> Tensor:
         """Copies an array once however often it is used, unless its contents change between the uses."""
@@ -159,34 +163,37 @@ class Capture(Recorder):
         if not isinstance(data, np.ndarray):
             return self._hold(copy, None)
         key = (data.__array_interface__["data"][0], data.shape, data.strides, copy.dtype)
-        if key in self._by_source and self._by_source[key].numpy().tobytes() != copy.tobytes():
-            del self._by_source[key]
-        return self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
+        known = self._handles.get(key)
+        if known is None or self._constants[known.id][1].numpy().tobytes() != copy.tobytes():
+            known = self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
+        return Tensor(self, known)
 
-    def _add_constant(self, key: object, source: Array | Source, spec: Spec | TensorIr, name: str | None) -> Tensor:
-        if key not in self._by_source:
-            constant = self._by_source[key] = Constant(TensorIr(self._new(), spec.shape, spec.dtype), source)
-            self._constants[constant.ir.id] = name, constant
-        return Tensor(self, self._by_source[key].ir, name)
+    def _add_constant(self, key: object, source: Array | Source, spec: Spec | TensorIr, name: str | None) -> TensorIr:
+        handle = TensorIr(self._new(), spec.shape, spec.dtype)
+        self._handles[key] = self._live[handle.id] = handle
+        self._constants[handle.id] = name, Constant(handle, source)
+        return handle
 
     def _append(self, op: OpIr) -> None:
         self._ops.append(op)
 
-    def _replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         """Inlines the graph."""
-        handles = {inner.id: outer._ir for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
+        handles = {inner.id: outer for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
         for name, constant in graph.constants.items():
             source = constant.source
             if isinstance(source, HeldTensor):
-                handles[constant.ir.id] = self._own(source.tensor)._ir
+                handles[constant.ir.id] = self._handle_of(source.tensor)
             else:
-                handles[constant.ir.id] = self._add_constant(id(source), source, constant.ir, name)._ir
+                handles[constant.ir.id] = self._handles.get(id(source)) or self._add_constant(
+                    id(source), source, constant.ir, name
+                )
         for op in graph.ops:
             handles.update({out.id: attrs.evolve(out, id=self._new()) for out in op.outputs})
             copy = op.rewired(lambda tensor: handles[tensor.id])
             stamp(copy, nested(op.origin))
             self._ops.append(copy)
-        return [Tensor(self, handles[tensor.id]) for tensor in graph.outputs.values()]
+        return self._fan_out(handles[tensor.id] for tensor in graph.outputs.values())
 
     def _read(self, tensor: Tensor) -> Array:
         self._check_open(tensor)

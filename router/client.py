@@ -3,7 +3,6 @@
 import collections
 import itertools
 import threading
-from collections.abc import Sequence
 from typing import Self
 
 import attrs
@@ -120,11 +119,11 @@ class Client(Recorder):
                 else "the client is closed"
             )
 
-    def _own(self, tensor: Tensor) -> Tensor:
+    def _handle_of(self, tensor: Tensor) -> TensorIr:
         tensor._owner._check_open(tensor)
         if tensor._owner is not self:
             raise InvalidOpError(f"the tensor {tensor._ir} belongs to another client; move it with .to(client)")
-        return tensor
+        return tensor._ir
 
     def _hold(self, array: Array, name: str | None) -> Tensor:
         tensor = Tensor(self, TensorIr(self._new(), array.shape, DType.of(array.dtype)), name)
@@ -146,7 +145,7 @@ class Client(Recorder):
             if len(self._queue) >= MAX_QUEUED_OPS or self._queued_bytes >= MAX_QUEUED_BYTES:
                 self.flush()
 
-    def _replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         constants = None
         while True:
             with self._lock:
@@ -157,8 +156,8 @@ class Client(Recorder):
                     self._queue.append(Define(key, bare, tuple([tensor._ir for tensor in constants])))
                 if key is not None:
                     outputs = tuple([TensorIr(self._new(), out.shape, out.dtype) for out in graph.outputs.values()])
-                    tensors = [Tensor(self, out) for out in outputs]
-                    self._enqueue(Run(key, tuple([tensor._ir for tensor in inputs]), outputs), len(graph.ops), 0)
+                    tensors = self._fan_out(outputs)
+                    self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
                     return tensors
             constants = self._resident_constants(graph)  # Outside the lock: this may wait for another client's.
 

@@ -16,8 +16,13 @@ def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tupl
     recorder = active_capture.get()
     handles: list[Any] = []
     for operand in operands:
-        if type(operand) is Tensor and (recorder := recorder or operand._owner) is operand._owner:
-            handles.append(operand._ir)
+        if type(operand) is Tensor:
+            if (recorder := recorder or operand._owner) is operand._owner:
+                handles.append(operand._ir)
+            elif recorder._is_capture:
+                handles.append(recorder._handle_of(operand))
+            else:
+                break
         elif operand is None or type(operand) is float or type(operand) is int:
             handles.append(operand)
         else:
@@ -45,7 +50,7 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
 
     def handle(operand: Any) -> Any:
         if isinstance(operand, Tensor):
-            return recorder._own(operand)._ir
+            return recorder._handle_of(operand)
         if operand is None or as_number(operand) is not None:
             return operand
         if id(operand) not in held:

@@ -2,7 +2,7 @@
 
 import abc
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ir
@@ -90,11 +90,8 @@ class Recorder(abc.ABC):
         if not isinstance(graph, Graph):
             raise InvalidOpError(f"run takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
         target = self._target()
-        inputs = [
-            target._own(value) if isinstance(value, Tensor) else target._constant(value)
-            for value in bind_inputs(graph, args, kwargs)
-        ]
-        return graph.result.build(iter(target._replay(graph, inputs)))
+        inputs = [target._as_tensor(value) for value in bind_inputs(graph, args, kwargs)]
+        return graph.result.build(iter(target._replay(graph, tuple(map(target._handle_of, inputs)))))
 
     def _target(self) -> "Recorder":
         target = active_capture.get() or self
@@ -109,9 +106,15 @@ class Recorder(abc.ABC):
         if op.origin is None:
             stamp(op, here(3))
         outputs = op.outputs
-        tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else tuple([Tensor(self, out) for out in outputs])
+        tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else self._fan_out(outputs)
         self._append(op)
         return tensors
+
+    def _fan_out(self, handles: Iterable[TensorIr]) -> tuple[Tensor, ...]:
+        return tuple([Tensor(self, handle) for handle in handles])
+
+    def _as_tensor(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else self._constant(value)
 
     def _constant(self, data: Any, dtype: DType | None = None) -> Tensor:
         """A tensor for an array that was given where a tensor is expected."""
@@ -122,8 +125,8 @@ class Recorder(abc.ABC):
         """Raises if this recorder, and so ``tensor``, can no longer be used."""
 
     @abc.abstractmethod
-    def _own(self, tensor: Tensor) -> Tensor:
-        """``tensor`` as one of this recorder's."""
+    def _handle_of(self, tensor: Tensor) -> TensorIr:
+        """The handle under which this recorder knows ``tensor``."""
 
     @abc.abstractmethod
     def _hold(self, array: Array, name: str | None) -> Tensor:
@@ -133,7 +136,7 @@ class Recorder(abc.ABC):
     def _append(self, op: OpIr) -> None: ...
 
     @abc.abstractmethod
-    def _replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]: ...
+    def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]: ...
 
     @abc.abstractmethod
     def _read(self, tensor: Tensor) -> Array:

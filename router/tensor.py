@@ -87,7 +87,7 @@ class Tensor:
         if self._owner._is_capture:
             self._owner._check_open(self)
         capture = active_capture.get()
-        return (capture._own(self) if capture else self)._ir
+        return capture._handle_of(self) if capture else self._ir
 
     def numpy(self) -> Array:
         """The value, in an array of the caller's own."""
@@ -154,7 +154,7 @@ class Tensor:
         origin = here()
         return CaptureError(
             f"the value of {self._ir} was read during a capture{f', at {origin.place}' if origin else ''}, and a "
-            "replay would never see it change; use ops.where in place of an if, or read it outside the captured function"
+            "replay would never see it change; use ops.where in place of an if, or read it outside the capture"
         )
 
 

@@ -82,12 +82,18 @@ class Batch:
         """
         unneeded, scheduled = set(self.dropped), []
         for command in reversed(self.commands):
-            targets = [tensor.id for tensor in command.outputs]
+            # Plain loops, because this runs for every live op and a comprehension costs a call.
+            sources, targets, frees = [], [], []
+            for tensor in command.outputs:
+                targets.append(tensor.id)
             if targets and unneeded.issuperset(targets):
                 continue
-            sources = [tensor.id for tensor in command.inputs]
-            frees = [*unneeded.intersection(sources + targets)]
-            unneeded.difference_update(frees)
+            for tensor in command.inputs:
+                sources.append(tensor.id)
+            for handle in sources + targets:
+                if handle in unneeded:
+                    unneeded.remove(handle)
+                    frees.append(handle)
             scheduled.append((command, sources, targets, frees))
         scheduled.reverse()
         return scheduled, unneeded

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from ir import OpIr, Scalar, TensorIr
 from ir.op import schema_of
+from ir.schema import Schema
 
 Kernel: TypeAlias = Callable[..., Any]
 
@@ -13,13 +14,13 @@ Kernel: TypeAlias = Callable[..., Any]
 def bound(kernel: Kernel, op: OpIr) -> Callable[..., Any]:
     """``kernel`` as a function from the values of ``op.inputs`` to those of ``op.outputs``."""
     schema = schema_of(type(op))
+    if len(op.inputs) == schema.plain_arity:
+        return functools.partial(kernel, op)
+    return _adapted(kernel, op, schema)
+
+
+def _adapted(kernel: Kernel, op: OpIr, schema: Schema) -> Callable[..., Any]:
     operands = schema.operands(op)
-    if schema.single_output:
-        for operand in operands:
-            if type(operand) is not TensorIr:
-                break
-        else:
-            return functools.partial(kernel, op)
 
     def call(*values: Any, **options: Any) -> Any:
         given = iter(values)

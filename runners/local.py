@@ -100,9 +100,9 @@ class LocalSession(Session):
         """Notes new failures for ``sync``, and forgets dropped handles."""
         if self._failures:
             self._note(self._failures.values())
-        for handle in dropped:
-            self._values.pop(handle, None)
-            self._failures.pop(handle, None)
+        for held in (self._values, self._failures):
+            for handle in held.keys() & dropped if held else ():
+                del held[handle]
 
     def _note(self, failures: Iterable[Failure]) -> None:
         waiting = [failure for failure in (*self._unreported, *failures) if not failure.reported]

@@ -57,7 +57,7 @@ class Runner:
 
     def declines(self, op: OpIr) -> str | None:
         """Why this runner cannot give the op's defined result, or None if it can."""
-        return None if _find_kernel(type(self), type(op)) else "it has no kernel for this op"
+        return None if _found[type(self), type(op)] else "it has no kernel for this op"
 
     def upload(self, array: Array) -> Any:
         """``array`` as this runner's own type. It never changes, so its memory may be shared."""
@@ -99,28 +99,27 @@ class Runner:
         return fold_constants(without_dead_ops(graph.ops, outputs), constants, self._bind, outputs)
 
     def _kernel_for(self, op: OpIr) -> Kernel | None:
-        return _find_kernel(type(self), type(op))
+        return _found[type(self), type(op)]
 
     def _bind(self, op: OpIr) -> Callable[..., Any]:
         """A function from the values of the op's inputs to those of its outputs."""
-        kernel = _find_kernel(type(self), type(op))
+        kernel = _found[type(self), type(op)]
         if (reason := self.declines(op)) or kernel is None:
             return functools.partial(_refuse, f"the runner {self.name} declines it: {reason}")
         return bound(functools.partial(kernel, self) if type(kernel) is _Guarded else kernel, op)
 
 
-_found: dict[tuple[type[Runner], type[OpIr]], Kernel | None] = {}
+class _FoundKernels(dict[tuple[type[Runner], type[OpIr]], Kernel | None]):
+    """For a runner class and an op class, the nearest kernel for that op, or for a family that it is in."""
 
-
-def _find_kernel(runner: type[Runner], op_class: type[OpIr]) -> Kernel | None:
-    """The nearest runner class's kernel for the op, or for a family that it is in."""
-    try:
-        return _found[runner, op_class]
-    except KeyError:
+    def __missing__(self, pair: tuple[type[Runner], type[OpIr]]) -> Kernel | None:
+        runner, op_class = pair
         keys = [op_class, *(base for base in op_class.__mro__ if not base.__name__.endswith("OpIr"))]
         tables = [vars(base).get("_kernels", {}) for base in runner.__mro__]
-        kernel = _found[runner, op_class] = next((table[key] for table in tables for key in keys if key in table), None)
-        return kernel
+        return self.setdefault(pair, next((table[key] for table in tables for key in keys if key in table), None))
+
+
+_found = _FoundKernels()
 
 
 class _Guarded:

@@ -23,7 +23,12 @@ class LinearOpIr(OpIr):
 
     @classmethod
     def create(cls, x: TensorIr, weight: TensorIr, bias: TensorIr | None, new: NewHandle) -> Self:
-        dtype = check.dtypes(cls, check.FLOATS, x=x, weight=weight)
+        if (
+            type(x) is not TensorIr
+            or type(weight) is not TensorIr
+            or not (x.dtype is weight.dtype and x.dtype.is_float)
+        ):
+            check.dtypes(cls, check.FLOATS, x=x, weight=weight)
         if len(weight.shape) != 2 or x.shape[-1:] != weight.shape[:1]:
             check.rank(cls, "x", x, 1, "[..., in]", or_more=True)
             check.rank(cls, "weight", weight, 2, "[in, out]")
@@ -31,8 +36,8 @@ class LinearOpIr(OpIr):
             raise cls.invalid(f"x {x} has {x.shape[-1]} features, but weight {weight} takes {weight.shape[0]}{hint}")
         features = weight.shape[1:]
         if bias is not None:
-            check.exactly(cls, "bias", bias, dtype, features)
-        return cls(x, weight, bias, TensorIr(new(), x.shape[:-1] + features, dtype))
+            check.exactly(cls, "bias", bias, x.dtype, features)
+        return cls(x, weight, bias, TensorIr(new(), x.shape[:-1] + features, x.dtype))
 
     @property
     def flops(self) -> int:

@@ -13,6 +13,8 @@ _ZEROS = {dtype.numpy: np.zeros((), dtype.numpy) for dtype in ir.DType}
 
 @kernel(ir.ReluOpIr)
 def relu(op: ir.OpIr, x: Array, out: Array | None = None) -> Any:
+    if x.size > 4096 and x.dtype.kind == "f":  # NumPy vectorises clip, but not maximum with a scalar.
+        return x.clip(0, np.inf, out)
     return np.maximum(x, _ZEROS[x.dtype], out=out)
 
 

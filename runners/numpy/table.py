@@ -59,7 +59,7 @@ def _widened(function: Kernel) -> Kernel:
                 break
         else:
             result = function(op, *arguments)
-            return np.asarray(result) if isinstance(result, np.generic) else result
+            return result if type(result) in (np.ndarray, tuple) else np.asarray(result)
         result = function(op, *[value.astype(np.float32) if _is_half(value) else value for value in arguments])
         values = [value for value in result if value is not None] if isinstance(result, tuple) else [result]
         rounded = [np.asarray(value, out.dtype.numpy) for value, out in zip(values, op.outputs, strict=True)]
