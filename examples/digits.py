@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.progress import track
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 import ir
 import router
@@ -19,7 +20,7 @@ from router import Client, Tensor, ops
 Array = NDArray[np.float32]
 Parameters = dict[str, Tensor]
 
-EPOCHS = 20
+EPOCHS = 10
 BATCH = 32
 LEARNING_RATE = 0.05
 MOMENTUM = 0.9
@@ -127,7 +128,8 @@ def main(output: Path) -> None:
     random = np.random.default_rng(0)
     training, held_out = split_digits(random)
 
-    with Client() as client:
+    # The matrices are tiny: more BLAS threads gain little, and on a busy machine they wait for each other.
+    with Client() as client, threadpool_limits(1):
         trained = client.tensors(train(client, training, random))
         graph = router.capture(lambda images: forward(trained, images).logits, held_out.images)
         try:
