@@ -92,7 +92,7 @@ def load_photo(path: Path) -> Array:
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     square = ImageOps.fit(photo.convert("RGB"), (SIDE, SIDE), Image.Resampling.BICUBIC, bleed=0.025)
     pixels = (np.asarray(square) / 255 - MEAN) / STD
-    return pixels.astype(np.float32).transpose(2, 0, 1)[None]
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
 
 
 @click.command(help=__doc__)
