@@ -29,7 +29,7 @@ def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tupl
             break
     else:
         if recorder is not None and recorder._open:
-            return recorder._record(op_class.create(*handles, *options, recorder._new))
+            return recorder._record(op_class.create(*handles, *options, recorder._new), 2)
     return emit_together((op_class, operands, *options))
 
 

@@ -102,9 +102,10 @@ class Recorder(abc.ABC):
         target = self._target()
         return target._record(op_class.create(*options, target._new))[0]
 
-    def _record(self, op: OpIr) -> tuple[Tensor, ...]:
+    def _record(self, op: OpIr, callers: int = 1) -> tuple[Tensor, ...]:
+        """Registers a checked op. That many ``callers`` are known not to be the user."""
         if op.origin is None:
-            stamp(op, here(3))
+            stamp(op, here(callers + 2))
         outputs = op.outputs
         tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else self._fan_out(outputs)
         self._append(op)

@@ -1,6 +1,6 @@
 """What a client sends to its runner: ops, and the few commands around them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -73,27 +73,27 @@ class Batch:
     commands: Sequence[Command]
     dropped: Collection[int] = ()
 
-    def schedule(self) -> tuple[list[tuple[Command, list[int], list[int], list[int]]], set[int]]:
-        """Leaves out commands whose results are all dropped unread, and finds where each dropped handle is last used.
+    def needed(self, unneeded: set[int]) -> Iterator[tuple[Command, list[int], list[int], list[int]]]:
+        """The commands from last to first, without those whose results are all dropped unread.
 
-        Returns:
-            For each remaining command, the ids of its inputs, of its outputs, and of the handles to free after it.
-            Then the dropped handles that none of them touches.
+        Args:
+            unneeded: The dropped handles, in a set of the caller's. Those that no command touches are left in it.
+
+        Yields:
+            A command, and the ids of its inputs, of its outputs, and of the handles to free after it.
         """
-        unneeded, scheduled = set(self.dropped), []
         for command in reversed(self.commands):
             # Plain loops, because this runs for every live op and a comprehension costs a call.
             sources, targets, frees = [], [], []
             for tensor in command.outputs:
                 targets.append(tensor.id)
-            if targets and unneeded.issuperset(targets):
+                if tensor.id in unneeded:
+                    frees.append(tensor.id)
+            if frees and len(frees) == len(targets):
                 continue
             for tensor in command.inputs:
                 sources.append(tensor.id)
-            for handle in sources + targets:
-                if handle in unneeded:
-                    unneeded.remove(handle)
-                    frees.append(handle)
-            scheduled.append((command, sources, targets, frees))
-        scheduled.reverse()
-        return scheduled, unneeded
+                if tensor.id in unneeded:
+                    unneeded.remove(tensor.id)
+                    frees.append(tensor.id)
+            yield command, sources, targets, frees

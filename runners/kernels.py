@@ -1,6 +1,6 @@
 """Calling a kernel: from a step's flat values to the op's fields, and back."""
 
-import functools
+import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ def bound(kernel: Kernel, op: OpIr) -> Callable[..., Any]:
     """``kernel`` as a function from the values of ``op.inputs`` to those of ``op.outputs``."""
     schema = schema_of(type(op))
     if len(op.inputs) == schema.plain_arity:
-        return functools.partial(kernel, op)
+        return types.MethodType(kernel, op)  # As a partial would, at half the cost.
     return _adapted(kernel, op, schema)
 
 

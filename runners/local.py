@@ -4,6 +4,7 @@ import collections
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from ir.dtype import Array
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
 from runners.errors import Failure
 from runners.interpreter import Failures, Step, Values, interpret
+from runners.kernels import Kernel
 from runners.plan import Plan
 from runners.runner import Runner
 from runners.session import Session, Usage
@@ -109,20 +111,24 @@ class LocalSession(Session):
         self._unreported = dict.fromkeys(list(dict.fromkeys(waiting))[:_MAX_UNREPORTED])
 
     def _lower(self, batch: Batch) -> list[Step]:
-        scheduled, unneeded = batch.schedule()
-        for handle in unneeded:
-            self._values.pop(handle, None)
+        unneeded = set(batch.dropped)
         steps: list[Step] = []
-        bind = self._runner._bind
-        for command, sources, targets, frees in scheduled:
+        direct: dict[tuple[type, int], Kernel | None] = {}
+        for command, sources, targets, frees in batch.needed(unneeded):
             if isinstance(command, OpIr):
                 self._executed += 1
-                steps.append((bind(command), sources, targets, frees, command))
+                if (form := (type(command), len(sources))) not in direct:
+                    direct[form] = self._runner._direct_kernel(*form)
+                kernel = direct[form]
+                call = types.MethodType(kernel, command) if kernel else self._runner._bind(command)
+                steps.append((call, sources, targets, frees, command))
             elif isinstance(command, Upload):
                 steps.append((functools.partial(self._runner.upload, command.array), (), targets, frees, command))
             else:  # These look at their own inputs, since a spoiled one need not spoil every output.
                 steps.append((functools.partial(self._action(command), command), (), (), frees, command))
-        return steps
+        for handle in unneeded:
+            self._values.pop(handle, None)
+        return steps[::-1]
 
     def _action(self, command: Command) -> Callable[[Any], None]:
         return self._run if isinstance(command, Run) else self._define if isinstance(command, Define) else self._forget

@@ -9,6 +9,7 @@ import numpy as np
 
 from ir import DType, Graph, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
+from ir.op import schema_of
 from ir.passes.liveness import without_dead_ops
 from runners.errors import ExecutionError
 from runners.interpreter import Values
@@ -100,6 +101,12 @@ class Runner:
 
     def _kernel_for(self, op: OpIr) -> Kernel | None:
         return _found[type(self), type(op)]
+
+    def _direct_kernel(self, op_class: type[OpIr], inputs: int) -> Kernel | None:
+        """The kernel, if every op of this class with that many inputs can be handed to it with no more ado."""
+        kernel = _found[type(self), op_class]
+        picky = type(self).declines is not Runner.declines
+        return None if picky or type(kernel) is _Guarded or inputs != schema_of(op_class).plain_arity else kernel
 
     def _bind(self, op: OpIr) -> Callable[..., Any]:
         """A function from the values of the op's inputs to those of its outputs."""
