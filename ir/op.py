@@ -97,6 +97,5 @@ class OpIr(metaclass=_OpClass):
         return type(self)(*values, origin=self.origin)
 
 
-def stamp(op: OpIr, origin: Origin | None) -> None:
-    """Gives a new op its origin, which is no part of its value."""
-    object.__setattr__(op, "origin", origin)
+stamp: Callable[[OpIr, Origin | None], None] = vars(OpIr)["origin"].__set__
+"""Gives a new op its origin, which is no part of its value."""

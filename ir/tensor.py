@@ -78,6 +78,15 @@ class TensorIr(_Typed):
     shape: Shape
     dtype: DType
 
+    def __init__(self, id: int, shape: Shape, dtype: DType) -> None:
+        # Faster than the initialiser that attrs writes for a frozen class, and every op pays for it.
+        _set_id(self, id)
+        _set_shape(self, shape)
+        _set_dtype(self, dtype)
+
+
+_set_id, _set_shape, _set_dtype = (vars(TensorIr)[name].__set__ for name in ("id", "shape", "dtype"))
+
 
 @attrs.frozen
 class Scalar:

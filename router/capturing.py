@@ -119,15 +119,11 @@ class Capture(Recorder):
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
-        unused = set(self._constants).difference(tensor.id for tensor in outputs.values())
-        for op in self._ops:
-            if not unused:
-                break
-            unused.difference_update([tensor.id for tensor in op.inputs])
+        used = {tensor.id for op in self._ops for tensor in op.inputs} | {tensor.id for tensor in outputs.values()}
         constants: dict[str, Constant] = {}
         taken = set(self._inputs)
         for handle, (name, constant) in self._constants.items():
-            if handle not in unused:
+            if handle in used:
                 taken.add(name := unique_name(name or f"constant{len(constants)}", taken))
                 constants[name] = constant
         return constants

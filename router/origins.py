@@ -30,9 +30,8 @@ def here(skip: int = 1) -> Origin | None:
     """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
     frame: FrameType | None = sys._getframe(skip)
     while frame is not None:
-        path = frame.f_code.co_filename
-        if not path.startswith(_PACKAGE):
-            return _origin(path, frame.f_lineno, _scope.get())
+        if origin := _user_origin(frame.f_code.co_filename, frame.f_lineno, _scope.get()):
+            return origin
         frame = frame.f_back
     return None
 
@@ -42,7 +41,7 @@ def nested(origin: Origin | None) -> Origin | None:
     outer = _scope.get()
     if not outer:
         return origin
-    return _origin(origin.file, origin.line, _joined(outer, origin.scope)) if origin else _origin("", 0, outer)
+    return Origin(origin.file, origin.line, _joined(outer, origin.scope)) if origin else Origin("", 0, outer)
 
 
 def _joined(outer: str, inner: str) -> str:
@@ -50,5 +49,5 @@ def _joined(outer: str, inner: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _origin(path: str, line: int | None, scope: str) -> Origin:
-    return Origin(os.path.basename(path), line or 0, scope)
+def _user_origin(path: str, line: int | None, scope: str) -> Origin | None:
+    return None if path.startswith(_PACKAGE) else Origin(os.path.basename(path), line or 0, scope)

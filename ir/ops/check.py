@@ -20,6 +20,7 @@ INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
 NUMBERS = FLOATS | INTEGERS
 BOOLS = frozenset({DType.BOOL})
 ANY = NUMBERS | BOOLS
+_RANGES = {dtype: (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) for dtype in INTEGERS}
 _KIND_NAMES = {FLOATS: "a float tensor", INTEGERS: "an integer tensor", NUMBERS: "a tensor of numbers"}
 
 
@@ -143,7 +144,7 @@ def axes(op: Op, dims: Any, tensor: TensorIr) -> tuple[int, ...]:
 
 def scalar(op: Op, name: str, value: object, dtype: DType) -> Scalar:
     """A number as it will be applied to tensors of ``dtype``, which it never changes."""
-    number = as_number(value)
+    number = value if type(value) is float or type(value) is int else as_number(value)
     if number is None:
         raise op.invalid(f"{name} must be a tensor or a real number, not {value!r}")
     if dtype.is_float:
@@ -153,7 +154,7 @@ def scalar(op: Op, name: str, value: object, dtype: DType) -> Scalar:
             raise op.invalid(f"{name} is too large for any float") from None
     if isinstance(number, float) and not number.is_integer():
         raise op.invalid(f"{name} {number} is not a whole number, but the tensor is {dtype}; convert that with cast")
-    low, high = (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) if dtype.is_integer else (0, 1)
+    low, high = _RANGES.get(dtype, (0, 1))
     if not low <= number <= high:
         raise op.invalid(f"{name} {number} does not fit {dtype}; convert the tensor with cast")
     return Scalar(int(number) if dtype.is_integer else bool(number))

@@ -53,13 +53,11 @@ class Binary(Elementwise):
 
     @classmethod
     def create(cls, lhs: OperandLike, rhs: OperandLike, new: NewHandle) -> Self:
-        if (
-            type(lhs) is TensorIr
-            and type(rhs) is TensorIr
-            and lhs.shape == rhs.shape
-            and lhs.dtype is rhs.dtype
-            and lhs.dtype in cls.accepts
-        ):
-            return cls(lhs, rhs, TensorIr(new(), lhs.shape, cls.gives or lhs.dtype))
+        if type(lhs) is TensorIr and lhs.dtype in cls.accepts:  # The usual cases first, for speed.
+            if type(rhs) is not TensorIr:
+                scalar = check.scalar(cls, "rhs", rhs, lhs.dtype)
+                return cls(lhs, scalar, TensorIr(new(), lhs.shape, cls.gives or lhs.dtype))
+            if lhs.dtype is rhs.dtype and lhs.shape[len(lhs.shape) - len(rhs.shape) :] == rhs.shape:
+                return cls(lhs, rhs, TensorIr(new(), lhs.shape, cls.gives or lhs.dtype))
         (left, right), shape, dtype = operands(cls, cls.accepts, lhs=lhs, rhs=rhs)
         return cls(left, right, TensorIr(new(), shape, cls.gives or dtype))

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from ir import Graph, OpIr
+import attrs
+import numpy as np
+
+from ir import Graph, LinearOpIr, OpIr
+from ir.builder import temporary_handle
 from ir.ops.conv import Conv
 from ir.ops.norm import BatchNormOpIr
 from ir.ops.shape import Movement
@@ -35,6 +39,7 @@ class NumpyRunner(Runner):
         for op in ops:
             if isinstance(op, Conv) and op.weight.id in constants and self._own_kernel(op):
                 constants[op.weight.id] = packed(constants[op.weight.id])
+        ops = [_with_tiled_bias(op, constants) if self._own_kernel(op) else op for op in ops]
         return StepPlan(ops, self._calls(ops, outputs), constants, outputs)
 
     def _own_kernel(self, op: OpIr) -> Kernel | None:
@@ -63,6 +68,15 @@ class NumpyRunner(Runner):
             ]
             call = bound(function, op)
             yield _overwriting(call, spare[0], len(op.inputs)) if spare and writes_in_place(function) else call
+
+
+def _with_tiled_bias(op: OpIr, constants: Values) -> OpIr:
+    """For a tiny linear layer, setting up the bias's broadcast would take longer than the product."""
+    if not isinstance(op, LinearOpIr) or op.bias is None or op.bias.id not in constants or op.out.size > 256:
+        return op
+    tiled = attrs.evolve(op.out, id=temporary_handle())
+    constants[tiled.id] = np.broadcast_to(constants[op.bias.id], tiled.shape).copy()
+    return attrs.evolve(op, bias=tiled)
 
 
 def _overwriting(call: Callable[..., Any], position: int, count: int) -> Callable[..., Any]:

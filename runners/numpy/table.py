@@ -22,6 +22,7 @@ KERNELS: dict[type[OpIr], Kernel] = {}
 BARE: dict[Kernel, Kernel] = {}
 """For each entry of ``KERNELS``, the function as it was written, which will do if no tensor is f16 or bf16."""
 
+_ARRAY, _F32 = np.ndarray, DType.F32.numpy
 _HALVES = frozenset(dtype.numpy.type for dtype in DType if dtype.is_half)
 
 
@@ -54,12 +55,9 @@ def _is_half(argument: Any) -> bool:
 
 def _widened(function: Kernel) -> Kernel:
     def run(op: OpIr, *arguments: Any) -> Any:
-        for argument in arguments:
-            if type(argument) is np.ndarray and argument.dtype.type in _HALVES:
-                break
-        else:
+        if getattr(arguments[0], "dtype", None) is _F32 or not any(map(_is_half, arguments)):  # No op mixes floats.
             result = function(op, *arguments)
-            return result if type(result) in (np.ndarray, tuple) else np.asarray(result)
+            return result if type(result) is _ARRAY or isinstance(result, tuple) else np.asarray(result)
         result = function(op, *[value.astype(np.float32) if _is_half(value) else value for value in arguments])
         values = [value for value in result if value is not None] if isinstance(result, tuple) else [result]
         rounded = [np.asarray(value, out.dtype.numpy) for value, out in zip(values, op.outputs, strict=True)]
