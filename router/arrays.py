@@ -57,3 +57,8 @@ def literal_dtype(data: object, wanted: DType) -> DType | None:
     array = as_array(data)
     fits = wanted.is_float or not array.size or array.dtype.kind in ("biu" if wanted.is_integer else "b")
     return wanted if fits else None
+
+
+def whole_as_array(value: Any) -> Any:
+    """Lets a plain int stand for a tensor that holds a position or a seed."""
+    return np.asarray(value) if isinstance(value, int | np.integer) else value

@@ -6,6 +6,7 @@ import numpy as np
 
 from ir import InvalidOpError
 from router import ops
+from router.arrays import as_array
 from router.tensor import Tensor
 
 
@@ -14,8 +15,9 @@ class BadIndexError(InvalidOpError, IndexError):
 
 
 def index(x: Tensor, subscript: Any) -> Tensor:
-    """Takes ints, slices, None and ``...``."""
+    """Takes ints, slices, None, ``...``, and at most one tensor or array of indices, which must not be negative."""
     items = _spelled_out(x, subscript if isinstance(subscript, tuple) else (subscript,))
+    _check_one_array(items)
     shape: list[int] = []
     axis = 0
     for item in items:
@@ -29,10 +31,26 @@ def index(x: Tensor, subscript: Any) -> Tensor:
             if not -x.shape[axis] <= item < x.shape[axis]:
                 raise BadIndexError(f"index {item} is out of range for axis {axis}, which has size {x.shape[axis]}")
             x = _sliced(x, axis, slice(int(item), int(item) + 1 or None))
+        elif _is_array(item):
+            indices = item if isinstance(item, Tensor) else as_array(item)
+            x = ops.index_select(x, axis, indices if indices.ndim <= 1 else indices.reshape(indices.size))
+            shape += indices.shape
         else:
-            raise BadIndexError(f"a subscript holds ints, slices, None and ..., not {item!r}")
+            raise BadIndexError(f"a subscript holds ints, slices, None, ... and one array of indices, not {item!r}")
         axis += 1
     return x if x.shape == tuple(shape) else ops.reshape(x, shape)
+
+
+def _is_array(item: object) -> bool:
+    return isinstance(item, Tensor | np.ndarray | list)
+
+
+def _check_one_array(items: tuple[Any, ...]) -> None:
+    """Refuses the subscripts for which NumPy would pair indices up or move their axis to the front."""
+    picks = [position for position, item in enumerate(items) if item is not None and not isinstance(item, slice)]
+    arrays = sum(map(_is_array, items))
+    if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
+        raise BadIndexError("a subscript may hold one array of indices, with any ints next to it; index in two steps")
 
 
 def _spelled_out(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:

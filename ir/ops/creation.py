@@ -1,7 +1,7 @@
-"""Ops that make a tensor from numbers alone."""
+"""Ops that make a tensor from numbers, or from another one's shape."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import attrs
 
@@ -12,7 +12,7 @@ from ir.options import Sizes
 from ir.schema import Output
 from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
 
-__all__ = ["ArangeOpIr", "FullOpIr"]
+__all__ = ["ArangeOpIr", "FullLikeOpIr", "FullOpIr", "OnesLikeOpIr", "ZerosLikeOpIr"]
 
 
 @attrs.frozen
@@ -55,3 +55,48 @@ class ArangeOpIr(Movement):
             check.scalar(cls, "start", start, found)
             check.scalar(cls, "the last value", start + (shape[0] - 1) * step, found)
         return cls(start, end, step, found, TensorIr(new(), shape, found))
+
+
+@attrs.frozen
+class FullLikeOpIr(Movement):
+    """A tensor with the shape of ``x``, and by default its dtype, with ``fill_value`` in every cell."""
+
+    x: TensorIr
+    fill_value: Scalar
+    dtype: DType
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, fill_value: Scalar | Number, dtype: DTypeLike | None, new: NewHandle) -> Self:
+        found = _dtype_like(cls, x, dtype)
+        return cls(x, check.scalar(cls, "fill_value", fill_value, found), found, TensorIr(new(), x.shape, found))
+
+
+@attrs.frozen
+class FilledLike(Movement):
+    fill_value: ClassVar[Scalar]
+    x: TensorIr
+    dtype: DType
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dtype: DTypeLike | None, new: NewHandle) -> Self:
+        found = _dtype_like(cls, x, dtype)
+        return cls(x, found, TensorIr(new(), x.shape, found))
+
+
+class ZerosLikeOpIr(FilledLike):
+    """Zeros with the shape of ``x``, and by default its dtype."""
+
+    fill_value = Scalar(0)
+
+
+class OnesLikeOpIr(FilledLike):
+    """Ones with the shape of ``x``, and by default its dtype."""
+
+    fill_value = Scalar(1)
+
+
+def _dtype_like(op: check.Op, x: TensorIr, dtype: DTypeLike | None) -> DType:
+    own = check.dtypes(op, check.ANY, x=x)
+    return own if dtype is None else check.dtype(op, "dtype", dtype)

@@ -6,8 +6,9 @@ import attrs
 
 from ir.op import OpIr
 from ir.ops import check
+from ir.options import Sizes
 from ir.schema import Default, Output
-from ir.tensor import NewHandle, TensorIr
+from ir.tensor import NewHandle, Shape, TensorIr
 
 __all__ = ["BatchNormOpIr", "GroupNormOpIr", "LayerNormOpIr", "RmsNormOpIr"]
 
@@ -63,21 +64,30 @@ class LayerNormOpIr(OpIr):
 
 @attrs.frozen
 class RmsNormOpIr(OpIr):
-    """``x / sqrt(mean(x * x) + epsilon) * gamma`` over the last axis."""
+    """``x / sqrt(mean(x * x) + eps) * weight``, over the last axes, whose sizes are ``normalized_shape``."""
 
     x: TensorIr
-    gamma: TensorIr | None
-    epsilon: float
+    weight: TensorIr | None
+    normalized_shape: Shape
+    eps: float
     out: Output
 
     @classmethod
-    def create(cls, x: TensorIr, gamma: TensorIr | None, epsilon: float | None, new: NewHandle) -> Self:
+    def create(
+        cls, x: TensorIr, weight: TensorIr | None, normalized_shape: Sizes, eps: float | None, new: NewHandle
+    ) -> Self:
         dtype = check.dtypes(cls, check.FLOATS, x=x)
-        check.rank(cls, "x", x, 1, "[..., features]", or_more=True)
-        check.optional(cls, "gamma", gamma, dtype, x.shape[-1:])
-        if epsilon is None:  # As in PyTorch: the spacing of the compute type at 1.
-            epsilon = 2.0**-52 if dtype.itemsize == 8 else 2.0**-23
-        return cls(x, gamma, check.real(cls, "epsilon", epsilon, 0), check.like(x, new))
+        sizes = check.shape(cls, normalized_shape)
+        if not sizes or x.shape[-len(sizes) :] != sizes:
+            raise cls.invalid(f"normalized_shape {list(sizes)} must be the last sizes of x {x}")
+        check.optional(cls, "weight", weight, dtype, sizes)
+        if eps is None:  # As in PyTorch: the spacing of the compute type at 1.
+            eps = 2.0**-52 if dtype.itemsize == 8 else 2.0**-23
+        return cls(x, weight, sizes, check.real(cls, "eps", eps, 0), check.like(x, new))
+
+    @property
+    def axes(self) -> Shape:
+        return tuple(range(self.x.ndim - len(self.normalized_shape), self.x.ndim))
 
 
 @attrs.frozen
@@ -85,21 +95,21 @@ class GroupNormOpIr(OpIr):
     """Brings each sample's groups of channels to mean 0 and variance 1, then scales and shifts each channel."""
 
     x: TensorIr
-    gamma: TensorIr | None
-    beta: TensorIr | None
+    weight: TensorIr | None
+    bias: TensorIr | None
     num_groups: int
-    epsilon: Annotated[float, Default(1e-5)]
+    eps: Annotated[float, Default(1e-5)]
     out: Output
 
     @classmethod
     def create(
-        cls, x: TensorIr, gamma: TensorIr | None, beta: TensorIr | None, num_groups: int, epsilon: float, new: NewHandle
+        cls, x: TensorIr, weight: TensorIr | None, bias: TensorIr | None, num_groups: int, eps: float, new: NewHandle
     ) -> Self:
         dtype = check.dtypes(cls, check.FLOATS, x=x)
         check.rank(cls, "x", x, 2, "[batch, channels, ...]", or_more=True)
         num_groups = check.integer(cls, "num_groups", num_groups, 1)
         if x.shape[1] % num_groups:
             raise cls.invalid(f"x {x} has {x.shape[1]} channels, which num_groups={num_groups} does not divide")
-        check.optional(cls, "gamma", gamma, dtype, x.shape[1:2])
-        check.optional(cls, "beta", beta, dtype, x.shape[1:2])
-        return cls(x, gamma, beta, num_groups, check.real(cls, "epsilon", epsilon, 0), check.like(x, new))
+        check.optional(cls, "weight", weight, dtype, x.shape[1:2])
+        check.optional(cls, "bias", bias, dtype, x.shape[1:2])
+        return cls(x, weight, bias, num_groups, check.real(cls, "eps", eps, 0), check.like(x, new))

@@ -64,6 +64,8 @@ def per_axis(op: check.Op, name: str, value: Any, count: int, least: int = 1) ->
 
 def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
     """Padding in any form but ``"same"``, as ``(begin, end)`` for each axis."""
+    if isinstance(padding, str):
+        raise op.invalid(f"padding cannot be {padding!r}")
     found = []
     for item in _spread(op, "padding", padding, count):
         pair = item if isinstance(item, list | tuple) else (item, item)

@@ -1,0 +1,167 @@
+"""Transposed convolutions in 1, 2 and 3 dimensions, and their gradients."""
+
+import math
+from typing import ClassVar, Self
+
+import attrs
+
+from ir.op import OpIr
+from ir.ops import check
+from ir.ops.conv import ConvBiasBackward, kernel_of
+from ir.ops.window import pairs, per_axis
+from ir.options import ConvTransposeOptions
+from ir.schema import Output
+from ir.tensor import NewHandle, Shape, TensorIr
+
+__all__ = [
+    "ConvTranspose1dBiasBackwardOpIr",
+    "ConvTranspose1dOpIr",
+    "ConvTranspose1dWeightBackwardOpIr",
+    "ConvTranspose1dXBackwardOpIr",
+    "ConvTranspose2dBiasBackwardOpIr",
+    "ConvTranspose2dOpIr",
+    "ConvTranspose2dWeightBackwardOpIr",
+    "ConvTranspose2dXBackwardOpIr",
+    "ConvTranspose3dBiasBackwardOpIr",
+    "ConvTranspose3dOpIr",
+    "ConvTranspose3dWeightBackwardOpIr",
+    "ConvTranspose3dXBackwardOpIr",
+]
+
+
+def _rule(
+    op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvTransposeOptions
+) -> tuple[ConvTransposeOptions, Shape]:
+    """The options in their long form, and the output's shape."""
+    kernel = kernel_of(op, spatial, x, weight, "[in, out / groups, *kernel]")
+    groups = check.integer(op, "groups", check.instance(op, given, ConvTransposeOptions).groups, 1)
+    if x.shape[1] != weight.shape[0]:
+        raise op.invalid(f"x {x} has {x.shape[1]} channels, but weight {weight} takes {weight.shape[0]}")
+    if x.shape[1] % groups:
+        raise op.invalid(f"x {x} has {x.shape[1]} channels, which groups={groups} does not divide")
+    options = ConvTransposeOptions(
+        per_axis(op, "stride", given.stride, spatial),
+        pairs(op, given.padding, spatial),
+        per_axis(op, "padding_out", given.padding_out, spatial, least=0),
+        per_axis(op, "dilation", given.dilation, spatial),
+        groups,
+    )
+    sizes = []
+    for size, taps, step, crop, extra, gap in zip(
+        x.shape[2:], kernel, options.stride, options.padding, options.padding_out, options.dilation, strict=True
+    ):
+        if extra >= max(step, gap):
+            raise op.invalid(f"padding_out {extra} must be less than stride {step} or dilation {gap}")
+        sizes.append((size - 1) * step + (taps - 1) * gap + 1 + extra - sum(crop))
+        if size < 1 or sizes[-1] < 1:
+            raise op.invalid(f"x {x} and weight {weight} leave no output after padding {list(options.padding)}")
+    return options, check.shape(op, (x.shape[0], weight.shape[1] * groups, *sizes))
+
+
+@attrs.frozen
+class ConvTranspose(OpIr):
+    """Spreads each cell of ``x`` over a window of the output, by ``weight``: ``[in, out / groups, *kernel]``."""
+
+    spatial: ClassVar[int]
+    x: TensorIr
+    weight: TensorIr
+    bias: TensorIr | None
+    options: ConvTransposeOptions
+    out: Output
+
+    @classmethod
+    def create(
+        cls, x: TensorIr, weight: TensorIr, bias: TensorIr | None, options: ConvTransposeOptions, new: NewHandle
+    ) -> Self:
+        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        check.optional(cls, "bias", bias, x.dtype, shape[1:2])
+        return cls(x, weight, bias, options, TensorIr(new(), shape, x.dtype))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.x.size * math.prod(self.weight.shape[1:])
+
+
+@attrs.frozen
+class ConvTransposeBackward(OpIr):
+    """A transposed convolution's gradient for the input that ``target`` names."""
+
+    spatial: ClassVar[int]
+    target: ClassVar[str]
+    x: TensorIr
+    weight: TensorIr
+    output_grad: TensorIr
+    options: ConvTransposeOptions
+    out: Output
+
+    @classmethod
+    def create(
+        cls, x: TensorIr, weight: TensorIr, output_grad: TensorIr, options: ConvTransposeOptions, new: NewHandle
+    ) -> Self:
+        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
+        return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.x.size * math.prod(self.weight.shape[1:])
+
+
+class ConvTransposeXBackward(ConvTransposeBackward):
+    """A transposed convolution's gradient for ``x``."""
+
+    target = "x"
+
+
+class ConvTransposeWeightBackward(ConvTransposeBackward):
+    """A transposed convolution's gradient for ``weight``."""
+
+    target = "weight"
+
+
+class ConvTranspose1dOpIr(ConvTranspose):
+    spatial = 1
+
+
+class ConvTranspose2dOpIr(ConvTranspose):
+    spatial = 2
+
+
+class ConvTranspose3dOpIr(ConvTranspose):
+    spatial = 3
+
+
+class ConvTranspose1dXBackwardOpIr(ConvTransposeXBackward):
+    spatial = 1
+
+
+class ConvTranspose2dXBackwardOpIr(ConvTransposeXBackward):
+    spatial = 2
+
+
+class ConvTranspose3dXBackwardOpIr(ConvTransposeXBackward):
+    spatial = 3
+
+
+class ConvTranspose1dWeightBackwardOpIr(ConvTransposeWeightBackward):
+    spatial = 1
+
+
+class ConvTranspose2dWeightBackwardOpIr(ConvTransposeWeightBackward):
+    spatial = 2
+
+
+class ConvTranspose3dWeightBackwardOpIr(ConvTransposeWeightBackward):
+    spatial = 3
+
+
+class ConvTranspose1dBiasBackwardOpIr(ConvBiasBackward):
+    spatial = 1
+
+
+class ConvTranspose2dBiasBackwardOpIr(ConvBiasBackward):
+    spatial = 2
+
+
+class ConvTranspose3dBiasBackwardOpIr(ConvBiasBackward):
+    spatial = 3

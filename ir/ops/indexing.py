@@ -1,0 +1,145 @@
+"""Ops that take their places from a tensor. An index that is negative or too large is an error, and never wraps."""
+
+from typing import Self
+
+import attrs
+
+from ir.op import OpIr
+from ir.ops import check
+from ir.ops.elementwise import Operand, OperandLike
+from ir.ops.shape import Movement
+from ir.schema import Output
+from ir.tensor import NewHandle, TensorIr
+
+__all__ = [
+    "DynamicSliceOpIr",
+    "DynamicUpdateSliceOpIr",
+    "GatherOpIr",
+    "IndexSelectOpIr",
+    "ScatterAddOpIr",
+    "ScatterOpIr",
+]
+
+
+def _indexed_axis(op: check.Op, x: TensorIr, dim: int, **index: TensorIr) -> int:
+    check.dtypes(op, check.ANY, x=x)
+    check.dtypes(op, check.INTEGERS, **index)
+    return check.axis(op, dim, x)
+
+
+def _within(op: check.Op, index: TensorIr, name: str, tensor: TensorIr, but: int | None = None) -> None:
+    """``index`` has the rank of ``tensor``, and is no larger on any axis ``but`` one."""
+    sizes = enumerate(zip(index.shape, tensor.shape, strict=False))
+    if index.ndim != tensor.ndim or any(size > limit and axis != but for axis, (size, limit) in sizes):
+        aside = "" if but is None else f" but {but}"
+        raise op.invalid(f"index {index} must have the rank of {name} {tensor}, and be no larger on any axis{aside}")
+
+
+def _one_start(op: check.Op, x: TensorIr, dim: int, start: TensorIr, length: int) -> None:
+    if start.size != 1:
+        raise op.invalid(f"start {start} must have one element")
+    if length > x.shape[dim]:
+        raise op.invalid(f"a length of {length} does not fit x {x} along dim {dim}")
+
+
+@attrs.frozen
+class IndexSelectOpIr(Movement):
+    """The slices along ``dim`` that a vector of indices names."""
+
+    x: TensorIr
+    index: TensorIr
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, index: TensorIr, dim: int, new: NewHandle) -> Self:
+        dim = _indexed_axis(cls, x, dim, index=index)
+        if index.ndim > 1:
+            raise cls.invalid(f"index {index} has rank {index.ndim}, but must be a vector")
+        shape = check.shape(cls, check.with_size(x, dim, index.size))
+        return cls(x, index, dim, TensorIr(new(), shape, x.dtype))
+
+
+@attrs.frozen
+class GatherOpIr(Movement):
+    """For each place in ``index``, the element of ``x`` at that place, but with the index for its ``dim``."""
+
+    x: TensorIr
+    index: TensorIr
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, index: TensorIr, dim: int, new: NewHandle) -> Self:
+        dim = _indexed_axis(cls, x, dim, index=index)
+        _within(cls, index, "x", x, but=dim)
+        return cls(x, index, dim, TensorIr(new(), index.shape, x.dtype))
+
+
+@attrs.frozen
+class Scatter(OpIr):
+    x: TensorIr
+    index: TensorIr
+    src: Operand
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, index: TensorIr, src: OperandLike, dim: int, new: NewHandle) -> Self:
+        dim = _indexed_axis(cls, x, dim, index=index)
+        _within(cls, index, "x", x, but=dim)
+        if isinstance(src, TensorIr):
+            check.dtypes(cls, check.ANY, x=x, src=src)
+            _within(cls, index, "src", src)
+        else:
+            src = check.scalar(cls, "src", src, x.dtype)
+        return cls(x, index, src, dim, check.like(x, new))
+
+
+class ScatterOpIr(Scatter):
+    """``x`` with ``src`` written where ``gather`` would read. Of repeated indices, the last wins."""
+
+
+class ScatterAddOpIr(Scatter):
+    """``x`` with ``src`` added where ``gather`` would read. Repeated indices add up."""
+
+
+@attrs.frozen
+class DynamicSliceOpIr(Movement):
+    """``length`` cells along ``dim``, from a ``start`` that is known only at run time."""
+
+    x: TensorIr
+    start: TensorIr
+    dim: int
+    length: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, start: TensorIr, dim: int, length: int, new: NewHandle) -> Self:
+        dim, length = _indexed_axis(cls, x, dim, start=start), check.integer(cls, "length", length, 0)
+        _one_start(cls, x, dim, start, length)
+        return cls(x, start, dim, length, TensorIr(new(), check.with_size(x, dim, length), x.dtype))
+
+
+@attrs.frozen
+class DynamicUpdateSliceOpIr(OpIr):
+    """``x`` with ``update`` written along ``dim``, from a ``start`` that is known only at run time."""
+
+    x: TensorIr
+    update: TensorIr
+    start: TensorIr
+    dim: int
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, update: TensorIr, start: TensorIr, dim: int, new: NewHandle) -> Self:
+        dim = _indexed_axis(cls, x, dim, start=start)
+        check.dtypes(cls, check.ANY, x=x, update=update)
+        check.rank(cls, "update", update, x.ndim, f"that of x {x}")
+        check.exactly(cls, "update", update, x.dtype, check.with_size(x, dim, update.shape[dim]))
+        _one_start(cls, x, dim, start, update.shape[dim])
+        return cls(x, update, start, dim, check.like(x, new))
+
+    @property
+    def flops(self) -> int:
+        return 0

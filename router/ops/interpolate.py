@@ -1,0 +1,26 @@
+"""Resampling an image."""
+
+import ir
+from ir.options import Sizes
+from router.emit import emit
+from router.tensor import Tensor, TensorLike
+
+__all__ = ["interpolate", "interpolate_backward"]
+
+
+def interpolate(x: TensorLike, output_size: Sizes, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
+    """Resamples ``[batch, channels, height, width]``, without antialiasing.
+
+    ``mode`` is nearest, nearest_exact, bilinear, bicubic or lanczos3. The nearest modes ignore ``align_corners``, and
+    choose their cells in integer arithmetic, so **at some sizes not the cells that PyTorch chooses**.
+    """
+    return emit(ir.InterpolateOpIr, (x,), output_size, ir.InterpolateOptions(mode, align_corners))[0]
+
+
+def interpolate_backward(
+    x: TensorLike, output_grad: TensorLike, output_size: Sizes, *, mode: str = "nearest", align_corners: bool = False
+) -> Tensor:
+    """The gradient of ``interpolate``, given its options."""
+    return emit(ir.InterpolateBackwardOpIr, (x, output_grad), output_size, ir.InterpolateOptions(mode, align_corners))[
+        0
+    ]
