@@ -4,7 +4,7 @@ import traceback
 
 import attrs
 
-from ir import OpIr, OpstreamError
+from ir import OpIr, OpstreamError, UnsupportedOpError
 from ir.text import printable
 
 
@@ -38,7 +38,8 @@ class Failure:
         # A traceback would keep its frames' arrays alive for as long as the failure, so only its text is kept.
         error.add_note("".join(traceback.format_tb(error.__traceback__)[1:]).rstrip())
         error.__context__ = error.__traceback__ = None
-        return cls(printable(f"{subject} failed: {reason}"), cause=None if ours else error)
+        kind = UnsupportedOpError if isinstance(error, UnsupportedOpError) else ExecutionError
+        return cls(printable(f"{subject} failed: {reason}"), kind, None if ours else error)
 
     def error(self) -> OpstreamError:
         """A new exception to raise."""

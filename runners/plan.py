@@ -36,6 +36,21 @@ class StepPlan:
         interpret(self._steps, values, failures)
 
 
+def as_function(op: OpIr, plan: Plan) -> Callable[..., Any]:
+    """A plan that does the work of one op, as a function from the op's inputs to its outputs."""
+
+    def call(*inputs: Any) -> Any:
+        values = {tensor.id: value for tensor, value in zip(op.inputs, inputs, strict=True)}
+        failures: Failures = {}
+        plan.run(values, failures)
+        for failure in failures.values():
+            raise failure.error()
+        results = [values[tensor.id] for tensor in op.outputs]
+        return results[0] if len(results) == 1 else results
+
+    return call
+
+
 def step_of(op: OpIr, call: Callable[..., Any], frees: Sequence[int] = ()) -> Step:
     return call, [tensor.id for tensor in op.inputs], [tensor.id for tensor in op.outputs], frees, op
 

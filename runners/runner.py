@@ -11,10 +11,11 @@ from ir import DType, Graph, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
 from ir.op import schema_of
 from ir.passes.liveness import without_dead_ops
+from ir.passes.lowering import lowered
 from runners.errors import ExecutionError
 from runners.interpreter import Values
 from runners.kernels import Kernel, bound
-from runners.plan import Plan, StepPlan, fold_constants
+from runners.plan import Plan, StepPlan, as_function, fold_constants
 from runners.session import Session
 
 K = TypeVar("K", bound=Kernel)
@@ -25,7 +26,7 @@ class Runner:
 
     A subclass adds kernels with ``kernel``, and inherits the rest. If its arrays are not NumPy's, it overrides
     ``upload``, ``download`` and ``checked``. If a kernel cannot give the right result for some options or dtypes, it
-    overrides ``declines``.
+    overrides ``declines``. An op that it declines is decomposed into ops that it takes, where there is a way.
     """
 
     _kernels: ClassVar[dict[type[OpIr], Kernel]] = {}
@@ -97,7 +98,12 @@ class Runner:
 
     def _simplified(self, graph: Graph, constants: Values) -> list[OpIr]:
         outputs = [tensor.id for tensor in graph.outputs.values()]
-        return fold_constants(without_dead_ops(graph.ops, outputs), constants, self._bind, outputs)
+        ops = [step for op in without_dead_ops(graph.ops, outputs) for step in self._lowered(op) or (op,)]
+        return fold_constants(ops, constants, self._bind, outputs)
+
+    def _lowered(self, op: OpIr) -> list[OpIr] | None:
+        """``op`` as ops that this runner takes, if it can be had so."""
+        return lowered(op, lambda step: not self.declines(step))
 
     def _kernel_for(self, op: OpIr) -> Kernel | None:
         return _found[type(self), type(op)]
@@ -112,6 +118,8 @@ class Runner:
         """A function from the values of the op's inputs to those of its outputs."""
         kernel = _found[type(self), type(op)]
         if (reason := self.declines(op)) or kernel is None:
+            if reason and (steps := self._lowered(op)):
+                return as_function(op, StepPlan(steps, map(self._bind, steps), {}, [out.id for out in op.outputs]))
             return functools.partial(_refuse, f"the runner {self.name} declines it: {reason}")
         return bound(functools.partial(kernel, self) if type(kernel) is _Guarded else kernel, op)
 

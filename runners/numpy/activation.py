@@ -1,14 +1,29 @@
 """Activations."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 import ir
 from ir.dtype import Array
+from runners.numpy.erf import ATANH_ERF, erf, odd_polynomial
+from runners.numpy.piecewise import by_elements, by_rows, row_sums
 from runners.numpy.table import kernel
 
 _ZEROS = {dtype.numpy: np.zeros((), dtype.numpy) for dtype in ir.DType}
+
+# Both forms of gelu are x / (1 + exp(x * P(x * x))), since 1 + tanh(t) is 2 / (1 + exp(-2t)).
+GELU_POLYNOMIALS = {
+    "none": tuple(-2 * term * 0.5 ** (power + 0.5) for power, term in enumerate(reversed(ATANH_ERF)))[::-1],
+    "tanh": (-2 * 0.044715 * math.sqrt(2 / math.pi), -2 * math.sqrt(2 / math.pi)),
+}
+
+
+def _over_one_plus_exp(numerator: Array | float, exponent: Array, out: Array) -> None:
+    np.exp(exponent, out=exponent)
+    exponent += 1
+    np.divide(numerator, exponent, out=out)
 
 
 @kernel(ir.ReluOpIr)
@@ -18,16 +33,44 @@ def relu(op: ir.OpIr, x: Array, out: Array | None = None) -> Any:
     return np.maximum(x, _ZEROS[x.dtype], out=out)
 
 
-@kernel(ir.SoftmaxOpIr)
-def softmax(op: ir.SoftmaxOpIr, x: Array) -> Array:
-    out: Array = x - x.max(op.dim, keepdims=True, initial=-np.inf)
-    np.exp(out, out=out)
-    out /= out.sum(op.dim, keepdims=True)
-    return out
+@kernel(ir.LeakyReluOpIr)
+def leaky_relu(op: ir.LeakyReluOpIr, x: Array, out: Array | None = None) -> Array:
+    def sloped(piece: Array, result: Array) -> None:
+        np.add(piece.clip(-np.inf, 0) * op.negative_slope, piece.clip(0, np.inf), out=result)
+
+    return by_elements(sloped, x, out)
 
 
-@kernel(ir.LogSoftmaxOpIr)
-def log_softmax(op: ir.LogSoftmaxOpIr, x: Array) -> Array:
-    out: Array = x - x.max(op.dim, keepdims=True, initial=-np.inf)
-    out -= np.log(np.exp(out).sum(op.dim, keepdims=True))
-    return out
+@kernel(ir.SigmoidOpIr)
+def sigmoid(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
+    return by_elements(lambda piece, result: _over_one_plus_exp(1, -piece, result), x, out)
+
+
+@kernel(ir.SiluOpIr)
+def silu(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
+    return by_elements(lambda piece, result: _over_one_plus_exp(piece, -piece, result), x, out)
+
+
+@kernel(ir.GeluOpIr)
+def gelu(op: ir.GeluOpIr, x: Array, out: Array | None = None) -> Array:
+    if op.approximate == "none" and x.dtype == np.float64:
+        return by_elements(lambda piece, result: np.multiply(piece, erf(piece * 0.5**0.5) / 2 + 0.5, result), x, out)
+    terms = GELU_POLYNOMIALS[op.approximate]
+    return by_elements(lambda piece, result: _over_one_plus_exp(piece, odd_polynomial(piece, terms), result), x, out)
+
+
+@kernel(ir.SoftmaxOpIr, ir.LogSoftmaxOpIr)
+def softmax(op: ir.SoftmaxOpIr | ir.LogSoftmaxOpIr, x: Array) -> Array:
+    return softmax_along(x, op.dim, logarithm=isinstance(op, ir.LogSoftmaxOpIr))
+
+
+def softmax_along(x: Array, dim: int, *, logarithm: bool) -> Array:
+    def normalise(rows: Array, out: Array) -> None:
+        np.subtract(rows, rows.max(1, keepdims=True), out=out)
+        if logarithm:
+            out -= np.log(row_sums(np.exp(out)))
+        else:
+            np.exp(out, out=out)
+            out *= 1 / row_sums(out)
+
+    return by_rows(normalise, x.swapaxes(dim, -1)).swapaxes(dim, -1)

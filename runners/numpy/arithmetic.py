@@ -8,6 +8,8 @@ import ir
 from ir.dtype import Array
 from runners.errors import ExecutionError
 from runners.kernels import Kernel
+from runners.numpy.erf import erf
+from runners.numpy.piecewise import by_elements
 from runners.numpy.table import kernel
 
 
@@ -77,3 +79,8 @@ def round_to_even(op: ir.RoundOpIr, x: Array) -> Any:
 @kernel(ir.ClampOpIr)
 def clamp(op: ir.OpIr, x: Array, low: Any, high: Any, out: Array | None = None) -> Any:
     return np.clip(x, low, high, out=out)
+
+
+@kernel(ir.ErfOpIr)
+def error_function(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
+    return by_elements(lambda piece, result: np.copyto(result, erf(piece)), x, out)

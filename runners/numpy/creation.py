@@ -4,6 +4,7 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
+from ir.ops.creation import FilledLike
 from runners.numpy.table import kernel
 
 
@@ -15,3 +16,8 @@ def full(op: ir.FullOpIr) -> Array:
 @kernel(ir.ArangeOpIr, widen=False)
 def arange(op: ir.ArangeOpIr) -> Array:
     return (op.start + np.arange(op.out.size, dtype=np.int64) * op.step).astype(op.dtype.numpy)
+
+
+@kernel(ir.FullLikeOpIr, FilledLike, widen=False)
+def full_like(op: ir.FullLikeOpIr | FilledLike, x: Array) -> Array:
+    return np.full_like(x, op.fill_value.value, op.dtype.numpy)

@@ -22,7 +22,7 @@ def check_range(indices: Array, size: int) -> None:
 def _places(index: Array, dim: int, shape: Shape) -> Array:
     """The flat positions, in a tensor of ``shape``, that gather and scatter touch."""
     check_range(index, shape[dim])
-    coordinates = list(np.indices(index.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
     coordinates[dim] = index
     places, step = np.zeros(index.shape, np.intp), 1
     for axis in reversed(range(len(shape))):

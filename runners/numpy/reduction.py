@@ -69,3 +69,15 @@ def cumsum(op: ir.CumsumOpIr, x: Array) -> Array:
     return (
         x.cumsum(op.dim, np.float64).astype(x.dtype, copy=False) if op.x.dtype.is_float else x.cumsum(op.dim, np.int64)
     )
+
+
+@kernel(ir.TopkOpIr)
+def topk(op: ir.TopkOpIr, x: Array) -> tuple[Array, Array]:
+    if (
+        op.largest
+    ):  # Sorting the reversed axis upwards, and reading that backwards, puts NaN first and keeps ties in order.
+        order = x.shape[op.dim] - 1 - np.flip(np.flip(x, op.dim).argsort(op.dim, stable=True), op.dim)
+    else:
+        order = x.argsort(op.dim, stable=True)
+    indices = order[(slice(None),) * op.dim + (slice(op.k),)].astype(np.int64)
+    return np.take_along_axis(x, indices, op.dim), indices

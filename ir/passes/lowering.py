@@ -1,0 +1,23 @@
+"""Breaks ops down until a runner takes them."""
+
+from collections.abc import Callable
+
+from ir.decompose import decompose, widened
+from ir.op import OpIr
+
+
+def lowered(op: OpIr, takes: Callable[[OpIr], bool]) -> list[OpIr] | None:
+    """``op`` as ops that all pass ``takes``, decomposed no further than need be, or None if it cannot be."""
+    if takes(op):
+        return [op]
+    for rewrite in (widened, decompose):
+        if (steps := rewrite(op)) is None:
+            continue
+        result: list[OpIr] = []
+        for step in steps:
+            if (parts := lowered(step, takes)) is None:
+                break
+            result += parts
+        else:
+            return result
+    return None
