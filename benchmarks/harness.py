@@ -17,6 +17,7 @@ Work = Callable[[], object]
 
 ROUNDS = 9
 TURN_SECONDS = 0.2
+BRIEF_SECONDS = 0.04
 PAUSE_SECONDS = 0.3  # A library's idle threads spin for a while, and would take cores from the next one.
 
 
@@ -34,8 +35,14 @@ class Race:
 
 def median_seconds(contenders: Sequence[Work], rounds: int = ROUNDS) -> list[float]:
     """Return each contender's seconds a call: the median over the rounds of the mean over a turn."""
-    turns = [[_take_turn(work) for work in contenders] for _ in range(rounds)]
+    turns = [[_take_turn([work], TURN_SECONDS)[0] for work in contenders] for _ in range(rounds)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def median_seconds_by_suite(suites: Sequence[Sequence[Work]], rounds: int) -> list[list[float]]:
+    """As ``median_seconds``, for many short pieces of work: a library does all of its pieces in one turn."""
+    turns = [[_take_turn(suite, BRIEF_SECONDS) for suite in suites] for _ in range(rounds)]
+    return [list(map(statistics.median, zip(*times, strict=True))) for times in zip(*turns, strict=True)]
 
 
 def report(races: Iterable[Race], rounds: int = ROUNDS) -> None:
@@ -45,21 +52,25 @@ def report(races: Iterable[Race], rounds: int = ROUNDS) -> None:
         ours, theirs = (seconds / race.units for seconds in median_seconds([race.ours, race.theirs], rounds))
         ratio = ours / theirs
         target = f"{race.target:g}x, {'met' if ratio <= race.target else 'MISSED'}"
-        table.add_row(race.name, _duration(ours), race.peer, _duration(theirs), f"{ratio:.2f}x", target)
+        table.add_row(race.name, duration(ours), race.peer, duration(theirs), f"{ratio:.2f}x", target)
     Console(markup=False, width=120).print(table)
 
 
-def _take_turn(work: Work) -> float:
+def _take_turn(suite: Sequence[Work], seconds: float) -> list[float]:
     gc.collect()  # The other contender's garbage is not ours to pay for. The collector stays on.
     time.sleep(PAUSE_SECONDS)
+    return [_mean_seconds(work, seconds) for work in suite]
+
+
+def _mean_seconds(work: Work, seconds: float) -> float:
     work()  # Untimed: prepares plans, wakes threads and fills caches.
     calls, elapsed, start = 0, 0.0, time.perf_counter()
-    while elapsed < TURN_SECONDS:
+    while elapsed < seconds:
         work()
         calls += 1
         elapsed = time.perf_counter() - start
     return elapsed / calls
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.2f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"

@@ -4,19 +4,22 @@ import itertools
 import math
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ir.dtype import Array
 from ir.tensor import Shape
 
+Block: TypeAlias = tuple[slice, ...]
+
 SCRATCH_BYTES = 8 << 20
+LONG_SUM = 2048  # A running sum of more terms than this is kept in f64.
 
 _local = threading.local()
 
 
-def blocks(shape: Shape, cells: int) -> Iterator[tuple[slice, ...]]:
+def blocks(shape: Shape, cells: int) -> Iterator[Block]:
     """Cuts ``shape`` into blocks of like size, each of at most ``cells`` (or 1) and contiguous in C order."""
     if 0 in shape:
         return

@@ -1,54 +1,177 @@
-"""Pools, one tap of the window at a time."""
+"""Pools, one axis at a time. A loop runs over the kernel's taps or over the windows, whichever are fewer."""
 
 import math
 
 import numpy as np
 
 from ir.dtype import Array
-from ir.ops.pool import AdaptiveAvgPool, MaxPool, MaxPoolWithIndices, MaxPoolWithIndicesBackward, window_of
-from runners.errors import ExecutionError
+from ir.ops.pool import (
+    AdaptiveAvgPool,
+    AdaptiveAvgPoolBackward,
+    AvgPool,
+    AvgPoolBackward,
+    MaxPool,
+    MaxPoolWithIndices,
+    MaxPoolWithIndicesBackward,
+    window_of,
+)
+from ir.ops.resampling import Taps, adaptive_taps
+from ir.ops.window import Window
+from ir.options import AvgPoolOptions
+from ir.tensor import Shape
+from runners.numpy.blocks import LONG_SUM, SCRATCH_BYTES, blocks
+from runners.numpy.indexing import check_range
+from runners.numpy.resampling import axes_to_resize, resampled
 from runners.numpy.table import kernel
-from runners.numpy.window import taps
+from runners.numpy.window import along, cells_of, taps
+
+
+def _resized(x: Array, axis: int, count: int) -> Array:
+    """An uninitialised array in the memory order of ``x``, with another size on a spatial axis."""
+    return np.empty_like(x, shape=(*x.shape[: 2 + axis], count, *x.shape[3 + axis :]))
+
+
+def _reduced(combine: np.ufunc, neutral: float, x: Array, window: Window, positions: Shape) -> Array:
+    """The cells of each window, combined."""
+    for axis in axes_to_resize(x.shape[2:], positions):
+        line, size, count = along(window, axis), x.shape[2 + axis], positions[axis]
+        out, lead = _resized(x, axis, count), (slice(None),) * (2 + axis)
+        if line.kernel[0] > min(LONG_SUM, 8 * count):
+            for index in range(count):
+                part = x[*lead, *cells_of(line, (size,), (index,))]
+                out[*lead, index] = combine.reduce(part, 2 + axis, np.float64 if combine is np.add else None)
+        else:
+            parts = [(x[*lead, *cells], out[*lead, *windows]) for _, cells, windows in taps(line, (size,), (count,))]
+            parts.sort(key=lambda pair: -pair[0].shape[2 + axis])
+            if len(parts) > 1 and parts[1][0].shape == out.shape:  # Two taps that every window has spare a pass.
+                combine(parts.pop(0)[0], parts.pop(0)[0], out=out)
+            else:
+                out.fill(neutral)
+            for part, target in parts:
+                combine(target, part, out=target)
+        x = out
+    return x
 
 
 @kernel(MaxPool)
 def max_pool(op: MaxPool | MaxPoolWithIndices, x: Array) -> Array:
-    out = np.full_like(x, -np.inf, shape=op.out.shape)
-    for _, cells, windows in taps(window_of(op.options), x.shape[2:], op.out.shape[2:]):
-        part = out[:, :, *windows]
-        np.maximum(part, x[:, :, *cells], out=part)
-    return out
+    return _reduced(np.maximum, -np.inf, x, window_of(op.options), op.out.shape[2:])
 
 
 @kernel(MaxPoolWithIndices)
 def max_pool_with_indices(op: MaxPoolWithIndices, x: Array) -> tuple[Array, Array]:
-    out = max_pool(op, x)
-    places = np.arange(math.prod(x.shape[2:]), dtype=op.indices.dtype.numpy).reshape(x.shape[2:])
-    indices = np.empty_like(out, places.dtype)
-    for _, cells, windows in reversed(list(taps(window_of(op.options), x.shape[2:], op.out.shape[2:]))):
-        part = x[:, :, *cells]
-        np.copyto(indices[:, :, *windows], places[cells], where=(part == out[:, :, *windows]) | np.isnan(part))
-    return out, indices
+    out, window = max_pool(op, x), window_of(op.options)
+    find = _winners_by_window if math.prod(window.kernel) > math.prod(out.shape[2:]) else _winners_by_tap
+    return out, find(x, out, window).astype(op.indices.dtype.numpy, copy=False)
+
+
+def _winners_by_window(x: Array, out: Array, window: Window) -> Array:
+    places = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
+    indices = np.empty(out.shape, np.int64)
+    for position in np.ndindex(out.shape[2:]):
+        cells = cells_of(window, x.shape[2:], position)
+        winners = x[:, :, *cells].reshape(*x.shape[:2], places[cells].size).argmax(2)
+        indices[:, :, *position] = places[cells].ravel()[winners]
+    return indices
+
+
+def _winners_by_tap(x: Array, out: Array, window: Window) -> Array:
+    """Ranks the taps, the first highest, and keeps the best rank that meets the maximum: masked copies are slow."""
+    found = list(taps(window, x.shape[2:], out.shape[2:]))[::-1]
+    best, has_nan = np.zeros_like(out, np.min_scalar_type(len(found))), np.isnan(out).any()
+    for rank, (_, cells, windows) in enumerate(found):
+        part, ranks = x[:, :, *cells], best[:, :, *windows]
+        wins = part == out[:, :, *windows]
+        if has_nan:
+            wins |= np.isnan(part)
+        np.maximum(ranks, wins.view(np.uint8) * best.dtype.type(rank), out=ranks)
+    pitches = np.array([math.prod(x.shape[axis + 1 :]) for axis in range(2, x.ndim)])
+    shifts = (np.array([tap for tap, _, _ in found]) * window.dilation - np.array(window.padding)[:, 0]) @ pitches
+    corners = np.moveaxis(np.indices(out.shape[2:]), 0, -1) @ (pitches * window.stride)
+    indices: Array = shifts.take(best)
+    indices += corners
+    return indices
 
 
 @kernel(MaxPoolWithIndicesBackward)
 def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Array, output_grad: Array, indices: Array) -> Array:
     plane = math.prod(x.shape[2:])
-    if (bad := indices[(indices < 0) | (indices >= plane)]).size:
-        raise ExecutionError(f"index {bad[0]} is out of range for a size of {plane}")
-    starts = np.arange(0, x.size, plane).reshape(x.shape[:2] + (1,) * op.spatial)
-    out = np.zeros(x.size, x.dtype)
-    np.add.at(out, (indices + starts).reshape(-1), output_grad.reshape(-1))
-    return out.reshape(x.shape)
+    check_range(indices, plane)
+    out = np.zeros(x.shape, x.dtype)
+    for block in blocks(x.shape[:2], SCRATCH_BYTES // 128 // math.prod(indices.shape[2:])):
+        part = out[block]
+        starts = np.arange(0, part.size, plane).reshape(part.shape[:2] + (1,) * op.spatial)
+        np.add.at(part.reshape(-1), (indices[block] + starts).reshape(-1), output_grad[block].reshape(-1))
+    return out
+
+
+def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape) -> Array:
+    """How many cells count in each window."""
+    lengths = []
+    for size, count, length, step, (begin, end) in zip(
+        sizes, positions, options.kernel_size, options.stride, options.padding, strict=True
+    ):
+        starts = np.arange(count) * step - begin
+        if options.count_include_pad:
+            lengths.append(np.minimum(length, (size - starts).astype(np.float64) + end))
+        else:
+            lengths.append(np.minimum(starts + length, size) - starts.clip(min=0))
+    return _outer(lengths)
+
+
+def _outer(lengths: list[Array]) -> Array:
+    return np.asarray(math.prod(np.ix_(*[length.astype(np.float64) for length in lengths])))
+
+
+@kernel(AvgPool)
+def avg_pool(op: AvgPool, x: Array) -> Array:
+    out = _reduced(np.add, 0, x, window_of(op.options), op.out.shape[2:])
+    out /= _divisors(op.options, x.shape[2:], out.shape[2:]).astype(x.dtype)
+    return out
+
+
+@kernel(AvgPoolBackward)
+def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Array:
+    sizes, positions = x.shape[2:], output_grad.shape[2:]
+    grad: Array = output_grad / _divisors(op.options, sizes, positions).astype(x.dtype)
+    for axis in axes_to_resize(positions, sizes):
+        line, size, count = along(window_of(op.options), axis), sizes[axis], positions[axis]
+        out, lead = _resized(grad, axis, size), (slice(None),) * (2 + axis)
+        out.fill(0)
+        if line.kernel[0] > 8 * count:
+            for index in range(count):
+                out[*lead, *cells_of(line, (size,), (index,))] += grad[*lead, index : index + 1]
+        else:
+            for _, cells, windows in taps(line, (size,), (count,)):
+                out[*lead, *cells] += grad[*lead, *windows]
+        grad = out
+    return grad
+
+
+def _adaptive(sizes: Shape, counts: Shape) -> tuple[list[Taps], Array]:
+    """Each axis's taps, and how many cells each window has."""
+    found = list(map(adaptive_taps, sizes, counts))
+    return found, _outer([np.bincount(axis.targets) for axis in found])
 
 
 @kernel(AdaptiveAvgPool)
 def adaptive_avg_pool(op: AdaptiveAvgPool, x: Array) -> Array:
     if math.prod(op.output_size) == 1:
-        return np.asarray(x.mean(tuple(range(2, x.ndim)), np.float64, keepdims=True), x.dtype)
-    for axis, count in enumerate(op.output_size, 2):
-        size, index = x.shape[axis], np.arange(count)
-        bounds = np.stack([index * size // count, -(-(index + 1) * size // count)], 1)
-        sums = np.add.reduceat(x, bounds.reshape(-1).clip(max=size - 1)[:-1], axis).take(2 * index, axis)
-        x = sums / np.diff(bounds).astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
-    return x
+        cells = math.prod(x.shape[2:])
+        planes = x.reshape(*x.shape[:2], cells)
+        sums = planes.sum(2, np.float64) if cells > LONG_SUM else planes @ np.ones(cells, x.dtype)
+        return np.asarray(sums / cells, x.dtype).reshape(op.out.shape)
+    found, divisors = _adaptive(x.shape[2:], op.output_size)
+    out = resampled(x, found, op.output_size)
+    out /= divisors.astype(x.dtype)
+    return out
+
+
+@kernel(AdaptiveAvgPoolBackward)
+def adaptive_avg_pool_backward(op: AdaptiveAvgPoolBackward, x: Array, output_grad: Array) -> Array:
+    if math.prod(output_grad.shape[2:]) == 1:
+        out = np.empty_like(x)
+        out[...] = output_grad / math.prod(x.shape[2:])
+        return out
+    found, divisors = _adaptive(x.shape[2:], output_grad.shape[2:])
+    return resampled(output_grad / divisors.astype(x.dtype), [axis.transposed() for axis in found], x.shape[2:])

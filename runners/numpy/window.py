@@ -1,7 +1,9 @@
 """Sliding windows over channels-last arrays, ``[batch, *spatial, channels]``, in any number of dimensions."""
 
 import itertools
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -9,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from ir.dtype import Array
 from ir.ops.window import Window
 from ir.tensor import Shape
+from runners.numpy.blocks import Block, blocks
 
 
 def channels_last(x: Array) -> Array:
@@ -19,33 +22,72 @@ def channels_first(x: Array) -> Array:
     return x.transpose(0, -1, *range(1, x.ndim - 1))
 
 
-def padded(x: Array, window: Window) -> Array:
-    """Channels-last ``x``, contiguous, with the window's padding of zeros."""
-    if not any(map(any, window.padding)):
-        return np.ascontiguousarray(x)
-    sizes = [size + sum(pair) for size, pair in zip(x.shape[1:-1], window.padding, strict=True)]
-    result = np.empty((x.shape[0], *sizes, x.shape[-1]), x.dtype)
-    inner = result
-    for axis, (begin, end) in enumerate(window.padding, 1):
-        before, stop = (slice(None),) * axis, result.shape[axis] - end
-        inner[(*before, slice(begin))] = inner[(*before, slice(stop, None))] = 0
-        inner = inner[(*before, slice(begin, stop))]
+def allocate(shape: Shape, dtype: np.dtype[Any], planar: bool) -> Array:
+    """An uninitialised channels-last array. If ``planar``, its memory is channels-first."""
+    return channels_last(np.empty((shape[0], shape[-1], *shape[1:-1]), dtype)) if planar else np.empty(shape, dtype)
+
+
+def window_blocks(window: Window, shape: Shape, cells: int) -> Iterator[tuple[Block, Window, Shape]]:
+    """Cuts ``[batch, *positions]`` into blocks of at most ``cells`` windows.
+
+    Yields:
+        The block, a window that starts where the block does (its padding may be negative), and the block's positions.
+    """
+    for block in blocks(shape, cells):
+        spans = [range(count)[part] for part, count in zip(block[1:], shape[1:], strict=True)]
+        moves = zip(window.padding, spans, window.stride, strict=True)
+        padding = tuple([(begin - span.start * step, end) for (begin, end), span, step in moves])
+        yield block, Window(window.kernel, window.stride, padding, window.dilation), tuple(map(len, spans))
+
+
+def patches(x: Array, window: Window, positions: Shape, planar: bool = False) -> Array:
+    """The windows over ``x``, padded with zeros, as ``[batch, *positions, *kernel, channels]``. Mostly a view."""
+    shape = (len(x), *positions, *window.kernel, x.shape[-1])
+    reach = [(count - 1) * step + span for count, step, span in zip(positions, window.stride, window.span, strict=True)]
+    if math.prod(reach) > 2 * math.prod(shape[1:-1]):  # The windows skip most cells, and may reach very far.
+        out = np.zeros(shape, x.dtype)
+        for tap, cells, windows in taps(window, x.shape[1:-1], positions):
+            out[:, *windows, *tap] = x[:, *cells]
+        return out
+    x = _region(x, [-begin for begin, _ in window.padding], reach, planar)
+    batch, *steps, channel = x.strides
+    moves = [step * min(stride, size) for step, stride, size in zip(steps, window.stride, reach, strict=True)]
+    gaps = [step * min(gap, size) for step, gap, size in zip(steps, window.dilation, reach, strict=True)]
+    return as_strided(x, shape, (batch, *moves, *gaps, channel), writeable=False)
+
+
+def _region(x: Array, starts: list[int], sizes: list[int], planar: bool) -> Array:
+    """A box of cells of ``x``, with zeros where it sticks out."""
+    x = x[:, *[slice(max(start, 0), max(start + size, 0)) for start, size in zip(starts, sizes, strict=True)]]
+    if x.shape[1:-1] == tuple(sizes) and x.strides[-2 if planar else -1] == x.itemsize:
+        return x
+    inner = result = allocate((len(x), *sizes, x.shape[-1]), x.dtype, planar)
+    for axis, start in enumerate(starts, 1):
+        before, begin = (slice(None),) * axis, max(-start, 0)
+        inner[(*before, slice(begin))] = inner[(*before, slice(begin + x.shape[axis], None))] = 0
+        inner = inner[(*before, slice(begin, begin + x.shape[axis]))]
     inner[...] = x
     return result
 
 
-def patches(x: Array, window: Window, positions: Shape) -> Array:
-    """A view of padded, channels-last ``x`` as ``[batch, *positions, *kernel, channels]``."""
-    batch, *steps, channel = x.strides
-    moves = [step * stride for step, stride in zip(steps, window.stride, strict=True)]
-    gaps = [step * dilation for step, dilation in zip(steps, window.dilation, strict=True)]
-    shape = (x.shape[0], *positions, *window.kernel, x.shape[-1])
-    return as_strided(x, shape, (batch, *moves, *gaps, channel), writeable=False)
+def along(window: Window, axis: int) -> Window:
+    """The window's part on one axis."""
+    part = slice(axis, axis + 1)
+    return Window(window.kernel[part], window.stride[part], window.padding[part], window.dilation[part])
 
 
-def taps(
-    window: Window, sizes: Shape, positions: Shape
-) -> Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]:
+def cells_of(window: Window, sizes: Shape, position: Shape) -> Block:
+    """The cells of an unpadded input of ``sizes`` that the window at ``position`` covers."""
+    found = []
+    for size, index, span, step, (begin, _), gap in zip(
+        sizes, position, window.span, window.stride, window.padding, window.dilation, strict=True
+    ):
+        start = index * step - begin
+        found.append(slice(max(start, start % gap), min(start + span, size), gap))
+    return tuple(found)
+
+
+def taps(window: Window, sizes: Shape, positions: Shape) -> Iterator[tuple[Shape, Block, Block]]:
     """Each tap of the kernel that meets an unpadded input of ``sizes``, in order.
 
     Yields:

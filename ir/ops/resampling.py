@@ -1,0 +1,70 @@
+"""Which cells of one axis an interpolation or an adaptive pool reads, and with what weights, for any runner to use."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ir.dtype import Array
+from ir.options import InterpolateOptions
+
+
+class Taps(NamedTuple):
+    """A sparse matrix, in order of its targets: ``out[targets[i]] += weights[i] * x[sources[i]]``. Weights are f64."""
+
+    targets: Array
+    sources: Array
+    weights: Array
+
+    def transposed(self) -> "Taps":
+        """The taps of the gradient."""
+        order = np.argsort(self.sources, kind="stable")
+        return Taps(self.sources[order], self.targets[order], self.weights[order])
+
+
+def adaptive_taps(size: int, count: int) -> Taps:
+    """The cells of each of an adaptive pool's ``count`` windows, with weights of 1."""
+    index = np.arange(count)
+    starts = index * size // count
+    lengths = -(-(index + 1) * size // count) - starts
+    targets = index.repeat(lengths)
+    sources = np.arange(len(targets)) + (starts + lengths - lengths.cumsum())[targets]
+    return Taps(targets, sources, np.ones(len(targets)))
+
+
+def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Taps:
+    """The taps that resample ``size`` cells to ``count``. The nearest modes have one for each target."""
+    index = np.arange(count)
+    if options.mode in ("nearest", "nearest_exact") or size == count:
+        return Taps(index, (2 * index + (options.mode != "nearest")) * size // (2 * count), np.ones(count))
+    if options.align_corners:
+        centres = index * (size - 1) / max(count - 1, 1)
+    else:
+        centres = ((2 * index + 1) * size - count) / (2 * count)
+    if options.mode == "bilinear":
+        centres = centres.clip(min=0)
+    radius, weigh = _FILTERS[options.mode]
+    cells = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
+    weights, targets = weigh(abs(cells - centres[:, None])), index.repeat(2 * radius)
+    if options.mode != "lanczos3":
+        return Taps(targets, cells.clip(0, size - 1).ravel(), weights.ravel())
+    inside = (cells >= 0) & (cells < size)
+    weights /= weights.sum(1, where=inside, keepdims=True)
+    return Taps(targets[inside.ravel()], cells[inside], weights[inside])
+
+
+def _triangle(distance: Array) -> Array:
+    return 1 - distance
+
+
+def _cubic(distance: Array) -> Array:
+    a = -0.75
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+
+
+def _lanczos(distance: Array) -> Array:
+    weights: Array = np.sinc(distance) * np.sinc(distance / 3)
+    return weights
+
+
+_FILTERS = {"bilinear": (1, _triangle), "bicubic": (2, _cubic), "lanczos3": (3, _lanczos)}
