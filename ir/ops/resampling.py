@@ -53,13 +53,14 @@ def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Ta
 
 
 def _triangle(distance: Array) -> Array:
-    return 1 - distance
+    return np.asarray(1 - distance)
 
 
 def _cubic(distance: Array) -> Array:
     a = -0.75
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 def _lanczos(distance: Array) -> Array:

@@ -13,7 +13,7 @@ from ir.dtype import Array
 from ir.ops.conv import Conv, ConvBackward, ConvBiasBackward, ConvWeightBackward, ConvXBackward
 from ir.ops.window import Window
 from ir.tensor import Shape
-from runners.numpy.blocks import SCRATCH_BYTES, scratch
+from runners.numpy.blocks import SCRATCH_BYTES, scratch, unbuffered
 from runners.numpy.table import kernel
 from runners.numpy.window import allocate, channels_first, channels_last, patches, taps, window_blocks
 
@@ -36,8 +36,13 @@ def by_group(x: Array, groups: int) -> Array:
 
 def add_bias(out: Array, bias: Array | None) -> None:
     """Adds to channels-last ``out``. NumPy is slow over short rows, so the bias is repeated along the last axis."""
-    if bias is not None:
-        out += bias if out.size < 1 << 14 or not out.flags.c_contiguous else bias[None].repeat(out.shape[-2], 0)
+    if bias is None:
+        return
+    if out.size < 1 << 15:
+        out += bias
+        return
+    with unbuffered():
+        out += bias[None].repeat(out.shape[-2], 0)
 
 
 def channel_sums(x: Array) -> Array:
@@ -51,7 +56,7 @@ def channel_sums(x: Array) -> Array:
 
 
 def _is_planar(weight: Array) -> bool:
-    return weight.shape[1] < _FEW_CHANNELS
+    return len(weight[0]) < _FEW_CHANNELS
 
 
 def _is_depthwise(weight: Array, groups: int) -> bool:
@@ -63,9 +68,14 @@ def _matrices(weight: Array, groups: int) -> Array:
     return (weight if _is_planar(weight) else channels_last(weight)).reshape(groups, len(weight) // groups, -1)
 
 
+def _depthwise_factors(weight: Array) -> Array:
+    """``weight`` as ``[*kernel, channels]``."""
+    return np.moveaxis(weight[:, 0], 0, -1).copy()
+
+
 def _block_size(weight: Array, groups: int) -> int:
     """How many windows' patches fit the scratch memory."""
-    return SCRATCH_BYTES // (weight[0].nbytes * groups)
+    return SCRATCH_BYTES // (weight.nbytes // len(weight) * groups)
 
 
 def _columns(x: Array, weight: Array, window: Window, positions: Shape, groups: int) -> Array:
@@ -85,30 +95,38 @@ def _columns(x: Array, weight: Array, window: Window, positions: Shape, groups: 
     return view.reshape(groups, weight[0].size, -1).mT if planar else view.reshape(groups, -1, weight[0].size)
 
 
-def _rows_of_patches(x: Array, window: Window, positions: Shape) -> Array:
-    """Patches as ``[batch, *positions but the last, *kernel, last position * channels]``, for long inner loops."""
-    view = np.moveaxis(patches(x, window, positions), len(positions), -2)
-    return view.reshape(*view.shape[:-2], -1)
+def _multiply(columns: Array, matrices: Array, out: Array) -> None:
+    if 4 * out.shape[1] < out.shape[2]:  # BLAS is faster with the long side first, by more than the transpose costs.
+        out[...] = (matrices.mT @ columns.mT).mT
+    else:
+        np.matmul(columns, matrices, out=out)
 
 
-def _subscripts(spatial: int) -> tuple[str, str, str]:
-    """For ``einsum``: of rows of patches, of a depthwise weight, and of rows of the output."""
-    rows, kernel = "ndh"[:spatial], "ijk"[:spatial]
-    return f"{rows}{kernel}x", f"{kernel}x", f"{rows}x"
+def _runs(x: Array, window: Window, positions: Shape) -> tuple[Array, str, str]:
+    """Patches as ``[*rows, *kernel, run]``, and ``einsum``'s subscripts for the rows and the kernel.
+
+    A run is one window's channels or, for longer inner loops, those of a whole line of windows that lie side by side.
+    """
+    view, spatial = patches(x, window, positions), len(positions)
+    if window.stride[-1] > 1 or len(x) * math.prod(positions[:-1]) < 4:
+        return view, "ndhw"[: spatial + 1], "ijk"[:spatial]
+    view = np.moveaxis(view, spatial, -2)
+    return view.reshape(*view.shape[:-2], -1), "ndh"[:spatial], "ijk"[:spatial]
 
 
 def correlate(x: Array, weight: Array, bias: Array | None, window: Window, groups: int, positions: Shape) -> Array:
     """The product of ``weight``, ``[out, in / groups, *kernel]``, with the window at each of ``positions``."""
     x, out = channels_last(x), np.empty((len(x), *positions, len(weight)), x.dtype)
     depthwise = _is_depthwise(weight, groups)
-    factors = np.moveaxis(weight[:, 0], 0, -1).copy() if depthwise else _matrices(weight, groups).mT
+    factors = _depthwise_factors(weight) if depthwise else _matrices(weight, groups).mT
     for block, moved, counts in window_blocks(window, out.shape[:-1], _block_size(weight, groups)):
         part = out[block]
         if depthwise:
-            rows, formula = _rows_of_patches(x[block[0]], moved, counts), "{},{}->{}".format(*_subscripts(len(counts)))
-            np.einsum(formula, rows, np.tile(factors, counts[-1]), out=part.reshape(*part.shape[:-2], -1))
+            runs, rows, cells = _runs(x[block[0]], moved, counts)
+            tiled, results = np.tile(factors, runs.shape[-1] // groups), part.reshape(*runs.shape[: len(rows)], -1)
+            np.einsum(f"{rows}{cells}x,{cells}x->{rows}x", runs, tiled, out=results)
         else:
-            np.matmul(_columns(x[block[0]], weight, moved, counts, groups), factors, out=by_group(part, groups))
+            _multiply(_columns(x[block[0]], weight, moved, counts, groups), factors, by_group(part, groups))
         add_bias(part, bias)
     return channels_first(out)
 
@@ -120,20 +138,21 @@ def weight_gradient(x: Array, weight: Array, grad: Array, window: Window, groups
     for block, moved, counts in window_blocks(window, grad.shape[:-1], _block_size(weight, groups)):
         part = grad[block]
         if depthwise:
-            rows, formula = _rows_of_patches(x[block[0]], moved, counts), "{0},{2}->{1}"
-            part = np.ascontiguousarray(part).reshape(*part.shape[:-2], -1)
-            share = np.einsum(formula.format(*_subscripts(len(counts))), rows, part)
-            share = share.reshape(-1, counts[-1], groups).sum(1).T
+            runs, rows, cells = _runs(x[block[0]], moved, counts)
+            part = np.ascontiguousarray(part).reshape(*runs.shape[: len(rows)], -1)
+            share = np.einsum(f"{rows}{cells}x,{rows}x->{cells}x", runs, part)
+            share = share.reshape(weight[0].size, -1, groups).sum(1).T
         else:
             share = by_group(part, groups).mT @ _columns(x[block[0]], weight, moved, counts, groups)
         total = share if total is None else np.add(total, share, out=total)
     if total is None:
         return np.zeros_like(weight)
     if _is_planar(weight):
-        return total.reshape(weight.shape)
+        return np.reshape(total, weight.shape)
     return channels_first(total.reshape(channels_last(weight).shape))
 
 
+@unbuffered()
 def spread(grad: Array, weight: Array, bias: Array | None, window: Window, groups: int, sizes: Shape) -> Array:
     """The adjoint of ``correlate`` in its input, which has spatial ``sizes``."""
     depthwise, inner = _is_depthwise(weight, groups), weight.shape[1]
@@ -142,7 +161,7 @@ def spread(grad: Array, weight: Array, bias: Array | None, window: Window, group
     if cheaper and np.isfinite(weight).all():
         return correlate(grad, _mirrored(weight, groups), bias, _reversed(window), groups, sizes)
     planar, grad = _is_planar(weight) and not depthwise, channels_last(grad)
-    matrices = _matrices(weight, groups)
+    factors = _depthwise_factors(weight) if depthwise else _matrices(weight, groups)
     out = allocate((len(grad), *sizes, inner * groups), grad.dtype, planar)
     out[...] = 0 if bias is None else bias
     for block, moved, counts in window_blocks(window, grad.shape[:-1], _block_size(weight, groups)):
@@ -150,25 +169,26 @@ def spread(grad: Array, weight: Array, bias: Array | None, window: Window, group
         if depthwise:
             part = np.ascontiguousarray(part)
             for tap, cells, windows in taps(moved, sizes, counts):
-                target[:, *cells] += part[:, *windows] * weight[:, 0, *tap].copy()
+                target[:, *cells] += part[:, *windows] * factors[tap]
             continue
-        shares = _shares(part, matrices, window.kernel, planar)
+        shares = _shares(part, factors, window.kernel, planar)
         target = target.reshape(*target.shape[:-1], groups, inner)
         for tap, cells, windows in taps(moved, sizes, counts):
-            target[:, *cells] += shares[:, *windows, *tap]
+            target[:, *cells] += shares[tap][:, *windows]
     return channels_first(out)
 
 
 def _shares(grad: Array, matrices: Array, kernel: Shape, planar: bool) -> Array:
-    """What each window gives to its cells, as ``[batch, *positions, *kernel, groups, channels in a group]``."""
+    """What each window gives to its cells, as ``[*kernel, batch, *positions, groups, channels in a group]``."""
     (groups, _, width), windows = matrices.shape, grad.shape[:-1]
     rows = by_group(grad, groups)
     if planar:
         shares = np.matmul(matrices.mT, rows.mT, out=scratch((groups, width, rows.shape[1]), grad.dtype))
-        shares, split = shares.reshape(groups, -1, *kernel, *windows), 2 + len(kernel)
-        return shares.transpose(*range(split, shares.ndim), *range(2, split), 0, 1)
+        shares = shares.reshape(groups, -1, *kernel, *windows)
+        return shares.transpose(*range(2, shares.ndim), 0, 1)
     shares = np.matmul(rows, matrices, out=scratch((groups, rows.shape[1], width), grad.dtype))
-    return np.moveaxis(shares.reshape(groups, *windows, *kernel, -1), 0, -2)
+    shares, split = shares.reshape(groups, *windows, *kernel, -1), 1 + len(windows)
+    return shares.transpose(*range(split, shares.ndim - 1), *range(1, split), 0, -1)
 
 
 def _mirrored(weight: Array, groups: int) -> Array:

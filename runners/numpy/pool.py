@@ -19,7 +19,7 @@ from ir.ops.resampling import Taps, adaptive_taps
 from ir.ops.window import Window
 from ir.options import AvgPoolOptions
 from ir.tensor import Shape
-from runners.numpy.blocks import LONG_SUM, SCRATCH_BYTES, blocks
+from runners.numpy.blocks import LONG_SUM, SCRATCH_BYTES, blocks, unbuffered
 from runners.numpy.indexing import check_range
 from runners.numpy.resampling import axes_to_resize, resampled
 from runners.numpy.table import kernel
@@ -38,8 +38,8 @@ def _reduced(combine: np.ufunc, neutral: float, x: Array, window: Window, positi
         out, lead = _resized(x, axis, count), (slice(None),) * (2 + axis)
         if line.kernel[0] > min(LONG_SUM, 8 * count):
             for index in range(count):
-                part = x[*lead, *cells_of(line, (size,), (index,))]
-                out[*lead, index] = combine.reduce(part, 2 + axis, np.float64 if combine is np.add else None)
+                part, dtype = x[*lead, *cells_of(line, (size,), (index,))], np.float64 if combine is np.add else None
+                out[*lead, index : index + 1] = combine.reduce(part, 2 + axis, dtype, keepdims=True)
         else:
             parts = [(x[*lead, *cells], out[*lead, *windows]) for _, cells, windows in taps(line, (size,), (count,))]
             parts.sort(key=lambda pair: -pair[0].shape[2 + axis])
@@ -54,6 +54,7 @@ def _reduced(combine: np.ufunc, neutral: float, x: Array, window: Window, positi
 
 
 @kernel(MaxPool)
+@unbuffered()
 def max_pool(op: MaxPool | MaxPoolWithIndices, x: Array) -> Array:
     return _reduced(np.maximum, -np.inf, x, window_of(op.options), op.out.shape[2:])
 
@@ -124,6 +125,7 @@ def _outer(lengths: list[Array]) -> Array:
 
 
 @kernel(AvgPool)
+@unbuffered()
 def avg_pool(op: AvgPool, x: Array) -> Array:
     out = _reduced(np.add, 0, x, window_of(op.options), op.out.shape[2:])
     out /= _divisors(op.options, x.shape[2:], out.shape[2:]).astype(x.dtype)
@@ -131,6 +133,7 @@ def avg_pool(op: AvgPool, x: Array) -> Array:
 
 
 @kernel(AvgPoolBackward)
+@unbuffered()
 def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Array:
     sizes, positions = x.shape[2:], output_grad.shape[2:]
     grad: Array = output_grad / _divisors(op.options, sizes, positions).astype(x.dtype)

@@ -47,7 +47,8 @@ def patches(x: Array, window: Window, positions: Shape, planar: bool = False) ->
     if math.prod(reach) > 2 * math.prod(shape[1:-1]):  # The windows skip most cells, and may reach very far.
         out = np.zeros(shape, x.dtype)
         for tap, cells, windows in taps(window, x.shape[1:-1], positions):
-            out[:, *windows, *tap] = x[:, *cells]
+            place: tuple[slice | int, ...] = (slice(None), *windows, *tap)
+            out[place] = x[:, *cells]
         return out
     x = _region(x, [-begin for begin, _ in window.padding], reach, planar)
     batch, *steps, channel = x.strides
