@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ir.dtype import Array
+from runners.numpy.blocks import unbuffered
 
 _PIECE_BYTES = 128 << 10
 
@@ -31,9 +32,10 @@ def by_rows(function: Callable[[Array, Array], object], x: Array, axes: int = 1)
     if x.size:
         width = math.prod(x.shape[x.ndim - axes :])
         rows, results = x.reshape(-1, width), out.reshape(-1, width)
-        step = max(1, 2 * _PIECE_BYTES // (width * x.itemsize))
-        for start in range(0, len(rows), step):
-            function(rows[start : start + step], results[start : start + step])
+        step = max(1, 4 * _PIECE_BYTES // (width * x.itemsize))
+        with unbuffered():
+            for start in range(0, len(rows), step):
+                function(rows[start : start + step], results[start : start + step])
     return out
 
 
