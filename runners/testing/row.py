@@ -1,0 +1,65 @@
+"""What the table says of one op."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from ir import DType
+from ir.dtype import Array
+from runners.testing.draw import Draw
+
+Arguments: TypeAlias = dict[str, Any]
+Samples: TypeAlias = Iterable[Arguments]
+
+FLOATS = (DType.F32, DType.F64, DType.F16, DType.BF16)
+NUMBERS = (*FLOATS, DType.I8, DType.I16, DType.I32, DType.I64, DType.U8)
+ANY = (*NUMBERS, DType.BOOL)
+
+
+@attrs.frozen
+class Mistake:
+    """Changes that spoil an op's first f32 sample, and a piece of the message that they must bring about."""
+
+    message: str
+    changes: Arguments
+
+
+@attrs.frozen
+class Row:
+    """One op's samples and reference.
+
+    Attributes:
+        samples: Gives keyword arguments, named as the op's fields are. The first sample's shapes are not drawn.
+        reference: Takes those keywords, with PyTorch tensors for arrays and f64 for all floats, and gives the outputs.
+        invalid: What the op's rule must refuse.
+        faults: What must fail when the op runs.
+        exact: Whether results must be right to the last bit.
+    """
+
+    name: str
+    samples: Callable[[Draw], Samples]
+    reference: Callable[..., Any]
+    dtypes: Sequence[DType] = FLOATS
+    invalid: Sequence[Mistake] = ()
+    faults: Sequence[Mistake] = ()
+    exact: bool = False
+
+
+def bad(message: str, /, **changes: Any) -> Mistake:
+    return Mistake(message, changes)
+
+
+def zeros(*shape: int, dtype: str = "f32") -> Array:
+    return np.zeros(shape, DType(dtype).numpy)
+
+
+def out_of_range(name: str, limit: int, *shape: int) -> list[Mistake]:
+    """Indices whose last one is -1, ``limit``, or one that 32 bits would take for 0."""
+    mistakes = []
+    for value in (-1, limit, 2**32):
+        indices = np.zeros(shape, np.int64)
+        indices.flat[-1] = value
+        mistakes.append(Mistake(str(value), {name: indices}))
+    return mistakes
