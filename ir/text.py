@@ -1,6 +1,7 @@
 """The text form of a graph, which is the same from run to run."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from ir.graph import Graph
@@ -66,3 +67,16 @@ def _shortened(field: Field, value: Any) -> Any:
         return value
     items = tuple(item[0] if isinstance(item, tuple) and item[0] == item[1] else item for item in value)
     return items[0] if len(set(items)) == 1 and not isinstance(items[0], tuple) else items
+
+
+def format_bytes(count: int) -> str:
+    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def format_count(count: int) -> str:
+    return _scaled(count, 1000, ("", "k", "M", "G", "T", "P"))
+
+
+def _scaled(count: int, base: int, units: Sequence[str]) -> str:
+    power = sum(count >= base**step for step in range(1, len(units)))
+    return f"{count / base**power:.{2 if power else 0}f} {units[power]}".rstrip()

@@ -16,7 +16,6 @@ from router.tensor import HeldTensor, Tensor
 from runners.commands import Batch, Command, Define, Run, Upload
 from runners.specs import RunnerLike, resolve
 
-MAX_QUEUED_OPS = 1024
 MAX_QUEUED_BYTES = 32 << 20
 
 _new_handle = itertools.count().__next__  # One count for all clients, so that none mistakes another's tensor.
@@ -45,7 +44,7 @@ class Client(Recorder):
     """Records ops for a runner, which runs them when a value is read or the queue is full. It is safe for threads.
 
     Args:
-        runner: A ``runners.Runner``, or a spec such as ``"numpy"``.
+        runner: A ``runners.Runner``, or a spec such as ``"numpy"`` or ``"tcp://host:7700"``.
     """
 
     def __init__(self, runner: RunnerLike = "numpy") -> None:
@@ -71,17 +70,12 @@ class Client(Recorder):
     def flush(self) -> None:
         """Hands what is queued to the runner."""
         with self._lock:
-            self._check_open()
-            self._collect()
-            batch = Batch([*self._queue, *self._graphs.expired()], self._released)
-            self._queue, self._released, self._queued_bytes = [], [], 0
-            if batch.commands or batch.dropped:
-                self._session.submit(batch)
+            self._submit(more=False)
 
     def sync(self) -> None:
         """Waits until all that was recorded has run, and raises the first failure that no read has raised."""
         with self._lock:
-            self.flush()
+            self._submit(more=True)
             self._session.sync()
 
     def stats(self) -> Stats:
@@ -103,6 +97,14 @@ class Client(Recorder):
                 self._dropped = collections.deque(maxlen=0)
                 self._queue, self._live, self._graphs = [], {}, GraphCache()
                 self._session.close()
+
+    def _submit(self, *, more: bool) -> None:
+        self._check_open()
+        self._collect()
+        batch = Batch([*self._queue, *self._graphs.expired()], self._released)
+        self._queue, self._released, self._queued_bytes = [], [], 0
+        if batch.commands or batch.dropped:
+            self._session.submit(batch, more=more)
 
     def _collect(self) -> None:
         """Takes note of the handles that have been dropped."""
@@ -134,7 +136,7 @@ class Client(Recorder):
         with self._lock:
             self._queue.append(op)
             self._recorded += 1
-            if len(self._queue) >= MAX_QUEUED_OPS:
+            if len(self._queue) >= self._session.batch_size:
                 self.flush()
 
     def _enqueue(self, command: Command, ops: int, nbytes: int) -> None:
@@ -142,7 +144,7 @@ class Client(Recorder):
             self._queue.append(command)
             self._recorded += ops
             self._queued_bytes += nbytes
-            if len(self._queue) >= MAX_QUEUED_OPS or self._queued_bytes >= MAX_QUEUED_BYTES:
+            if len(self._queue) >= self._session.batch_size or self._queued_bytes >= MAX_QUEUED_BYTES:
                 self.flush()
 
     def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
@@ -172,5 +174,5 @@ class Client(Recorder):
     def _read(self, tensor: Tensor) -> Array:
         with self._lock:
             self._check_open(tensor)
-            self.flush()
+            self._submit(more=True)
             return self._session.read(tensor._ir)

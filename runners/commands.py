@@ -7,6 +7,7 @@ import attrs
 
 from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
+from runners.errors import Failure
 
 
 @attrs.frozen(eq=False)
@@ -63,7 +64,16 @@ class Forget:
     outputs = ()
 
 
-Command: TypeAlias = OpIr | Upload | Define | Run | Forget
+@attrs.frozen(eq=False)
+class Fail:
+    """Spoils handles, for a failure that arose before their commands reached the runner."""
+
+    outputs: tuple[TensorIr, ...]
+    failure: Failure
+    inputs = ()
+
+
+Command: TypeAlias = OpIr | Upload | Define | Run | Forget | Fail
 
 
 @attrs.frozen(eq=False)
@@ -72,6 +82,10 @@ class Batch:
 
     commands: Sequence[Command]
     dropped: Collection[int] = ()
+
+    @property
+    def upload_bytes(self) -> int:
+        return sum([command.array.nbytes for command in self.commands if type(command) is Upload])
 
     def needed(self, unneeded: set[int]) -> Iterator[tuple[Command, list[int], list[int], list[int]]]:
         """The commands from last to first, without those whose results are all dropped unread.

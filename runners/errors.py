@@ -16,6 +16,14 @@ class RemoteError(OpstreamError):
     """A server refused, timed out or is lost for good."""
 
 
+class RefusedError(RemoteError, ExecutionError):
+    """A server would not run something, since it is past a limit. As with any failed op, the client stays usable."""
+
+
+class BadRunnerError(OpstreamError, ValueError):
+    """A runner or a server cannot be set up as it was asked for."""
+
+
 @attrs.define(eq=False)
 class Failure:
     """Stands in for the values that an error has spoiled, until somebody asks for one."""

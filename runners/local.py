@@ -12,7 +12,7 @@ import attrs
 
 from ir import OpIr, TensorIr
 from ir.dtype import Array
-from runners.commands import Batch, Command, Define, Forget, Run, Upload
+from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import Failure
 from runners.interpreter import Failures, Step, Values, interpret
 from runners.kernels import Kernel
@@ -44,7 +44,7 @@ class LocalSession(Session):
         self._steps: list[Step] | None = None
         self._executed = 0
 
-    def submit(self, batch: Batch) -> None:
+    def submit(self, batch: Batch, *, more: bool = False) -> None:
         self._batches.append(batch)
         self._drain()
 
@@ -131,7 +131,13 @@ class LocalSession(Session):
         return steps[::-1]
 
     def _action(self, command: Command) -> Callable[[Any], None]:
-        return self._run if isinstance(command, Run) else self._define if isinstance(command, Define) else self._forget
+        actions: dict[type, Callable[[Any], None]] = {
+            Run: self._run,
+            Define: self._define,
+            Forget: self._forget,
+            Fail: self._fail,
+        }
+        return actions[type(command)]
 
     def _gather(self, inner: Iterable[int], outer: Iterable[TensorIr]) -> tuple[Values, Failures]:
         """The values and failures of this session's handles ``outer``, under a graph's ids ``inner``."""
@@ -169,6 +175,9 @@ class LocalSession(Session):
         self._executed += prepared.plan.op_count
         self._values.update({target: values[handle] for target, handle in pairs if handle not in failures})
         self._failures.update({target: failures[handle] for target, handle in pairs if handle in failures})
+
+    def _fail(self, command: Fail) -> None:
+        self._failures.update({tensor.id: command.failure for tensor in command.outputs})
 
     def _forget(self, command: Forget) -> None:
         self._prepared.pop(command.key, None)

@@ -1,6 +1,7 @@
 """One client's tensors and graphs on a runner."""
 
 import abc
+from typing import ClassVar
 
 import attrs
 
@@ -21,9 +22,16 @@ class Usage:
 class Session(abc.ABC):
     """Keeps values under a client's handles. It is used by one thread at a time."""
 
+    batch_size: ClassVar[int] = 1024
+    """How many commands a client should gather before it submits them."""
+
     @abc.abstractmethod
-    def submit(self, batch: Batch) -> None:
-        """Runs the batch, or starts to. A kernel's failure spoils the op's outputs, and is not raised here."""
+    def submit(self, batch: Batch, *, more: bool = False) -> None:
+        """Runs the batch, or starts to. A kernel's failure spoils the op's outputs, and is not raised here.
+
+        Args:
+            more: A read or a sync follows at once, so the batch may wait and travel with that.
+        """
 
     @abc.abstractmethod
     def read(self, tensor: TensorIr) -> Array:

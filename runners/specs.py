@@ -2,15 +2,12 @@
 
 from typing import TypeAlias
 
-from ir import OpstreamError
+from runners.errors import BadRunnerError
 from runners.numpy import NumpyRunner
+from runners.remote.runner import RemoteRunner
 from runners.runner import Runner
 
 RunnerLike: TypeAlias = str | Runner
-
-
-class UnknownRunnerError(OpstreamError, ValueError):
-    """A spec names no runner that is here."""
 
 
 def resolve(runner: RunnerLike) -> Runner:
@@ -18,4 +15,6 @@ def resolve(runner: RunnerLike) -> Runner:
         return runner
     if runner == "numpy":
         return NumpyRunner()
-    raise UnknownRunnerError(f"{runner!r} is not a runner; use 'numpy' or an instance of runners.Runner")
+    if isinstance(runner, str) and "://" in runner:
+        return RemoteRunner(runner)
+    raise BadRunnerError(f"{runner!r} is not a runner; use numpy, tcp://HOST:PORT, tls://HOST:PORT or a runners.Runner")

@@ -20,6 +20,7 @@ MAX_RECORDS_BYTES = 16 << 20
 _PREAMBLE = struct.Struct("<8sI")
 _HEADER = struct.Struct("<IQI")
 _TRAILER = struct.Struct("<Q")
+_SMALL = 1 << 15
 _CHUNK = 1 << 20  # Large payloads are hashed piece by piece, while each piece is still in the cache.
 
 
@@ -53,7 +54,7 @@ class FrameWriter:
     def frame(self, kind: Kind, payload: bytes | memoryview = b"") -> None:
         length, start = len(payload), self.offset
         head = _HEADER.pack(kind, length, _header_check(kind, length, start)) + _padding(kind, start)
-        if length <= _CHUNK // 16:
+        if length <= _SMALL:
             self._write(b"".join((head, payload, _TRAILER.pack(xxhash.xxh3_64_intdigest(payload, start)))))
         else:
             checksum, view = xxhash.xxh3_64(seed=start), memoryview(payload)
@@ -85,10 +86,11 @@ class FrameReader:
 
     Args:
         size: The length of the whole stream where that is known, so that a frame cannot claim more.
+        max_records: The most bytes that a frame of records may have.
     """
 
-    def __init__(self, source: Readable, size: int | None = None) -> None:
-        self._source, self._size = source, size
+    def __init__(self, source: Readable, size: int | None = None, max_records: int = MAX_RECORDS_BYTES) -> None:
+        self._source, self._size, self.max_records = source, size, max_records
         self._length = 0
         self.offset = 0
         self.frame_offset = 0
@@ -114,21 +116,34 @@ class FrameReader:
             raise self.error("a frame's padding is damaged")
         if self._size is not None and length + _TRAILER.size > self._size - self.offset:
             raise self.error(f"it is cut off: a frame claims {length} bytes, but {self._size - self.offset} are left")
-        if kind != Kind.TENSOR and length > MAX_RECORDS_BYTES:
-            raise self.error(f"a frame of records claims {length} bytes, past the limit of {MAX_RECORDS_BYTES}")
+        if kind != Kind.TENSOR and length > self.max_records:
+            raise self.error(f"a frame of records claims {length} bytes, past the limit of {self.max_records}")
         self._length = length
         return Kind(kind), length
 
     def payload(self) -> Array:
         """The frame's payload, checked, in a new array of bytes."""
+        if self._length <= _SMALL:  # In one read, with the checksum.
+            small = self._take(self._length + _TRAILER.size)
+            data = np.frombuffer(small, np.uint8, self._length)
+            return self._verified(data, small[self._length :], xxhash.xxh3_64_intdigest(data.data, self.frame_offset))
         data = np.empty(self._length, np.uint8)
         checksum, view = xxhash.xxh3_64(seed=self.frame_offset), data.data
         for position in range(0, self._length, _CHUNK):
             self._fill(view[position : position + _CHUNK])
             checksum.update(view[position : position + _CHUNK])
-        if _TRAILER.unpack(self._take(_TRAILER.size))[0] != checksum.intdigest():
+        return self._verified(data, self._take(_TRAILER.size), checksum.intdigest())
+
+    def _verified(self, data: Array, trailer: bytearray, checksum: int) -> Array:
+        if _TRAILER.unpack(trailer)[0] != checksum:
             raise self.error("a frame's checksum does not match its contents")
         return data
+
+    def discard(self) -> None:
+        """Reads past the frame's payload without keeping it."""
+        view, end = memoryview(bytearray(_CHUNK)), self.offset + self._length + _TRAILER.size
+        while self.offset < end:
+            self._fill(view[: end - self.offset])
 
     def pass_over(self, mapping: memoryview, seek: Callable[[int], object]) -> MappedPayload:
         """The frame's payload as a part of ``mapping``, which is the whole stream, without reading it."""

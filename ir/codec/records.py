@@ -19,6 +19,7 @@ from ir.tensor import Scalar, TensorIr, as_shape
 Record: TypeAlias = tuple[Any, ...]
 
 _FRAME_BYTES = 1 << 16
+_MAX_ORIGIN = 1024
 _MAX_ITEMS = 1 << 20
 MAX_TABLE_ENTRIES = 1 << 16
 _DTYPES = {str(dtype): dtype for dtype in DType}
@@ -65,10 +66,11 @@ def _plain(value: object) -> object:
 class RecordWriter:
     """Gathers records into frames."""
 
-    def __init__(self, frames: FrameWriter, *, origins: bool = True) -> None:
-        self.frames = frames
+    def __init__(self, frames: FrameWriter, *, origins: bool = True, table_entries: int = MAX_TABLE_ENTRIES) -> None:
+        self.frames, self._table_entries = frames, table_entries
         self._keeps_origins = origins
         self._packer = msgpack.Packer(autoreset=False, default=_plain, unicode_errors="surrogatepass")
+        self._headers = msgpack.Packer()
         self._count = 0
         self._types: dict[type[OpIr], int] = {}
         self._origins: dict[Origin, int] = {}
@@ -107,7 +109,7 @@ class RecordWriter:
     def flush(self) -> None:
         if not self._count:
             return
-        payload = msgpack.Packer().pack_array_header(self._count) + self._packer.bytes()
+        payload = self._headers.pack_array_header(self._count) + self._packer.bytes()
         self._packer.reset()
         self._count = 0
         if len(payload) > MAX_RECORDS_BYTES:
@@ -123,18 +125,18 @@ class RecordWriter:
             return None
         index = self._origins.get(origin)
         if index is None:
-            if len(self._origins) == MAX_TABLE_ENTRIES:
+            if len(self._origins) == self._table_entries:
                 self._origins.clear()
             index = self._origins[origin] = len(self._origins)
-            self.add("origin", index, origin.file, origin.line, origin.scope)
+            self.add("origin", index, origin.file[:_MAX_ORIGIN], origin.line, origin.scope[:_MAX_ORIGIN])
         return index
 
 
 class RecordReader:
     """Gives a stream's records one by one. Use it inside ``decoding``."""
 
-    def __init__(self, frames: FrameReader) -> None:
-        self.frames = frames
+    def __init__(self, frames: FrameReader, table_entries: int = MAX_TABLE_ENTRIES) -> None:
+        self.frames, self._table_entries = frames, table_entries
         self._types: list[_OpType] = []
         self._origins: dict[int | None, Origin | None] = {None: None}
 
@@ -172,10 +174,10 @@ class RecordReader:
 
     def _fills_table(self, record: Record) -> bool:
         match record:
-            case ("type", str(name), tuple(fields)) if len(self._types) < MAX_TABLE_ENTRIES:
+            case ("type", str(name), tuple(fields)) if len(self._types) < self._table_entries:
                 self._types.append(_OpType(name, [(field, Role(role)) for field, role in fields]))
-            case ("origin", int(index), str(file), int(line), str(scope)) if 0 <= index < MAX_TABLE_ENTRIES:
-                self._origins[index] = Origin(file, line, scope)
+            case ("origin", int(index), str(file), int(line), str(scope)) if 0 <= index < self._table_entries:
+                self._origins[index] = Origin(file[:_MAX_ORIGIN], line, scope[:_MAX_ORIGIN])
             case _:
                 return False
         return True
@@ -187,6 +189,8 @@ class _OpType:
     def __init__(self, name: str, fields: list[tuple[str, Role]]) -> None:
         if name not in OP_CLASSES:
             raise FormatError(f"it has the op {name!r:.80}, which this opstream does not know")
+        if len(dict(fields)) < len(fields):
+            raise FormatError(f"{name} lists a field twice")
         self._class, self._fields = OP_CLASSES[name], fields
         self._schema = schema_of(self._class)
         known = {(field.name, field.role): field.default for field in self._schema.fields}

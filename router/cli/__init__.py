@@ -2,7 +2,7 @@
 
 import click
 
-from router.cli import inspect, replay
+from router.cli import inspect, replay, serve
 from router.cli.failures import ReportingGroup
 
 __all__ = ["main"]
@@ -11,10 +11,10 @@ __all__ = ["main"]
 @click.group(
     "opstream",
     cls=ReportingGroup,
-    commands=[inspect.command, replay.command],
+    commands=[inspect.command, replay.command, serve.command],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 for success, 2 for bad input, 3 for a run that failed.",
 )
 @click.version_option(package_name="opstream")
 def main() -> None:
-    """Examine and replay saved streams of tensor operations."""
+    """Examine, replay and serve streams of tensor operations."""

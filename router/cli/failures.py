@@ -40,7 +40,7 @@ class ReportingGroup(click.Group):
             _fail("interrupted", Status.INTERRUPTED)
         except MemoryError as error:
             _fail(f"out of memory. {error}", Status.RUN_FAILED)
-        except (runners.ExecutionError, OSError) as error:
+        except (runners.ExecutionError, runners.RemoteError, OSError) as error:
             _fail(str(error), Status.RUN_FAILED)
         except ir.OpstreamError as error:
             _fail(str(error), Status.BAD_INPUT)

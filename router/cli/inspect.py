@@ -8,12 +8,12 @@ import click
 
 import ir
 from ir.tensor import Scalar
-from ir.text import Printer
+from ir.text import Printer, format_bytes, format_count
 from router.cli import options
 from router.cli.failures import warn
 from router.cli.jsonform import print_json, tensor_json
 from router.cli.streams import open_graph
-from router.cli.terminal import format_bytes, format_count, print_lines, print_table
+from router.cli.terminal import print_lines, print_table
 from router.tools.summary import Summary, select_ops, summarize
 
 

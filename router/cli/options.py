@@ -1,5 +1,6 @@
 """Arguments and options that mean the same in every command."""
 
+import re
 from pathlib import Path
 
 import click
@@ -7,6 +8,16 @@ import click
 # click is not asked to check paths: the code that opens a file says better what is wrong with it.
 PATH = click.Path(path_type=Path, readable=False)
 
+
+def size(text: str | int) -> int:
+    """Bytes, from text such as 512M or 1.5GiB. The units go up by 1024."""
+    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", str(text).lower())
+    if not match or not (count := int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))):
+        raise ValueError(f"{text!r} is not a size above 0, such as 512M or 8G")
+    return min(count, 1 << 62)
+
+
+runner = click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to use.")
 file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 recover = click.option("--recover", is_flag=True, help="If FILE is cut off or damaged, use the ops before the damage.")

@@ -24,7 +24,7 @@ _STATISTICS = ("min", "mean", "max")
 
 @click.command("replay")
 @options.file
-@click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to run it on.")
+@options.runner
 @options.inputs
 @click.option("--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs by name; bf16 as f32.")
 @options.recover

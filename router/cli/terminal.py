@@ -29,19 +29,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right:
     sys.stdout.writelines(f"{line.rstrip()}\n" for line in rendered.get().splitlines())
 
 
-def format_bytes(count: int) -> str:
-    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
-
-
-def format_count(count: int) -> str:
-    return _scaled(count, 1000, ("", "k", "M", "G", "T", "P"))
-
-
-def _scaled(count: int, base: int, units: Sequence[str]) -> str:
-    power = sum(count >= base**step for step in range(1, len(units)))
-    return f"{count / base**power:.{2 if power else 0}f} {units[power]}".rstrip()
-
-
 def _shown(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
     return printable(text).encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,106 @@
+"""`opstream serve`: host a runner for clients on other machines."""
+
+import logging
+import os
+import signal
+import ssl
+import sys
+from pathlib import Path
+
+import click
+
+from ir.text import format_bytes
+from router.cli import options
+from router.cli.failures import BadInputError, warn
+from runners.remote.address import DEFAULT_PORT
+from runners.remote.limits import Limits
+from runners.remote.server import Server
+from runners.specs import resolve
+
+_DEFAULTS = Limits()
+_SECONDS = click.FloatRange(0, 1e6)
+
+
+@click.command("serve", context_settings={"show_default": True})
+@options.runner
+@click.option("--host", default="127.0.0.1", help="Any but loopback needs a token and TLS, or --insecure.")
+@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 takes a free one.")
+@click.option("--token-file", type=options.PATH, help="The token that clients must know.  [default: $OPSTREAM_TOKEN]")
+@click.option("--cert", type=options.PATH, help="The certificate chain for TLS, as PEM.")
+@click.option("--key", type=options.PATH, help="Its private key, as PEM.")
+@click.option("--insecure", is_flag=True, help="Let other machines connect without a token or TLS.")
+@click.option("--max-memory", type=options.size, metavar="SIZE", help="For all clients.  [default: half of the RAM]")
+@click.option("--max-client-memory", type=options.size, metavar="SIZE", help="For one client.  [default: --max-memory]")
+@click.option(
+    "--max-frame", type=options.size, default=format_bytes(_DEFAULTS.frame), metavar="SIZE", help="For one upload."
+)
+@click.option("--max-connections", type=click.IntRange(1), default=_DEFAULTS.connections, help="Clients at once.")
+@click.option("--handshake-timeout", type=_SECONDS, default=_DEFAULTS.handshake, help="Seconds to prove the token in.")
+@click.option("--grace", type=_SECONDS, default=_DEFAULTS.grace, help="Seconds to wait for a client that is cut off.")
+def command(
+    runner: str,
+    host: str,
+    port: int,
+    token_file: Path | None,
+    cert: Path | None,
+    key: Path | None,
+    insecure: bool,
+    max_memory: int | None,
+    max_client_memory: int | None,
+    max_frame: int,
+    max_connections: int,
+    handshake_timeout: float,
+    grace: float,
+) -> None:
+    """Run streams for clients, until SIGTERM or Ctrl-C. The log goes to standard error."""
+    limits = Limits(
+        memory=max_memory or _DEFAULTS.memory,
+        client_memory=max_client_memory or _DEFAULTS.client_memory,
+        frame=max_frame,
+        connections=max_connections,
+        handshake=handshake_timeout,
+        grace=grace,
+    )
+    token, tls = _token(token_file), _tls(cert, key)
+    server = Server(resolve(runner), host, port, token=token, tls=tls, insecure=insecure, limits=limits)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: server.stop())
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("opstream").setLevel(logging.INFO)
+    print(f"listening on {server.address}", flush=True)
+    if insecure and not (token and tls):
+        warn("--insecure: " + ("tensors travel unencrypted" if token else "anyone who reaches this port can use it"))
+    if not server.serve():
+        sys.stderr.flush()
+        os._exit(0)  # A kernel is still running, and the interpreter cannot safely shut down under it.
+
+
+def _token(path: Path | None) -> bytes | None:
+    if path is None:
+        return os.environ.get("OPSTREAM_TOKEN", "").strip().encode() or None
+    try:
+        with path.open("rb") as file:
+            data = file.read(1 << 16)
+        token = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip()
+    except OSError as error:
+        raise BadInputError(f"cannot read the token from {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise BadInputError(f"the token file {path} is not text") from None
+    if len(token.splitlines()) != 1:
+        raise BadInputError(f"the token file {path} must hold one line, but {'has more' if token else 'is empty'}")
+    return token.encode()
+
+
+def _tls(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if cert is None and key is None:
+        return None
+    if cert is None:
+        raise BadInputError("--key needs --cert")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise BadInputError(
+            f"cannot load the certificate {cert} with the unencrypted key {key or cert}: {error}"
+        ) from None
+    return context

@@ -1,0 +1,164 @@
+"""A limit on memory, kept by reckoning from shapes what each command will need before it runs."""
+
+import threading
+
+import attrs
+
+from ir import OpIr, OpstreamError, TensorIr
+from ir.dtype import Array
+from ir.passes.liveness import last_uses
+from ir.text import format_bytes
+from runners.commands import Batch, Command, Define, Fail, Forget, Run
+from runners.errors import ExecutionError, Failure
+from runners.scratch import scratch_bytes
+from runners.session import Session, Usage
+
+HANDLE_BYTES = 512
+OP_BYTES = 2048
+"""What is reckoned for the Python objects of one handle, and of one op of a graph."""
+
+
+class Budget:
+    """Bytes that several sessions share."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self._lock = threading.Lock()
+
+    def change(self, amount: int) -> bool:
+        with self._lock:
+            if amount > 0 and self.used + amount > self.limit:
+                return False
+            self.used += amount
+            return True
+
+
+@attrs.frozen
+class _GraphCost:
+    kept: int
+    run: int
+
+
+class BudgetedSession(Session):
+    """Refuses each command that would go past a limit. That spoils its outputs, and nothing else.
+
+    Args:
+        limit: This session's own limit, within the shared ``budget``.
+        advice: Tells the user how to raise the limit.
+    """
+
+    def __init__(
+        self, inner: Session, budget: Budget, limit: int, advice: str, kind: type[OpstreamError] = ExecutionError
+    ) -> None:
+        self._inner, self._budget, self._limit = inner, budget, min(limit, budget.limit)
+        self._advice, self._kind = advice, kind
+        self._handles: dict[int, int] = {}
+        self._graphs: dict[int, _GraphCost | Failure] = {}
+        self._held = 0
+        self._reserved = 0
+
+    def reserve(self, extra: int) -> bool:
+        """Sets aside ``extra`` bytes beyond what the session holds, until the next ``settle``."""
+        wanted = self._held + extra
+        if wanted > self._reserved:
+            if wanted > self._limit or not self._budget.change(wanted - self._reserved):
+                return False
+            self._reserved = wanted
+        return True
+
+    def settle(self) -> None:
+        """Gives back all that is set aside and not held."""
+        self._budget.change(self._held - self._reserved)
+        self._reserved = self._held
+
+    def refusal(self, subject: object, needed: int) -> Failure:
+        free = max(
+            min(self._limit - self._held, self._budget.limit - self._budget.used + self._reserved - self._held), 0
+        )
+        problem = (
+            f"it needs {format_bytes(needed)} of memory, but {format_bytes(free)} is free "
+            f"under the limit of {format_bytes(self._limit)}; {self._advice}"
+        )
+        return attrs.evolve(Failure.of(subject, ExecutionError(problem)), kind=self._kind)
+
+    def submit(self, batch: Batch, *, more: bool = False) -> None:
+        untouched = set(batch.dropped)
+        steps = list(batch.needed(untouched))
+        handles = self._handles
+        for handle in untouched:
+            self._held -= handles.pop(handle, 0)
+        commands = []
+        for command, _, _, frees in reversed(steps):
+            if admitted := self._admit(command):
+                commands.append(admitted)
+            for handle in frees:
+                self._held -= handles.pop(handle, 0)
+        try:
+            self._inner.submit(Batch(commands, batch.dropped), more=more)
+        finally:
+            self.settle()
+
+    def read(self, tensor: TensorIr) -> Array:
+        return self._inner.read(tensor)
+
+    def sync(self) -> None:
+        self._inner.sync()
+
+    def usage(self) -> Usage:
+        return self._inner.usage()
+
+    def close(self) -> None:
+        self._inner.close()
+        self._handles, self._graphs, self._held = {}, {}, 0
+        self.settle()
+
+    def _admit(self, command: Command) -> Command | None:
+        """Books the command, or gives what takes its place."""
+        scratch = 0
+        if isinstance(command, OpIr):
+            scratch = scratch_bytes(command)
+        elif isinstance(command, Define):
+            return self._define(command)
+        elif isinstance(command, Forget):
+            cost = self._graphs.pop(command.key, None)
+            self._held -= cost.kept if isinstance(cost, _GraphCost) else 0
+        elif isinstance(command, Run):
+            cost = self._graphs[command.key]
+            if isinstance(cost, Failure):
+                return self._admit(Fail(command.outputs, attrs.evolve(cost)))
+            scratch = max(cost.run - sum(tensor.nbytes for tensor in command.outputs), 0)
+
+        kept = 0
+        for tensor in command.outputs:
+            size = self._handles[tensor.id] = HANDLE_BYTES + (0 if type(command) is Fail else tensor.nbytes)
+            kept += size
+        if (
+            type(command) is not Fail
+            and self._held + kept + scratch > self._reserved
+            and not self.reserve(kept + scratch)
+        ):
+            return self._admit(Fail(command.outputs, self.refusal(command, kept + scratch)))
+        self._held += kept
+        return command
+
+    def _define(self, command: Define) -> Define | None:
+        graph, bound = command.graph, sum(tensor.nbytes for tensor in command.inputs)
+        constant = {tensor.id for tensor in list(graph.inputs.values())[: len(command.inputs)]}
+        kept, live, peak, greediest = bound + OP_BYTES * (len(graph.ops) + 1), 0, 0, None
+        outer = [tensor.id for tensor in (*graph.inputs.values(), *graph.outputs.values())]
+        for op, freed in zip(graph.ops, last_uses(graph.ops, outer), strict=True):
+            made = sum(tensor.nbytes for tensor in op.outputs)
+            if all(tensor.id in constant for tensor in op.inputs):  # The plan may fold it, and keep its result.
+                constant.update(tensor.id for tensor in op.outputs)
+                kept += made
+            if (during := live + made + scratch_bytes(op)) > peak:
+                peak, greediest = during, op
+            live += made - sum(tensor.nbytes for tensor in freed)
+        # Preparing runs some of the ops, and makes new weights before it lets go of the old.
+        if not self.reserve(needed := kept + max(peak, bound)):
+            self._graphs[command.key] = self.refusal(greediest if greediest and peak > bound else command, needed)
+            return None
+        self._graphs[command.key] = _GraphCost(kept, peak)
+        self._held += kept
+        return command

@@ -1,0 +1,138 @@
+"""A socket, plain or TLS, on which no call waits for longer than it has been told to."""
+
+import contextlib
+import os
+import selectors
+import socket
+import ssl
+import time
+import weakref
+from collections.abc import Callable
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SMALL = 1 << 16  # Less than this is gathered in a buffer; more goes straight to or from its own memory.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+_channels: weakref.WeakSet["Channel"] = weakref.WeakSet()
+
+
+class Channel:
+    """One end of a connection, for one thread at a time. Every failure is an ``OSError``.
+
+    Attributes:
+        deadline: The time on the monotonic clock at which waiting ends, if any.
+        patience: The longest that one wait may take, if there is a limit.
+        listener: Called for input that arrives while output is held up, and must take some of it.
+    """
+
+    def __init__(self, connection: socket.socket, deadline: float) -> None:
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, seconds in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), seconds)
+        self._socket = connection
+        self._selector = _Selector()
+        self._selector.register(connection.fileno(), EVENT_READ)
+        self._events = EVENT_READ
+        self._input = memoryview(b"")
+        self._output = bytearray()
+        self.deadline: float | None = deadline
+        self.patience: float | None = None
+        self.listener: Callable[[], None] | None = None
+        _channels.add(self)
+
+    def start_tls(self, context: ssl.SSLContext, hostname: str | None) -> None:
+        """Secures the channel: as a client of ``hostname``, or without one as a server."""
+        self._socket = secure = context.wrap_socket(
+            self._socket, server_side=hostname is None, server_hostname=hostname, do_handshake_on_connect=False
+        )
+        while True:
+            try:
+                return secure.do_handshake()
+            except _WOULD_BLOCK as error:
+                self._wait(EVENT_READ if isinstance(error, ssl.SSLWantReadError) else EVENT_WRITE)
+
+    def ready(self) -> bool:
+        """Whether there is input to read at once."""
+        if not self._input:
+            try:
+                self._input = memoryview(_unless_closed(self._socket.recv(_SMALL)))
+            except _WOULD_BLOCK:
+                return False
+        return True
+
+    def readinto(self, view: memoryview) -> int:
+        while not self._input:
+            if len(view) >= _SMALL:
+                try:
+                    return _unless_closed(self._socket.recv_into(view))
+                except _WOULD_BLOCK:
+                    self._wait(EVENT_READ)
+            elif not self.ready():
+                self._wait(EVENT_READ)
+        count = min(len(view), len(self._input))
+        view[:count] = self._input[:count]
+        self._input = self._input[count:]
+        return count
+
+    def write(self, data: bytes | memoryview) -> None:
+        if len(data) >= _SMALL:
+            self.flush()
+            self._send(memoryview(data))
+            return
+        self._output += data
+        if len(self._output) >= _SMALL:
+            self.flush()
+
+    def flush(self) -> None:
+        output, self._output = self._output, bytearray()
+        self._send(memoryview(output))
+
+    def interrupt(self, how: int = socket.SHUT_RDWR) -> None:
+        """Makes the channel fail for the thread that is using it. Any thread may call this."""
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self._socket, how)  # A TLS socket's own method would turn TLS off.
+
+    def close(self) -> None:
+        self.listener = None
+        self._socket.close()
+
+    def _send(self, view: memoryview) -> None:
+        while view:
+            try:
+                view = view[self._socket.send(view) :]
+            except _WOULD_BLOCK:
+                while self.listener and self.ready():
+                    self.listener()
+                self._wait(EVENT_WRITE | EVENT_READ if self.listener else EVENT_WRITE)
+
+    def _wait(self, events: int) -> None:
+        if events != self._events:
+            self._selector.modify(self._socket.fileno(), events)
+            self._events = events
+        seconds = self.patience if self.deadline is None else self.deadline - time.monotonic()
+        if (seconds is not None and seconds <= 0) or not self._selector.select(seconds):
+            raise TimeoutError("no answer came in time")
+
+
+def _unless_closed(received: T) -> T:
+    if not received:
+        raise ConnectionError("the connection was closed")
+    return received
+
+
+def _close_inherited() -> None:
+    """A forked child must neither use its parent's connections nor keep them open."""
+    for channel in list(_channels):
+        channel.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)

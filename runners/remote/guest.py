@@ -1,0 +1,136 @@
+"""One client as the server knows it, from its first connection until it leaves."""
+
+import logging
+import secrets
+import threading
+from typing import Any
+
+import attrs
+
+from ir import FormatError, OpstreamError
+from ir.codec.records import Record, decoding, defined, tensor_record
+from ir.dtype import Array
+from runners.budget import BudgetedSession
+from runners.remote.channel import Channel
+from runners.remote.messages import Message, MessageReader
+from runners.remote.wire import Wire, kind_name
+
+log = logging.getLogger("opstream.server")
+
+
+class Heartbeat:
+    """Tells the client that the server lives, while the connection's own thread is inside this context, and busy."""
+
+    def __init__(self, wire: Wire, interval: float) -> None:
+        self._wire, self._interval = wire, interval
+        self._turn = threading.Lock()  # To use the wire. The connection's thread has it, except while it is busy.
+        self._turn.acquire()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._beat, name="opstream heartbeat", daemon=True)
+        self._thread.start()
+        self.acknowledged = 0
+
+    def __enter__(self) -> None:
+        self._turn.release()
+
+    def __exit__(self, *exception: object) -> None:
+        self._turn.acquire()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(self._interval):
+            if self._turn.acquire(blocking=False):
+                try:
+                    self._wire.send("done", self.acknowledged)
+                except OSError:
+                    return
+                finally:
+                    self._turn.release()
+
+
+class Guest:
+    """A session, and what it takes to resume it.
+
+    Attributes:
+        lock: Held by the one connection that is serving it.
+        channel: The newest connection, which ousts any other.
+        expires: When it is given up, if it has no connection.
+    """
+
+    def __init__(self, number: int, session: BudgetedSession, max_tensor_bytes: int) -> None:
+        self.number = number
+        self.id, self.secret = secrets.token_hex(16), secrets.token_bytes(32)
+        self.lock = threading.Lock()
+        self.channel: Channel | None = None
+        self.expires: float | None = None
+        self.applied = 0
+        self._session = session
+        self._messages = MessageReader(session, max_tensor_bytes)
+        self._last_reply: tuple[Record, Array | None] | None = None
+
+    def converse(self, wire: Wire, heartbeat: Heartbeat, awaited: object) -> None:
+        """Applies messages until the client says goodbye."""
+        if self._last_reply and awaited == self.applied:
+            self._answer(wire)
+        while self._serve_one(wire, heartbeat):
+            pass
+
+    def close(self) -> None:
+        self._last_reply = None
+        self._messages.tensors.clear()
+        self._session.close()
+
+    def _serve_one(self, wire: Wire, heartbeat: Heartbeat) -> bool:
+        heartbeat.acknowledged = self.applied
+        with decoding(wire.reader.frames):
+            message = self._messages.read(wire.reader, wire.records)
+        if message is None:
+            return False
+        if message.number <= self.applied:
+            raise FormatError(f"message {message.number} comes after message {self.applied}")
+        self._last_reply = None
+        with heartbeat:
+            self._session.submit(message.batch)
+            self._last_reply = self._reply(message)
+            self.applied = message.number
+        self._answer(wire)
+        return True
+
+    def _reply(self, message: Message) -> tuple[Record, Array | None] | None:
+        """What to answer, kept until the next message in case the connection breaks first."""
+        if message.request is None:
+            return None
+        try:
+            return self._fulfil(message.request)
+        except FormatError:
+            raise
+        except OpstreamError as error:
+            log.warning("client %d: %s", self.number, error)
+            return ("error", kind_name(type(error)), str(error)), None
+
+    def _fulfil(self, request: Record) -> tuple[Record, Array | None]:
+        data: Any = None
+        match request:
+            case ("read", handle):
+                tensor = defined(self._messages.tensors, handle)
+                return ("value", tensor_record(tensor, tensor.id)), self._session.read(tensor)
+            case ("sync",):
+                self._session.sync()
+            case ("usage",):
+                data = attrs.asdict(self._session.usage())
+            case _:
+                return ("error", "refused", f"it does not know the request {request!r:.80}"), None
+        return ("data", data), None
+
+    def _answer(self, wire: Wire) -> None:
+        if self._last_reply is None:
+            wire.send("done", self.applied)
+            return
+        record, array = self._last_reply
+        wire.writer.add("reply", self.applied, *record)
+        if array is not None:
+            wire.writer.tensor(array)
+        wire.flush()

@@ -1,0 +1,256 @@
+"""A client's connection to its session on a server, which it takes up again when it breaks."""
+
+import collections
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from ir import FormatError
+from ir.codec.frames import MAX_RECORDS_BYTES
+from ir.codec.records import Record, decoding, tensor_from
+from ir.text import printable
+from runners.commands import Batch
+from runners.errors import RemoteError
+from runners.remote.address import Address
+from runners.remote.channel import Channel
+from runners.remote.messages import Message, write_message
+from runners.remote.wire import ERROR_KINDS, PROTOCOL, Wire, proof
+
+MAX_UNACKNOWLEDGED = 64
+MAX_UNACKNOWLEDGED_BYTES = 256 << 20
+
+
+@attrs.frozen
+class Endpoint:
+    """A server, and what it takes to talk to it."""
+
+    address: Address
+    token: bytes | None = attrs.field(repr=False)
+    tls: ssl.SSLContext | None
+    timeout: float
+
+    @property
+    def heartbeat(self) -> float:
+        return min(self.timeout / 10, 1.0)
+
+
+class _Refusal(Exception):
+    """The server has said no, so trying again is pointless."""
+
+
+class Link:
+    """Delivers numbered messages exactly once, and keeps each until the server has acknowledged it.
+
+    Whatever interrupts a transfer, Ctrl-C too, costs the connection and nothing else: the next call makes a new one and
+    sends what the server lacks. A reply bears its message's number, so no call takes another's.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.welcome: dict[str, Any] = {}
+        self._wire: Wire | None = None
+        self._unacknowledged: collections.deque[tuple[Message, int]] = collections.deque()
+        self._numbered = self._sent = self._acknowledged = 0
+        self._awaited: int | None = None
+        self._reply: Record | None = None
+        self._lost: str | None = None
+        try:
+            self._connect(time.monotonic() + endpoint.timeout)
+        except (OSError, FormatError, UnicodeError, _Refusal) as error:
+            raise RemoteError(f"cannot use the server at {endpoint.address}: {self._explained(error)}") from None
+
+    def send(self, batch: Batch) -> None:
+        """Returns once the batch is on its way, which takes longer if the server is far behind."""
+        self._queue(batch, None)
+        self._pump(self._has_room)
+
+    def request(self, batch: Batch, *request: object) -> Any:
+        """Sends the batch with a request, and waits for the answer."""
+        self._awaited, self._reply = self._numbered + 1, None
+        try:
+            self._queue(batch, request)
+            self._pump(lambda: self._reply is not None)
+            reply: Any = self._reply
+        finally:
+            self._awaited = self._reply = None
+        match reply:
+            case ("error", "refused", str(text)):
+                raise ERROR_KINDS["refused"](f"the server at {self.endpoint.address} refused: {printable(text)}")
+            case ("error", str(kind), str(text)) if kind in ERROR_KINDS:
+                raise ERROR_KINDS[kind](printable(text))
+            case ("value" | "data", answer):
+                return answer
+        raise RemoteError(f"the server at {self.endpoint.address} gave the unknown reply {reply!r:.120}")
+
+    def tend(self) -> None:
+        """Notices a broken connection while the client is idle, and tries once to mend it. It never raises."""
+        if self._lost:
+            return
+        try:
+            wire = self._wire or self._connect(time.monotonic() + self.endpoint.heartbeat * 2)
+            self._catch_up(wire)
+        except (OSError, FormatError):
+            self._disconnect()
+        except _Refusal as refusal:
+            self._give_up(str(refusal))
+
+    def close(self) -> None:
+        """Says goodbye, so that the server frees the session at once, and not after its grace period."""
+        deadline = time.monotonic() + min(self.endpoint.timeout, 1)
+        with contextlib.suppress(OSError, FormatError, _Refusal):
+            if not self._lost:
+                wire = self._wire or self._connect(deadline)
+                wire.channel.deadline = deadline
+                wire.writer.end()
+                wire.flush()
+                while True:  # Closing with input unread would reset the connection, and might undo the goodbye.
+                    self._take_one()
+        self._give_up("the client is closed")
+
+    def _queue(self, batch: Batch, request: Record | None) -> None:
+        if not self._lost:
+            self._numbered += 1
+            self._unacknowledged.append((Message(self._numbered, batch, request), batch.upload_bytes))
+
+    def _has_room(self) -> bool:
+        waiting = self._unacknowledged
+        return len(waiting) <= MAX_UNACKNOWLEDGED and sum(size for _, size in waiting) <= MAX_UNACKNOWLEDGED_BYTES
+
+    def _pump(self, finished: Callable[[], bool]) -> None:
+        """Sends what is unsent, then listens until ``finished``. Gives up after ``timeout`` seconds of trouble."""
+        timeout, began = self.endpoint.timeout, time.monotonic()
+        deadline, progress, pause = None, self._acknowledged, 0.0
+        while not self._lost:
+            connected = None
+            try:
+                wire = self._wire or self._connect(deadline or began + timeout)
+                connected = time.monotonic()
+                self._catch_up(wire, listen=self._awaited is None)
+                while not finished():
+                    self._take_one()
+                return
+            except (OSError, FormatError) as error:
+                now = time.monotonic()
+                silent = isinstance(error, TimeoutError)
+                heard = max(began, now - timeout / 2) if silent and connected else now if connected else began
+                # Connections that break before they achieve anything must not keep the call alive for ever.
+                if deadline is None or self._acknowledged > progress or (connected and heard - connected > timeout):
+                    deadline, progress, pause = heard + timeout, self._acknowledged, 0.0
+                self._disconnect()
+                if now + pause >= deadline:
+                    self._give_up(f"it could not be reached for {timeout:g} s ({self._explained(error)})")
+                else:
+                    time.sleep(pause)
+                    pause = min(2 * pause + 0.005, self.endpoint.heartbeat)
+            except _Refusal as refusal:
+                self._give_up(str(refusal))
+            except BaseException:
+                self._disconnect()
+                raise
+        raise RemoteError(self._lost)
+
+    def _catch_up(self, wire: Wire, *, listen: bool = True) -> None:
+        for message, _ in list(self._unacknowledged):
+            if message.number > self._sent:
+                write_message(message, wire.writer)
+                wire.flush()
+                self._sent = message.number
+        while listen and wire.channel.ready():
+            self._take_one()
+
+    def _take_one(self) -> None:
+        wire = self._wire
+        assert wire is not None
+        match wire.receive():
+            case ("done", int(number)):
+                self._acknowledge(number)
+            case ("reply", int(number), *reply):
+                if reply[:1] == ["value"]:
+                    with decoding(wire.reader.frames):
+                        reply[1] = wire.reader.tensor(tensor_from(reply[1]))
+                if number == self._awaited:
+                    self._reply = tuple(reply)
+                self._acknowledge(number)
+            case ("refused", str(reason)):
+                raise _Refusal(reason)
+            case record:
+                raise _Refusal(f"it sent the unknown record {record!r:.120}")
+
+    def _acknowledge(self, number: int) -> None:
+        self._acknowledged = number
+        while self._unacknowledged and self._unacknowledged[0][0].number <= number:
+            self._unacknowledged.popleft()
+
+    def _connect(self, deadline: float) -> Wire:
+        address = self.endpoint.address
+        patience = max(deadline - time.monotonic(), 0.001)
+        channel = Channel(socket.create_connection((address.host, address.port), patience), deadline)
+        try:
+            if self.endpoint.tls:
+                channel.start_tls(self.endpoint.tls, address.host)
+            wire = Wire(channel, ("hello", PROTOCOL))
+            applied = self._join(wire)
+        except BaseException:
+            channel.close()
+            raise
+        self._acknowledge(applied)
+        self._sent = applied
+        wire.reader.frames.max_records = MAX_RECORDS_BYTES
+        # Half the time is for noticing silence, and half for a new connection, in case only the old one is dead.
+        channel.deadline, channel.patience, channel.listener = None, self.endpoint.timeout / 2, self._take_one
+        self._wire = wire
+        return wire
+
+    def _join(self, wire: Wire) -> int:
+        """Proves who this is, and gives the number of the last message that the server has applied."""
+        match wire.receive():
+            case ("challenge", int(protocol), *_) if protocol != PROTOCOL:
+                raise _Refusal(f"it speaks protocol version {protocol}, but this client speaks version {PROTOCOL}")
+            case ("challenge", int(), bytes(nonce), *_):
+                terms = {
+                    "proof": proof(b"token", self.endpoint.token, nonce),
+                    "session": self.welcome.get("session"),
+                    "session_proof": proof(b"session", self.welcome.get("secret"), nonce),
+                    "awaited": self._awaited,
+                    "heartbeat": self.endpoint.heartbeat,
+                }
+                wire.send("join", terms)
+            case record:
+                raise _Refusal(f"it sent {record!r:.120} in place of a challenge")
+        while True:
+            match wire.receive():
+                case ("welcome", {"applied": int(applied)} as welcome):
+                    self.welcome |= welcome
+                    return applied
+                case ("done", _):  # The session is still busy with what the last connection sent.
+                    wire.channel.deadline = time.monotonic() + self.endpoint.timeout / 2
+                case ("refused", str(reason)):
+                    raise _Refusal(reason)
+                case record:
+                    raise _Refusal(f"it sent {record!r:.120} in place of a welcome")
+
+    def _disconnect(self) -> None:
+        wire, self._wire = self._wire, None
+        if wire:
+            wire.channel.close()
+
+    def _give_up(self, reason: str) -> None:
+        self._disconnect()
+        self._unacknowledged.clear()
+        self._lost = self._lost or (
+            f"the server at {self.endpoint.address} is lost, and this client's tensors are gone: {printable(reason)}"
+        )
+
+    def _explained(self, error: Exception) -> str:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted ({error.verify_message}); give the right one as ca, or OPSTREAM_CA"
+        if isinstance(error, ConnectionRefusedError):
+            return "connection refused; is opstream serve running there?"
+        if isinstance(error, ssl.SSLError | ConnectionError) and not self.welcome:
+            return f"{error}; does it want {'tcp' if self.endpoint.tls else 'tls'}://?"
+        return printable(str(error))

@@ -1,0 +1,175 @@
+"""A client's commands as records, and back."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import attrs
+
+from ir import FormatError, OpIr, TensorIr
+from ir.codec.reader import GraphReader
+from ir.codec.records import Record, RecordReader, RecordWriter, array_from, defined, tensor_from, tensor_record
+from ir.codec.writer import write_graph
+from runners.budget import HANDLE_BYTES, OP_BYTES, BudgetedSession
+from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
+from runners.errors import Failure
+from runners.remote.wire import ERROR_KINDS, kind_name
+
+_DROPS_A_RECORD = 1 << 14
+_MAX_MESSAGE_LENGTH = 4096
+_OVERDRAFT = 4 << 20
+
+wire_id = (1 << 62).__rmod__
+"""A handle's id on the wire, where the negative ids of this process's passes would meet those of the server's."""
+
+
+@attrs.frozen
+class Message:
+    """What the server applies whole and once. It answers a ``request``, and else acknowledges the number."""
+
+    number: int
+    batch: Batch
+    request: Record | None = None
+
+
+def write_message(message: Message, records: RecordWriter) -> None:
+    for command in message.batch.commands:
+        if isinstance(command, OpIr):
+            records.op(command, wire_id)
+        else:
+            _write_command(command, records)
+    dropped = list(map(wire_id, message.batch.dropped))
+    for start in range(0, len(dropped), _DROPS_A_RECORD):
+        records.add("drop", dropped[start : start + _DROPS_A_RECORD])
+    records.add("commit", message.number, message.request)
+
+
+def _write_command(command: Command, records: RecordWriter) -> None:
+    inputs = [wire_id(tensor.id) for tensor in command.inputs]
+    outputs = [tensor_record(tensor, wire_id(tensor.id)) for tensor in command.outputs]
+    match command:
+        case Upload():
+            records.add("upload", outputs[0])
+            records.tensor(command.array)
+        case Run():
+            records.add("run", command.key, inputs, outputs)
+        case Define():
+            records.add("define", command.key, inputs)
+            write_graph(command.graph, records)
+        case Forget():
+            records.add("forget", command.key)
+        case Fail(failure=failure):
+            records.add(
+                "fail", outputs, kind_name(failure.kind), failure.message[:_MAX_MESSAGE_LENGTH], failure.reported
+            )
+
+
+def _form(tensors: Any) -> list[tuple[Any, ...]]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+class MessageReader:
+    """Reads one client's messages and trusts nothing in them. It lasts from one connection to the next."""
+
+    def __init__(self, account: BudgetedSession, max_tensor_bytes: int) -> None:
+        self._account, self._max_tensor_bytes = account, max_tensor_bytes
+        self.tensors: dict[int, TensorIr] = {}
+        self._graphs: dict[int, tuple[list[Any], list[Any]]] = {}
+        self._pending = 0
+
+    def read(self, records: RecordReader, stream: Iterator[Record]) -> Message | None:
+        """The next message, or None if the client says goodbye. One that is cut short leaves no trace."""
+        commands: list[Command] = []
+        dropped: set[int] = set()
+        self._pending = 0
+        try:
+            for record in stream:
+                if type(record[0]) is int:
+                    command: Command = records.op(record, self.tensors)
+                elif record[0] == "commit":
+                    return self._commit(record, commands, dropped)
+                elif record[0] == "drop":
+                    dropped.update([defined(self.tensors, handle).id for handle in record[1]])
+                    continue
+                else:
+                    command = self._command(record, records, stream)
+                commands.append(command)
+                for tensor in command.outputs:
+                    if tensor.id < 0 or self.tensors.setdefault(tensor.id, tensor) is not tensor:
+                        raise FormatError(f"handle {tensor.id} is defined, but is not free")
+                self._charge(OP_BYTES + HANDLE_BYTES * len(command.outputs))
+        except OSError:
+            for command in commands:
+                for tensor in command.outputs:
+                    del self.tensors[tensor.id]
+                if isinstance(command, Define):
+                    del self._graphs[command.key]
+            self._account.settle()
+            raise
+        return None
+
+    def _commit(self, record: Record, commands: list[Command], dropped: set[int]) -> Message:
+        _, number, request = record
+        if type(number) is not int or not (request is None or type(request) is tuple):
+            raise FormatError(f"the record {record!r:.120} is malformed")
+        for handle in dropped:
+            del self.tensors[handle]
+        for command in commands:
+            if type(command) is Forget:
+                self._graphs.pop(command.key, None)
+            elif type(command) is Run and command.key not in self._graphs:
+                raise FormatError(f"graph {command.key} is run after it is forgotten")
+        return Message(number, Batch(commands, dropped), request)
+
+    def _command(self, record: Record, records: RecordReader, stream: Iterator[Record]) -> Command:
+        match record:
+            case ("upload", tensor):
+                return self._upload(tensor_from(tensor), records)
+            case ("run", int(key), tuple(inputs), tuple(outputs)) if key in self._graphs:
+                run = Run(key, self._defined(inputs), tuple(map(tensor_from, outputs)))
+                if (_form(run.inputs), _form(run.outputs)) != self._graphs[key]:
+                    raise FormatError(f"a run's inputs or outputs are not those of graph {key}")
+                return run
+            case ("define", int(key), tuple(bound)) if key not in self._graphs:
+                return self._define(key, self._defined(bound), records, stream)
+            case ("forget", int(key)):
+                return Forget(key)
+            case ("fail", tuple(outputs), str(kind), str(text), bool(reported)) if len(text) <= _MAX_MESSAGE_LENGTH:
+                return Fail(tuple(map(tensor_from, outputs)), Failure(text, ERROR_KINDS[kind], reported=reported))
+        raise FormatError(f"the record {record!r:.120} is unknown or out of place")
+
+    def _defined(self, handles: Record) -> tuple[TensorIr, ...]:
+        return tuple([defined(self.tensors, handle) for handle in handles])
+
+    def _upload(self, tensor: TensorIr, records: RecordReader) -> Command:
+        if tensor.nbytes > self._max_tensor_bytes:
+            raise FormatError(f"a frame of {tensor.nbytes} bytes is past the limit of {self._max_tensor_bytes}")
+        records.announce(tensor)
+        if not self._account.reserve(self._pending + tensor.nbytes):
+            records.frames.discard()
+            return Fail((tensor,), self._account.refusal(f"the upload of {tensor}", tensor.nbytes))
+        self._pending += tensor.nbytes
+        return Upload(tensor, array_from(records.frames.payload(), tensor))
+
+    def _define(self, key: int, bound: tuple[TensorIr, ...], records: RecordReader, stream: Iterator[Record]) -> Define:
+        reader = GraphReader(records, _no_data)
+        for record in stream:
+            reader.take(record)
+            self._charge(OP_BYTES + HANDLE_BYTES * len(reader.ops[-1].outputs if type(record[0]) is int else ()))
+            if record[0] == "result":
+                break
+        graph = reader.graph()
+        inputs = _form(graph.inputs.values())
+        if inputs[: len(bound)] != _form(bound):
+            raise FormatError(f"the tensors bound to graph {key} are not its first inputs")
+        self._graphs[key] = inputs[len(bound) :], _form(graph.outputs.values())
+        return Define(key, graph, bound)
+
+    def _charge(self, size: int) -> None:
+        """Records take memory too. A message may overdraw, so that a client at its limit can still free some."""
+        self._pending += size
+        if self._pending > _OVERDRAFT and not self._account.reserve(self._pending - _OVERDRAFT):
+            raise FormatError(self._account.refusal("holding a message", self._pending).message)
+
+
+def _no_data(tensor: TensorIr) -> NoReturn:
+    raise FormatError("a graph on the wire has no data of its own")
