@@ -1,0 +1,42 @@
+"""A test that takes `name` runs once for each op."""
+
+import functools
+
+import pytest
+
+import runners
+from runners import testing
+from runners.testing.table import ROWS
+
+
+def pytest_generate_tests(metafunc):
+    given = any("name" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "name" in metafunc.fixturenames and not given:
+        metafunc.parametrize("name", ROWS)
+
+
+@functools.cache
+def cases_of(name):
+    return list(testing.cases(name))
+
+
+@pytest.fixture
+def cases(name):
+    """The op's cases. Tests share them, so that each reference is worked out once."""
+    return cases_of(name)
+
+
+@pytest.fixture
+def runner():
+    return runners.NumpyRunner()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_torch_thread():
+    """The references are tiny, and PyTorch's threads would only spin."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
