@@ -57,6 +57,8 @@ class DType(enum.StrEnum):
     @staticmethod
     def of(dtype: "DTypeLike") -> "DType":
         """The member that a name, such as ``"bf16"``, or a NumPy dtype of either byte order stands for."""
+        if isinstance(dtype, np.dtype) and dtype in _BY_NUMPY:
+            return _BY_NUMPY[dtype]
         if isinstance(dtype, str) and dtype in _NUMPY:  # Before NumPy, whose "i8" has eight bytes.
             return DType(dtype)
         try:

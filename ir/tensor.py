@@ -24,7 +24,7 @@ MAX_SIZE = 2**59
 def as_shape(sizes: int | Iterable[int]) -> Shape:
     """Checks sizes that come from a user or a stream."""
     try:
-        listed: list[Any] = list(sizes) if isinstance(sizes, Iterable) else [sizes]
+        listed: Any = sizes if hasattr(sizes, "__iter__") else [sizes]
         shape = tuple(map(operator.index, listed))
     except TypeError:
         raise InvalidOpError(f"a shape is made of whole numbers, but this one is {sizes!r}") from None

@@ -6,7 +6,7 @@ import numpy as np
 
 from ir import DType, InvalidOpError
 from ir.dtype import Array, DTypeLike
-from ir.tensor import as_shape
+from ir.tensor import MAX_RANK
 
 
 def is_literal(data: object) -> bool:
@@ -37,7 +37,8 @@ def as_array(data: Any) -> Array:
 def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
     """A private, read-only copy of ``data``, in C order and this machine's byte order."""
     array = as_array(data)
-    as_shape(array.shape)
+    if array.ndim > MAX_RANK:
+        raise InvalidOpError(f"a tensor has at most {MAX_RANK} axes, but this array has {array.ndim}")
     target = DType.of(array.dtype if dtype is None else dtype)
     if target.is_integer and array.size and array.dtype != target.numpy:
         limits, low, high = np.iinfo(target.numpy), array.min().item(), array.max().item()
@@ -46,7 +47,7 @@ def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
     if target is DType.BOOL and array.dtype.kind == "b":
         array = array.view(np.uint8)  # Some libraries hand out bools whose bytes are not just 0 and 1.
     copy = np.array(array, target.numpy, order="C")
-    copy.flags.writeable = False
+    copy.setflags(write=False)
     return copy
 
 

@@ -1,5 +1,6 @@
 """What a client sends to its runner: ops, and the few commands around them."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
@@ -76,14 +77,14 @@ class Fail:
 Command: TypeAlias = OpIr | Upload | Define | Run | Forget | Fail
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False, slots=False)
 class Batch:
     """Commands in order, and the handles that nothing will use after them."""
 
     commands: Sequence[Command]
     dropped: Collection[int] = ()
 
-    @property
+    @functools.cached_property
     def upload_bytes(self) -> int:
         return sum([command.array.nbytes for command in self.commands if type(command) is Upload])
 

@@ -56,7 +56,7 @@ class LocalSession(Session):
             array = self._runner.download(self._values[tensor.id]).view()
         except Exception as error:
             raise Failure.of(f"reading {tensor}", error).error() from error
-        array.flags.writeable = False
+        array.setflags(write=False)
         return array
 
     def sync(self) -> None:
@@ -102,9 +102,10 @@ class LocalSession(Session):
         """Notes new failures for ``sync``, and forgets dropped handles."""
         if self._failures:
             self._note(self._failures.values())
-        for held in (self._values, self._failures):
-            for handle in held.keys() & dropped if held else ():
-                del held[handle]
+            for handle in dropped:
+                self._failures.pop(handle, None)
+        for handle in self._values.keys() & dropped:
+            del self._values[handle]
 
     def _note(self, failures: Iterable[Failure]) -> None:
         waiting = [failure for failure in (*self._unreported, *failures) if not failure.reported]

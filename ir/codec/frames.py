@@ -19,7 +19,9 @@ MAX_RECORDS_BYTES = 16 << 20
 
 _PREAMBLE = struct.Struct("<8sI")
 _HEADER = struct.Struct("<IQI")
+_CHECKED = struct.Struct("<IQQ")
 _TRAILER = struct.Struct("<Q")
+_MISMATCH = "a frame's checksum does not match its contents"
 _SMALL = 1 << 15
 _CHUNK = 1 << 20  # Large payloads are hashed piece by piece, while each piece is still in the cache.
 
@@ -30,17 +32,22 @@ class Kind(enum.IntEnum):
     END = 3
 
 
+_KINDS = {int(kind): kind for kind in Kind}
+_TENSOR = int(Kind.TENSOR)
+
+
 class Readable(Protocol):
+    def read(self, count: int, /) -> bytes: ...
     def readinto(self, buffer: Any, /) -> int | None: ...
 
 
 def _header_check(kind: int, length: int, offset: int) -> int:
     """Covers the frame's offset too, so that frames cannot be dropped or swapped unnoticed."""
-    return xxhash.xxh32_intdigest(struct.pack("<IQQ", kind, length, offset))
+    return xxhash.xxh32_intdigest(_CHECKED.pack(kind, length, offset))
 
 
-def _padding(kind: int, offset: int) -> bytes:
-    return bytes(-(offset + _HEADER.size) % ALIGNMENT if kind == Kind.TENSOR else 0)
+def _padding(offset: int) -> bytes:
+    return bytes(-(offset + _HEADER.size) % ALIGNMENT)
 
 
 class FrameWriter:
@@ -53,7 +60,9 @@ class FrameWriter:
 
     def frame(self, kind: Kind, payload: bytes | memoryview = b"") -> None:
         length, start = len(payload), self.offset
-        head = _HEADER.pack(kind, length, _header_check(kind, length, start)) + _padding(kind, start)
+        head = _HEADER.pack(kind, length, _header_check(kind, length, start))
+        if kind == _TENSOR:
+            head += _padding(start)
         if length <= _SMALL:
             self._write(b"".join((head, payload, _TRAILER.pack(xxhash.xxh3_64_intdigest(payload, start)))))
         else:
@@ -76,7 +85,7 @@ class MappedPayload:
 
     def checked(self) -> Array:
         if self.checksum is not None and xxhash.xxh3_64_intdigest(self.data, self.offset) != self.checksum:
-            raise FormatError("a frame's checksum does not match its contents", self.offset)
+            raise FormatError(_MISMATCH, self.offset)
         self.checksum = None
         return np.frombuffer(self.data, np.uint8)
 
@@ -110,33 +119,34 @@ class FrameReader:
         kind, length, check = _HEADER.unpack(self._take(_HEADER.size))
         if check != _header_check(kind, length, start):
             raise self.error("a frame's header is damaged")
-        if not Kind.RECORDS <= kind <= Kind.END:
+        if kind not in _KINDS:
             raise self.error(f"a frame is of the unknown kind {kind}")
-        if (padding := _padding(kind, start)) and self._take(len(padding)) != padding:
+        if kind == _TENSOR and (padding := _padding(start)) and self._take(len(padding)) != padding:
             raise self.error("a frame's padding is damaged")
         if self._size is not None and length + _TRAILER.size > self._size - self.offset:
             raise self.error(f"it is cut off: a frame claims {length} bytes, but {self._size - self.offset} are left")
-        if kind != Kind.TENSOR and length > self.max_records:
+        if kind != _TENSOR and length > self.max_records:
             raise self.error(f"a frame of records claims {length} bytes, past the limit of {self.max_records}")
         self._length = length
-        return Kind(kind), length
+        return _KINDS[kind], length
+
+    def records(self) -> memoryview:
+        """The payload of a frame that is not a tensor's, checked."""
+        data = self._take(self._length + _TRAILER.size)
+        payload = memoryview(data)[: self._length]
+        if _TRAILER.unpack_from(data, self._length)[0] != xxhash.xxh3_64_intdigest(payload, self.frame_offset):
+            raise self.error(_MISMATCH)
+        return payload
 
     def payload(self) -> Array:
-        """The frame's payload, checked, in a new array of bytes."""
-        if self._length <= _SMALL:  # In one read, with the checksum.
-            small = self._take(self._length + _TRAILER.size)
-            data = np.frombuffer(small, np.uint8, self._length)
-            return self._verified(data, small[self._length :], xxhash.xxh3_64_intdigest(data.data, self.frame_offset))
+        """The payload of a tensor's frame, checked, in a new array of bytes."""
         data = np.empty(self._length, np.uint8)
         checksum, view = xxhash.xxh3_64(seed=self.frame_offset), data.data
         for position in range(0, self._length, _CHUNK):
             self._fill(view[position : position + _CHUNK])
             checksum.update(view[position : position + _CHUNK])
-        return self._verified(data, self._take(_TRAILER.size), checksum.intdigest())
-
-    def _verified(self, data: Array, trailer: bytearray, checksum: int) -> Array:
-        if _TRAILER.unpack(trailer)[0] != checksum:
-            raise self.error("a frame's checksum does not match its contents")
+        if _TRAILER.unpack(self._take(_TRAILER.size))[0] != checksum.intdigest():
+            raise self.error(_MISMATCH)
         return data
 
     def discard(self) -> None:
@@ -152,9 +162,13 @@ class FrameReader:
         seek(self.offset)
         return MappedPayload(data, self.frame_offset, *_TRAILER.unpack(self._take(_TRAILER.size)))
 
-    def _take(self, count: int) -> bytearray:
-        data = bytearray(count)
-        self._fill(memoryview(data))
+    def _take(self, count: int) -> bytes:
+        data = self._source.read(count)
+        self.offset += len(data)
+        if len(data) < count:
+            rest = bytearray(count - len(data))
+            self._fill(memoryview(rest))
+            data += rest
         return data
 
     def _fill(self, view: memoryview) -> None:

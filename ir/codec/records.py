@@ -1,6 +1,5 @@
 """The middle layer of a stream: msgpack records, tensors' bytes, and the tables that keep op records short."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -44,17 +43,30 @@ def array_from(data: Array, tensor: TensorIr) -> Array:
     return array if np.little_endian else array.byteswap()
 
 
-@contextlib.contextmanager
-def decoding(frames: FrameReader) -> Iterator[None]:
+class decoding:
     """Turns whatever a record of the wrong form causes into a ``FormatError`` with the frame's offset."""
-    try:
-        yield
-    except FormatError as error:
-        raise frames.error(str(error)) from None
-    except InvalidOpError as error:
-        raise frames.error(f"it breaks a rule: {error}") from None
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise frames.error(f"a record is malformed ({type(error).__name__}: {error!s:.200})") from None
+
+    def __init__(self, frames: FrameReader) -> None:
+        self._frames = frames
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, FormatError):
+            raise self._frames.error(str(error)) from None
+        if isinstance(error, InvalidOpError):
+            raise self._frames.error(f"it breaks a rule: {error}") from None
+        if isinstance(error, ArithmeticError | AttributeError | LookupError | RecursionError | TypeError | ValueError):
+            raise self._frames.error(f"a record is malformed ({type(error).__name__}: {error!s:.200})") from None
+
+
+def little_endian(array: Array) -> memoryview:
+    """A tensor's bytes as they are stored, without a copy if they are so already."""
+    array = np.ascontiguousarray(array if np.little_endian else array.byteswap())
+    return array.reshape(-1).view(np.uint8).data
 
 
 def _plain(value: object) -> object:
@@ -103,8 +115,7 @@ class RecordWriter:
     def tensor(self, array: Array) -> None:
         """Adds the bytes of the tensor that the last record announced."""
         self.flush()
-        array = np.ascontiguousarray(array if np.little_endian else array.byteswap())
-        self.frames.frame(Kind.TENSOR, array.reshape(-1).view(np.uint8).data)
+        self.frames.frame(Kind.TENSOR, little_endian(array))
 
     def flush(self) -> None:
         if not self._count:
@@ -146,14 +157,14 @@ class RecordReader:
             kind, _ = self.frames.header()
             if kind is Kind.TENSOR:
                 raise FormatError("a tensor's bytes come without a record that announces them")
-            payload = self.frames.payload()
+            payload = self.frames.records()
             if kind is Kind.END:
                 return
-            limit = min(payload.size, _MAX_ITEMS)
+            limit = min(len(payload), _MAX_ITEMS)
             for record in msgpack.unpackb(
-                payload.data, use_list=False, max_array_len=limit, max_map_len=limit, unicode_errors="surrogatepass"
+                payload, use_list=False, max_array_len=limit, max_map_len=limit, unicode_errors="surrogatepass"
             ):
-                if type(record[0]) is int or not self._fills_table(record):
+                if record[0] not in ("type", "origin") or not self._fills_table(record):
                     yield record
 
     def op(self, record: Record, tensors: Mapping[int, TensorIr]) -> OpIr:

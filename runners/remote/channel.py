@@ -14,6 +14,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SMALL = 1 << 16  # Less than this is gathered in a buffer; more goes straight to or from its own memory.
+_SPIN_SECONDS = 250e-6
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -68,6 +69,13 @@ class Channel:
                 return False
         return True
 
+    def read(self, count: int) -> bytes:
+        """At least one byte, and at most ``count``."""
+        if not self._input:
+            self._await_input()
+        data, self._input = self._input[:count], self._input[count:]
+        return data.tobytes()
+
     def readinto(self, view: memoryview) -> int:
         while not self._input:
             if len(view) >= _SMALL:
@@ -75,8 +83,8 @@ class Channel:
                     return _unless_closed(self._socket.recv_into(view))
                 except _WOULD_BLOCK:
                     self._wait(EVENT_READ)
-            elif not self.ready():
-                self._wait(EVENT_READ)
+            else:
+                self._await_input()
         count = min(len(view), len(self._input))
         view[:count] = self._input[:count]
         self._input = self._input[count:]
@@ -103,6 +111,13 @@ class Channel:
     def close(self) -> None:
         self.listener = None
         self._socket.close()
+
+    def _await_input(self) -> None:
+        """Looks for a moment before it sleeps: a thread takes longer to wake than a near peer takes to answer."""
+        until = time.perf_counter() + _SPIN_SECONDS
+        while not self.ready():
+            if time.perf_counter() > until:
+                self._wait(EVENT_READ)
 
     def _send(self, view: memoryview) -> None:
         while view:

@@ -13,7 +13,7 @@ from ir.dtype import Array
 from runners.budget import BudgetedSession
 from runners.remote.channel import Channel
 from runners.remote.messages import Message, MessageReader
-from runners.remote.wire import Wire, kind_name
+from runners.remote.wire import Wire, kind_name, write_tensor
 
 log = logging.getLogger("opstream.server")
 
@@ -130,7 +130,8 @@ class Guest:
             wire.send("done", self.applied)
             return
         record, array = self._last_reply
-        wire.writer.add("reply", self.applied, *record)
-        if array is not None:
-            wire.writer.tensor(array)
+        if array is None:
+            wire.writer.add("reply", self.applied, *record)
+        else:
+            write_tensor(wire.writer, array, "reply", self.applied, *record)
         wire.flush()

@@ -19,7 +19,7 @@ from runners.errors import RemoteError
 from runners.remote.address import Address
 from runners.remote.channel import Channel
 from runners.remote.messages import Message, write_message
-from runners.remote.wire import ERROR_KINDS, PROTOCOL, Wire, proof
+from runners.remote.wire import ERROR_KINDS, PROTOCOL, Wire, proof, read_tensor
 
 MAX_UNACKNOWLEDGED = 64
 MAX_UNACKNOWLEDGED_BYTES = 256 << 20
@@ -54,7 +54,7 @@ class Link:
         self.endpoint = endpoint
         self.welcome: dict[str, Any] = {}
         self._wire: Wire | None = None
-        self._unacknowledged: collections.deque[tuple[Message, int]] = collections.deque()
+        self._unacknowledged: collections.deque[Message] = collections.deque()
         self._numbered = self._sent = self._acknowledged = 0
         self._awaited: int | None = None
         self._reply: Record | None = None
@@ -79,12 +79,12 @@ class Link:
         finally:
             self._awaited = self._reply = None
         match reply:
+            case ("value" | "data", answer):
+                return answer
             case ("error", "refused", str(text)):
                 raise ERROR_KINDS["refused"](f"the server at {self.endpoint.address} refused: {printable(text)}")
             case ("error", str(kind), str(text)) if kind in ERROR_KINDS:
                 raise ERROR_KINDS[kind](printable(text))
-            case ("value" | "data", answer):
-                return answer
         raise RemoteError(f"the server at {self.endpoint.address} gave the unknown reply {reply!r:.120}")
 
     def tend(self) -> None:
@@ -115,11 +115,14 @@ class Link:
     def _queue(self, batch: Batch, request: Record | None) -> None:
         if not self._lost:
             self._numbered += 1
-            self._unacknowledged.append((Message(self._numbered, batch, request), batch.upload_bytes))
+            self._unacknowledged.append(Message(self._numbered, batch, request))
 
     def _has_room(self) -> bool:
         waiting = self._unacknowledged
-        return len(waiting) <= MAX_UNACKNOWLEDGED and sum(size for _, size in waiting) <= MAX_UNACKNOWLEDGED_BYTES
+        return (
+            len(waiting) <= MAX_UNACKNOWLEDGED
+            and sum(message.batch.upload_bytes for message in waiting) <= MAX_UNACKNOWLEDGED_BYTES
+        )
 
     def _pump(self, finished: Callable[[], bool]) -> None:
         """Sends what is unsent, then listens until ``finished``. Gives up after ``timeout`` seconds of trouble."""
@@ -155,7 +158,7 @@ class Link:
         raise RemoteError(self._lost)
 
     def _catch_up(self, wire: Wire, *, listen: bool = True) -> None:
-        for message, _ in list(self._unacknowledged):
+        for message in list(self._unacknowledged):
             if message.number > self._sent:
                 write_message(message, wire.writer)
                 wire.flush()
@@ -167,23 +170,23 @@ class Link:
         wire = self._wire
         assert wire is not None
         match wire.receive():
-            case ("done", int(number)):
-                self._acknowledge(number)
+            case ("reply", number, "value", tensor, inline) if type(number) is int:
+                with decoding(wire.reader.frames):
+                    self._acknowledge(number, ("value", read_tensor(wire.reader, tensor_from(tensor), inline)))
             case ("reply", int(number), *reply):
-                if reply[:1] == ["value"]:
-                    with decoding(wire.reader.frames):
-                        reply[1] = wire.reader.tensor(tensor_from(reply[1]))
-                if number == self._awaited:
-                    self._reply = tuple(reply)
+                self._acknowledge(number, tuple(reply))
+            case ("done", int(number)):
                 self._acknowledge(number)
             case ("refused", str(reason)):
                 raise _Refusal(reason)
             case record:
                 raise _Refusal(f"it sent the unknown record {record!r:.120}")
 
-    def _acknowledge(self, number: int) -> None:
+    def _acknowledge(self, number: int, reply: Record | None = None) -> None:
+        if reply is not None and number == self._awaited:
+            self._reply = reply
         self._acknowledged = number
-        while self._unacknowledged and self._unacknowledged[0][0].number <= number:
+        while self._unacknowledged and self._unacknowledged[0].number <= number:
             self._unacknowledged.popleft()
 
     def _connect(self, deadline: float) -> Wire:

@@ -1,9 +1,7 @@
 """A client's commands as records, and back."""
 
 from collections.abc import Iterator
-from typing import Any, NoReturn
-
-import attrs
+from typing import Any, NamedTuple, NoReturn
 
 from ir import FormatError, OpIr, TensorIr
 from ir.codec.reader import GraphReader
@@ -12,7 +10,7 @@ from ir.codec.writer import write_graph
 from runners.budget import HANDLE_BYTES, OP_BYTES, BudgetedSession
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import Failure
-from runners.remote.wire import ERROR_KINDS, kind_name
+from runners.remote.wire import ERROR_KINDS, INLINE_BYTES, kind_name, read_tensor, write_tensor
 
 _DROPS_A_RECORD = 1 << 14
 _MAX_MESSAGE_LENGTH = 4096
@@ -22,8 +20,7 @@ wire_id = (1 << 62).__rmod__
 """A handle's id on the wire, where the negative ids of this process's passes would meet those of the server's."""
 
 
-@attrs.frozen
-class Message:
+class Message(NamedTuple):
     """What the server applies whole and once. It answers a ``request``, and else acknowledges the number."""
 
     number: int
@@ -44,12 +41,12 @@ def write_message(message: Message, records: RecordWriter) -> None:
 
 
 def _write_command(command: Command, records: RecordWriter) -> None:
+    if type(command) is Upload:
+        write_tensor(records, command.array, "upload", tensor_record(command.tensor, wire_id(command.tensor.id)))
+        return
     inputs = [wire_id(tensor.id) for tensor in command.inputs]
     outputs = [tensor_record(tensor, wire_id(tensor.id)) for tensor in command.outputs]
     match command:
-        case Upload():
-            records.add("upload", outputs[0])
-            records.tensor(command.array)
         case Run():
             records.add("run", command.key, inputs, outputs)
         case Define():
@@ -122,8 +119,12 @@ class MessageReader:
 
     def _command(self, record: Record, records: RecordReader, stream: Iterator[Record]) -> Command:
         match record:
-            case ("upload", tensor):
+            case ("upload", tensor, None):
                 return self._upload(tensor_from(tensor), records)
+            case ("upload", tensor, inline):
+                tensor = tensor_from(tensor)
+                self._charge(INLINE_BYTES)
+                return Upload(tensor, read_tensor(records, tensor, inline))
             case ("run", int(key), tuple(inputs), tuple(outputs)) if key in self._graphs:
                 run = Run(key, self._defined(inputs), tuple(map(tensor_from, outputs)))
                 if (_form(run.inputs), _form(run.outputs)) != self._graphs[key]:

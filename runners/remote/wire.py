@@ -2,15 +2,19 @@
 
 import hmac
 
-from ir import FormatError, OpstreamError, UnsupportedOpError
+import numpy as np
+
+from ir import FormatError, OpstreamError, TensorIr, UnsupportedOpError
 from ir.codec.frames import FrameReader, FrameWriter
-from ir.codec.records import Record, RecordReader, RecordWriter, decoding
+from ir.codec.records import Record, RecordReader, RecordWriter, array_from, decoding, little_endian
+from ir.dtype import Array
 from runners.errors import ExecutionError, RefusedError
 from runners.remote.channel import Channel
 
 PROTOCOL = 1
 HANDSHAKE_BYTES = 4096
 TABLE_ENTRIES = 4096
+INLINE_BYTES = 2048
 
 ERROR_KINDS: dict[str, type[OpstreamError]] = {
     "refused": RefusedError,
@@ -26,6 +30,24 @@ def kind_name(kind: type[OpstreamError]) -> str:
 def proof(purpose: bytes, secret: bytes | None, nonce: bytes) -> bytes:
     """Shows that one knows ``secret``, without giving it away, and for this connection alone."""
     return hmac.digest(secret, b"opstream " + purpose + nonce, "sha256") if secret else b""
+
+
+def write_tensor(records: RecordWriter, array: Array, *record: object) -> None:
+    """Adds a record and a tensor's bytes. A few bytes go in the record itself, since each frame takes time."""
+    if array.nbytes <= INLINE_BYTES:
+        records.add(*record, little_endian(array))
+    else:
+        records.add(*record, None)
+        records.tensor(array)
+
+
+def read_tensor(records: RecordReader, tensor: TensorIr, inline: bytes | None) -> Array:
+    """What ``write_tensor`` wrote, given the last item of its record."""
+    if inline is None:
+        return records.tensor(tensor)
+    if type(inline) is not bytes or len(inline) != tensor.nbytes or len(inline) > INLINE_BYTES:
+        raise FormatError(f"a record does not hold the {tensor.nbytes} bytes of its tensor {tensor}")
+    return array_from(np.frombuffer(bytearray(inline), np.uint8), tensor)
 
 
 class Wire:
