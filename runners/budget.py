@@ -10,12 +10,14 @@ from ir.passes.liveness import last_uses
 from ir.text import format_bytes
 from runners.commands import Batch, Command, Define, Fail, Forget, Run
 from runners.errors import ExecutionError, Failure
-from runners.scratch import scratch_bytes
+from runners.scratch import LEAN_FACTOR, is_lean, scratch_bytes
 from runners.session import Session, Usage
 
 HANDLE_BYTES = 512
 OP_BYTES = 2048
 """What is reckoned for the Python objects of one handle, and of one op of a graph."""
+
+_SLACK = 1 << 20
 
 
 class Budget:
@@ -89,8 +91,11 @@ class BudgetedSession(Session):
         for handle in untouched:
             self._held -= handles.pop(handle, 0)
         commands = []
-        for command, _, _, frees in reversed(steps):
-            if admitted := self._admit(command):
+        self.reserve(_SLACK)
+        for command, sources, targets, frees in reversed(steps):
+            if len(targets) == 1 and self._fits_easily(command, sources):
+                commands.append(command)
+            elif admitted := self._admit(command):
                 commands.append(admitted)
             for handle in frees:
                 self._held -= handles.pop(handle, 0)
@@ -112,6 +117,18 @@ class BudgetedSession(Session):
         self._inner.close()
         self._handles, self._graphs, self._held = {}, {}, 0
         self.settle()
+
+    def _fits_easily(self, command: Command, sources: list[int]) -> bool:
+        """Books a small op with one output, if a rough bound is enough to show that it fits."""
+        if not is_lean(command.__class__):
+            return False
+        (out,) = command.outputs
+        kept = HANDLE_BYTES + out.nbytes
+        if self._held + (LEAN_FACTOR + 1) * sum(map(self._handles.__getitem__, sources), kept) > self._reserved:
+            return False
+        self._handles[out.id] = kept
+        self._held += kept
+        return True
 
     def _admit(self, command: Command) -> Command | None:
         """Books the command, or gives what takes its place."""

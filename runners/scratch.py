@@ -1,6 +1,8 @@
 """How much memory an op may need while it runs, beyond its inputs and outputs."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import ir
 from ir import OpIr
@@ -12,7 +14,14 @@ from ir.ops.shape import Movement
 
 _WINDOWED = (Conv, ConvBackward, ConvTranspose, ConvTransposeBackward, ir.DeformConv2dOpIr, ir.DeformConv2dBackwardOpIr)
 _LEAN = (Elementwise, Movement, ir.LinearOpIr, ir.MatmulOpIr)  # These copy an operand at most.
+LEAN_FACTOR = 12
 _NOT_LEAN = (ir.GatherOpIr, ir.PowOpIr, ir.ArangeOpIr)
+
+
+is_lean: Callable[[type], bool] = functools.cache(
+    lambda kind: issubclass(kind, _LEAN) and not issubclass(kind, _NOT_LEAN)
+)
+"""Whether an op's scratch is at most ``LEAN_FACTOR`` times the bytes of its operands, whatever its options."""
 
 
 def scratch_bytes(op: OpIr) -> int:
@@ -22,7 +31,7 @@ def scratch_bytes(op: OpIr) -> int:
         cells += (size := math.prod(tensor.shape))
         width = max(width, tensor.dtype.itemsize)
         widening += 4 * size * tensor.dtype.is_half
-    if isinstance(op, _LEAN) and not isinstance(op, _NOT_LEAN):
+    if is_lean(op.__class__):
         return widening + cells * width
     if isinstance(op, Draw | ir.DropoutOpIr):
         return 64 * op.out.size

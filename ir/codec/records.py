@@ -12,7 +12,7 @@ from ir.dtype import Array, DType
 from ir.errors import FormatError, InvalidOpError
 from ir.op import OP_CLASSES, OpIr, schema_of, stamp
 from ir.origin import Origin
-from ir.schema import Role
+from ir.schema import WRITES, Role
 from ir.tensor import Scalar, TensorIr, as_shape
 
 Record: TypeAlias = tuple[Any, ...]
@@ -208,6 +208,7 @@ class _OpType:
         for field in fields:
             if field not in known:
                 raise FormatError(f"{name} has the field {field[0]!r:.80}, which needs a newer opstream")
+        self._in_order = [field for field, role in fields if role not in WRITES] == self._schema.parameters
         self._defaults = {field[0]: default for field, default in known.items() if field not in fields}
         for field_name, default in self._defaults.items():
             if default is attrs.NOTHING:
@@ -216,10 +217,13 @@ class _OpType:
     def build(self, values: Record, tensors: Mapping[int, TensorIr]) -> OpIr:
         found, outputs = self._defaults.copy(), []
         for (name, role), value in zip(self._fields, values, strict=True):
-            if value is None or role == "option":
-                found[name] = value
+            if role == "input" and type(value) is int and value in tensors:
+                found[name] = tensors[value]
             elif role == "output":
-                outputs.append(value)
+                if value is not None:
+                    outputs.append(value)
+            elif value is None or role == "option":
+                found[name] = value
             elif role == "outputs":
                 outputs += value
             elif role == "inputs":
@@ -228,7 +232,9 @@ class _OpType:
                 found[name] = Scalar(*value) if type(value) is tuple else defined(tensors, value)
         handles = iter([output[0] for output in outputs if type(output[0]) is int])
         try:
-            op: OpIr = self._class.create(*self._schema.arguments_from(found), handles.__next__)
+            op: OpIr = self._class.create(
+                *(found.values() if self._in_order else self._schema.arguments_from(found)), handles.__next__
+            )
         except StopIteration:
             raise FormatError(f"{self._class.name} lists fewer outputs than its rule gives") from None
         if [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs] != outputs:

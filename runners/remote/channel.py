@@ -17,6 +17,7 @@ _SMALL = 1 << 16  # Less than this is gathered in a buffer; more goes straight t
 _SPIN_SECONDS = 250e-6
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 _channels: weakref.WeakSet["Channel"] = weakref.WeakSet()
@@ -118,6 +119,8 @@ class Channel:
         while not self.ready():
             if time.perf_counter() > until:
                 self._wait(EVENT_READ)
+            else:
+                _give_way()  # The peer may be waiting for this very core.
 
     def _send(self, view: memoryview) -> None:
         while view:
