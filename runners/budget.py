@@ -1,5 +1,6 @@
 """A limit on memory, kept by reckoning from shapes what each command will need before it runs."""
 
+import sys
 import threading
 
 import attrs
@@ -28,9 +29,9 @@ class Budget:
         self.used = 0
         self._lock = threading.Lock()
 
-    def change(self, amount: int) -> bool:
+    def change(self, amount: int, *, force: bool = False) -> bool:
         with self._lock:
-            if amount > 0 and self.used + amount > self.limit:
+            if amount > 0 and not force and self.used + amount > self.limit:
                 return False
             self.used += amount
             return True
@@ -48,6 +49,9 @@ class BudgetedSession(Session):
     Args:
         limit: This session's own limit, within the shared ``budget``.
         advice: Tells the user how to raise the limit.
+
+    Attributes:
+        overdrawn: What it has taken while past a limit, for spoiled handles, which cannot be refused.
     """
 
     def __init__(
@@ -59,6 +63,8 @@ class BudgetedSession(Session):
         self._graphs: dict[int, _GraphCost | Failure] = {}
         self._held = 0
         self._reserved = 0
+        self._settled = 0
+        self.overdrawn = 0
 
     def reserve(self, extra: int) -> bool:
         """Sets aside ``extra`` bytes beyond what the session holds, until the next ``settle``."""
@@ -71,8 +77,10 @@ class BudgetedSession(Session):
 
     def settle(self) -> None:
         """Gives back all that is set aside and not held."""
-        self._budget.change(self._held - self._reserved)
-        self._reserved = self._held
+        self._budget.change(self._held - self._reserved, force=True)
+        within = self._held <= self._limit and self._budget.used <= self._budget.limit
+        self.overdrawn = 0 if within else max(self.overdrawn + self._held - self._settled, 0)
+        self._reserved = self._settled = self._held
 
     def refusal(self, subject: object, needed: int) -> Failure:
         free = max(
@@ -146,18 +154,25 @@ class BudgetedSession(Session):
                 return self._admit(Fail(command.outputs, attrs.evolve(cost)))
             scratch = max(cost.run - sum(tensor.nbytes for tensor in command.outputs), 0)
 
-        kept = 0
+        kept, text = 0, sys.getsizeof(command.failure.message) if type(command) is Fail else None
         for tensor in command.outputs:
-            size = self._handles[tensor.id] = HANDLE_BYTES + (0 if type(command) is Fail else tensor.nbytes)
+            size = self._handles[tensor.id] = HANDLE_BYTES + (tensor.nbytes if text is None else text)
             kept += size
         if (
             type(command) is not Fail
             and self._held + kept + scratch > self._reserved
             and not self.reserve(kept + scratch)
         ):
+            if isinstance(command, OpIr) and any(map(self._was_refused, command.inputs)):
+                self._admit(Fail(command.outputs, Failure("")))  # Booked as spoiled.
+                return command  # It will not run, but pass on the first refusal, which names the cause.
             return self._admit(Fail(command.outputs, self.refusal(command, kept + scratch)))
         self._held += kept
         return command
+
+    def _was_refused(self, tensor: TensorIr) -> bool:
+        """Only a handle without a value is booked at less than its size."""
+        return self._handles[tensor.id] < tensor.nbytes
 
     def _define(self, command: Define) -> Define | None:
         graph, bound = command.graph, sum(tensor.nbytes for tensor in command.inputs)
@@ -171,6 +186,8 @@ class BudgetedSession(Session):
                 kept += made
             if (during := live + made + scratch_bytes(op)) > peak:
                 peak, greediest = during, op
+            if peak > self._limit:  # The first op that cannot fit is the one to name.
+                break
             live += made - sum(tensor.nbytes for tensor in freed)
         # Preparing runs some of the ops, and makes new weights before it lets go of the old.
         if not self.reserve(needed := kept + max(peak, bound)):

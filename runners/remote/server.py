@@ -104,7 +104,11 @@ class Server:
                 channel.start_tls(self._tls, None)
             nonce = secrets.token_bytes(32)
             wire = Wire(channel, ("challenge", PROTOCOL, nonce))
-            terms = self._authenticate(wire, nonce)
+            try:
+                terms = self._authenticate(wire, nonce)
+            except TimeoutError:
+                limit = f"{self._limits.handshake:g} s, which --handshake-timeout sets"
+                raise RefusedError(f"the handshake took longer than the limit of {limit}") from None
             self._host(self._admit(terms, nonce, channel, peer), wire, terms)
         except (OSError, OpstreamError) as error:
             log.warning("%s: %s", peer, printable(str(error)))
@@ -203,7 +207,8 @@ class Server:
             overdue = [guest for guest in self._guests.values() if guest.expires is not None and guest.expires <= now]
         for guest in overdue:
             if guest.lock.acquire(blocking=False):
-                self._end(guest, f"it was away for longer than the grace period of {self._limits.grace:g} s")
+                away = f"it was away for longer than the grace period of {self._limits.grace:g} s"
+                self._end(guest, "the server was stopped" if self._stopping else away)
                 guest.lock.release()
 
     def _end(self, guest: Guest, reason: str) -> None:
