@@ -1,5 +1,7 @@
 """Fixtures that the tests of every package share."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import ir
 import router
 import runners
 from router import Client, ops
+from tests.servers import ServerProcess
 
 
 @pytest.fixture
@@ -57,3 +60,19 @@ class Dense:
 @pytest.fixture
 def dense():
     return Dense()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A server with the default options, shared by all tests that leave it running."""
+    with ServerProcess(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture
+def serve(tmp_path_factory):
+    """Starts servers that last for one test: `serve("--max-memory", "64M")`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *options, **settings: stack.enter_context(
+            ServerProcess(tmp_path_factory.mktemp("server"), *options, **settings)
+        )

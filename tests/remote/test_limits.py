@@ -1,0 +1,127 @@
+"""Past a limit there is a clear refusal, and the client and the server go on."""
+
+import contextlib
+import itertools
+import socket
+
+import numpy as np
+import pytest
+
+import router
+from router import ops
+from runners import RemoteError
+from runners.remote.server import MAX_HANDSHAKES
+from tests.remote.peer import Peer
+from tests.servers import ServerProcess
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def tight(tmp_path_factory):
+    options = "--max-memory 96M --max-client-memory 64M --max-frame 16M --handshake-timeout 0.5"
+    with ServerProcess(tmp_path_factory.mktemp("server"), *options.split()) as server:
+        yield server
+
+
+@pytest.fixture
+def limited(tight):
+    with tight.client() as client:
+        yield client
+        assert (client.tensor(1) + 1).item() == 2
+
+
+def upload(client, mebibytes):
+    tensor = client.tensor(np.ones(mebibytes * MIB, np.uint8))
+    client.sync()
+    return tensor
+
+
+def terabyte(x):
+    return ops.interpolate(x, (1 << 19, 1 << 19)).sum()
+
+
+def test_a_tiny_op_that_asks_for_a_terabyte(limited):
+    x = limited.tensor(np.ones((1, 1, 2, 2), np.float32))
+    for result in (terabyte(x), limited.run(router.capture(terabyte, x), x)):
+        with pytest.raises(RemoteError, match=r"interpolate.*test_limits\.py.*TiB.*--max-memory"):
+            result.item()
+
+
+def test_scratch_counts_though_the_result_would_fit(limited):
+    x = limited.tensor(np.ones(4 * MIB, np.float32))
+    with pytest.raises(RemoteError, match=r"topk.*memory"):
+        ops.topk(x, 1)[0].item()
+
+
+def test_an_upload_past_the_frame_limit(limited):
+    with pytest.raises(RemoteError, match=r"17\.00 MiB.*16\.00 MiB.*--max-frame"):
+        upload(limited, 17)
+
+
+def test_a_clients_own_limit_and_then_the_shared_one(tight, limited):
+    held = [upload(limited, 15) for _ in range(4)]
+    with pytest.raises(RemoteError, match=r"limit of 64\.00 MiB"):
+        upload(limited, 15)
+    with tight.client() as other:
+        others = [upload(other, 15) for _ in range(2)]
+        with pytest.raises(RemoteError, match="memory"):
+            upload(other, 15)
+        held.clear()
+        limited.sync()
+        others.append(upload(other, 15))
+
+
+def test_small_slices_do_not_keep_large_tensors_alive_past_the_limit(tight, limited):
+    start, one, slices = tight.memory, limited.tensor(np.float32(1)), []
+    for step in range(30):
+        large = ops.expand(one, (2 * MIB,)) + step
+        slices += [large[:1], ops.split(large, [1, 2 * MIB - 1])[0], ops.dynamic_slice(large, 0, limited.tensor(0), 1)]
+        del large
+        limited.sync()
+    assert tight.memory - start < 64 * MIB
+    assert slices[-1].item() == 30
+
+
+def test_spoiled_handles_cannot_pile_up_for_ever_or_loosen_the_limit(serve):
+    server, handles = serve("--max-memory", "4M"), itertools.count()
+    with Peer(server.port) as peer:
+        peer.join()
+        for number in range(1, 20):
+            for _ in range(250):
+                peer.writer.add("fail", [(next(handles), "f32", ())], "execution", "x" * 4000, True)
+            peer.send("commit", number, None)
+            if (answer := peer.receive())[0] == "refused":
+                break
+        assert "--max-memory" in str(answer[1])
+    with server.client() as first, server.client() as second:
+        _held = upload(first, 3)
+        with pytest.raises(RemoteError, match="memory"):
+            upload(second, 2)
+
+
+def test_the_limit_on_connections(serve):
+    server = serve("--max-connections", 2)
+    with server.client() as first:
+        with server.client(), pytest.raises(RemoteError, match="limit of 2 connections"):
+            server.client()
+        with server.client() as third:
+            assert first.tensor(1).item() == third.tensor(1).item() == 1
+
+
+def test_a_stalled_handshake_is_told_why_it_ends(tight, limited):
+    with Peer(tight.port) as peer:
+        assert "--handshake-timeout" in peer.refusal()
+
+
+def test_a_large_frame_before_the_token_is_refused(tight):
+    with Peer(tight.port) as peer:
+        assert "past the limit of 4096" in peer.join(padding=bytes(5000))[1]
+
+
+def test_stalled_handshakes_lock_nobody_out(server):
+    with contextlib.ExitStack() as stack:
+        for _ in range(MAX_HANDSHAKES + 10):
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 20)).recv(1)
+        with server.client(timeout=5) as client:
+            assert client.tensor(1).item() == 1

@@ -1,0 +1,108 @@
+"""The estimate that the server's memory limit rests on, against what the NumPy kernels really allocate."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from ir import DType
+from runners import NumpyRunner
+from runners.commands import Batch, Upload
+from runners.numpy.blocks import SCRATCH_BYTES, scratch
+from runners.scratch import scratch_bytes
+from runners.testing import Case
+from runners.testing.case import samples
+from runners.testing.table import ROWS
+
+FIXED = 1 << 20  # For NumPy's buffers, and for the blocks that kernels work in.
+N = 1 << 18
+
+
+def f(*shape, dtype=np.float32):
+    return np.broadcast_to(np.ones((), dtype), shape)
+
+
+def index(*shape):
+    return np.broadcast_to(np.zeros((), np.int32), shape)
+
+
+def excess(case):
+    """By how many bytes the kernel's peak is above the outputs and the estimate."""
+    session = NumpyRunner().open()
+    session.submit(Batch([Upload(t, array.copy()) for t, array in zip(case.op.inputs, case.inputs, strict=True)]))
+    scratch((SCRATCH_BYTES,), np.dtype(np.uint8))  # Each thread has this once, whatever it runs.
+    tracemalloc.start()
+    try:
+        session.submit(Batch([case.op]))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    session.sync()
+    return peak - sum(tensor.nbytes for tensor in case.op.outputs) - scratch_bytes(case.op)
+
+
+def hostile():
+    """Calls whose options or proportions make what lies between far larger than their operands."""
+    dot, line, image = f(1, 1, 1, 1), f(1, 1, N), f(1, 1, 256, 256)
+    yield Case("conv2d", {"x": dot, "weight": f(1, 1, 3, 3), "padding": 1000, "stride": 1000})
+    yield Case("conv2d", {"x": dot, "weight": f(1, 1, 3, 3), "padding": 1000, "dilation": 1000})
+    yield Case("conv2d", {"x": f(1, 1, 128, 128), "weight": f(1, 1, 64, 64)})
+    yield Case("conv1d", {"x": f(1, 1, 8192), "weight": f(1, 1, 4096)})
+    yield Case("conv2d_x_backward", {"x": f(1, 1, 96, 96), "weight": f(1, 1, 48, 48), "output_grad": f(1, 1, 49, 49)})
+    yield Case(
+        "conv2d_weight_backward", {"x": f(1, 1, 96, 96), "weight": f(1, 1, 48, 48), "output_grad": f(1, 1, 49, 49)}
+    )
+    yield Case("conv_transpose2d", {"x": f(1, 1, 48, 48), "weight": f(1, 1, 48, 48), "padding": 47})
+    yield Case("conv_transpose2d", {"x": f(1, 1, 3, 3), "weight": f(1, 8, 1, 1), "stride": 1000, "padding": 1000})
+    deformed = {"x": f(1, 256, 24, 24), "offset": f(1, 128, 17, 17), "weight": f(1, 256, 8, 8)}
+    yield Case("deform_conv2d", deformed)
+    yield Case("deform_conv2d_backward", deformed | {"output_grad": f(1, 1, 17, 17)})
+    for name in ("max_pool2d", "max_pool2d_with_indices", "avg_pool2d"):
+        yield Case(name, {"x": image, "kernel_size": 255})
+        yield Case(name, {"x": dot, "kernel_size": 2001, "padding": 1000})
+    yield Case("max_pool2d_with_indices", {"x": f(1, 1, 100, 100), "kernel_size": 100, "padding": 50})
+    yield Case("max_pool1d_with_indices", {"x": line, "kernel_size": 1})
+    yield Case("avg_pool1d", {"x": line, "kernel_size": 1})
+    yield Case("adaptive_avg_pool1d", {"x": line, "output_size": 7})
+    yield Case("adaptive_avg_pool1d_backward", {"x": line, "output_grad": f(1, 1, 7)})
+    yield Case("adaptive_avg_pool2d", {"x": f(1, 1, 1, 2000), "output_size": (2000, 1)})
+    for mode in ("nearest", "bilinear", "bicubic"):
+        yield Case("interpolate", {"x": dot, "output_size": (1, N // 8), "mode": mode})
+        yield Case("interpolate", {"x": f(1, 1, 1, 2000) * np.inf, "output_size": (2000, 1), "mode": mode})
+        wide = {"output_grad": f(1, 1, 1, N // 8), "output_size": (1, N // 8), "mode": mode}
+        yield Case("interpolate_backward", {"x": dot} | wide)
+    for queries, keys in [(3000, 3000), (200, 30000), (30000, 200)]:
+        keyed = {"key": f(1, 1, keys, 1), "value": f(1, 1, keys, 1)}
+        yield Case("attention", {"query": f(1, 1, queries, 1), "is_causal": True} | keyed)
+    yield Case("rfft", {"signal": f(2), "dim": 0, "n": N})
+    yield Case("irfft", {"re": f(2), "im": f(2), "dim": 0, "n": N})
+    yield Case("matmul", {"lhs": f(64, 1, 1, 2048), "rhs": f(1, 64, 2048, 1)})
+    yield Case("pad", {"x": f(2, 2), "padding": [(500, 500)] * 2, "mode": "edge"})
+    yield Case("embedding_backward", {"weight": f(2, 1), "indices": index(N), "output_grad": f(N, 1)})
+    yield Case("cross_entropy", {"x": f(N, 1), "target": index(N), "weight": f(1), "label_smoothing": 0.1})
+    for dtype in (np.uint8, np.float16, np.float32):
+        x = f(4 * N, dtype=dtype)
+        yield Case("topk", {"x": x, "k": 1, "dim": 0})
+        yield Case("index_select", {"x": x[:1], "dim": 0, "index": index(4 * N)})
+        yield Case("gather", {"x": x[:1], "dim": 0, "index": index(4 * N)})
+        for name in ("scatter", "scatter_add"):
+            yield Case(name, {"x": x[:1], "dim": 0, "index": index(4 * N), "src": x})
+        for name in ("cumsum", "sum", "argmax"):
+            yield Case(name, {"x": x, "dim": 0})
+
+
+@pytest.mark.parametrize("case", list(hostile()), ids=str)
+def test_hostile_options(case):
+    assert excess(case) <= FIXED
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_every_op_on_a_large_batch(name):
+    row = ROWS[name]
+    for dtype in {row.dtypes[0], *{DType.F16, DType.U8}.intersection(row.dtypes)}:
+        small = Case(name, next(samples(row, dtype)))
+        batch = 4 * N // max(tensor.size for tensor in small.op.inputs + small.op.outputs)
+        if name == "arange" and dtype is DType.U8:  # Its values must fit the dtype.
+            batch = 2
+        case = Case(name, next(samples(row, dtype, batch=batch)))
+        assert excess(case) <= FIXED, case

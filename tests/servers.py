@@ -1,0 +1,79 @@
+"""Real `opstream serve` processes on loopback."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from router import Client
+from runners import RemoteRunner
+
+ROOT = Path(__file__).parent.parent
+
+# For a server whose erf(x) sleeps for x seconds and gives x back.
+SLOW_ERF = """
+import sys, time, ir, runners
+
+@runners.NumpyRunner.kernel(ir.ErfOpIr)
+def erf(op, x):
+    print("erf is asleep", file=sys.stderr, flush=True)
+    time.sleep(float(x.max()))
+    return x
+"""
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.01)
+
+
+class ServerProcess:
+    """A server on a free port, logging to a file in `folder`. `prelude` is Python that its process runs first."""
+
+    def __init__(self, folder, *options, prelude=None, env=None):
+        start = ["-c", f"{prelude}\nfrom router.cli import main\nmain()"] if prelude else ["-m", "router"]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPSTREAM_")}
+        self._log = folder / "server.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *start, "serve", "--port", "0", *map(str, options)],
+                cwd=ROOT,
+                env=inherited | (env or {}),
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        line = self.process.stdout.readline()
+        assert line.startswith("listening on "), self.log
+        self.address = line.split()[-1]
+        self.port = int(self.address.rpartition(":")[2])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def memory(self):
+        return psutil.Process(self.process.pid).memory_info().rss
+
+    def client(self, **options):
+        return Client(RemoteRunner(self.address, **options))
+
+    def wait_for_log(self, text, count=1):
+        wait_until(lambda: self.log.count(text) >= count)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
