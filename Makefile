@@ -8,6 +8,7 @@ BENCHMARKS ?= capture live ops replay resnet18 scale remote
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/digits.py
+	$(BIN)/python examples/remote.py --graph digits.ops
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
