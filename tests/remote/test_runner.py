@@ -1,9 +1,11 @@
 """A remote client behaves as a local one does."""
 
 import concurrent.futures
+import contextlib
 import subprocess
 import sys
 import threading
+import types
 
 import numpy as np
 import psutil
@@ -13,13 +15,36 @@ import router
 from router import Client, ops
 from router.graph_cache import MAX_GRAPHS
 from runners import ExecutionError, RemoteRunner, testing
+from runners.commands import Batch, Define, Forget
 from runners.errors import BadRunnerError
 from tests.servers import ROOT, wait_until
 
 
+class OneConnection(RemoteRunner):
+    """Its sessions take turns on one connection, since thousands of handshakes would take longer than the ops."""
+
+    def __init__(self, address):
+        super().__init__(address)
+        self.session, self._commands = super().open(), []
+
+    def open(self):
+        return types.SimpleNamespace(submit=self._submit, read=self.session.read, close=self._clear)
+
+    def _submit(self, batch):
+        self._commands += batch.commands
+        self.session.submit(batch, more=True)
+
+    def _clear(self):
+        commands, self._commands = self._commands, []
+        forgotten = [Forget(command.key) for command in commands if isinstance(command, Define)]
+        self.session.submit(Batch(forgotten, [tensor.id for command in commands for tensor in command.outputs]))
+
+
 def test_the_whole_op_table(server):
-    cases = list(testing.cases())
-    report = testing.check_runner(RemoteRunner(server.address), cases)
+    cases, runner = list(testing.cases()), OneConnection(server.address)
+    with contextlib.closing(runner.session):
+        report = testing.check_runner(runner, cases)
+        assert runner.session.usage().stored_tensors == 0
     assert len(report.passed) == len(cases) > 1000, report
 
 
