@@ -1,5 +1,7 @@
 """Where an op came from."""
 
+from fnmatch import fnmatchcase
+
 import attrs
 
 
@@ -18,6 +20,10 @@ class Origin:
     def place(self) -> str:
         """``file:line``, or nothing where the source is not known."""
         return f"{self.file}:{self.line}" if self.file else ""
+
+    def in_scope(self, glob: str) -> bool:
+        """Whether ``glob`` matches this scope, or one that encloses it."""
+        return fnmatchcase(self.scope, glob) or fnmatchcase(self.scope, f"{glob}/*")
 
     def __str__(self) -> str:
         return f"{self.scope}  {self.place}".strip()

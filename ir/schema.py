@@ -59,18 +59,20 @@ class Schema:
             for name, role in self.roles.items()
             if role is Role.OPTION and attrs.has(hints[name]) and hints[name] is not Scalar
         }
-        fields = []
+        fields, paths = [], []
         for field in declared:
             if field.name in self.groups:
                 members = attrs.fields(self.groups[field.name])
+                paths += [f"{field.name}.{member.name}" for member in members]
                 fields += [Field(member.name, Role.OPTION, member.default, field.name) for member in members]
             else:
+                paths.append(field.name)
                 marks = getattr(hints[field.name], "__metadata__", ())
                 default = next((mark.value for mark in marks if isinstance(mark, Default)), field.default)
-                fields.append(Field(field.name, self.roles[field.name], default))
+                fields.append(Field(field.metadata.get("name", field.name), self.roles[field.name], default))
         self.fields = tuple(fields)
 
-        self.values = _getter([f"{field.group}.{field.name}" if field.group else field.name for field in fields])
+        self.values = _getter(paths)
         self.declared = _getter(list(self.roles))
         self.operands = _getter([name for name, role in self.roles.items() if role in READS])
         self.inputs, self.outputs = (

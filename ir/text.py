@@ -48,11 +48,11 @@ class Printer:
         for field, value in zip(schema.fields, schema.values(op), strict=True):
             if field.role is Role.OPTION:
                 if (short := _shortened(field, value)) != field.default:
-                    arguments.append(f"{field.name}={printable(str(short))}")
+                    arguments.append(printable(f"{field.name}={short}"))
             elif value is None:
                 skipped = True
             elif field.role in READS:
-                arguments.append(f"{field.name}={self._operand(value)}" if skipped else self._operand(value))
+                arguments.append(f"{printable(field.name)}={self._operand(value)}" if skipped else self._operand(value))
         return f"{printable(op.name)}({', '.join(arguments)})"
 
     def _operand(self, value: Any) -> str:

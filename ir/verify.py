@@ -6,6 +6,7 @@ from ir.errors import InvalidOpError
 from ir.graph import Graph
 from ir.op import OpIr, schema_of
 from ir.tensor import TensorIr
+from ir.unknown import Unknown
 
 
 def verify(graph: Graph) -> None:
@@ -26,6 +27,8 @@ def verify(graph: Graph) -> None:
 
 def verify_op(op: OpIr) -> None:
     """Raises ``InvalidOpError`` unless ``op`` is what its ``create`` makes of its inputs and options."""
+    if isinstance(op, Unknown):
+        return
     ids = iter([tensor.id for tensor in op.outputs])
     expected = op.create(*schema_of(type(op)).arguments(op), lambda: next(ids, -1))
     if expected != op:

@@ -3,7 +3,8 @@
 import collections
 import itertools
 import threading
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import attrs
 
@@ -14,7 +15,9 @@ from router.graph_cache import GraphCache, without_constants
 from router.recorder import Recorder
 from router.tensor import HeldTensor, Tensor
 from runners.commands import Batch, Command, Define, Run, Upload
-from runners.specs import RunnerLike, resolve
+from runners.routing.explanation import Explanation, explain
+from runners.routing.runner import RoutingRunner
+from runners.specs import RunnerLike
 
 MAX_QUEUED_BYTES = 32 << 20
 
@@ -30,6 +33,7 @@ class Stats:
         ops_executed: Ops that the runner has run: not those that are queued, dead or folded away.
         live_tensors: Tensors that the program can still reach, computed or not.
         stored_tensors: Values that the runner holds under handles. It hears of dropped ones at the next flush.
+        moved_bytes: What has crossed from one runner to another.
     """
 
     ops_recorded: int
@@ -38,6 +42,7 @@ class Stats:
     live_bytes: int
     stored_tensors: int
     stored_bytes: int
+    moved_bytes: int
 
 
 class Client(Recorder):
@@ -45,12 +50,17 @@ class Client(Recorder):
 
     Args:
         runner: A ``runners.Runner``, or a spec such as ``"numpy"`` or ``"tcp://host:7700"``.
+        routes: Other runners for some ops. A key is a glob over op names, ``"scope:"`` and a glob over scopes, an op
+            class or a predicate on the op. The first that matches wins.
+        strict: Raise for an op that its runner can neither take nor decompose, in place of falling back.
     """
 
-    def __init__(self, runner: RunnerLike = "numpy") -> None:
+    def __init__(
+        self, runner: RunnerLike = "numpy", routes: Mapping[Any, RunnerLike] | None = None, strict: bool = False
+    ) -> None:
         super().__init__(_new_handle, collections.deque())
-        self.runner = resolve(runner)
-        self._session = self.runner.open()
+        self._routing = RoutingRunner(runner, routes, strict=strict)
+        self._session = self._routing.open()
         self._lock = threading.RLock()
         self._released: list[int] = []
         self._queue: list[Command] = []
@@ -65,7 +75,7 @@ class Client(Recorder):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Client on {self.runner.name}{'' if self._open else ', closed'}>"
+        return f"<Client on {self._routing.name}{'' if self._open else ', closed'}>"
 
     def flush(self) -> None:
         """Hands what is queued to the runner."""
@@ -86,8 +96,19 @@ class Client(Recorder):
             live = list(self._live.values())
         live_bytes = sum(tensor.nbytes for tensor in live)
         return Stats(
-            self._recorded, usage.ops_executed, len(live), live_bytes, usage.stored_tensors, usage.stored_bytes
+            self._recorded,
+            usage.ops_executed,
+            len(live),
+            live_bytes,
+            usage.stored_tensors,
+            usage.stored_bytes,
+            usage.moved_bytes,
         )
+
+    def explain(self, graph: Graph) -> Explanation:
+        """Each op's runner, why it and not another, and the bytes that cross to reach it. Nothing runs."""
+        with self._lock:
+            return explain(graph, self._routing.placer)
 
     def close(self) -> None:
         """Frees the client's tensors. What is still queued never runs."""
@@ -161,6 +182,7 @@ class Client(Recorder):
                     tensors = self._fan_out(outputs)
                     self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
                     return tensors
+            self._routing.placer.check(graph)
             constants = self._resident_constants(graph)  # Outside the lock: this may wait for another client's.
 
     def _resident_constants(self, graph: Graph) -> list[Tensor]:

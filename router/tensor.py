@@ -91,11 +91,15 @@ class Tensor:
 
     def numpy(self) -> Array:
         """The value, in an array of the caller's own."""
-        if active_capture.get():
-            self._owner._check_open(self)
-            raise self._read_during_capture()
-        array = self._owner._read(self)
+        array = self._value()
         return array if array.flags.writeable else array.copy()
+
+    def to(self, client: "Recorder") -> "Tensor":
+        """The same value as a tensor of ``client``. It is computed now, if it is another's."""
+        if not hasattr(client, "_hold"):
+            raise InvalidOpError(f"to takes a Client, not {client!r}; for another dtype, use cast")
+        client._check_open()
+        return self if client is self._owner else client._hold(self._value(), self.name)
 
     def item(self) -> Any:
         """The one element, as a Python number."""
@@ -149,6 +153,12 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r}: {self._ir}>" if self.name else f"<Tensor {self._ir}>"
+
+    def _value(self) -> Array:
+        if active_capture.get():
+            self._owner._check_open(self)
+            raise self._read_during_capture()
+        return self._owner._read(self)
 
     def _read_during_capture(self) -> CaptureError:
         origin = here()

@@ -67,7 +67,7 @@ def fold_constants(
     needed = set(outputs)
     for op, last in zip(ops, last_uses(ops, outputs), strict=True):
         failures: Failures = {}
-        if foldable := all(tensor.id in constants for tensor in op.inputs) and not _grows(op):
+        if foldable := all(tensor.id in constants for tensor in op.inputs) and not grows(op):
             interpret([step_of(op, bind(op))], constants, failures)
         if failures or not foldable:
             remaining.append(op)
@@ -78,5 +78,6 @@ def fold_constants(
     return remaining
 
 
-def _grows(op: OpIr) -> bool:
+def grows(op: OpIr) -> bool:
+    """Whether the op makes much of little."""
     return sum(tensor.size for tensor in op.outputs) > max(_SMALL, sum(tensor.size for tensor in op.inputs))

@@ -12,6 +12,7 @@ from ir.dtype import Array
 from ir.op import schema_of
 from ir.passes.liveness import without_dead_ops
 from ir.passes.lowering import lowered
+from ir.unknown import Unknown
 from runners.errors import ExecutionError
 from runners.interpreter import Values
 from runners.kernels import Kernel, bound
@@ -59,7 +60,9 @@ class Runner:
 
     def declines(self, op: OpIr) -> str | None:
         """Why this runner cannot give the op's defined result, or None if it can."""
-        return None if _found[type(self), type(op)] else "it has no kernel for this op"
+        if _found[type(self), type(op)]:
+            return None
+        return "the op is not installed" if isinstance(op, Unknown) else "it has no kernel for this op"
 
     def upload(self, array: Array) -> Any:
         """``array`` as this runner's own type. It never changes, so its memory may be shared."""

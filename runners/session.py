@@ -1,7 +1,6 @@
 """One client's tensors and graphs on a runner."""
 
 import abc
-from typing import ClassVar
 
 import attrs
 
@@ -17,12 +16,13 @@ class Usage:
     ops_executed: int = 0
     stored_tensors: int = 0
     stored_bytes: int = 0
+    moved_bytes: int = 0
 
 
 class Session(abc.ABC):
     """Keeps values under a client's handles. It is used by one thread at a time."""
 
-    batch_size: ClassVar[int] = 1024
+    batch_size = 1024
     """How many commands a client should gather before it submits them."""
 
     @abc.abstractmethod

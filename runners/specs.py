@@ -1,20 +1,59 @@
-"""Finds the runner that a string, such as ``"numpy"``, stands for."""
+"""Finds the runner that a string, such as ``"torch:cuda:0"``, stands for."""
 
-from typing import TypeAlias
+import difflib
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
+from ir import OpstreamError
+from ir.plugins import entry_points
 from runners.errors import BadRunnerError
-from runners.numpy import NumpyRunner
 from runners.remote.runner import RemoteRunner
 from runners.runner import Runner
 
 RunnerLike: TypeAlias = str | Runner
 
+BUILT_IN = {"numpy": "NumpyRunner", "torch": "TorchRunner"}
+"""Each is in the sub-package of its name, which is imported when it is first asked for."""
 
-def resolve(runner: RunnerLike) -> Runner:
-    if isinstance(runner, Runner):
-        return runner
-    if runner == "numpy":
-        return NumpyRunner()
-    if isinstance(runner, str) and "://" in runner:
-        return RemoteRunner(runner)
-    raise BadRunnerError(f"{runner!r} is not a runner; use numpy, tcp://HOST:PORT, tls://HOST:PORT or a runners.Runner")
+
+def built_in(name: str) -> Any:
+    return getattr(importlib.import_module(f"runners.{name}"), BUILT_IN[name])
+
+
+def factories() -> dict[str, Callable[[], Any]]:
+    """For the name of each runner that is installed, what loads its class."""
+    plugins = {point.name: point.load for point in entry_points("opstream.runners") if point.name not in BUILT_IN}
+    return {name: functools.partial(built_in, name) for name in BUILT_IN} | plugins
+
+
+def resolve(spec: RunnerLike) -> Runner:
+    """A spec is an address, or a runner's name, which a colon and an argument for the runner may follow."""
+    if isinstance(spec, Runner):
+        return spec
+    if not isinstance(spec, str):
+        raise BadRunnerError(f"a runner is a spec, such as 'numpy', or an instance of runners.Runner, not {spec!r}")
+    name, colon, argument = spec.partition(":")
+    if name in ("tcp", "tls"):
+        return RemoteRunner(spec)
+    try:
+        factory = built_in(name) if name in BUILT_IN else _plugin(name)
+        runner = factory(argument) if colon else factory()
+    except OpstreamError:
+        raise
+    except Exception as error:
+        raise BadRunnerError(f"the runner {spec!r} cannot be made: {type(error).__name__}: {error}") from error
+    if not isinstance(runner, Runner):
+        raise BadRunnerError(f"the plugin {name!r} gives {runner!r}, which is not a runners.Runner")
+    return runner
+
+
+def _plugin(name: str) -> Any:
+    known = factories()
+    if name not in known:
+        near = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, known, 1))
+        raise BadRunnerError(
+            f"{name!r} is not a runner; use {', '.join(known)}, tcp://HOST:PORT or tls://HOST:PORT.{near}"
+        )
+    return known[name]()

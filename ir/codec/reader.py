@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ir.codec.records import Record, RecordReader, defined, tensor_from
+from ir.codec.op_types import Record, defined, tensor_from
+from ir.codec.records import RecordReader
 from ir.dtype import Array
 from ir.errors import FormatError
 from ir.graph import Constant, Graph, Source

@@ -1,38 +1,23 @@
 """The middle layer of a stream: msgpack records, tensors' bytes, and the tables that keep op records short."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
 
-import attrs
 import msgpack
 import numpy as np
 
 from ir.codec.frames import MAX_RECORDS_BYTES, FrameReader, FrameWriter, Kind
+from ir.codec.op_types import OpType, Record, UnknownOpType, op_type, tensor_record
 from ir.dtype import Array, DType
 from ir.errors import FormatError, InvalidOpError
-from ir.op import OP_CLASSES, OpIr, schema_of, stamp
+from ir.op import OpIr, schema_of, stamp
 from ir.origin import Origin
-from ir.schema import WRITES, Role
-from ir.tensor import Scalar, TensorIr, as_shape
-
-Record: TypeAlias = tuple[Any, ...]
+from ir.schema import Role
+from ir.tensor import Scalar, TensorIr
 
 _FRAME_BYTES = 1 << 16
 _MAX_ORIGIN = 1024
 _MAX_ITEMS = 1 << 20
 MAX_TABLE_ENTRIES = 1 << 16
-_DTYPES = {str(dtype): dtype for dtype in DType}
-
-
-def tensor_record(tensor: TensorIr, handle: int) -> Record:
-    return (handle, tensor.dtype, tensor.shape)
-
-
-def tensor_from(record: Any) -> TensorIr:
-    handle, dtype, shape = record
-    if type(handle) is not int or type(shape) is not tuple or dtype not in _DTYPES:
-        raise FormatError(f"{record!r:.80} is not a handle with a known dtype and a shape")
-    return TensorIr(handle, as_shape(shape), _DTYPES[dtype])
 
 
 def array_from(data: Array, tensor: TensorIr) -> Array:
@@ -148,7 +133,7 @@ class RecordReader:
 
     def __init__(self, frames: FrameReader, table_entries: int = MAX_TABLE_ENTRIES) -> None:
         self.frames, self._table_entries = frames, table_entries
-        self._types: list[_OpType] = []
+        self._types: list[OpType | UnknownOpType] = []
         self._origins: dict[int | None, Origin | None] = {None: None}
 
     def __iter__(self) -> Iterator[Record]:
@@ -186,68 +171,9 @@ class RecordReader:
     def _fills_table(self, record: Record) -> bool:
         match record:
             case ("type", str(name), tuple(fields)) if len(self._types) < self._table_entries:
-                self._types.append(_OpType(name, [(field, Role(role)) for field, role in fields]))
+                self._types.append(op_type(name, [(field, Role(role)) for field, role in fields]))
             case ("origin", int(index), str(file), int(line), str(scope)) if 0 <= index < self._table_entries:
                 self._origins[index] = Origin(file[:_MAX_ORIGIN], line, scope[:_MAX_ORIGIN])
             case _:
                 return False
         return True
-
-
-class _OpType:
-    """An entry of the type table: matches the fields that a stream has with those that the op's class has today."""
-
-    def __init__(self, name: str, fields: list[tuple[str, Role]]) -> None:
-        if name not in OP_CLASSES:
-            raise FormatError(f"it has the op {name!r:.80}, which this opstream does not know")
-        if len(dict(fields)) < len(fields):
-            raise FormatError(f"{name} lists a field twice")
-        self._class, self._fields = OP_CLASSES[name], fields
-        self._schema = schema_of(self._class)
-        known = {(field.name, field.role): field.default for field in self._schema.fields}
-        for field in fields:
-            if field not in known:
-                raise FormatError(f"{name} has the field {field[0]!r:.80}, which needs a newer opstream")
-        self._in_order = [field for field, role in fields if role not in WRITES] == self._schema.parameters
-        self._defaults = {field[0]: default for field, default in known.items() if field not in fields}
-        for field_name, default in self._defaults.items():
-            if default is attrs.NOTHING:
-                raise FormatError(f"{name} lacks its field {field_name}")
-
-    def build(self, values: Record, tensors: Mapping[int, TensorIr]) -> OpIr:
-        found, outputs = self._defaults.copy(), []
-        for (name, role), value in zip(self._fields, values, strict=True):
-            if role == "input" and type(value) is int and value in tensors:
-                found[name] = tensors[value]
-            elif role == "output":
-                if value is not None:
-                    outputs.append(value)
-            elif value is None or role == "option":
-                found[name] = value
-            elif role == "outputs":
-                outputs += value
-            elif role == "inputs":
-                found[name] = tuple([defined(tensors, handle) for handle in value])
-            else:
-                found[name] = Scalar(*value) if type(value) is tuple else defined(tensors, value)
-        handles = iter([output[0] for output in outputs if type(output[0]) is int])
-        try:
-            op: OpIr = self._class.create(
-                *(found.values() if self._in_order else self._schema.arguments_from(found)), handles.__next__
-            )
-        except StopIteration:
-            raise FormatError(f"{self._class.name} lists fewer outputs than its rule gives") from None
-        if [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs] != outputs:
-            inferred = ", ".join(map(str, op.outputs))
-            raise FormatError(f"{op.name} claims the outputs {outputs!r:.200}, but its rule gives {inferred}")
-        for tensor in op.outputs:
-            if tensor.id < 0 or tensor.id in tensors:
-                raise FormatError(f"{op.name} defines handle {tensor.id}, which is not free")
-        return op
-
-
-def defined(tensors: Mapping[int, TensorIr], handle: Any) -> TensorIr:
-    """The tensor that a record refers to."""
-    if type(handle) is not int or handle not in tensors:
-        raise FormatError(f"handle {handle!r:.40} is used where it is not defined")
-    return tensors[handle]

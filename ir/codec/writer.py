@@ -1,6 +1,7 @@
 """Writes a graph as records."""
 
-from ir.codec.records import Record, RecordWriter, tensor_record
+from ir.codec.op_types import Record, tensor_record
+from ir.codec.records import RecordWriter
 from ir.dtype import Array
 from ir.graph import Graph
 from ir.op import OpIr

@@ -1,6 +1,7 @@
 """Arguments and options that mean the same in every command."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -17,7 +18,26 @@ def size(text: str | int) -> int:
     return min(count, 1 << 62)
 
 
+def _routes(given: Iterable[str]) -> dict[str, str]:
+    routes: dict[str, str] = {}
+    for text in given:
+        key, _, spec = text.rpartition("=")
+        if not key or not spec:
+            raise click.BadParameter(f"{text!r} is not KEY=SPEC, as in conv*=torch")
+        routes.setdefault(key, spec)
+    return routes
+
+
 runner = click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to use.")
+routes = click.option(
+    "--route",
+    "routes",
+    multiple=True,
+    metavar="KEY=SPEC",
+    callback=lambda _context, _parameter, given: _routes(given),
+    help="Send some ops to another runner. KEY is a glob over op names, or scope:GLOB. The first match wins.",
+)
+strict = click.option("--strict", is_flag=True, help="Fail if a runner declines an op, in place of falling back.")
 file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 recover = click.option("--recover", is_flag=True, help="If FILE is cut off or damaged, use the ops before the damage.")

@@ -25,15 +25,39 @@ _STATISTICS = ("min", "mean", "max")
 @click.command("replay")
 @options.file
 @options.runner
+@options.routes
+@options.strict
+@click.option("--explain", is_flag=True, help="Show where each op would run and why, and run nothing.")
 @options.inputs
 @click.option("--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs by name; bf16 as f32.")
 @options.recover
 @options.as_json
-def command(file: Path, runner: str, inputs: Sequence[str], output: Path | None, recover: bool, as_json: bool) -> None:
+def command(
+    file: Path,
+    runner: str,
+    routes: dict[str, str],
+    strict: bool,
+    explain: bool,
+    inputs: Sequence[str],
+    output: Path | None,
+    recover: bool,
+    as_json: bool,
+) -> None:
     """Run a stream and describe its outputs."""
     graph = open_graph(file, recover=recover)
+    if explain:
+        with Client(runner, routes, strict) as client:
+            explanation = client.explain(graph)
+        if as_json:
+            print_json({"ops": explanation.to_json(), "bytes_moved": explanation.bytes_moved})
+        else:
+            print_lines(str(explanation).split("\n"))
+        return
     arrays = read_inputs(graph, inputs)
-    with open_destination(output, source=file) if output else nullcontext() as archive, Client(runner) as client:
+    with (
+        open_destination(output, source=file) if output else nullcontext() as archive,
+        Client(runner, routes, strict) as client,
+    ):
         start = time.perf_counter()
         results = _run(client, graph, arrays)
         seconds = time.perf_counter() - start

@@ -15,7 +15,7 @@ from router.cli.failures import BadInputError, warn
 from runners.remote.address import DEFAULT_PORT
 from runners.remote.limits import Limits
 from runners.remote.server import Server
-from runners.specs import resolve
+from runners.routing.runner import RoutingRunner
 
 _DEFAULTS = Limits()
 _SECONDS = click.FloatRange(0, 1e6)
@@ -23,6 +23,8 @@ _SECONDS = click.FloatRange(0, 1e6)
 
 @click.command("serve", context_settings={"show_default": True})
 @options.runner
+@options.routes
+@options.strict
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs a token and TLS, or --insecure.")
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 takes a free one.")
 @click.option("--token-file", type=options.PATH, help="The token that clients must know.  [default: $OPSTREAM_TOKEN]")
@@ -39,6 +41,8 @@ _SECONDS = click.FloatRange(0, 1e6)
 @click.option("--grace", type=_SECONDS, default=_DEFAULTS.grace, help="Seconds to wait for a client that is cut off.")
 def command(
     runner: str,
+    routes: dict[str, str],
+    strict: bool,
     host: str,
     port: int,
     token_file: Path | None,
@@ -62,7 +66,9 @@ def command(
         grace=grace,
     )
     token, tls = _token(token_file), _tls(cert, key)
-    server = Server(resolve(runner), host, port, token=token, tls=tls, insecure=insecure, limits=limits)
+    server = Server(
+        RoutingRunner(runner, routes, strict=strict), host, port, token=token, tls=tls, insecure=insecure, limits=limits
+    )
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

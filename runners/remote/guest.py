@@ -8,7 +8,8 @@ from typing import Any
 import attrs
 
 from ir import FormatError, OpstreamError
-from ir.codec.records import Record, decoding, defined, tensor_record
+from ir.codec.op_types import Record, defined, tensor_record
+from ir.codec.records import decoding
 from ir.dtype import Array
 from runners.budget import BudgetedSession
 from runners.remote.channel import Channel

@@ -12,7 +12,8 @@ import attrs
 
 from ir import FormatError
 from ir.codec.frames import MAX_RECORDS_BYTES
-from ir.codec.records import Record, decoding, tensor_from
+from ir.codec.op_types import Record, tensor_from
+from ir.codec.records import decoding
 from ir.text import printable
 from runners.commands import Batch
 from runners.errors import RemoteError

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from ir import FormatError, OpIr, TensorIr
+from ir.codec.op_types import Record, defined, tensor_from, tensor_record
 from ir.codec.reader import GraphReader
-from ir.codec.records import Record, RecordReader, RecordWriter, array_from, defined, tensor_from, tensor_record
+from ir.codec.records import RecordReader, RecordWriter, array_from
 from ir.codec.writer import write_graph
 from runners.budget import HANDLE_BYTES, OP_BYTES, BudgetedSession
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload

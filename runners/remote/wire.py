@@ -6,7 +6,8 @@ import numpy as np
 
 from ir import FormatError, OpstreamError, TensorIr, UnsupportedOpError
 from ir.codec.frames import FrameReader, FrameWriter
-from ir.codec.records import Record, RecordReader, RecordWriter, array_from, decoding, little_endian
+from ir.codec.op_types import Record
+from ir.codec.records import RecordReader, RecordWriter, array_from, decoding, little_endian
 from ir.dtype import Array
 from runners.errors import ExecutionError, RefusedError
 from runners.remote.channel import Channel

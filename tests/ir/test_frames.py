@@ -42,7 +42,6 @@ def test_a_stream_built_by_hand_runs(client):
     ("data", "message"),
     [
         pytest.param(stream(version=2), "version 2.*version 1", id="newer format"),
-        pytest.param(one_op(name="teleport"), "teleport", id="unknown op"),
         pytest.param(one_op(extra=[["slope", "option"]]), "slope", id="unknown field"),
         pytest.param(one_op(operand=7), "handle 7", id="undefined handle"),
         pytest.param(one_op(shape=(3,)), r"rule gives f32\[2\]", id="false shape"),
@@ -77,3 +76,9 @@ def test_a_huge_claim_is_refused_before_anything_is_allocated(tmp_path, frames, 
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 20
+
+
+def test_an_op_that_is_not_installed_can_be_read_and_saved():
+    graph = ir.loads(one_op(name="teleport"))
+    assert "teleport(x)" in str(graph)
+    assert ir.loads(ir.dumps(graph)) == graph

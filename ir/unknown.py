@@ -1,0 +1,53 @@
+"""Stands in for an op that a stream names and that is not installed, so that the stream can still be read and saved."""
+
+from typing import Any
+
+import attrs
+
+from ir.errors import FormatError
+from ir.op import OpIr
+from ir.schema import OptionalOutput, Outputs, Role
+from ir.tensor import Scalar, TensorIr
+
+_HINTS: dict[Role, Any] = {
+    Role.INPUT: TensorIr | Scalar | None,
+    Role.INPUTS: tuple[TensorIr, ...],
+    Role.OPTION: Any,
+    Role.OUTPUT: OptionalOutput,
+    Role.OUTPUTS: Outputs,
+}
+_MAX_CLASSES, _MAX_FIELDS, _MAX_NAME = 1024, 64, 128
+
+_classes: dict[object, type["Unknown"]] = {}
+
+
+class Unknown(OpIr):
+    """An op with no rule, whose outputs are as its stream claims. No runner takes it."""
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+
+def unknown_class(name: str, fields: list[tuple[str, Role]]) -> type[Unknown]:
+    key = (name, tuple(fields))
+    if key not in _classes:
+        texts = [name, *(field for field, _ in fields)]
+        if len(fields) > _MAX_FIELDS or not all(type(text) is str and len(text) <= _MAX_NAME for text in texts):
+            raise FormatError(f"the unknown op {name!r:.80} has too many fields, or names that are too long")
+        if len(_classes) >= _MAX_CLASSES:
+            raise FormatError(f"it has the unknown op {name!r}, and there have been too many of those")
+        # attrs writes code from attributes' names, so the stream's own names go only in their metadata.
+        hints = {f"field{index}": _HINTS[role] for index, (_, role) in enumerate(fields)}
+        body = {slot: attrs.field(metadata={"name": field}) for slot, (field, _) in zip(hints, fields, strict=True)}
+        _classes[key] = attrs.frozen(type("Unknown", (Unknown,), {"__annotations__": hints, "name": name, **body}))
+    return _classes[key]
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """An option that no rule will check, if it is of a kind that can be printed, compared and stored."""
+    if type(value) is tuple and depth < 8:
+        return tuple([plain(item, depth + 1) for item in value])
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise FormatError(f"an option is {value!r:.80}, which is not a number, a string or a list of them")

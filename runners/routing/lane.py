@@ -1,0 +1,127 @@
+"""The work of one runner within a routed batch."""
+
+import collections
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeAlias
+
+import attrs
+
+from ir import OpstreamError, TensorIr
+from ir.dtype import Array
+from runners.commands import Batch, Command, Fail, Upload
+from runners.errors import ExecutionError, Failure
+from runners.session import Session
+
+
+@attrs.frozen(eq=False)
+class Transfer:
+    """A tensor on its way from one runner to others."""
+
+    tensor: TensorIr
+    arrival: Future[Array | Failure] = attrs.field(factory=Future)
+
+
+Item: TypeAlias = Command | Transfer
+
+
+class Lane:
+    """Gathers what one session is to do, then does it: in the caller's thread, or in its own beside other lanes."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._thread: ThreadPoolExecutor | None = None
+        self._clear()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._items or self._exports or self._dropped)
+
+    def add(self, item: Item) -> None:
+        """Adds a command, or the arrival of a tensor from another lane."""
+        self._items.append(item)
+
+    def export(self, tensor: TensorIr) -> Transfer:
+        """Has ``tensor`` read as soon as it is made, so that others need not wait for what comes after."""
+        return self._exports.get(tensor.id) or self._exports.setdefault(tensor.id, Transfer(tensor))
+
+    def drop(self, handle: int) -> None:
+        self._dropped.add(handle)
+
+    def submit_alone(self, *, more: bool) -> None:
+        """For when no other lane has work, and so nothing crosses."""
+        batch = Batch([item for item in self._items if not isinstance(item, Transfer)], self._dropped)
+        self._clear()
+        self.session.submit(batch, more=more)
+
+    def start(self) -> Future[None]:
+        self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")
+        work = self._items, self._exports, self._dropped
+        self._clear()
+        return self._thread.submit(self._work, *work)
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown()
+        self.session.close()
+
+    def _clear(self) -> None:
+        self._items: list[Item] = []
+        self._exports: dict[int, Transfer] = {}
+        self._dropped: set[int] = set()
+
+    def _work(self, items: list[Item], exports: dict[int, Transfer], dropped: set[int]) -> None:
+        try:
+            self._run(collections.deque(items), exports, dropped)
+        except BaseException as error:  # Nobody may be left waiting.
+            kind = type(error) if isinstance(error, OpstreamError) else ExecutionError
+            for transfer in exports.values():
+                transfer.arrival.set_result(Failure(str(error), kind, reported=True))
+            raise
+
+    def _run(self, items: collections.deque[Item], exports: dict[int, Transfer], dropped: set[int]) -> None:
+        uses = collections.Counter(handle for item in items for handle in _touched(item))
+        made = {tensor.id for item in items if not isinstance(item, Transfer) for tensor in item.outputs}
+        commands: list[Command] = []
+        done = dropped - uses.keys() - exports.keys()
+
+        def submit(*, more: bool) -> None:
+            nonlocal commands, done
+            if commands or done:
+                self.session.submit(Batch(commands, done), more=more)
+                commands, done = [], set()
+
+        def hand_over(handles: Collection[int]) -> None:
+            submit(more=True)
+            for handle in handles:
+                exports[handle].arrival.set_result(self._fetch(exports[handle].tensor))
+                del exports[handle]
+            done.update(handle for handle in handles if handle in dropped and not uses[handle])
+
+        hand_over(exports.keys() - made)
+        while items:
+            item = items.popleft()
+            if isinstance(item, Transfer):
+                submit(more=False)
+                value = item.arrival.result()
+                item = Fail((item.tensor,), value) if isinstance(value, Failure) else Upload(item.tensor, value)
+            commands.append(item)
+            for handle in _touched(item):
+                uses[handle] -= 1
+                if not uses[handle] and handle in dropped and handle not in exports:
+                    done.add(handle)
+            if ready := [tensor.id for tensor in item.outputs if tensor.id in exports]:
+                hand_over(ready)
+        submit(more=False)
+
+    def _fetch(self, tensor: TensorIr) -> Array | Failure:
+        try:
+            return self.session.read(tensor)
+        except OpstreamError as error:
+            cause = error.__cause__ if isinstance(error.__cause__, Exception) else None
+            return Failure(str(error), type(error), cause)
+
+
+def _touched(item: Item) -> list[int]:
+    tensors = (item.tensor,) if isinstance(item, Transfer) else item.inputs + item.outputs
+    return [tensor.id for tensor in tensors]

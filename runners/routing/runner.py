@@ -1,0 +1,45 @@
+"""The runner that holds others."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ir import OpIr
+from runners.errors import BadRunnerError
+from runners.numpy import NumpyRunner
+from runners.remote.runner import RemoteRunner
+from runners.routing.placement import Placer
+from runners.routing.rules import Rule
+from runners.routing.session import RoutingSession
+from runners.runner import Runner
+from runners.session import Session
+from runners.specs import RunnerLike, resolve
+
+
+class RoutingRunner(Runner):
+    """``default``, but for the ops that ``routes`` send elsewhere, and with NumPy for those that nobody else takes."""
+
+    def __init__(
+        self, default: RunnerLike = "numpy", routes: Mapping[Any, RunnerLike] | None = None, *, strict: bool = False
+    ) -> None:
+        if not isinstance(routes, Mapping | None):
+            raise BadRunnerError(f"routes is a dict, such as {{'conv*': 'torch'}}, not {routes!r}")
+        specs = [default, *(routes or {}).values()]
+        by_spec = {spec: resolve(spec) for spec in dict.fromkeys(spec for spec in specs if isinstance(spec, str))}
+        first, *targets = runners = [by_spec[spec] if isinstance(spec, str) else resolve(spec) for spec in specs]
+        numpy = next((runner for runner in runners if type(runner) is NumpyRunner), None) or NumpyRunner()
+        self.placer = Placer(first, list(map(Rule.of, routes or {}, targets)), numpy, strict=strict)
+
+    @property
+    def name(self) -> str:
+        return self.placer.default.name + (" with routes" if self.placer.rules else "")
+
+    def declines(self, op: OpIr) -> str | None:
+        decision = self.placer.place(op)
+        return None if decision.runner else decision.objections
+
+    def open(self) -> Session:
+        default = self.placer.default
+        needs_no_fallback = isinstance(default, RemoteRunner | RoutingRunner) or (
+            isinstance(default, NumpyRunner) and type(default).declines is Runner.declines
+        )
+        return default.open() if needs_no_fallback and not self.placer.rules else RoutingSession(self.placer)

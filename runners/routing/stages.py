@@ -1,0 +1,86 @@
+"""Cuts a routed graph into sub-graphs of one runner each."""
+
+import collections
+from collections.abc import Collection, Iterable, Sequence
+
+import attrs
+
+from ir import Graph, OpIr, TensorIr
+from runners.plan import grows
+from runners.runner import Runner
+
+Placed = tuple[OpIr, Runner]
+
+
+@attrs.frozen
+class Stage:
+    """Ops that go to a runner together. They read ``constants`` and ``inputs``, and later stages read ``outputs``."""
+
+    runner: Runner
+    ops: Sequence[OpIr]
+    constants: tuple[TensorIr, ...]
+    inputs: tuple[TensorIr, ...]
+    outputs: tuple[TensorIr, ...]
+
+    def graph(self) -> Graph:
+        return Graph(self.ops, _numbered(self.constants + self.inputs), _numbered(self.outputs))
+
+
+def _numbered(tensors: Iterable[TensorIr]) -> dict[str, TensorIr]:
+    return {str(position): tensor for position, tensor in enumerate(tensors)}
+
+
+def hoisted(placed: Sequence[Placed], constants: set[int]) -> tuple[list[Placed], list[Placed]]:
+    """The ops on constants alone, whose results join ``constants`` and so need cross only once; then the rest."""
+    once: list[Placed] = []
+    rest: list[Placed] = []
+    several = len({runner for _, runner in placed}) > 1  # One runner folds them itself.
+    for op, runner in placed:
+        if constant := several and all(tensor.id in constants for tensor in op.inputs) and not grows(op):
+            constants.update(tensor.id for tensor in op.outputs)
+        (once if constant else rest).append((op, runner))
+    return once, rest
+
+
+def staged(
+    placed: Sequence[Placed], constants: Collection[int], outputs: Sequence[TensorIr], default: Runner
+) -> list[Stage]:
+    """The stages, in an order in which they can run. Between them they give all of ``outputs``."""
+    groups = _grouped(placed) or [(default, [])]
+    made = {tensor.id for _, ops in groups for op in ops for tensor in op.outputs}
+    passed_on = [tensor for tensor in outputs if tensor.id not in made]  # Inputs and constants that are outputs too.
+    needed = {tensor.id for tensor in outputs}
+    stages: list[Stage] = []
+    for runner, ops in reversed(groups):
+        own = {tensor.id: tensor for op in ops for tensor in op.outputs}
+        extra = {} if stages else {tensor.id: tensor for tensor in passed_on}
+        reads = {tensor.id: tensor for op in ops for tensor in op.inputs if tensor.id not in own} | extra
+        gives = (*(tensor for tensor in own.values() if tensor.id in needed), *extra.values())
+        bound = tuple(tensor for tensor in reads.values() if tensor.id in constants)
+        free = tuple(tensor for tensor in reads.values() if tensor.id not in constants)
+        stages.append(Stage(runner, ops, bound, free, gives))
+        needed.update(reads)
+    return stages[::-1]
+
+
+def _grouped(placed: Sequence[Placed]) -> list[tuple[Runner, list[OpIr]]]:
+    """Groups a runner's ops by how many crossings lie before them, and puts first those that other runners wait for."""
+    makers: dict[int, tuple[int, Runner]] = {}
+    places, crossing = [], set()
+    for op, runner in placed:
+        level = 0
+        for tensor in op.inputs:
+            earlier, maker = makers.get(tensor.id, (0, runner))
+            level = max(level, earlier + (maker is not runner))
+            if maker is not runner:
+                crossing.add(tensor.id)
+        makers.update({tensor.id: (level, runner) for tensor in op.outputs})
+        places.append((level, runner))
+
+    groups: dict[tuple[int, bool, Runner], list[OpIr]] = collections.defaultdict(list)
+    for (op, _), place in zip(reversed(placed), reversed(places), strict=True):
+        awaited = any(tensor.id in crossing for tensor in op.outputs)
+        if awaited:
+            crossing.update(tensor.id for tensor in op.inputs if makers.get(tensor.id) == place)
+        groups[place[0], not awaited, place[1]].append(op)
+    return [(key[2], groups[key][::-1]) for key in sorted(groups, key=lambda key: key[:2])]
