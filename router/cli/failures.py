@@ -15,6 +15,7 @@ from ir.text import printable
 class Status(enum.IntEnum):
     """The exit status of a command that did not succeed."""
 
+    DIFFERENT = 1
     BAD_INPUT = 2
     RUN_FAILED = 3
     # These two follow the shell: 128 plus the number of the signal.
