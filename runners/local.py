@@ -61,6 +61,7 @@ class LocalSession(Session):
 
     def sync(self) -> None:
         self._drain()
+        self._runner.wait()
         waiting = [failure for failure in self._unreported if not failure.reported]
         self._unreported.clear()
         if waiting:

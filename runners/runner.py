@@ -87,6 +87,9 @@ class Runner:
         """The context in which kernels run. Overflow and NaN are results, not warnings."""
         return np.errstate(all="ignore")
 
+    def wait(self) -> None:
+        """Blocks until the device has done all that kernels have queued on it."""
+
     def prepare(self, graph: Graph, constants: Values) -> Plan:
         """Makes ``graph`` ready to replay, given the values of some of its inputs in a dict that the plan may keep."""
         outputs = [tensor.id for tensor in graph.outputs.values()]
@@ -98,6 +101,10 @@ class Runner:
         from runners.local import LocalSession
 
         return LocalSession(self)
+
+    def _without_fallback(self) -> "Runner":
+        """This runner, but raising for what it would hand to another."""
+        return self
 
     def _simplified(self, graph: Graph, constants: Values) -> list[OpIr]:
         outputs = [tensor.id for tensor in graph.outputs.values()]
