@@ -73,6 +73,7 @@ class Graph:
         parameters: How a caller's arguments nest around the inputs: a dict with an entry for each parameter.
         result: How the outputs nest.
         expected: For a recording, the values that outputs had when the program read them.
+        defaults: For a reproducer, the values that inputs take if a replay is given none.
     """
 
     ops: tuple[OpIr, ...] = attrs.field(converter=_as_tuple)
@@ -82,6 +83,7 @@ class Graph:
     parameters: Tree = attrs.field(default=attrs.Factory(_flat_parameters, takes_self=True), kw_only=True)
     result: Tree = attrs.field(default=attrs.Factory(_flat_result, takes_self=True), kw_only=True)
     expected: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
+    defaults: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
 
     def save(self, path: str | os.PathLike[str], *, origins: bool = True) -> None:
         """Writes the graph to ``path``. What was there stays until the new file is whole."""

@@ -7,7 +7,9 @@ from router.errors import CaptureError
 from router.methods import add_methods as _add_methods
 from router.origins import scope
 from router.tensor import Tensor
+from router.tools.checking import check, first_non_finite
+from router.tools.comparing import compare
 
-__all__ = ["CaptureError", "Client", "Tensor", "capture", "ops", "scope"]
+__all__ = ["CaptureError", "Client", "Tensor", "capture", "check", "compare", "first_non_finite", "ops", "scope"]
 
 _add_methods()

@@ -31,12 +31,12 @@ def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
             _flatten(tree, given.pop(key), str(key), values)
             continue
         for _ in tree.paths():
-            if (name := names[len(values)]) not in given:
+            if (name := names[len(values)]) not in given and name not in graph.defaults:
                 raise CaptureError(f"the input {name!r}, {graph.inputs[name]}, is missing")
-            values.append(given.pop(name))
+            values.append(given.pop(name) if name in given else graph.defaults[name].numpy())
     if given:
         raise CaptureError(f"the input {next(iter(given))!r} was given twice")
-    return [_checked(name, graph.inputs[name], value) for name, value in zip(names, values, strict=True)]
+    return [checked_input(name, graph.inputs[name], value) for name, value in zip(names, values, strict=True)]
 
 
 def _takes(graph: Graph) -> str:
@@ -64,7 +64,8 @@ def _flatten(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
         _flatten(child, item, f"{path}.{key}", leaves)
 
 
-def _checked(name: str, wanted: TensorIr, value: Any) -> Any:
+def checked_input(name: str, wanted: TensorIr, value: Any) -> Any:
+    """``value`` as a tensor or an array, if it is fit for the input."""
     try:
         if isinstance(value, Tensor):
             dtype = value.dtype

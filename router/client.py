@@ -1,9 +1,11 @@
 """Queues a program's ops, and hands them to a runner in batches."""
 
 import collections
+import contextlib
 import itertools
+import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import attrs
@@ -15,6 +17,7 @@ from router.graph_cache import GraphCache, without_constants
 from router.recorder import Recorder
 from router.tensor import HeldTensor, Tensor
 from runners.commands import Batch, Command, Define, Run, Upload
+from runners.recording import RecordingError, RecordingSession
 from runners.routing.explanation import Explanation, explain
 from runners.routing.runner import RoutingRunner
 from runners.specs import RunnerLike
@@ -63,6 +66,7 @@ class Client(Recorder):
         self._session = self._routing.open()
         self._lock = threading.RLock()
         self._released: list[int] = []
+        self._names: dict[int, str] = {}
         self._queue: list[Command] = []
         self._queued_bytes = 0
         self._recorded = 0
@@ -105,6 +109,29 @@ class Client(Recorder):
             usage.moved_bytes,
         )
 
+    @contextlib.contextmanager
+    def record(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Writes the ops of the block to ``path`` as they are flushed, with the data they take and the values read.
+
+        If the program dies, ``ir.load(path, recover=True)`` gives all that had been flushed.
+        """
+        with self._lock:
+            if isinstance(self._session, RecordingSession):
+                raise RecordingError("this client is recording already")
+            self.flush()
+            recording = self._session = RecordingSession(self._session, path, self._names.get)
+            self._graphs.clear()  # So that each graph, with its constants, passes through the recording.
+        try:
+            yield
+        finally:
+            with self._lock:
+                try:
+                    if self._open:
+                        self.flush()
+                finally:
+                    self._session = recording.inner
+                    recording.finish()
+
     def explain(self, graph: Graph) -> Explanation:
         """Each op's runner, why it and not another, and the bytes that cross to reach it. Nothing runs."""
         with self._lock:
@@ -126,6 +153,8 @@ class Client(Recorder):
         self._queue, self._released, self._queued_bytes = [], [], 0
         if batch.commands or batch.dropped:
             self._session.submit(batch, more=more)
+        for handle in self._names.keys() & batch.dropped if self._names else ():
+            del self._names[handle]
 
     def _collect(self) -> None:
         """Takes note of the handles that have been dropped."""
@@ -150,6 +179,8 @@ class Client(Recorder):
 
     def _hold(self, array: Array, name: str | None) -> Tensor:
         tensor = Tensor(self, TensorIr(self._new(), array.shape, DType.of(array.dtype)), name)
+        if name:
+            self._names[tensor._ir.id] = name
         self._enqueue(Upload(tensor._ir, array), 0, array.nbytes)
         return tensor
 
@@ -189,8 +220,8 @@ class Client(Recorder):
         return [
             source.tensor
             if isinstance(source := constant.source, HeldTensor) and source.tensor._owner is self
-            else self._hold(constant.numpy(), None)
-            for constant in graph.constants.values()
+            else self._hold(constant.numpy(), name)
+            for name, constant in graph.constants.items()
         ]
 
     def _read(self, tensor: Tensor) -> Array:

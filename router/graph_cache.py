@@ -35,6 +35,10 @@ class GraphCache:
         self._entries[address] = weakref.ref(graph, lambda _: expired.append((address, key))), key
         return key
 
+    def clear(self) -> None:
+        self._expired.extend((address, key) for address, (_, key) in self._entries.items())
+        self._entries.clear()
+
     def expired(self) -> Iterator[Forget]:
         """Commands that free the graphs which have left since the last call."""
         while self._expired:

@@ -6,13 +6,12 @@ import threading
 import attrs
 
 from ir import OpIr, OpstreamError, TensorIr
-from ir.dtype import Array
 from ir.passes.liveness import last_uses
 from ir.text import format_bytes
 from runners.commands import Batch, Command, Define, Fail, Forget, Run
 from runners.errors import ExecutionError, Failure
 from runners.scratch import LEAN_FACTOR, is_lean, scratch_bytes
-from runners.session import Session, Usage
+from runners.session import Session, SessionWrapper
 
 HANDLE_BYTES = 512
 OP_BYTES = 2048
@@ -43,7 +42,7 @@ class _GraphCost:
     run: int
 
 
-class BudgetedSession(Session):
+class BudgetedSession(SessionWrapper):
     """Refuses each command that would go past a limit. That spoils its outputs, and nothing else.
 
     Args:
@@ -57,7 +56,8 @@ class BudgetedSession(Session):
     def __init__(
         self, inner: Session, budget: Budget, limit: int, advice: str, kind: type[OpstreamError] = ExecutionError
     ) -> None:
-        self._inner, self._budget, self._limit = inner, budget, min(limit, budget.limit)
+        super().__init__(inner)
+        self._budget, self._limit = budget, min(limit, budget.limit)
         self._advice, self._kind = advice, kind
         self._handles: dict[int, int] = {}
         self._graphs: dict[int, _GraphCost | Failure] = {}
@@ -108,21 +108,12 @@ class BudgetedSession(Session):
             for handle in frees:
                 self._held -= handles.pop(handle, 0)
         try:
-            self._inner.submit(Batch(commands, batch.dropped), more=more)
+            self.inner.submit(Batch(commands, batch.dropped), more=more)
         finally:
             self.settle()
 
-    def read(self, tensor: TensorIr) -> Array:
-        return self._inner.read(tensor)
-
-    def sync(self) -> None:
-        self._inner.sync()
-
-    def usage(self) -> Usage:
-        return self._inner.usage()
-
     def close(self) -> None:
-        self._inner.close()
+        self.inner.close()
         self._handles, self._graphs, self._held = {}, {}, 0
         self.settle()
 

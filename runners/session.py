@@ -47,3 +47,26 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Frees all that the session holds."""
+
+
+class SessionWrapper(Session):
+    """Passes on to ``inner`` whatever a subclass does not take up."""
+
+    def __init__(self, inner: Session) -> None:
+        self.inner = inner
+        self.batch_size = inner.batch_size
+
+    def submit(self, batch: Batch, *, more: bool = False) -> None:
+        self.inner.submit(batch, more=more)
+
+    def read(self, tensor: TensorIr) -> Array:
+        return self.inner.read(tensor)
+
+    def sync(self) -> None:
+        self.inner.sync()
+
+    def usage(self) -> Usage:
+        return self.inner.usage()
+
+    def close(self) -> None:
+        self.inner.close()

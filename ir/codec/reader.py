@@ -27,6 +27,7 @@ class GraphReader:
         self._outputs: dict[str, TensorIr] = {}
         self._constants: dict[str, Constant] = {}
         self._expected: dict[str, Constant] = {}
+        self._defaults: dict[str, Constant] = {}
         self._trees: dict[str, Tree] = {}
         self.ops: list[OpIr] = []
 
@@ -39,6 +40,8 @@ class GraphReader:
                 self.ops.append(op)
             case ("input", str(name), tensor) if name not in self._inputs and not self._trees:
                 self._inputs[name] = self._define(tensor_from(tensor))
+            case ("default", str(name)) if name in self._inputs:
+                self._defaults[name] = Constant(self._inputs[name], self._fetch(self._inputs[name]))
             case ("constant", str(name), tensor) if name not in self._constants:
                 tensor = self._define(tensor_from(tensor))
                 self._constants[name] = Constant(tensor, self._fetch(tensor))
@@ -56,7 +59,15 @@ class GraphReader:
                 raise FormatError(f"the record {record!r:.120} is unknown or out of place")
 
     def graph(self) -> Graph:
-        return Graph(self.ops, self._inputs, self._outputs, self._constants, expected=self._expected, **self._trees)
+        return Graph(
+            self.ops,
+            self._inputs,
+            self._outputs,
+            self._constants,
+            expected=self._expected,
+            defaults=self._defaults,
+            **self._trees,
+        )
 
     def recovered(self) -> Graph:
         """The graph so far. Results that nothing uses are outputs too, since the rest of the stream may have."""

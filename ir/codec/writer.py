@@ -1,5 +1,7 @@
 """Writes a graph as records."""
 
+from collections.abc import Sequence
+
 from ir.codec.op_types import Record, tensor_record
 from ir.codec.records import RecordWriter
 from ir.dtype import Array
@@ -14,11 +16,8 @@ class GraphWriter:
 
     def __init__(self, records: RecordWriter) -> None:
         self._records = records
-        self._numbers: dict[int, int] = {}
+        self.numbers: dict[int, int] = {}
         self._count = 0
-
-    def __contains__(self, tensor: TensorIr) -> bool:
-        return tensor.id in self._numbers
 
     def declare(self, kind: str, name: str, tensor: TensorIr) -> None:
         """Adds a named tensor that no op makes."""
@@ -31,15 +30,24 @@ class GraphWriter:
     def op(self, op: OpIr) -> None:
         for tensor in op.outputs:
             self._define(tensor)
-        self._records.op(op, self._numbers.__getitem__)
+        self._records.op(op, self.numbers.__getitem__)
+
+    def inline(self, graph: Graph, inputs: Sequence[int]) -> list[int]:
+        """Adds the ops of a graph without constants, given the numbers of its inputs, and gives its outputs'."""
+        outer = self.numbers
+        self.numbers = {tensor.id: number for tensor, number in zip(graph.inputs.values(), inputs, strict=True)}
+        for op in graph.ops:
+            self.op(op)
+        inner, self.numbers = self.numbers, outer
+        return [inner[tensor.id] for tensor in graph.outputs.values()]
 
     def output(self, name: str, tensor: TensorIr, expected: Array | None = None) -> None:
-        self._records.add("output", name, self._numbers[tensor.id], expected is not None)
+        self._records.add("output", name, self.numbers[tensor.id], expected is not None)
         if expected is not None:
             self._records.tensor(expected)
 
     def _define(self, tensor: TensorIr) -> int:
-        self._numbers[tensor.id] = self._count
+        self.numbers[tensor.id] = self._count
         self._count += 1
         return self._count - 1
 
@@ -55,6 +63,9 @@ def write_graph(graph: Graph, records: RecordWriter) -> None:
 
     for name, tensor in graph.inputs.items():
         writer.declare("input", name, tensor)
+        if name in graph.defaults:
+            records.add("default", name)
+            records.tensor(graph.defaults[name].numpy())
     records.add("parameters", _tree_record(graph.parameters))
     for op in graph.ops:
         for tensor in op.inputs:

@@ -21,5 +21,6 @@ def renumbered(graph: Graph) -> Graph:
         ops=[op.rewired(number) for op in graph.ops],
         constants={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.constants.items()},
         outputs={name: number(tensor) for name, tensor in graph.outputs.items()},
+        defaults={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.defaults.items()},
         expected={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.expected.items()},
     )

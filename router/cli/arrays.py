@@ -20,7 +20,7 @@ from router.cli.failures import BadInputError
 _BF16 = ir.DType.BF16.numpy
 
 
-def read_inputs(graph: ir.Graph, assignments: Sequence[str]) -> dict[str, Array]:
+def read_inputs(graph: ir.Graph, assignments: Sequence[str], *, all_needed: bool = True) -> dict[str, Array]:
     """Read an array for each of the graph's inputs, from the `NAME=FILE` values of `--input`."""
     paths: dict[str, Path] = {}
     for assignment in assignments:
@@ -28,7 +28,8 @@ def read_inputs(graph: ir.Graph, assignments: Sequence[str]) -> dict[str, Array]
         if name in paths:
             raise BadInputError(f"input {name!r} is given twice")
         paths[name] = path
-    if missing := {name: tensor for name, tensor in graph.inputs.items() if name not in paths}:
+    missing = {name: tensor for name, tensor in graph.inputs.items() if name not in {*paths, *graph.defaults}}
+    if missing and all_needed:
         raise BadInputError(f"no array for {_listed(missing)}; give each with --input NAME=FILE.npy")
     return {name: _read_input(name, path, graph.inputs[name]) for name, path in paths.items()}
 

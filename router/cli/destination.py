@@ -1,7 +1,7 @@
 """The file that a command writes."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -22,3 +22,13 @@ def open_destination(path: Path, *, source: Path) -> Iterator[IO[bytes]]:
         except OSError as error:
             raise BadInputError(f"can't write {path}: {error.strerror}") from error
         yield file
+
+
+def check_destination(path: Path, *, source: Path) -> None:
+    """Fail early if `path` could not be written, for a command that may turn out to have nothing to write."""
+    with suppress(_Probed), open_destination(path, source=source):
+        raise _Probed
+
+
+class _Probed(Exception):
+    pass

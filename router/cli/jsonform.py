@@ -4,8 +4,11 @@ import json
 import math
 from collections.abc import Mapping
 
+import attrs
+
 import ir
 from ir.tensor import Scalar
+from router.tools.mismatch import Mismatch
 
 
 def print_json(report: Mapping[str, object]) -> None:
@@ -15,6 +18,14 @@ def print_json(report: Mapping[str, object]) -> None:
 
 def tensor_json(name: str, tensor: ir.TensorIr) -> dict[str, object]:
     return {"name": name, "dtype": tensor.dtype, "shape": tensor.shape}
+
+
+def op_json(index: int, op: ir.OpIr) -> dict[str, object]:
+    return {"index": index, "op": op.name, "origin": op.origin and attrs.asdict(op.origin)}
+
+
+def mismatch_json(mismatch: Mismatch) -> dict[str, object]:
+    return attrs.asdict(mismatch) | {"rtol": mismatch.rtol}
 
 
 def _plain(value: object) -> object:

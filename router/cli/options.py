@@ -48,3 +48,8 @@ inputs = click.option(
     metavar="NAME=FILE.npy",
     help="The array for an input; give one for each. A graph with one input needs no NAME.",
 )
+some_inputs = click.option(
+    "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="The array for an input. The rest are seeded."
+)
+rtol = click.option("--rtol", type=float, help="Allowed error, over the largest magnitude.  [default: by dtype]")
+atol = click.option("--atol", type=float, help="Allowed error beyond that.  [default: 0]")

@@ -1,5 +1,6 @@
 """`opstream replay`: run a stream."""
 
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -10,14 +11,19 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
-from ir.tree import Tree
-from router import Client, Tensor
+from ir.text import Printer
+from router import Client
 from router.cli import options
 from router.cli.arrays import read_inputs, write_outputs
 from router.cli.destination import open_destination
-from router.cli.jsonform import print_json, tensor_json
+from router.cli.failures import Status
+from router.cli.jsonform import mismatch_json, op_json, print_json, tensor_json
+from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
+from router.tools.checking import NonFinite, first_non_finite, mismatches, require_expected
+from router.tools.mismatch import Mismatch, Tolerance
+from router.tools.stepping import run_graph
 
 _STATISTICS = ("min", "mean", "max")
 
@@ -30,6 +36,10 @@ _STATISTICS = ("min", "mean", "max")
 @click.option("--explain", is_flag=True, help="Show where each op would run and why, and run nothing.")
 @options.inputs
 @click.option("--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs by name; bf16 as f32.")
+@click.option("--check", is_flag=True, help="Hold the outputs to the values in a recording or a reproducer.")
+@options.rtol
+@options.atol
+@click.option("--check-finite", is_flag=True, help="Name the first op that makes a NaN or an infinity.")
 @options.recover
 @options.as_json
 def command(
@@ -40,6 +50,10 @@ def command(
     explain: bool,
     inputs: Sequence[str],
     output: Path | None,
+    check: bool,
+    rtol: float | None,
+    atol: float | None,
+    check_finite: bool,
     recover: bool,
     as_json: bool,
 ) -> None:
@@ -53,31 +67,58 @@ def command(
         else:
             print_lines(str(explanation).split("\n"))
         return
-    arrays = read_inputs(graph, inputs)
+    arrays, tolerance = read_inputs(graph, inputs), Tolerance(rtol, atol)
+    if check:
+        require_expected(graph)
     with (
         open_destination(output, source=file) if output else nullcontext() as archive,
         Client(runner, routes, strict) as client,
     ):
+        with progress_bar("Looking for NaN") if check_finite else nullcontext() as progress:
+            birth = first_non_finite(graph, arrays, client, progress=progress) if check_finite else None
         start = time.perf_counter()
-        results = _run(client, graph, arrays)
+        results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
         seconds = time.perf_counter() - start
         if archive is not None:
             write_outputs(archive, results)
+    wrong = mismatches(graph, results, tolerance) if check else {}
 
     if as_json:
         outputs = [tensor_json(name, graph.outputs[name]) | _statistics(array) for name, array in results.items()]
-        print_json({"runner": runner, "op_count": len(graph.ops), "seconds": seconds, "outputs": outputs})
-        return
-    rows = ((name, str(graph.outputs[name]), *_cells(array)) for name, array in results.items())
-    print_table(("output", "type", *_STATISTICS), rows, right=_STATISTICS)
-    saved = f" Saved the outputs to {output}." if output else ""
-    print_lines(["", f"Ran {len(graph.ops):,} ops on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
+        report = {"runner": runner, "op_count": len(graph.ops), "seconds": seconds, "outputs": outputs}
+        if check:
+            report |= {"ok": not wrong, "mismatches": {name: mismatch_json(found) for name, found in wrong.items()}}
+        if check_finite:
+            report["non_finite"] = birth and op_json(birth.index, birth.op) | {
+                "element": birth.element,
+                "value": birth.value,
+            }
+        print_json(report)
+    else:
+        rows = ((name, str(graph.outputs[name]), *_cells(array)) for name, array in results.items())
+        print_table(("output", "type", *_STATISTICS), rows, right=_STATISTICS)
+        saved = f" Saved the outputs to {output}." if output else ""
+        print_lines(["", f"Ran {len(graph.ops):,} ops on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
+        print_lines(_check_lines(graph, wrong) if check else [])
+        print_lines(_finite_lines(graph, birth) if check_finite else [])
+    if wrong or birth:
+        sys.exit(Status.DIFFERENT)
 
 
-def _run(client: Client, graph: ir.Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    tensors: list[Tensor] = []
-    Tree.of(client.run(graph, **inputs), tensors)
-    return {name: tensor.numpy() for name, tensor in zip(graph.outputs, tensors, strict=True)}
+def _check_lines(graph: ir.Graph, wrong: Mapping[str, Mismatch]) -> list[str]:
+    if not wrong:
+        return [f"All {len(graph.expected):,} recorded values match."]
+    heading = f"{len(wrong):,} of {len(graph.expected):,} recorded values differ:"
+    return [heading, *(f"  {name}: {mismatch}" for name, mismatch in wrong.items())]
+
+
+def _finite_lines(graph: ir.Graph, birth: NonFinite | None) -> list[str]:
+    if birth is None:
+        return ["No op makes a NaN or an infinity."]
+    heading = (
+        f"Op {birth.index} is the first to make a value that is not finite, {birth.value} at {list(birth.element)}:"
+    )
+    return [heading, f"  {Printer(graph).line(birth.op)}"]
 
 
 def _statistics(array: Array) -> dict[str, float | None]:

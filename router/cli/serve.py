@@ -39,6 +39,7 @@ _SECONDS = click.FloatRange(0, 1e6)
 @click.option("--max-connections", type=click.IntRange(1), default=_DEFAULTS.connections, help="Clients at once.")
 @click.option("--handshake-timeout", type=_SECONDS, default=_DEFAULTS.handshake, help="Seconds to prove the token in.")
 @click.option("--grace", type=_SECONDS, default=_DEFAULTS.grace, help="Seconds to wait for a client that is cut off.")
+@click.option("--record", type=options.PATH, metavar="DIR", help="Write each client's stream to a file there.")
 def command(
     runner: str,
     routes: dict[str, str],
@@ -55,6 +56,7 @@ def command(
     max_connections: int,
     handshake_timeout: float,
     grace: float,
+    record: Path | None,
 ) -> None:
     """Run streams for clients, until SIGTERM or Ctrl-C. The log goes to standard error."""
     limits = Limits(
@@ -65,9 +67,21 @@ def command(
         handshake=handshake_timeout,
         grace=grace,
     )
+    if record:
+        try:
+            record.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInputError(f"cannot record to {record}: {error.strerror}") from None
     token, tls = _token(token_file), _tls(cert, key)
     server = Server(
-        RoutingRunner(runner, routes, strict=strict), host, port, token=token, tls=tls, insecure=insecure, limits=limits
+        RoutingRunner(runner, routes, strict=strict),
+        host,
+        port,
+        token=token,
+        tls=tls,
+        insecure=insecure,
+        limits=limits,
+        record=record,
     )
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop())

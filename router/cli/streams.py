@@ -12,7 +12,7 @@ def open_graph(path: Path, *, recover: bool) -> ir.Graph:
         return ir.load(path, mmap=True)
     try:
         graph = ir.load(path, mmap=True)
-        for constant in graph.constants.values():
+        for constant in (*graph.constants.values(), *graph.expected.values(), *graph.defaults.values()):
             constant.numpy()
     except ir.FormatError as error:
         graph = ir.load(path, mmap=True, recover=True)

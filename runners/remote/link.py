@@ -34,6 +34,7 @@ class Endpoint:
     token: bytes | None = attrs.field(repr=False)
     tls: ssl.SSLContext | None
     timeout: float
+    strict: bool = False
 
     @property
     def heartbeat(self) -> float:
@@ -220,6 +221,7 @@ class Link:
                     "proof": proof(b"token", self.endpoint.token, nonce),
                     "session": self.welcome.get("session"),
                     "session_proof": proof(b"session", self.welcome.get("secret"), nonce),
+                    "strict": self.endpoint.strict,
                     "awaited": self._awaited,
                     "heartbeat": self.endpoint.heartbeat,
                 }

@@ -86,7 +86,7 @@ class MessageReader:
                 elif record[0] == "commit":
                     return self._commit(record, commands, dropped)
                 elif record[0] == "drop":
-                    dropped.update([defined(self.tensors, handle).id for handle in record[1]])
+                    dropped.update(self.tensors.keys() & record[1])  # Ctrl-C can orphan a handle before its op is sent.
                     continue
                 else:
                     command = self._command(record, records, stream)

@@ -1,6 +1,7 @@
 """The runner that stands for a server."""
 
 import atexit
+import copy
 import math
 import os
 import ssl
@@ -55,6 +56,11 @@ class RemoteRunner(Runner):
 
     def open(self) -> Session:
         return RemoteSession(self._endpoint)
+
+    def _without_fallback(self) -> Runner:
+        strict = copy.copy(self)
+        strict._endpoint = attrs.evolve(self._endpoint, strict=True)
+        return strict
 
 
 def _tls_context(ca: str | os.PathLike[str] | None) -> ssl.SSLContext:

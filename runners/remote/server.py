@@ -5,12 +5,14 @@ import contextlib
 import hmac
 import ipaddress
 import itertools
+import os
 import secrets
 import selectors
 import socket
 import ssl
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from ir import FormatError, OpstreamError
@@ -18,12 +20,14 @@ from ir.codec.frames import MAX_RECORDS_BYTES
 from ir.text import printable
 from runners.budget import Budget, BudgetedSession
 from runners.errors import BadRunnerError, RefusedError
+from runners.recording import RecordingError, RecordingSession
 from runners.remote.address import Address
 from runners.remote.channel import Channel
 from runners.remote.guest import Guest, Heartbeat, log
 from runners.remote.limits import Limits, release_free_memory
 from runners.remote.wire import PROTOCOL, Wire, proof
 from runners.runner import Runner
+from runners.session import Session
 
 MAX_HANDSHAKES = 128
 _TICK = 0.1
@@ -43,7 +47,9 @@ class Server:
         tls: ssl.SSLContext | None = None,
         insecure: bool = False,
         limits: Limits | None = None,
+        record: Path | None = None,
     ) -> None:
+        self._record = record
         self._runner, self._token, self._tls, self._limits = runner, token, tls, limits or Limits()
         self._listener = _listen(host, port, may_be_public=insecure or bool(token and tls))
         bound_host, bound_port = self._listener.getsockname()[:2]
@@ -139,7 +145,7 @@ class Server:
 
     def _admit(self, terms: dict[str, Any], nonce: bytes, channel: Channel, peer: str) -> Guest:
         """Finds the client's session, or makes one, and makes ``channel`` its connection."""
-        guest = self._new_guest() if terms["session"] is None else None
+        guest = self._new_guest(strict=terms.get("strict") is True) if terms["session"] is None else None
         with self._lock:
             if guest is None:
                 guest, given = self._guests.get(terms["session"]), terms.get("session_proof")
@@ -157,12 +163,15 @@ class Server:
         log.info("client %d %s from %s", guest.number, "resumed" if terms["session"] else "connected", peer)
         return guest
 
-    def _new_guest(self) -> Guest:
+    def _new_guest(self, *, strict: bool) -> Guest:
         limits, advice = self._limits, "the server's --max-memory and --max-client-memory set it"
-        session = BudgetedSession(self._runner.open(), self._budget, limits.client_memory, advice, RefusedError)
+        number, inner = next(self._numbers), (self._runner._without_fallback() if strict else self._runner).open()
+        if self._record and len(self._guests) < limits.connections:
+            inner = _recorded(inner, self._record, number)
+        session = BudgetedSession(inner, self._budget, limits.client_memory, advice, RefusedError)
         with self._lock:
             if len(self._guests) < limits.connections:
-                guest = Guest(next(self._numbers), session, self._max_tensor_bytes)
+                guest = Guest(number, session, self._max_tensor_bytes)
                 self._guests[guest.id] = guest
                 return guest
         session.close()
@@ -222,6 +231,16 @@ class Server:
         guest.close()
         release_free_memory()
         log.info("client %d is freed, because %s", guest.number, printable(reason))
+
+
+def _recorded(session: Session, folder: Path, number: int) -> Session:
+    """Trouble with the file goes to the log: it is no fault of the client's, whose work goes on."""
+    path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-client{number}.ops"
+    try:
+        return RecordingSession(session, path, on_error=lambda error: log.error("client %d: %s", number, error))
+    except RecordingError as error:
+        log.error("client %d: %s", number, error)
+        return session
 
 
 def _listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:

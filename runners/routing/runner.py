@@ -26,6 +26,10 @@ class RoutingRunner(Runner):
         specs = [default, *(routes or {}).values()]
         by_spec = {spec: resolve(spec) for spec in dict.fromkeys(spec for spec in specs if isinstance(spec, str))}
         first, *targets = runners = [by_spec[spec] if isinstance(spec, str) else resolve(spec) for spec in specs]
+        if strict:
+            stricter = {runner: runner._without_fallback() for runner in runners}
+            first, *targets = runners = [stricter[runner] for runner in runners]
+        self._arguments = first, dict(zip(routes or {}, targets, strict=True))
         numpy = next((runner for runner in runners if type(runner) is NumpyRunner), None) or NumpyRunner()
         self.placer = Placer(first, list(map(Rule.of, routes or {}, targets)), numpy, strict=strict)
 
@@ -36,6 +40,9 @@ class RoutingRunner(Runner):
     def declines(self, op: OpIr) -> str | None:
         decision = self.placer.place(op)
         return None if decision.runner else decision.objections
+
+    def _without_fallback(self) -> Runner:
+        return RoutingRunner(*self._arguments, strict=True)
 
     def open(self) -> Session:
         default = self.placer.default

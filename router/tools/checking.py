@@ -1,0 +1,85 @@
+"""Holds a replay to the values in a recording, and hunts for the birth of a NaN."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ir import Graph, InvalidOpError, OpIr
+from ir.dtype import Array
+from ir.op import schema_of
+from ir.tensor import Scalar
+from router.client import Client
+from router.tools.inputs import complete_inputs
+from router.tools.mismatch import Mismatch, Tolerance
+from router.tools.stepping import Progress, Walk, run_graph, run_op
+
+
+def check(
+    graph: Graph, client: Client | None = None, *, rtol: float | None = None, atol: float | None = None
+) -> dict[str, Mismatch]:
+    """Replays a recording or a reproducer, and gives the outputs that differ from its stored values, if any."""
+    require_expected(graph)
+    outputs = run_graph(client or Client(), graph, {})
+    return mismatches(graph, {name: tensor.numpy() for name, tensor in outputs.items()}, Tolerance(rtol, atol))
+
+
+def require_expected(graph: Graph) -> None:
+    if not graph.expected:
+        raise InvalidOpError(
+            "there is nothing to check: the stream holds no values that were read, as a recording or a reproducer does"
+        )
+
+
+def mismatches(graph: Graph, outputs: Mapping[str, Array], tolerance: Tolerance) -> dict[str, Mismatch]:
+    found = {name: Mismatch.of(value.numpy(), outputs[name]) for name, value in graph.expected.items()}
+    return {name: mismatch for name, mismatch in found.items() if not tolerance.allows(mismatch)}
+
+
+@attrs.frozen
+class NonFinite:
+    """An op that made a NaN or an infinity, with the position and value of the first."""
+
+    index: int
+    op: OpIr
+    element: tuple[int, ...]
+    value: float
+
+
+def first_non_finite(
+    graph: Graph,
+    inputs: Mapping[str, Any] | None = None,
+    client: Client | None = None,
+    *,
+    progress: Progress | None = None,
+) -> NonFinite | None:
+    """The first op that makes a NaN or an infinity from finite inputs, or a NaN from inputs that have none.
+
+    An infinity that the program spells out, as in ``where(hidden, -inf, scores)``, is meant, and is passed over.
+    """
+    client = client or Client()
+    walk = Walk(graph, complete_inputs(graph, inputs), progress=progress)
+    for index, op, arrays in walk:
+        outputs = run_op(client, op, arrays)
+        walk.store(op, outputs)
+        if _has(outputs, _is_not_finite) is not None:
+            written = [value.value for value in schema_of(type(op)).values(op) if isinstance(value, Scalar)]
+            sources = [*arrays, np.array(written, np.float64)]
+            for test in (_is_not_finite, np.isnan):
+                if (bad := _has(outputs, test)) is not None and _has(sources, test) is None:
+                    return NonFinite(index, op, *bad)
+    return None
+
+
+def _is_not_finite(array: Array) -> Any:
+    return ~np.isfinite(array)
+
+
+def _has(arrays: Sequence[Array], test: Any) -> tuple[tuple[int, ...], float] | None:
+    """The first element that passes ``test``, and its position."""
+    for array in arrays:
+        if (passed := test(array)).any():
+            element = tuple(map(int, np.unravel_index(passed.argmax(), array.shape)))
+            return element, float(array[element])
+    return None

@@ -1,0 +1,97 @@
+"""Inputs for a graph whose user gave none, or not all."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import ir
+from ir import Graph, OpIr, TensorIr
+from ir.dtype import Array
+from ir.ops.indexing import Scatter
+from ir.ops.pool import MaxPoolWithIndicesBackward
+from ir.ops.shape import Movement
+from router.arguments import checked_input
+from router.arrays import frozen_copy
+from router.errors import CaptureError
+
+
+def complete_inputs(graph: Graph, inputs: Mapping[str, Any] | None, seed: int = 0) -> dict[str, Array]:
+    """An array for each input: the given one, checked, or the graph's own default, or else a seeded one.
+
+    Seeded floats are normal, and positive where a root or a logarithm follows. Seeded integers are in range for the
+    ops that take them as indices, 1 or 2 where they divide, and otherwise 0 or 1, which suits a mask.
+    """
+    if not isinstance(inputs, Mapping | None):
+        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {list(graph.inputs)}")
+    given = dict(inputs or {})
+    if unknown := [name for name in given if name not in graph.inputs]:
+        raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
+    limits, positive = _demands(graph) if graph.inputs.keys() - given.keys() else ({}, set())
+    arrays = {}
+    for position, (name, tensor) in enumerate(graph.inputs.items()):
+        if name in given:
+            arrays[name] = frozen_copy(checked_input(name, tensor, given[name]))
+        elif name in graph.defaults:
+            arrays[name] = graph.defaults[name].numpy()
+        else:
+            random = np.random.default_rng([seed, position])
+            arrays[name] = frozen_copy(
+                _drawn(random, tensor, limits.get(tensor.id), tensor.id in positive), tensor.dtype
+            )
+    return arrays
+
+
+def _drawn(random: np.random.Generator, tensor: TensorIr, limit: int | None, positive: bool) -> Array:
+    if tensor.dtype.is_float:
+        return random.uniform(0.5, 1.5, tensor.shape) if positive else random.standard_normal(tensor.shape)
+    if limit is None or not tensor.dtype.is_integer:
+        return random.integers(2, size=tensor.shape) + positive
+    return random.integers(max(min(limit, np.iinfo(tensor.dtype.numpy).max), 1), size=tensor.shape)
+
+
+def _demands(graph: Graph) -> tuple[dict[int, int], set[int]]:
+    """The bound on each handle that ends up as an index, and the handles that had better be positive."""
+    limits: dict[int, int] = {}
+    positive: set[int] = set()
+    for op in reversed(graph.ops):
+        bounds = [index] if (index := _index_of(op)) else []
+        if isinstance(op, Movement):
+            sources = [tensor for tensor in op.inputs if not index or tensor is not index[0]]
+            bounds += [(tensor, limits[out.id]) for out in op.outputs if out.id in limits for tensor in sources]
+            positive.update(tensor.id for out in op.outputs if out.id in positive for tensor in sources)
+        for tensor, limit in bounds:
+            limits[tensor.id] = min(limit, limits.get(tensor.id, limit))
+        if isinstance(operand := _must_be_positive(op), TensorIr):
+            positive.add(operand.id)
+    return limits, positive
+
+
+def _index_of(op: OpIr) -> tuple[TensorIr, int] | None:
+    match op:
+        case ir.EmbeddingOpIr() | ir.EmbeddingBackwardOpIr():
+            return op.indices, op.weight.shape[0]
+        case ir.IndexSelectOpIr() | ir.GatherOpIr() | Scatter():
+            return op.index, op.x.shape[op.dim]
+        case ir.DynamicSliceOpIr():
+            return op.start, op.x.shape[op.dim] - op.length + 1
+        case ir.DynamicUpdateSliceOpIr():
+            return op.start, op.x.shape[op.dim] - op.update.shape[op.dim] + 1
+        case MaxPoolWithIndicesBackward():
+            return op.indices, int(np.prod(op.x.shape[2:]))
+        case ir.CrossEntropyOpIr():
+            return op.target, op.x.shape[op.class_axis]
+    return None
+
+
+def _must_be_positive(op: OpIr) -> object:
+    match op:
+        case ir.SqrtOpIr() | ir.RsqrtOpIr() | ir.LogOpIr() | ir.Log1pOpIr():
+            return op.x
+        case ir.PowOpIr():
+            return op.lhs
+        case ir.DivOpIr() | ir.FloorDivOpIr() | ir.RemainderOpIr():
+            return op.rhs
+        case ir.BatchNormOpIr():
+            return op.variance
+    return None

@@ -1,0 +1,74 @@
+"""Runs a graph one op at a time, with every value in reach."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from ir import Graph, OpIr
+from ir.dtype import Array
+from ir.op import stamp
+from ir.passes.liveness import last_uses
+from ir.tree import Tree
+from router.client import Client
+from router.tensor import Tensor
+
+Progress: TypeAlias = Callable[[int, int], object]
+"""Told how much is done, and of how much."""
+
+
+def run_op(client: Client, op: OpIr, inputs: Sequence[Array]) -> list[Array]:
+    """The op's outputs, run live and alone."""
+    held = {tensor.id: client._hold(array, None) for tensor, array in zip(op.inputs, inputs, strict=True)}
+    handles = {handle: tensor._ir for handle, tensor in held.items()}
+    handles |= {out.id: attrs.evolve(out, id=client._new()) for out in op.outputs}
+    copy = op.rewired(lambda tensor: handles[tensor.id])
+    outputs = client._record(copy)
+    stamp(copy, op.origin)
+    return [client._read(tensor) for tensor in outputs]
+
+
+def run_graph(client: Client, graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The outputs of a replay by name, however they nest."""
+    tensors: list[Tensor] = []
+    Tree.of(client.run(graph, **inputs), tensors)
+    return dict(zip(graph.outputs, tensors, strict=True))
+
+
+class Walk:
+    """The values of a graph as its ops are run by whoever iterates. Each is let go after its last use.
+
+    Args:
+        keep: Handles whose values are to stay, beside the graph's outputs.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Mapping[str, Array], keep: Iterable[int] = (), progress: Progress | None = None
+    ) -> None:
+        self._graph, self._progress = graph, progress
+        self._constants = {constant.ir.id: constant for constant in graph.constants.values()}
+        self._keep = {*keep, *(tensor.id for tensor in graph.outputs.values())}
+        self._values = {tensor.id: inputs[name] for name, tensor in graph.inputs.items()}
+
+    def __getitem__(self, handle: int) -> Array:
+        if handle not in self._values:
+            self._values[handle] = self._constants[handle].numpy()
+        return self._values[handle]
+
+    def __iter__(self) -> Iterator[tuple[int, OpIr, list[Array]]]:
+        """Each op with its position and its inputs. The caller must ``store`` its outputs."""
+        ops = self._graph.ops
+        for index, (op, last) in enumerate(zip(ops, last_uses(ops, self._keep), strict=True)):
+            yield index, op, [self[tensor.id] for tensor in op.inputs]
+            for tensor in last:
+                del self._values[tensor.id]
+            if self._progress:
+                self._progress(index + 1, len(ops))
+
+    def store(self, op: OpIr, outputs: Sequence[Array]) -> None:
+        self._values.update({tensor.id: array for tensor, array in zip(op.outputs, outputs, strict=True)})
+
+    def run(self, client: Client) -> "Walk":
+        for _, op, inputs in self:
+            self.store(op, run_op(client, op, inputs))
+        return self

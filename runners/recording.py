@@ -1,0 +1,180 @@
+"""Writes down what passes through a session, as it happens."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable
+
+from ir import Graph, OpIr, OpstreamError, TensorIr
+from ir.codec.frames import FrameWriter
+from ir.codec.records import RecordWriter
+from ir.codec.writer import GraphWriter
+from ir.dtype import Array
+from runners.commands import Batch, Command, Define, Forget, Run, Upload
+from runners.session import Session, SessionWrapper
+
+Numbers = dict[int, int]
+
+
+class RecordingError(OpstreamError, OSError):
+    """A recording cannot be written. The program's tensors are unharmed."""
+
+
+class RecordingSession(SessionWrapper):
+    """Appends each batch to a file before it runs, so that a crash leaves a stream that can be recovered.
+
+    Uploads and older tensors become constants, replays are written out op by op, and reads become outputs with their
+    values. What depends on a tensor that was spoiled before the recording could see it is left out.
+
+    Args:
+        name_of: The name of the tensor with a handle, if it has one.
+        on_error: Told once if the file cannot be written, after which nothing more is. By default that is raised.
+    """
+
+    def __init__(
+        self,
+        inner: Session,
+        path: str | os.PathLike[str],
+        name_of: Callable[[int], str | None] = lambda handle: None,
+        on_error: Callable[[RecordingError], None] | None = None,
+    ) -> None:
+        super().__init__(inner)
+        self._path, self._name_of, self._on_error = os.fspath(path), name_of, on_error
+        try:
+            if os.path.isfile(path):  # A graph may have the old file mapped, and would crash if that were cut short.
+                os.unlink(os.path.realpath(path))
+            self._file = open(path, "wb")  # noqa: SIM115
+        except OSError as error:
+            raise RecordingError(f"cannot record to {self._path}: {error.strerror}") from None
+        self._records = RecordWriter(FrameWriter(self._file.write))
+        self._writer = GraphWriter(self._records)
+        self._graphs: dict[int, tuple[Graph, list[int]]] = {}
+        self._names: set[str] = set()
+        self._spoiled: set[int] = set()
+        self._read: set[int] = set()
+        self._constants, self._outputs = itertools.count(), itertools.count()
+        self._report(self._write(lambda: None))
+
+    def submit(self, batch: Batch, *, more: bool = False) -> None:
+        try:
+            problem = self._write(lambda: self._write_batch(batch))
+        finally:
+            self.inner.submit(batch, more=more)
+        self._report(problem)
+
+    def read(self, tensor: TensorIr) -> Array:
+        array = None
+        try:
+            array = self.inner.read(tensor)
+        finally:  # A read that fails is an output too, without a value, so that a replay meets the same failure.
+            problem = self._write(lambda: self._write_output(tensor, array))
+        self._report(problem)
+        return array
+
+    def finish(self) -> None:
+        """Ends the stream, and leaves the inner session open."""
+
+        def end() -> None:
+            self._records.end()
+            self._file.flush()
+            if os.path.isfile(self._path):
+                os.fsync(self._file.fileno())
+
+        problem = self._write(end)
+        self._stop()
+        self._report(problem)
+
+    def close(self) -> None:
+        try:
+            self.finish()
+        finally:
+            self.inner.close()
+
+    def _write(self, work: Callable[[], None]) -> RecordingError | None:
+        if self._file.closed:
+            return None
+        try:
+            work()
+            self._records.flush()
+            self._file.flush()
+        except OSError as error:
+            self._stop()
+            return RecordingError(
+                f"the recording {self._path} has stopped: {error.strerror or error}. The program's tensors are "
+                "unharmed, and recover=True (on the command line, --recover) opens what was written"
+            )
+        except BaseException:  # Half a frame may be out, and nothing after it could be read.
+            self._stop()
+            raise
+        return None
+
+    def _stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def _report(self, problem: RecordingError | None) -> None:
+        if problem and not self._on_error:
+            raise problem
+        if problem and self._on_error:
+            self._on_error(problem)
+
+    def _write_batch(self, batch: Batch) -> None:
+        for command in batch.commands:
+            if not self._write_command(command):
+                self._spoiled.update(tensor.id for tensor in command.outputs)
+        for handle in batch.dropped:
+            self._writer.numbers.pop(handle, None)
+        self._spoiled.difference_update(batch.dropped)
+        self._read.difference_update(batch.dropped)
+
+    def _write_command(self, command: Command) -> bool:
+        numbers = self._writer.numbers
+        if not all(map(self._has, command.inputs)):
+            return False
+        match command:
+            case OpIr():
+                self._writer.op(command)
+            case Upload():
+                self._write_constant(command.tensor, command.array)
+            case Define():
+                self._graphs[command.key] = command.graph, [numbers[tensor.id] for tensor in command.inputs]
+            case Forget():
+                self._graphs.pop(command.key, None)
+            case Run() if command.key in self._graphs:
+                graph, bound = self._graphs[command.key]
+                results = self._writer.inline(graph, [*bound, *(numbers[tensor.id] for tensor in command.inputs)])
+                numbers.update(zip(_ids(command.outputs), results, strict=True))
+            case _:
+                return False
+        return True
+
+    def _has(self, tensor: TensorIr) -> bool:
+        """Whether the stream has the tensor, which it gets now if that is from before the recording."""
+        if tensor.id not in self._writer.numbers and tensor.id not in self._spoiled:
+            try:
+                array = self.inner.read(tensor)
+            except OpstreamError:
+                self._spoiled.add(tensor.id)
+            else:
+                self._write_constant(tensor, array)
+        return tensor.id not in self._spoiled
+
+    def _write_constant(self, tensor: TensorIr, array: Array) -> None:
+        name, number = self._name_of(tensor.id), next(self._constants)
+        if not name or name in self._names or re.search(r"@\d+$", name):
+            name = f"{name or 'data'}@{number}"
+        else:
+            self._names.add(name)
+        self._writer.constant(name, tensor, array)
+
+    def _write_output(self, tensor: TensorIr, array: Array | None) -> None:
+        if tensor.id not in self._writer.numbers and array is not None:
+            self._write_constant(tensor, array)
+        if tensor.id in self._writer.numbers and tensor.id not in self._read:
+            self._read.add(tensor.id)
+            self._writer.output(f"output.{next(self._outputs)}", tensor, array)
+
+
+def _ids(tensors: Iterable[TensorIr]) -> list[int]:
+    return [tensor.id for tensor in tensors]
