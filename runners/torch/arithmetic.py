@@ -1,0 +1,77 @@
+"""Arithmetic on each element. A number is applied in the compute type."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import ir
+from ir.ops.elementwise import Binary
+from runners.kernels import Kernel
+from runners.torch.arrays import as_tensor, rounded
+from runners.torch.faults import refuse
+from runners.torch.table import kernel, plain
+
+
+def operands(op: Binary, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    dtype, device = op.inputs[0].dtype.compute, (lhs if isinstance(lhs, Tensor) else rhs).device
+    return as_tensor(lhs, dtype, device), as_tensor(rhs, dtype, device)
+
+
+def binary(function: Callable[[Tensor, Tensor], Tensor]) -> Kernel:
+    return lambda op, lhs, rhs: function(*operands(op, lhs, rhs))
+
+
+_KERNELS: dict[type[ir.OpIr], Kernel] = {
+    ir.AddOpIr: binary(torch.add),
+    ir.SubOpIr: binary(torch.sub),
+    ir.MulOpIr: binary(torch.mul),
+    ir.DivOpIr: binary(torch.div),
+    ir.MaximumOpIr: binary(torch.maximum),
+    ir.MinimumOpIr: binary(torch.minimum),
+    ir.NegOpIr: plain(torch.neg),
+    ir.AbsOpIr: plain(torch.abs),
+    ir.SignOpIr: plain(torch.sign),
+    ir.SqrtOpIr: plain(torch.sqrt),
+    ir.RsqrtOpIr: plain(torch.rsqrt),
+    ir.ReciprocalOpIr: plain(torch.reciprocal),
+    ir.ExpOpIr: plain(torch.exp),
+    ir.LogOpIr: plain(torch.log),
+    ir.Log1pOpIr: plain(torch.log1p),
+    ir.ErfOpIr: plain(torch.erf),
+    ir.SinOpIr: plain(torch.sin),
+    ir.CosOpIr: plain(torch.cos),
+    ir.TanhOpIr: plain(torch.tanh),
+    ir.FloorOpIr: plain(torch.floor),
+    ir.CeilOpIr: plain(torch.ceil),
+    ir.RoundOpIr: plain(torch.round),
+}
+for _op_class, _kernel in _KERNELS.items():
+    kernel(_op_class)(_kernel)
+
+
+@kernel(ir.FloorDivOpIr, ir.RemainderOpIr)
+def divide_whole(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs: Any) -> Tensor:
+    varies = isinstance(rhs, Tensor) or rhs in (0, -1)
+    lhs, rhs = operands(op, lhs, rhs)
+    divide = torch.floor_divide if isinstance(op, ir.FloorDivOpIr) else torch.remainder
+    if op.out.dtype.is_float or not (varies and op.out.size):
+        return divide(lhs, rhs)
+    refuse(op, rhs == 0, rhs, "an integer is divided by zero")
+    flips = rhs.long() == -1  # The least integer over -1 overflows, which can trap.
+    out = divide(lhs, rhs.masked_fill(flips | (rhs == 0), 1))
+    return torch.where(flips, -out, out)
+
+
+@kernel(ir.PowOpIr)
+def power(op: ir.PowOpIr, lhs: Any, rhs: Any) -> Tensor:
+    if isinstance(rhs, float):  # PyTorch has fast paths for the usual exponents.
+        return torch.pow(lhs, rounded(rhs, op.out.dtype.compute))
+    return torch.pow(*operands(op, lhs, rhs))
+
+
+@kernel(ir.ClampOpIr)
+def clamp(op: ir.ClampOpIr, x: Tensor, low: Any, high: Any) -> Tensor:
+    bounds = [None if bound is None else as_tensor(bound, op.out.dtype.compute, x.device) for bound in (low, high)]
+    return x if low is None and high is None else x.clamp(bounds[0], bounds[1])

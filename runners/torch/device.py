@@ -1,0 +1,93 @@
+"""Finding a device, and holding PyTorch's global settings while kernels run on it."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from runners.errors import BadRunnerError
+
+DEVICE: contextvars.ContextVar[torch.device] = contextvars.ContextVar("device")
+"""Where kernels with no input put their result."""
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """The device, if this machine has it."""
+    kind, colon, index = str(name).partition(":")
+    counts = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}
+    if kind not in counts or (colon and not index.isdecimal()):
+        raise BadRunnerError(f"{name!r} is not a device of the PyTorch runner; use cpu, cuda, cuda:N or mps")
+    if int(index or 0) >= (count := counts[kind]()):
+        found = f"only {count}" if count else "no"
+        raise BadRunnerError(f"the device {name} is not there: PyTorch {torch.__version__} finds {found} {kind} device")
+    if kind == "cuda":
+        return torch.device(kind, int(index) if colon else torch.cuda.current_device())
+    return torch.device(kind)
+
+
+def _settings(kind: str, tf32: bool) -> list[tuple[Any, str, tuple[Any, ...]]]:
+    """Each setting that bears on accuracy: its owner, its name, and the values that will do, the best first."""
+    backends: Any = torch.backends
+    precision = ("tf32",) if tf32 else ("ieee", "none")
+    by_op = hasattr(backends.mkldnn, "conv")  # From PyTorch 2.9.
+    if kind != "cuda":
+        return (
+            [(op, "fp32_precision", precision) for op in (backends.mkldnn.matmul, backends.mkldnn.conv)]
+            if by_op
+            else []
+        )
+    matmul = backends.cuda.matmul
+    sums = [(matmul, f"allow_{half}_reduced_precision_reduction", (False,)) for half in ("fp16", "bf16")]
+    if by_op:
+        return [*sums, *((op, "fp32_precision", precision) for op in (matmul, backends.cudnn.conv))]
+    return [*sums, *((owner, "allow_tf32", (tf32,)) for owner in (matmul, backends.cudnn))]
+
+
+class Precision:
+    """The settings are the process's. Threads that want the same ones share them, and the last out puts them back."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._turn = threading.Condition()
+        self._holders = 0
+        self._tf32 = False
+        self._before: list[tuple[Any, str, Any]] = []
+
+    @contextlib.contextmanager
+    def held(self, tf32: bool) -> Iterator[None]:
+        with self._turn:
+            self._turn.wait_for(lambda: not self._holders or self._tf32 == tf32)
+            for owner, name, values in _settings(self._kind, tf32):
+                if (value := getattr(owner, name)) not in values:
+                    self._before.append((owner, name, value))
+                    setattr(owner, name, values[0])
+            self._holders, self._tf32 = self._holders + 1, tf32
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._holders -= 1
+                while self._before and not self._holders:
+                    setattr(*self._before.pop())
+                self._turn.notify_all()
+
+
+_CUDA, _HOST = Precision("cuda"), Precision("cpu")
+
+
+@contextlib.contextmanager
+def running_on(device: torch.device, tf32: bool) -> Iterator[None]:
+    """Shields kernels from the caller's autograd, autocast and precision."""
+    token = DEVICE.set(device)
+    try:
+        with contextlib.ExitStack() as stack, torch.inference_mode(), np.errstate(all="ignore"):
+            stack.enter_context(_CUDA.held(tf32) if device.type == "cuda" else _HOST.held(False))
+            if device.type != "meta" and torch.is_autocast_enabled(device.type):
+                stack.enter_context(torch.autocast(device.type, enabled=False))
+            yield
+    finally:
+        DEVICE.reset(token)

@@ -1,0 +1,134 @@
+"""Pools. PyTorch's take even padding of up to half a kernel; any other is put round the input first."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ir.ops.pool import (
+    AdaptiveAvgPool,
+    AdaptiveAvgPoolBackward,
+    AvgPool,
+    AvgPoolBackward,
+    MaxPool,
+    MaxPoolWithIndices,
+    MaxPoolWithIndicesBackward,
+    window_of,
+)
+from ir.ops.window import Window
+from ir.options import AvgPoolOptions
+from ir.tensor import Shape
+from runners.torch.arrays import DTYPES
+from runners.torch.faults import in_range
+from runners.torch.table import kernel
+from runners.torch.window import cropped, padded
+
+
+def _planes(x: Tensor) -> Tensor:
+    """A signal as an image of one row."""
+    return x.unsqueeze(2) if x.ndim == 3 else x
+
+
+def _two(sizes: Shape) -> Shape:
+    return (1, *sizes)[-2:]
+
+
+def _margins(window: Window, sizes: Shape, positions: Shape) -> list[tuple[int, int]]:
+    """The padding with which all the windows fit whole."""
+    axes = zip(sizes, positions, window.stride, window.span, window.padding, strict=True)
+    return [(begin, max((count - 1) * step + span - size - begin, 0)) for size, count, step, span, (begin, _) in axes]
+
+
+def _starts(window: Window, axis: int, count: int, device: torch.device) -> Tensor:
+    """Where each window begins in the unpadded input, shaped to broadcast against the output."""
+    starts = torch.arange(count, device=device) * window.stride[axis] - window.padding[axis][0]
+    return starts.reshape((-1,) + (1,) * (len(window.kernel) - 1 - axis))
+
+
+@kernel(MaxPool)
+def max_pool(op: MaxPool, x: Tensor) -> Tensor:
+    if not x.numel():
+        return x.new_empty(op.out.shape)
+    window = window_of(op.options)
+    even = [begin for begin, _ in window.padding]
+    ceil_mode = op.options.ceil_mode
+    if any(begin != end or 2 * begin > size for (begin, end), size in zip(window.padding, window.kernel, strict=True)):
+        x, even, ceil_mode = padded(x, _margins(window, op.x.shape[2:], op.out.shape[2:]), -math.inf), [0, 0], False
+    geometry = _two(window.kernel), _two(window.stride), [0, *even][-2:], _two(window.dilation)
+    return torch.max_pool2d(_planes(x), *geometry, ceil_mode).reshape(op.out.shape)
+
+
+@kernel(MaxPoolWithIndices)
+def max_pool_with_indices(op: MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = DTYPES[op.indices.dtype]
+    if not x.numel():
+        return x.new_empty(op.out.shape), x.new_empty(op.out.shape, dtype=dtype)
+    window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
+    x = padded(x, _margins(window, sizes, positions), -math.inf)
+    geometry = _two(window.kernel), _two(window.stride), 0, _two(window.dilation)
+    out, found = (part.reshape(op.out.shape) for part in torch.ops.aten.max_pool2d_with_indices(_planes(x), *geometry))
+    cells = [found // x.shape[-1], found % x.shape[-1]][-op.spatial :]
+    indices, tied = torch.zeros_like(found), out == -math.inf  # Padding ties with such a window, and must not win.
+    for axis, cell in enumerate(cells):
+        starts = _starts(window, axis, positions[axis], x.device)
+        first = torch.where(starts < 0, starts % window.dilation[axis], starts)
+        indices = indices * sizes[axis] + torch.where(tied, first, cell - window.padding[axis][0])
+    return out, indices.to(dtype)
+
+
+@kernel(MaxPoolWithIndicesBackward)
+def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Tensor, output_grad: Tensor, indices: Tensor) -> Tensor:
+    """PyTorch's kernel for CUDA would pass over an index that is outside its window."""
+    plane = x.shape[2:].numel()
+    out = x.new_zeros((*x.shape[:2], plane))
+    return out.scatter_add_(2, in_range(op, indices, plane).flatten(2), output_grad.flatten(2)).reshape(x.shape)
+
+
+def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape, device: torch.device) -> Tensor:
+    """How many cells count in each window."""
+    window, lengths = window_of(options), []
+    for axis, (size, (begin, end)) in enumerate(zip(sizes, window.padding, strict=True)):
+        starts = _starts(window, axis, positions[axis], device)
+        low, high = (-begin, size + end) if options.count_include_pad else (0, size)
+        lengths.append((starts + window.kernel[axis]).clamp(max=high) - starts.clamp(min=low))
+    return functools.reduce(torch.mul, lengths)
+
+
+@kernel(AvgPool)
+def avg_pool(op: AvgPool, x: Tensor) -> Tensor:
+    if not x.numel():
+        return x.new_empty(op.out.shape)
+    window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
+    x = _planes(padded(x, _margins(window, sizes, positions)))
+    sums = functional.avg_pool2d(x, _two(window.kernel), _two(window.stride), divisor_override=1)
+    return sums.reshape(op.out.shape) / _divisors(op.options, sizes, positions, x.device)
+
+
+@kernel(AvgPoolBackward)
+def avg_pool_backward(op: AvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
+    if not x.numel():
+        return x
+    window, sizes, positions = window_of(op.options), op.x.shape[2:], op.output_grad.shape[2:]
+    margins = _margins(window, sizes, positions)
+    x, shares = padded(x, margins), output_grad / _divisors(op.options, sizes, positions, x.device)
+    geometry = _two(window.kernel), _two(window.stride), 0, False, True, 1
+    return cropped(torch.ops.aten.avg_pool2d_backward(_planes(shares), _planes(x), *geometry).reshape(x.shape), margins)
+
+
+@kernel(AdaptiveAvgPool)
+def adaptive_avg_pool(op: AdaptiveAvgPool, x: Tensor) -> Tensor:
+    if not x.numel():
+        return x.new_empty(op.out.shape)
+    out: Tensor = getattr(functional, f"adaptive_avg_pool{op.spatial}d")(x, op.output_size)
+    return out
+
+
+@kernel(AdaptiveAvgPoolBackward)
+def adaptive_avg_pool_backward(op: AdaptiveAvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
+    if not x.numel():
+        return x
+    backward = getattr(torch.ops.aten, f"_adaptive_avg_pool{max(op.spatial, 2)}d_backward")
+    out: Tensor = backward(_planes(output_grad).contiguous(), _planes(x).contiguous())
+    return out.reshape(x.shape)

@@ -1,0 +1,42 @@
+"""A session whose failures may still lie on the device."""
+
+from ir import TensorIr
+from ir.dtype import Array
+from runners.errors import Failure
+from runners.local import LocalSession
+from runners.runner import Runner
+from runners.torch.faults import Ledger, message_of, record_of
+
+
+class DeferringSession(LocalSession):
+    """Turns records into errors at a read or a sync, which wait for the device in any case."""
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._ledger = Ledger()
+
+    def read(self, tensor: TensorIr) -> Array:
+        self._drain()
+        record = record_of(self._values[tensor.id]) if tensor.id in self._values else None
+        number, value = (0, 0) if record is None else record.tolist()
+        if not number:
+            return super().read(tensor)
+        self._collect()
+        message = message_of(number, value)
+        raise next((failure for failure in self._unreported if failure.message == message), Failure(message)).error()
+
+    def sync(self) -> None:
+        self._drain()
+        self._collect()
+        super().sync()
+
+    def close(self) -> None:
+        super().close()
+        self._ledger.blocks.clear()
+
+    def _drain(self) -> None:
+        with self._ledger.open():
+            super()._drain()
+
+    def _collect(self) -> None:
+        self._note(map(Failure, self._ledger.take()))

@@ -1,0 +1,25 @@
+"""Padding that PyTorch's convolutions and pools do not take: theirs is the same at both ends of an axis."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+from torch.nn import functional
+
+from ir.options import Pairs
+
+
+def split_padding(padding: Pairs) -> tuple[list[int], Pairs]:
+    """What both ends of each axis have, and the rest."""
+    return [min(pair) for pair in padding], tuple(
+        (begin - min(begin, end), end - min(begin, end)) for begin, end in padding
+    )
+
+
+def padded(x: Tensor, padding: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+    """``x`` with its last axes padded. A negative amount crops."""
+    flat = [amount for pair in reversed(padding) for amount in pair]
+    return functional.pad(x, flat, value=value) if any(flat) else x
+
+
+def cropped(x: Tensor, padding: Sequence[tuple[int, int]]) -> Tensor:
+    return padded(x, [(-begin, -end) for begin, end in padding])
