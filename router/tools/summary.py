@@ -11,6 +11,8 @@ from ir.cost import peak_bytes
 
 __all__ = ["OpTotal", "Summary", "summarize"]
 
+_NOWHERE = ir.Origin("", 0)
+
 
 @attrs.frozen
 class OpTotal:
@@ -70,11 +72,7 @@ def select_ops(
 
     Both hold globs, and an empty one takes every op.
     """
-    scopes = [*scopes, *(f"{scope}/*" for scope in scopes)]
     for index, op in enumerate(graph.ops):
-        if _matches(op.name, names) and _matches(op.origin.scope if op.origin else "", scopes):
+        named = not names or any(fnmatchcase(op.name, glob) for glob in names)
+        if named and (not scopes or any(map((op.origin or _NOWHERE).in_scope, scopes))):
             yield index, op
-
-
-def _matches(text: str, globs: Sequence[str]) -> bool:
-    return not globs or any(fnmatchcase(text, glob) for glob in globs)

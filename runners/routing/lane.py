@@ -1,6 +1,7 @@
 """The work of one runner within a routed batch."""
 
 import collections
+import contextlib
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias
@@ -10,7 +11,8 @@ import attrs
 from ir import OpstreamError, TensorIr
 from ir.dtype import Array
 from runners.commands import Batch, Command, Fail, Upload
-from runners.errors import ExecutionError, Failure
+from runners.errors import ExecutionError, Failure, RemoteError
+from runners.routing.crossings import CrossedFailures
 from runners.session import Session
 
 
@@ -28,8 +30,9 @@ Item: TypeAlias = Command | Transfer
 class Lane:
     """Gathers what one session is to do, then does it: in the caller's thread, or in its own beside other lanes."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, failures: CrossedFailures) -> None:
         self.session = session
+        self._failures = failures
         self._thread: ThreadPoolExecutor | None = None
         self._clear()
 
@@ -52,7 +55,7 @@ class Lane:
         """For when no other lane has work, and so nothing crosses."""
         batch = Batch([item for item in self._items if not isinstance(item, Transfer)], self._dropped)
         self._clear()
-        self.session.submit(batch, more=more)
+        self._submit(batch, more=more)
 
     def start(self) -> Future[None]:
         self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")
@@ -69,6 +72,11 @@ class Lane:
         self._items: list[Item] = []
         self._exports: dict[int, Transfer] = {}
         self._dropped: set[int] = set()
+
+    def _submit(self, batch: Batch, *, more: bool) -> None:
+        # A lost server says so again to each read and sync. Raised here, it would stop reads from the other runners.
+        with contextlib.suppress(RemoteError):
+            self.session.submit(batch, more=more)
 
     def _work(self, items: list[Item], exports: dict[int, Transfer], dropped: set[int]) -> None:
         try:
@@ -88,11 +96,11 @@ class Lane:
         def submit(*, more: bool) -> None:
             nonlocal commands, done
             if commands or done:
-                self.session.submit(Batch(commands, done), more=more)
+                self._submit(Batch(commands, done), more=more)
                 commands, done = [], set()
 
         def hand_over(handles: Collection[int]) -> None:
-            submit(more=True)
+            submit(more=bool(handles))
             for handle in handles:
                 exports[handle].arrival.set_result(self._fetch(exports[handle].tensor))
                 del exports[handle]
@@ -118,8 +126,7 @@ class Lane:
         try:
             return self.session.read(tensor)
         except OpstreamError as error:
-            cause = error.__cause__ if isinstance(error.__cause__, Exception) else None
-            return Failure(str(error), type(error), cause)
+            return self._failures.crossed(tensor.id, error)
 
 
 def _touched(item: Item) -> list[int]:

@@ -39,7 +39,7 @@ class Rule:
         if isinstance(key, type) or not callable(key):
             raise BadRunnerError(f"a route's key is a glob, 'scope:GLOB', an OpIr class or a predicate, not {key!r}")
         name = getattr(key, "__name__", "predicate")
-        if getattr(key, "__module__", "").startswith("router.ops"):  # It would be called as a predicate.
+        if str(getattr(key, "__module__", "")).startswith("router.ops"):  # It would be called as a predicate.
             raise BadRunnerError(f"a route's key cannot be the function ops.{name}; use its name, {name!r}")
         return cls(name, key, False, runner)
 

@@ -14,8 +14,9 @@ from ir.dtype import Array
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
-from runners.errors import Failure
+from runners.errors import Failure, RemoteError
 from runners.interrupts import interrupts_deferred
+from runners.routing.crossings import CrossedFailures
 from runners.routing.lane import Lane
 from runners.routing.placement import Placer
 from runners.routing.stages import Placed, Stage, hoisted, staged
@@ -48,6 +49,7 @@ class RoutingSession(Session):
         self._running: list[concurrent.futures.Future[None]] = []
         self._logged: set[tuple[str, str]] = set()
         self._moved = 0
+        self._failures = CrossedFailures()
         try:
             for runner in (placer.default, *(rule.runner for rule in placer.rules)):
                 self._lane(runner)
@@ -60,7 +62,8 @@ class RoutingSession(Session):
         with interrupts_deferred():  # Half a batch, dealt out, could not be taken up again.
             for command, *_ in reversed(list(batch.needed(set(batch.dropped)))):
                 self._deal(command)
-            for handle in (*batch.dropped, *self._temporaries):
+            gone = [*batch.dropped, *self._temporaries]
+            for handle in gone:
                 self._waiting.pop(handle, None)
                 for lane in self._copies.pop(handle, ()):
                     lane.drop(handle)
@@ -70,7 +73,10 @@ class RoutingSession(Session):
             busy = [lane for lane in self._lanes.values() if lane.has_work]
             if len(busy) > 1 or self._running:
                 self._running += [lane.start() for lane in busy]
-        self._finish(more=more)
+        try:
+            self._finish(more=more)
+        finally:
+            self._failures.forget(gone)
 
     def read(self, tensor: TensorIr) -> Array:
         self._finish()
@@ -78,11 +84,17 @@ class RoutingSession(Session):
             array = self._waiting[tensor.id].array.view()
             array.setflags(write=False)
             return array
-        return self._copies[tensor.id][0].session.read(tensor)
+        try:
+            return self._copies[tensor.id][0].session.read(tensor)
+        except OpstreamError as error:
+            self._failures.raised(tensor.id, error)
+            if self._failures.is_loss(error):
+                raise RemoteError(str(error)) from None
+            raise
 
     def sync(self) -> None:
         self._finish()
-        errors = []
+        errors = self._failures.take_unreported()
         for lane in self._lanes.values():
             try:
                 lane.session.sync()
@@ -119,7 +131,7 @@ class RoutingSession(Session):
                 lane.submit_alone(more=more)
 
     def _lane(self, runner: Runner) -> Lane:
-        return self._lanes.get(runner) or self._lanes.setdefault(runner, Lane(runner.open()))
+        return self._lanes.get(runner) or self._lanes.setdefault(runner, Lane(runner.open(), self._failures))
 
     def _deal(self, command: Command) -> None:
         if isinstance(command, OpIr):
