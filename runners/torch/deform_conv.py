@@ -39,11 +39,11 @@ def deform_conv2d(
     for (row, row_weight), (column, column_weight) in itertools.product(*along):
         inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
         cells = ((row * width + column) * inside).flatten(3).expand(*planes.shape[:3], -1)
-        values = planes.gather(3, cells).unflatten(3, inside.shape[3:])
+        values = planes.gather(3, cells).reshape(*planes.shape[:3], *inside.shape[3:])
         patches = patches + torch.where(inside, values, 0) * (row_weight * column_weight)
     if mask is not None:
         patches = patches * mask.reshape(*lead, *sizes)
-    matrices = weight.flatten(1).unflatten(0, (op.options.weight_groups, -1))
+    matrices = weight.reshape(op.options.weight_groups, -1, weight.shape[1:].numel())
     out = matrices @ patches.reshape(batch, len(matrices), matrices.shape[2], sizes.numel())
     out = out.reshape(batch, len(weight), *sizes)
     return out if bias is None else out + bias[:, None, None]

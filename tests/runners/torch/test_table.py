@@ -1,0 +1,56 @@
+"""The table of ops, on each device and through the path that a GPU's failures take."""
+
+import pytest
+import torch
+
+from runners.testing import cases, check_runner
+from runners.testing.table import ROWS
+from runners.torch import TorchRunner
+from runners.torch.arrays import DTYPES
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_op(name):
+    report = check_runner(TorchRunner(), cases(name))
+    assert report.passed
+    assert not report.failed, report
+    assert not report.declined, report.declined
+
+
+def test_ops_that_can_fail_do_so_without_a_host_check():
+    runner = TorchRunner()
+    runner._defers = True
+    report = check_runner(runner, cases(*[name for name, row in ROWS.items() if row.faults]))
+    assert any(case.error for case in report.passed)
+    assert not report.failed, report
+
+
+def test_no_kernel_reads_a_value_on_the_host():
+    """A tensor on the meta device has no values, so to look at one is an error."""
+    runner = TorchRunner()
+    runner._device, runner._defers = torch.device("meta"), True
+    with runner.running():
+        for case in cases():
+            op = case.op
+            if any(tensor.dtype in ("f16", "bf16", "f64", "i8", "i16", "u8") for tensor in op.inputs):
+                continue
+            result = runner._bind(op)(*map(runner.upload, case.inputs))
+            found = [
+                (value.shape, value.dtype, value.is_meta) for value in ([result] if len(op.outputs) == 1 else result)
+            ]
+            assert found == [(out.shape, DTYPES[out.dtype], True) for out in op.outputs], case
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
+        pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="needs mps")),
+    ],
+)
+def test_gpu(device):
+    report = check_runner(TorchRunner(device))
+    assert report.passed
+    assert not report.failed, report
