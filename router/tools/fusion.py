@@ -37,7 +37,7 @@ class FusionSearch:
         ops = without_dead_ops(self._graph.ops, [tensor.id for tensor in outputs])
         if not ops or (fault := self._try(ops, 0, len(ops), outputs)) is None:
             return None
-        # The shortest start of the graph that goes wrong; then only what leads to the wrong value; then its shortest end.
+        # The shortest start that goes wrong; then only what leads to the wrong value; then the shortest end of that.
         end = bisect.bisect_left(range(len(ops)), True, 1, key=lambda end: bool(self._try(ops, 0, end, outputs)))
         fault = self._try(ops, 0, end, outputs) or fault
         cone = without_dead_ops(ops[:end], [self._wrong.id])

@@ -11,7 +11,7 @@ from runners.numpy.table import kernel
 
 
 def part_of(x: Array, dim: int, cells: slice) -> Array:
-    """A slice: a view if it is most of its memory, else a copy, so that a small result does not keep a large one alive."""
+    """A slice: a view if it is most of its memory, else a copy, so that a small result keeps no large one alive."""
     view = x[(slice(None),) * dim + (cells,)]
     return view if 2 * view.nbytes >= getattr(view.base, "nbytes", x.nbytes) else view.copy("K")
 

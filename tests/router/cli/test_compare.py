@@ -1,0 +1,63 @@
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+
+import ir
+import router
+from router import Client, ops
+from router.cli import main
+
+FAULTY = "import ir, runners\nrunners.NumpyRunner.kernel(ir.ReluOpIr)(lambda op, x: x.clip(0) * 1.01)"
+HOSTILE = "\x1b[31m[red]</script>\n"
+
+
+def differing(*args):
+    result = CliRunner().invoke(main, args, catch_exceptions=False)
+    assert result.exit_code == 1, result.output
+    return result.stdout
+
+
+def test_runners_that_agree_leave_no_reproducer(opstream):
+    output = opstream("compare", "dense.ops", "--runner", "torch", "--reproducer", "bug.ops").stdout
+    assert "numpy and torch agree on 3 of 3 ops" in output
+    assert "Made from seed 0: x" in output
+    assert sorted(os.listdir()) == ["dense.ops", "x.npy"]
+
+
+def test_a_faulty_server_is_caught_and_fails_the_reproducer(opstream, serve):
+    address = serve(prelude=FAULTY).address
+    arguments = "compare", "dense.ops", "--runner", "numpy", "--runner", address, "--input", "x.npy"
+    first = json.loads(differing(*arguments, "--json"))["first"]
+    assert (first["index"], first["op"], first["origin"]["scope"], first["nearer"]) == (1, "relu", "body", "numpy")
+    assert "opstream replay bug.ops --check" in differing(*arguments, "--reproducer", "bug.ops")
+    assert "1 of 1 recorded values differ" in differing("replay", "bug.ops", "--check", "--runner", address)
+    assert "All 1 recorded values match" in opstream("replay", "bug.ops", "--check").stdout
+    opstream("replay", "bug.ops", "--check", "--runner", address, "--rtol", "0.02")
+
+    router.capture(router.scope(HOSTILE)(lambda x: ops.relu(x)), ir.Spec(9)).save("hostile.ops")
+    assert r"\x1b[31m[red]</script>\n" in differing("compare", "hostile.ops", "--runner", address)
+
+
+def test_check_finite_names_the_op():
+    client = Client()
+    with client.record("run.ops"), router.scope(HOSTILE):
+        ops.log(client.tensor([1.0, 2.0]) - 2).numpy()
+    output = differing("replay", "run.ops", "--check-finite")
+    assert "nan at [0]" in output
+    assert r"= log(%1)    # \x1b[31m[red]" in output
+    assert json.loads(differing("replay", "run.ops", "--check-finite", "--json"))["non_finite"]["index"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("compare", "dense.ops"), "name the two runners"),
+        (("compare", "dense.ops", "--runner", "numpy", "--reproducer", "dense.ops"), "file being read"),
+        (("compare", "dense.ops", "--runner", "numpy", "--rtol", "nan"), "rtol"),
+        (("replay", "dense.ops", "--input", "x.npy", "--check"), "nothing to check"),
+    ],
+)
+def test_bad_input(opstream, arguments, message):
+    assert message in opstream(*arguments, status=2).stderr
