@@ -1,22 +1,27 @@
 """Keeps Ctrl-C out of short stretches of bookkeeping."""
 
-import contextlib
-import signal
-import threading
-from collections.abc import Iterator
+# The functions of ``signal`` wrap these, and try to make an enum of each handler, at many times the cost of the call.
+import _signal  # type: ignore[import-not-found]
 
 
-@contextlib.contextmanager
-def interrupts_deferred() -> Iterator[None]:
+class interrupts_deferred:
     """Holds a SIGINT back until the block has ended. Only the main thread ever gets one."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
-        yield
-        return
-    received: list[int] = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            signal.raise_signal(signal.SIGINT)
+
+    __slots__ = ("_handler", "_received")
+
+    def __enter__(self) -> None:
+        self._received, self._handler = False, None
+        try:
+            if _signal.getsignal(_signal.SIGINT) is not None:  # One that Python did not set could not be put back.
+                self._handler = _signal.signal(_signal.SIGINT, self._receive)
+        except ValueError:
+            pass  # This is not the main thread.
+
+    def __exit__(self, *exception: object) -> None:
+        if self._handler is not None:
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._received:
+                _signal.raise_signal(_signal.SIGINT)
+
+    def _receive(self, *details: object) -> None:
+        self._received = True

@@ -1,10 +1,9 @@
 """The work of one runner within a routed batch."""
 
 import collections
-import contextlib
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import attrs
 
@@ -53,7 +52,7 @@ class Lane:
 
     def submit_alone(self, *, more: bool) -> None:
         """For when no other lane has work, and so nothing crosses."""
-        batch = Batch([item for item in self._items if not isinstance(item, Transfer)], self._dropped)
+        batch = Batch(cast("list[Command]", self._items), self._dropped)
         self._clear()
         self._submit(batch, more=more)
 
@@ -74,9 +73,10 @@ class Lane:
         self._dropped: set[int] = set()
 
     def _submit(self, batch: Batch, *, more: bool) -> None:
-        # A lost server says so again to each read and sync. Raised here, it would stop reads from the other runners.
-        with contextlib.suppress(RemoteError):
+        try:
             self.session.submit(batch, more=more)
+        except RemoteError:
+            return  # A lost server says so again to each read and sync. Raised here, it would stop reads from others.
 
     def _work(self, items: list[Item], exports: dict[int, Transfer], dropped: set[int]) -> None:
         try:

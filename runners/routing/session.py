@@ -28,11 +28,17 @@ log = logging.getLogger("opstream.routing")
 
 @attrs.frozen
 class _Routed:
-    """A graph as stages, each with its key on its runner."""
+    """A graph as stages, each with its key on its runner. It is ``whole`` if one stage takes and gives all."""
 
     inputs: Sequence[TensorIr]
     stages: Sequence[tuple[int, Stage]]
     outputs: Sequence[TensorIr]
+    whole: bool
+
+
+def _without_dead_ops(batch: Batch) -> Sequence[Command]:
+    """Dead ops are left out, so that nothing crosses for them."""
+    return [command for command, _, _, _ in batch.needed(set(batch.dropped))][::-1]
 
 
 class RoutingSession(Session):
@@ -47,6 +53,7 @@ class RoutingSession(Session):
         self._keys = itertools.count()
         self._temporaries: list[int] = []
         self._running: list[concurrent.futures.Future[None]] = []
+        self._alone: Lane | None = None  # The only lane with work, which is for the caller's thread to do.
         self._logged: set[tuple[str, str]] = set()
         self._moved = 0
         self._failures = CrossedFailures()
@@ -60,19 +67,22 @@ class RoutingSession(Session):
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
         with interrupts_deferred():  # Half a batch, dealt out, could not be taken up again.
-            for command, *_ in reversed(list(batch.needed(set(batch.dropped)))):
+            for command in _without_dead_ops(batch):
                 self._deal(command)
             gone = [*batch.dropped, *self._temporaries]
             for handle in gone:
                 self._waiting.pop(handle, None)
                 for lane in self._copies.pop(handle, ()):
                     lane.drop(handle)
-            for handle in self._waiting.keys() & self._copies.keys():
+            for handle in self._waiting.keys() & self._copies.keys() if self._waiting else ():
                 del self._waiting[handle]
             self._temporaries.clear()
             busy = [lane for lane in self._lanes.values() if lane.has_work]
             if len(busy) > 1 or self._running:
                 self._running += [lane.start() for lane in busy]
+                self._alone = None
+            elif busy:
+                self._alone = busy[0]
         try:
             self._finish(more=more)
         finally:
@@ -115,7 +125,7 @@ class RoutingSession(Session):
 
     def close(self) -> None:
         concurrent.futures.wait(self._running)
-        self._running, self._copies, self._waiting, self._graphs = [], {}, {}, {}
+        self._running, self._alone, self._copies, self._waiting, self._graphs = [], None, {}, {}, {}
         for lane in self._lanes.values():
             lane.close()
 
@@ -126,20 +136,20 @@ class RoutingSession(Session):
             running, self._running = self._running, []
             for future in running:
                 future.result()
-        for lane in self._lanes.values():
-            if lane.has_work:
-                lane.submit_alone(more=more)
+        if self._alone:
+            self._alone.submit_alone(more=more)
+            self._alone = None
 
     def _lane(self, runner: Runner) -> Lane:
         return self._lanes.get(runner) or self._lanes.setdefault(runner, Lane(runner.open(), self._failures))
 
     def _deal(self, command: Command) -> None:
-        if isinstance(command, OpIr):
-            self._deal_op(command)
-        elif isinstance(command, Run):
+        if type(command) is Run:
             self._deal_run(command)
-        elif isinstance(command, Upload) and self._placer.rules:
+        elif type(command) is Upload and self._placer.rules:
             self._waiting[command.tensor.id] = command
+        elif isinstance(command, OpIr):
+            self._deal_op(command)
         elif isinstance(command, Define):
             try:
                 self._graphs[command.key] = self._routed(command)
@@ -202,17 +212,24 @@ class RoutingSession(Session):
         for op, runner in once:
             handles.update(self._fresh(op.outputs))
             self._give(runner, op.rewired(lambda tensor: handles[tensor.id]))
-        stages = [(next(self._keys), stage) for stage in staged(rest, handles, outputs, self._placer.default)]
+        parts, free = staged(rest, handles, outputs, self._placer.default), inputs[len(command.inputs) :]
+        if whole := len(parts) == 1 and {*parts[0].inputs} == {*free} and len(parts[0].outputs) == len(outputs):
+            parts = [attrs.evolve(parts[0], inputs=tuple(free), outputs=tuple(outputs))]
+        stages = [(next(self._keys), stage) for stage in parts]
         for key, stage in stages:
             self._give(
                 stage.runner, Define(key, stage.graph(), tuple(handles[tensor.id] for tensor in stage.constants))
             )
-        return _Routed(inputs[len(command.inputs) :], stages, outputs)
+        return _Routed(free, stages, outputs, whole)
 
     def _deal_run(self, command: Run) -> None:
         routed = self._graphs[command.key]
         if isinstance(routed, Failure):
             self._give(self._placer.default, Fail(command.outputs, attrs.evolve(routed)))
+            return
+        if routed.whole:
+            key, stage = routed.stages[0]
+            self._give(stage.runner, Run(key, command.inputs, command.outputs))
             return
         handles = {inner.id: outer for inner, outer in zip(routed.inputs, command.inputs, strict=True)}
         results = {inner.id: outer for inner, outer in zip(routed.outputs, command.outputs, strict=True)}
