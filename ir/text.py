@@ -77,6 +77,10 @@ def format_count(count: int) -> str:
     return _scaled(count, 1000, ("", "k", "M", "G", "T", "P"))
 
 
+def format_seconds(seconds: float) -> str:
+    return _scaled(round(seconds * 1e9), 1000, ("ns", "us", "ms", "s"))
+
+
 def _scaled(count: int, base: int, units: Sequence[str]) -> str:
     power = sum(count >= base**step for step in range(1, len(units)))
     return f"{count / base**power:.{2 if power else 0}f} {units[power]}".rstrip()

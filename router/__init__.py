@@ -9,7 +9,21 @@ from router.origins import scope
 from router.tensor import Tensor
 from router.tools.checking import check, first_non_finite
 from router.tools.comparing import compare
+from router.tools.diff import diff
+from router.tools.profile import profile
 
-__all__ = ["CaptureError", "Client", "Tensor", "capture", "check", "compare", "first_non_finite", "ops", "scope"]
+__all__ = [
+    "CaptureError",
+    "Client",
+    "Tensor",
+    "capture",
+    "check",
+    "compare",
+    "diff",
+    "first_non_finite",
+    "ops",
+    "profile",
+    "scope",
+]
 
 _add_methods()

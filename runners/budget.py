@@ -112,6 +112,16 @@ class BudgetedSession(SessionWrapper):
         finally:
             self.settle()
 
+    def time(self, command: OpIr | Run) -> float:
+        admitted = self._admit(command)
+        try:
+            if isinstance(admitted, Fail):
+                self.inner.submit(Batch([admitted]))
+                raise admitted.failure.error()
+            return self.inner.time(command)
+        finally:
+            self.settle()
+
     def close(self) -> None:
         self.inner.close()
         self._handles, self._graphs, self._held = {}, {}, 0

@@ -4,6 +4,7 @@ import collections
 import functools
 import math
 import operator
+import time
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -70,6 +71,18 @@ class LocalSession(Session):
                 failure.reported = True
                 error.add_note(f"Also, {failure.message}")
             raise error
+
+    def time(self, command: OpIr | Run) -> float:
+        self._drain()
+        steps = self._lower(Batch([command]))
+        with self._runner.running():
+            self._runner.wait()
+            start = time.perf_counter()
+            interpret(steps, self._values, self._failures)
+            self._runner.wait()
+            seconds = time.perf_counter() - start
+        self._settle(())
+        return seconds
 
     def usage(self) -> Usage:
         sizes = [math.prod(value.shape) * getattr(value, "itemsize", 0) for value in self._values.values()]

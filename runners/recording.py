@@ -72,6 +72,14 @@ class RecordingSession(SessionWrapper):
         self._report(problem)
         return array
 
+    def time(self, command: OpIr | Run) -> float:
+        try:
+            problem = self._write(lambda: self._write_batch(Batch([command])))
+        finally:
+            seconds = self.inner.time(command)
+        self._report(problem)
+        return seconds
+
     def finish(self) -> None:
         """Ends the stream, and leaves the inner session open."""
 

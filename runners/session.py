@@ -1,12 +1,13 @@
 """One client's tensors and graphs on a runner."""
 
 import abc
+import time
 
 import attrs
 
-from ir import TensorIr
+from ir import OpIr, TensorIr
 from ir.dtype import Array
-from runners.commands import Batch
+from runners.commands import Batch, Run
 
 
 @attrs.frozen
@@ -40,6 +41,19 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def sync(self) -> None:
         """Waits for all that was submitted, then raises the first failure that no read has raised."""
+
+    def time(self, command: OpIr | Run) -> float:
+        """Runs one command by itself, and gives the seconds that it took. It may raise failures, as ``sync`` does.
+
+        This clock is outside the session. One that can do so reads a clock nearer to the work.
+        """
+        try:
+            self.sync()
+        finally:  # As with ``submit``, the command is taken whatever has failed before it.
+            start = time.perf_counter()
+            self.submit(Batch([command]), more=True)
+        self.sync()
+        return time.perf_counter() - start
 
     @abc.abstractmethod
     def usage(self) -> Usage: ...

@@ -2,7 +2,7 @@
 
 import click
 
-from router.cli import compare, inspect, replay, runners, serve
+from router.cli import compare, diff, inspect, profile, replay, runners, serve
 from router.cli.failures import ReportingGroup
 
 __all__ = ["main"]
@@ -11,9 +11,17 @@ __all__ = ["main"]
 @click.group(
     "opstream",
     cls=ReportingGroup,
-    commands=[compare.command, inspect.command, replay.command, runners.command, serve.command],
+    commands=[
+        compare.command,
+        diff.command,
+        inspect.command,
+        profile.command,
+        replay.command,
+        runners.command,
+        serve.command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 for success, 2 for bad input, 3 for a run that failed.",
+    epilog="Exit status: 0 for success, 1 for a difference, 2 for bad input, 3 for a run that failed.",
 )
 @click.version_option(package_name="opstream")
 def main() -> None:

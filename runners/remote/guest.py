@@ -7,11 +7,12 @@ from typing import Any
 
 import attrs
 
-from ir import FormatError, OpstreamError
+from ir import FormatError, OpIr, OpstreamError
 from ir.codec.op_types import Record, defined, tensor_record
 from ir.codec.records import decoding
 from ir.dtype import Array
 from runners.budget import BudgetedSession
+from runners.commands import Batch, Run
 from runners.remote.channel import Channel
 from runners.remote.messages import Message, MessageReader
 from runners.remote.wire import Wire, kind_name, write_tensor
@@ -94,7 +95,8 @@ class Guest:
             raise FormatError(f"message {message.number} comes after message {self.applied}")
         self._last_reply = None
         with heartbeat:
-            self._session.submit(message.batch)
+            if message.request != ("time",):
+                self._session.submit(message.batch)
             self._last_reply = self._reply(message)
             self.applied = message.number
         self._answer(wire)
@@ -105,14 +107,14 @@ class Guest:
         if message.request is None:
             return None
         try:
-            return self._fulfil(message.request)
+            return self._fulfil(message.request, message.batch)
         except FormatError:
             raise
         except OpstreamError as error:
             log.warning("client %d: %s", self.number, error)
             return ("error", kind_name(type(error)), str(error)), None
 
-    def _fulfil(self, request: Record) -> tuple[Record, Array | None]:
+    def _fulfil(self, request: Record, batch: Batch) -> tuple[Record, Array | None]:
         data: Any = None
         match request:
             case ("read", handle):
@@ -120,6 +122,10 @@ class Guest:
                 return ("value", tensor_record(tensor, tensor.id)), self._session.read(tensor)
             case ("sync",):
                 self._session.sync()
+            case ("time",):
+                if len(batch.commands) != 1 or batch.dropped or not isinstance(batch.commands[0], OpIr | Run):
+                    raise FormatError("a message to be timed must hold one op or one run, and nothing else")
+                data = self._session.time(batch.commands[0])
             case ("usage",):
                 data = attrs.asdict(self._session.usage())
             case _:

@@ -14,7 +14,7 @@ import attrs
 from ir import OpIr, TensorIr
 from ir.dtype import Array
 from ir.text import format_bytes
-from runners.commands import Batch, Command, Fail, Upload
+from runners.commands import Batch, Command, Fail, Run, Upload
 from runners.errors import BadRunnerError, Failure, RefusedError, RemoteError
 from runners.remote.address import Address
 from runners.remote.link import Endpoint, Link
@@ -109,6 +109,15 @@ class RemoteSession(Session):
 
     def sync(self) -> None:
         self.request("sync")
+
+    def time(self, command: OpIr | Run) -> float:
+        with self._guard():
+            if self._held is not _NOTHING:
+                self._link.send(self._release())
+            seconds = self._link.request(Batch([command]), "time")
+        if type(seconds) is not float or not 0 <= seconds < math.inf:
+            raise RemoteError(f"the server at {self._link.endpoint.address} sent something else than a time")
+        return seconds
 
     def usage(self) -> Usage:
         if self._abandon.alive:

@@ -115,6 +115,24 @@ class RoutingSession(Session):
         if errors:
             raise errors[0]
 
+    def time(self, command: OpIr | Run) -> float:
+        """An op is timed on its runner, once its inputs are there. A replay is timed here, with all that crosses."""
+        if not isinstance(command, OpIr) or self._placer.place(command).runner is None:
+            return super().time(command)
+        placed = self._placed(command)
+        steps, seconds = iter(placed), 0.0
+        try:
+            for step, runner in steps:
+                lane = self._gather(runner, step)
+                self.submit(Batch(()))
+                seconds += lane.session.time(step)
+        finally:
+            for step, runner in steps:  # Left over after a failure, which they pass on.
+                self._give(runner, step)
+            made = [tensor.id for step, _ in placed for tensor in step.outputs if tensor not in command.outputs]
+            self.submit(Batch((), made), more=True)
+        return seconds
+
     def usage(self) -> Usage:
         self._finish()
         waiting = Usage(
@@ -163,7 +181,10 @@ class RoutingSession(Session):
             self._give(self._placer.default, command)
 
     def _give(self, runner: Runner, command: Command) -> None:
-        """Adds a command to a runner's lane, after whichever of its inputs have yet to get there."""
+        self._gather(runner, command).add(command)
+
+    def _gather(self, runner: Runner, command: Command) -> Lane:
+        """Sends for whichever of a command's inputs have yet to get to a runner's lane, where its outputs will lie."""
         lane = self._lane(runner)
         for tensor in command.inputs:
             copies = self._copies.get(tensor.id) or self._copies.setdefault(tensor.id, [])
@@ -174,9 +195,9 @@ class RoutingSession(Session):
                     lane.add(copies[0].export(tensor))
                     self._moved += tensor.nbytes
                 copies.append(lane)
-        lane.add(command)
         for tensor in command.outputs:
             self._copies[tensor.id] = [lane]
+        return lane
 
     def _placed(self, op: OpIr) -> Sequence[Placed]:
         decision = self._placer.place(op)

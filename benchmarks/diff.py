@@ -1,0 +1,60 @@
+"""How long `diff` takes to find one op that is inserted among 10,000: in Python, and as a whole command."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import ir
+import router
+from benchmarks.harness import duration, median_seconds
+from router import Tensor, ops
+
+OPS = 10_000
+TARGET_SECONDS = 2
+
+Step = Callable[[Tensor, int], Tensor]
+CASES: dict[str, Step] = {
+    "identical ops": lambda x, index: ops.relu(x),
+    "mixed ops": lambda x, index: (ops.relu, ops.tanh, ops.sigmoid)[index % 3](x),
+    "an unnamed weight for each op": lambda x, index: ops.linear(x, np.full((4, 4), index, np.float32)),
+}
+
+
+def chain(step: Step, *, inserted: bool) -> ir.Graph:
+    def forward(x: Tensor) -> Tensor:
+        for index in range(OPS):
+            x = step(step(x, -1) if inserted and index == OPS // 2 else x, index)
+        return x
+
+    return router.capture(forward, ir.Spec((4, 4)))
+
+
+def run_command(a: Path, b: Path) -> None:
+    result = subprocess.run([sys.executable, "-m", "router", "diff", a, b], capture_output=True, text=True)
+    assert (result.returncode, result.stdout.count("\n")) == (1, 1), result
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "a.ops"), Path(folder, "b.ops")
+        for name, step in CASES.items():
+            a, b = chain(step, inserted=False), chain(step, inserted=True)
+            assert [change.kind for change in router.diff(a, b)] == ["added"]
+            a.save(paths[0])
+            b.save(paths[1])
+            work: list[Callable[[], object]] = [
+                functools.partial(router.diff, a, b),
+                functools.partial(run_command, *paths),
+            ]
+            for label, seconds in zip(("router.diff", "opstream diff"), median_seconds(work, rounds=3), strict=True):
+                verdict = "met" if seconds <= TARGET_SECONDS else "MISSED"
+                print(f"{name}, {label}: {duration(seconds)} (target {TARGET_SECONDS} s, {verdict})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""Finds which ops and tensors of one graph are which of another, with no regard to ids or origins."""
+
+import collections
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from ir import Graph, OpIr, TensorIr
+from ir.op import schema_of
+from ir.schema import WRITES, Role
+from router.tools.alignment import Traits, align
+from router.tools.delta import digest_of
+
+_WEIGHTS = (4, 2, 2, 3, 1, 1, 1)  # For the traits that ``Side.traits`` lists.
+_NEAR = 4  # Greater distances count as equal, or an insertion would change the traits of ops far away.
+_MAX_DETOUR = 256
+_NUMBERED = re.compile(r"constant\d+(_\d+)?|.*@\d+", re.DOTALL)  # As a capture and a recording name them.
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a constant was named by its position, which tells nothing of what it is."""
+    return _NUMBERED.fullmatch(name) is not None
+
+
+def paired_names(a: Iterable[str], b: Iterable[str]) -> dict[str, str]:
+    """Pairs equal names, and then those that are left over at the same position."""
+    old, new = dict.fromkeys(a), dict.fromkeys(b)
+    renamed = {x: y for x, y in zip(old, new, strict=False) if x not in new and y not in old}
+    return {name: renamed.get(name, name) for name in old if name in new or name in renamed}
+
+
+def fields_of(op: OpIr) -> dict[str, tuple[Role, Any]]:
+    schema = schema_of(type(op))
+    return {field.name: (field.role, value) for field, value in zip(schema.fields, schema.values(op), strict=True)}
+
+
+class Side:
+    """One of the two graphs.
+
+    Attributes:
+        constants: The name of each constant's handle.
+        makers: For each result, the index of its op and its position among that op's outputs.
+        labels: For each handle that the other graph may have too, what it is known by in both.
+    """
+
+    def __init__(self, graph: Graph, other: Graph, inputs: dict[str, str]) -> None:
+        self.graph = graph
+        self.constants = {constant.ir.id: name for name, constant in graph.constants.items()}
+        self.makers = {out.id: (i, slot) for i, op in enumerate(graph.ops) for slot, out in enumerate(op.outputs)}
+        self.labels: dict[int, Hashable] = {t.id: ("input", inputs.get(name, name)) for name, t in graph.inputs.items()}
+        self.nameless: set[int] = set()
+        for handle, name in self.constants.items():
+            if name in other.constants and not is_numbered(name):
+                self.labels[handle] = "constant", name
+            else:
+                self.labels[handle] = "data", digest_of(graph.constants[name].numpy())
+                self.nameless.add(handle)
+
+    def traits(self) -> list[Traits]:
+        """For each op: its name, options and types, the inputs and constants that it reads, and its neighbours."""
+        ops, makers, labels = self.graph.ops, self.makers, self.labels
+        readers: list[list[Hashable]] = [[] for _ in ops]
+        found = []
+        for index, op in enumerate(ops):
+            leaves, sources, distances = [], [], []
+            for slot, tensor in enumerate(op.inputs):
+                leaves.append(labels.get(tensor.id))
+                if maker := makers.get(tensor.id):
+                    sources.append(ops[maker[0]].name)
+                    distances.append(min(index - maker[0], _NEAR))
+                    readers[maker[0]].append((op.name, slot))
+            types = tuple([(tensor.shape, tensor.dtype) for tensor in op.outputs])
+            found.append((op.name, _options(op), types, tuple(leaves), tuple(sources), tuple(distances)))
+        for slot, tensor in enumerate(self.graph.outputs.values()):
+            if maker := makers.get(tensor.id):
+                readers[maker[0]].append(slot)
+        return [(*own, tuple(read_by)) for own, read_by in zip(found, readers, strict=True)]
+
+    def behind(self, tensor: TensorIr) -> Iterator[int | None]:
+        """The handles that reach ``tensor`` through unpaired ops alone; and None if there are too many to tell."""
+        waiting, seen = collections.deque([tensor.id]), {tensor.id}
+        while waiting and len(seen) <= _MAX_DETOUR:
+            if (handle := waiting.popleft()) in self.labels:
+                yield handle
+            else:
+                sources = dict.fromkeys(source.id for source in self.graph.ops[self.makers[handle][0]].inputs)
+                waiting.extend(source for source in sources if source not in seen)
+                seen.update(sources)
+        if waiting:
+            yield None
+
+
+def _options(op: OpIr) -> str:
+    """All of an op but its tensors. As text, a NaN equals itself and ``0.0`` differs from ``-0.0``."""
+    schema = schema_of(type(op))
+    return repr(
+        [
+            (field.name, len(value) if field.role is Role.INPUTS else ... if type(value) is TensorIr else value)
+            for field, value in zip(schema.fields, schema.values(op), strict=True)
+            if field.role not in WRITES
+        ]
+    )
+
+
+class Matching:
+    """Two graphs, aligned.
+
+    Attributes:
+        inputs: The name in ``b`` of each input of ``a`` that it has.
+        pairs: The indices of the ops that both have, in order.
+        moved: The index in ``a`` of each op that ``b`` has unchanged, but at another place, by its index there.
+        constants: The names of the constants that stand for each other. ``same_source`` adds to them.
+    """
+
+    def __init__(self, a: Graph, b: Graph) -> None:
+        self.inputs = paired_names(a.inputs, b.inputs)
+        self.a, self.b = Side(a, b, self.inputs), Side(b, a, {})
+        self.constants = {(name, name): None for name in a.constants if name in b.constants and not is_numbered(name)}
+        self._old, self._new = self.a.traits(), self.b.traits()
+        self.pairs = align(self._old, self._new, _WEIGHTS)
+        for i, j in self.pairs:
+            self._join(i, j)
+        self.moved = self._find_moves()
+
+    def is_unchanged(self, i: int, j: int) -> bool:
+        """A quick look at a pair. If it says no, they may yet differ only by an op that was put before them."""
+        old, new = self.a.graph.ops[i].inputs, self.b.graph.ops[j].inputs
+        return self._old[i][:3] == self._new[j][:3] and all(map(self.same_source, old, new))
+
+    def same_source(self, old: TensorIr, new: TensorIr) -> bool:
+        """Whether two operands are the same tensor, but for ops on the way that only one graph has."""
+        if old.id in self.a.labels and new.id in self.b.labels:
+            return self._is_pair(old.id, new.id, by_place=True)
+        if old.id not in self.a.labels and new.id not in self.b.labels:
+            return True
+        candidates = [(x, y) for x in self.a.behind(old) for y in self.b.behind(new)]
+        return any(
+            x is None or y is None or self._is_pair(x, y, by_place=by_place)
+            for by_place in (False, True)
+            for x, y in candidates
+        )
+
+    def _is_pair(self, old: int, new: int, *, by_place: bool) -> bool:
+        """With ``by_place``, constants that no name pairs are taken for each other even if their values differ."""
+        same = self.a.labels[old] == self.b.labels[new]
+        if old in self.a.nameless and new in self.b.nameless and (same or by_place):
+            self.constants[self.a.constants[old], self.b.constants[new]] = None
+            return True
+        return same
+
+    def _join(self, i: int, j: int) -> None:
+        for side, index in ((self.a, i), (self.b, j)):
+            for slot, tensor in enumerate(side.graph.ops[index].outputs):
+                side.labels[tensor.id] = i, slot
+
+    def _find_moves(self) -> dict[int, int]:
+        """Goes through the unpaired ops of ``b`` in order, so that a move can follow from an earlier one."""
+        old = sorted(set(range(len(self._old))).difference(i for i, _ in self.pairs))
+        new = sorted(set(range(len(self._new))).difference(j for _, j in self.pairs))
+        readers = collections.defaultdict(list)
+        for i in old:
+            for handle in {tensor.id for tensor in self.a.graph.ops[i].inputs}:
+                readers[handle].append(i)
+        offered: dict[Hashable, collections.deque[int]] = collections.defaultdict(collections.deque)
+
+        def offer(indices: Iterable[int]) -> None:
+            for i in indices:
+                if key := _identity(self.a, self._old, i):
+                    offered[key].append(i)
+
+        offer(old)
+        moved = {}
+        for j in new:
+            if candidates := offered.get(_identity(self.b, self._new, j)):
+                moved[j] = i = candidates.popleft()
+                self._join(i, j)
+                offer({reader for tensor in self.a.graph.ops[i].outputs for reader in readers[tensor.id]})
+        return moved
+
+
+def _identity(side: Side, traits: Sequence[Traits], index: int) -> Hashable:
+    """What an op computes, if all that it reads is known to both graphs."""
+    sources = tuple([side.labels.get(tensor.id) for tensor in side.graph.ops[index].inputs])
+    return None if None in sources else (traits[index][:3], sources)
