@@ -11,6 +11,7 @@ from router.tools.checking import check, first_non_finite
 from router.tools.comparing import compare
 from router.tools.diff import diff
 from router.tools.profile import profile
+from router.tools.view import view
 
 __all__ = [
     "CaptureError",
@@ -24,6 +25,7 @@ __all__ = [
     "ops",
     "profile",
     "scope",
+    "view",
 ]
 
 _add_methods()

@@ -2,7 +2,7 @@
 
 import click
 
-from router.cli import compare, diff, inspect, profile, replay, runners, serve
+from router.cli import compare, diff, inspect, profile, replay, runners, serve, view
 from router.cli.failures import ReportingGroup
 
 __all__ = ["main"]
@@ -19,6 +19,7 @@ __all__ = ["main"]
         replay.command,
         runners.command,
         serve.command,
+        view.command,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 for success, 1 for a difference, 2 for bad input, 3 for a run that failed.",

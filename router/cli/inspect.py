@@ -10,34 +10,40 @@ import ir
 from ir.tensor import Scalar
 from ir.text import Printer, format_bytes, format_count
 from router.cli import options
-from router.cli.failures import warn
+from router.cli.failures import BadInputError, warn
 from router.cli.jsonform import print_json, tensor_json
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
+from router.tools.dot import to_dot
 from router.tools.summary import Summary, select_ops, summarize
 
 
 @click.command("inspect")
 @options.file
 @click.option("--ops", "list_ops", is_flag=True, help="List the ops one by one.")
+@click.option("--dot", is_flag=True, help="Print the graph for Graphviz.")
 @click.option("--op", "names", multiple=True, metavar="GLOB", help="Only ops with such a name, as in 'conv*'.")
 @click.option("--scope", "scopes", multiple=True, metavar="GLOB", help="Only ops in or under such a scope.")
 @options.recover
 @options.as_json
 def command(
-    file: Path, list_ops: bool, names: Sequence[str], scopes: Sequence[str], recover: bool, as_json: bool
+    file: Path, list_ops: bool, dot: bool, names: Sequence[str], scopes: Sequence[str], recover: bool, as_json: bool
 ) -> None:
     """Summarise a stream, or list its ops.
 
     Nothing is run, and only --recover reads weights. --op and --scope may be repeated; they choose the ops that
     are listed and counted, while constants and peak memory stay those of the whole graph.
     """
+    if dot and (list_ops or as_json):
+        raise BadInputError("--dot is a form of its own: leave out --ops and --json")
     graph = open_graph(file, recover=recover)
     chosen = list(select_ops(graph, names=names, scopes=scopes))
     if (names or scopes) and not chosen:
         warn(f"none of the {len(graph.ops):,} ops matches")
 
-    if as_json:
+    if dot:
+        click.echo(to_dot(graph, names=names, scopes=scopes).encode(), nl=False)  # DOT is UTF-8 in any locale.
+    elif as_json:
         report = _summary_json(summarize(graph, names=names, scopes=scopes))
         if list_ops:
             report["ops"] = _ops_json(graph, chosen)
