@@ -12,6 +12,8 @@ from router.tools.alignment import Traits, align
 from router.tools.delta import digest_of
 
 _WEIGHTS = (4, 2, 2, 3, 1, 1, 1)  # For the traits that ``Side.traits`` lists.
+_HINT_WEIGHT = 3
+_RETRIES = 3
 _NEAR = 4  # Greater distances count as equal, or an insertion would change the traits of ops far away.
 _MAX_DETOUR = 256
 _NUMBERED = re.compile(r"constant\d+(_\d+)?|.*@\d+", re.DOTALL)  # As a capture and a recording name them.
@@ -57,20 +59,23 @@ class Side:
                 self.nameless.add(handle)
 
     def traits(self) -> list[Traits]:
-        """For each op: its name, options and types, the inputs and constants that it reads, and its neighbours."""
+        """For each op: its name, options and types, the constants that it reads, and its neighbours."""
         ops, makers, labels = self.graph.ops, self.makers, self.labels
         readers: list[list[Hashable]] = [[] for _ in ops]
         found = []
         for index, op in enumerate(ops):
-            leaves, sources, distances = [], [], []
+            data: list[Hashable] = []
+            sources: list[Hashable] = []
+            distances = []
             for slot, tensor in enumerate(op.inputs):
-                leaves.append(labels.get(tensor.id))
                 if maker := makers.get(tensor.id):
                     sources.append(ops[maker[0]].name)
                     distances.append(min(index - maker[0], _NEAR))
                     readers[maker[0]].append((op.name, slot))
+                else:
+                    (data if tensor.id in self.constants else sources).append(labels[tensor.id])
             types = tuple([(tensor.shape, tensor.dtype) for tensor in op.outputs])
-            found.append((op.name, _options(op), types, tuple(leaves), tuple(sources), tuple(distances)))
+            found.append((op.name, _options(op), types, tuple(data), tuple(sources), tuple(distances)))
         for slot, tensor in enumerate(self.graph.outputs.values()):
             if maker := makers.get(tensor.id):
                 readers[maker[0]].append(slot)
@@ -115,12 +120,14 @@ class Matching:
     def __init__(self, a: Graph, b: Graph) -> None:
         self.inputs = paired_names(a.inputs, b.inputs)
         self.a, self.b = Side(a, b, self.inputs), Side(b, a, {})
-        self.constants = {(name, name): None for name in a.constants if name in b.constants and not is_numbered(name)}
+        self.constants: dict[tuple[str, str], None] = {}
+        self.pairs: list[tuple[int, int]] = []
         self._old, self._new = self.a.traits(), self.b.traits()
-        self.pairs = align(self._old, self._new, _WEIGHTS)
-        for i, j in self.pairs:
-            self._join(i, j)
+        self._adopt(align(self._old, self._new, _WEIGHTS))
+        if len(self.pairs) < max(len(a.ops), len(b.ops)):
+            self._untangle()
         self.moved = self._find_moves()
+        self.constants = {(name, name): None for name in a.constants if name in b.constants and not is_numbered(name)}
 
     def is_unchanged(self, i: int, j: int) -> bool:
         """A quick look at a pair. If it says no, they may yet differ only by an op that was put before them."""
@@ -147,6 +154,43 @@ class Matching:
             self.constants[self.a.constants[old], self.b.constants[new]] = None
             return True
         return same
+
+    def _adopt(self, pairs: list[tuple[int, int]]) -> None:
+        for side in (self.a, self.b):
+            side.labels = {handle: label for handle, label in side.labels.items() if handle not in side.makers}
+        self.pairs = pairs
+        for i, j in pairs:
+            self._join(i, j)
+
+    def _untangle(self) -> None:
+        """In a run of like ops, only their readers tell which one is new. Aligns again with what those say."""
+        old: list[Traits] = [(*traits, None) for traits in self._old]
+        new: list[Traits] = [(*traits, None) for traits in self._new]
+        wishes = self._wishes()
+        best, fewest = self.pairs, len(wishes) - 2 * len(self.pairs)
+        for _ in range(_RETRIES):
+            if not wishes:
+                break
+            for wish in wishes:
+                for hinted, index in zip((old, new), wish, strict=True):
+                    if index is not None:
+                        hinted[index] = (*hinted[index][:-1], wish)
+            self._adopt(align(old, new, (*_WEIGHTS, _HINT_WEIGHT)))
+            wishes = self._wishes()
+            if (lines := len(wishes) - 2 * len(self.pairs)) < fewest:
+                best, fewest = self.pairs, lines
+        if best is not self.pairs:
+            self._adopt(best)
+
+    def _wishes(self) -> list[tuple[int | None, int | None]]:
+        """The ops that would have to be pairs, or with None unpaired, for no pair to read different tensors."""
+        a, b = self.a, self.b
+        return [
+            (a.makers.get(old.id, [None])[0], b.makers.get(new.id, [None])[0])
+            for i, j in self.pairs
+            for old, new in zip(a.graph.ops[i].inputs, b.graph.ops[j].inputs, strict=False)
+            if (old.id in a.makers or new.id in b.makers) and not self.same_source(old, new)
+        ]
 
     def _join(self, i: int, j: int) -> None:
         for side, index in ((self.a, i), (self.b, j)):
