@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import ir
 from ir.text import format_bytes, printable
-from router.tools.comparing import Comparison
+from router.tools.comparing import Comparison, Finding
 from router.tools.profile import Profile
 from runners.routing.explanation import Explanation, Placement
 
@@ -25,7 +25,7 @@ def overlays(
         compared = enumerate(op.name for op in comparison.graph.ops)
         _check(graph, "comparison", len(comparison.errors) == len(graph.ops), compared)
         data["errors"] = [_error(error) for error in comparison.errors]
-        data["findings"] = sorted({index for finding in comparison.findings for index in finding.indices})
+        data["findings"] = [(index, _verdict(found)) for found in comparison.findings for index in found.indices]
     return data
 
 
@@ -42,6 +42,12 @@ def _placement(row: Placement) -> dict[str, object]:
         "why": printable("; ".join([row.reason, *(f"{name} declines: {why}" for name, why in row.declined.items())])),
         "moved": format_bytes(row.bytes_moved) if row.bytes_moved else "",
     }
+
+
+def _verdict(finding: Finding) -> str:
+    """Why an op is marked. The worst element is left out, as the page holds no values."""
+    nearer = f" Nearer to an f64 run: {finding.nearer}." if finding.nearer else ""
+    return printable(f"The runners differ here: {finding.cause or 'the error is past the tolerance'}.{nearer}")
 
 
 def _error(error: float | None) -> float | str | None:

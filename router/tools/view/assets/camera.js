@@ -40,9 +40,9 @@ class Camera {
   /** Shows all of `box`, or its top if that would take a scale below `smallest`. */
   fit(box, smallest = 0.01) {
     const { width, height } = this.#view;
-    this.scale = clamp(Math.min((width - 32) / box.width, (height - 56) / box.height), smallest, 1.1);
+    this.scale = clamp(Math.min((width - 32) / box.width, (height - 16) / box.height), smallest, 1.1);
     this.x = (width - box.width * this.scale) / 2;
-    this.y = Math.max((height - 56 - box.height * this.scale) / 2, 0);
+    this.y = Math.max((height - 16 - box.height * this.scale) / 2, 0);
     this.pan(0, 0);
   }
 
@@ -51,7 +51,7 @@ class Camera {
     const { width, height } = this.#view;
     const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
     const [right, bottom] = [left + box.width * this.scale, top + BOX.height * this.scale];
-    if (this.scale >= 0.5 && left >= 0 && top >= 0 && right <= width && bottom <= height - 56) return;
+    if (this.scale >= 0.5 && left >= 0 && top >= 0 && right <= width && bottom <= height) return;
     if (this.scale < 0.5) this.scale = 1;
     this.x = width / 2 - (box.x + box.width / 2) * this.scale;
     this.y = height / 2 - (box.y + BOX.height / 2) * this.scale;

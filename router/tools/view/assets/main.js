@@ -87,6 +87,7 @@ function followAddress() {
 function refit() {
   rearrange();
   camera.fit(root, READABLE);
+  if (items.length) camera.reveal(shownAs(items[0]));
 }
 
 const buttons = {

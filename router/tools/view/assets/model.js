@@ -21,8 +21,7 @@ ops.forEach((op, index) => {
   op.seconds = data.seconds?.[index] ?? null;
   op.error = data.errors?.[index] == null ? null : Number(data.errors[index]);
 });
-const findings = (data.findings ?? []).map((index) => ops[index]);
-for (const op of findings) op.differs = true;
+const findings = (data.findings ?? []).map(([index, differs]) => Object.assign(ops[index], { differs }));
 
 function adopt(entry, parent) {
   if (typeof entry === "number") return Object.assign(items[entry], { parent });
@@ -79,13 +78,13 @@ function results(node) {
   return (node.results ??= node.members.flatMap((item) => item.makes).filter(leaves));
 }
 
-/** The items that hold every word of `query`. "#12" finds the op with that index. */
+/** The items that hold every word of `query`. "#12" finds the op with that index, and "relu(" no leaky_relu. */
 function search(query) {
   if (/^#\d+$/.test(query)) return ops.filter((op) => op.index === Number(query.slice(1)));
   const words = query.toLowerCase().split(/\s+/);
   return items.filter((item) => {
     const made = item.makes.map((tensor) => `${tensor.name} ${tensor.type}`);
     item.text ??= [item.call ?? item.name, item.scope, item.place, item.route?.runner, ...made].join(" ").toLowerCase();
-    return words.every((word) => item.text.includes(word));
+    return words.every((word) => (word.endsWith("(") ? item.text.startsWith(word) : item.text.includes(word)));
   });
 }

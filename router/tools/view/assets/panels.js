@@ -54,7 +54,7 @@ function summaryPanel({ choose, find }) {
     data.errors && section("Past tolerance", findings.length ? limited(findings, errorRow, 8) : agreement),
     section("Inputs", ends("input")),
     section("Outputs", ends("output")),
-    section(`Slowest, of ${formatSeconds(secondsOf(ops))}`, slowest.map((op) => itemRow(op, choose, formatSeconds(op.seconds)))),
+    section(`Slowest, of ${formatSeconds(secondsOf(ops))} in all`, slowest.map((op) => itemRow(op, choose, formatSeconds(op.seconds)))),
     totals(ops, find),
   ];
 }
@@ -97,7 +97,7 @@ function detailsPanel(node, { choose, find }) {
   const route = [["why there", node.route?.why], ["moved in", node.route?.moved]];
   return [
     heading,
-    node.differs && html("p", { class: "alarm" }, "The runners differ here by more than the tolerance."),
+    node.differs && html("p", { class: "alarm" }, node.differs),
     node.kind === "op" && [html("pre", {}, node.call), pairs([...origin, ...measures(node.ops), ...route])],
     section("Options", pairs(node.options ?? [])),
     section("Inputs and their producers", limited(node.reads, read)),

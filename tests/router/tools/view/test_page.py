@@ -168,6 +168,7 @@ def test_opens_at_the_op_on_which_runners_differ(show, network, factor, badge):
     page = show(router.view(network, comparison=router.compare(network, None, runners=("numpy", Faulty()))))
     assert page.locator(".box.differs.chosen").get_attribute("aria-label") == "tanh"
     assert page.locator(".box.differs .badge").text_content() == badge
+    assert "past the tolerance" in page.inner_text(".alarm")
     page.click("#fold")
     assert page.locator(".box.differs").get_attribute("aria-label") == "body"
 
