@@ -11,6 +11,7 @@ from types import FrameType
 from ir import InvalidOpError, Origin
 
 _scope = contextvars.ContextVar("scope", default="")
+_fixed = contextvars.ContextVar[Origin | None]("origin", default=None)
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
@@ -26,8 +27,20 @@ def scope(name: str) -> Iterator[None]:
         _scope.reset(token)
 
 
+@contextlib.contextmanager
+def attributed_to(origin: Origin) -> Iterator[None]:
+    """Gives the ops recorded inside this origin, in place of their caller's. For importers."""
+    token = _fixed.set(origin)
+    try:
+        yield
+    finally:
+        _fixed.reset(token)
+
+
 def here(skip: int = 1) -> Origin | None:
     """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
+    if fixed := _fixed.get():
+        return fixed
     frame: FrameType | None = sys._getframe(skip)
     while frame is not None:
         if origin := _user_origin(frame.f_code.co_filename, frame.f_lineno, _scope.get()):
