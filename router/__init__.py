@@ -4,6 +4,8 @@ from router import ops
 from router.capturing import capture
 from router.client import Client
 from router.errors import CaptureError
+from router.exporting import to_onnx
+from router.importers.torch import from_torch
 from router.methods import add_methods as _add_methods
 from router.origins import scope
 from router.tensor import Tensor
@@ -22,9 +24,11 @@ __all__ = [
     "compare",
     "diff",
     "first_non_finite",
+    "from_torch",
     "ops",
     "profile",
     "scope",
+    "to_onnx",
     "view",
 ]
 

@@ -108,8 +108,11 @@ class Runner:
 
     def _simplified(self, graph: Graph, constants: Values) -> list[OpIr]:
         outputs = [tensor.id for tensor in graph.outputs.values()]
-        ops = [step for op in without_dead_ops(graph.ops, outputs) for step in self._lowered(op) or (op,)]
-        return fold_constants(ops, constants, self._bind, outputs)
+        return fold_constants(self._lowered_ops(graph), constants, self._bind, outputs)
+
+    def _lowered_ops(self, graph: Graph) -> list[OpIr]:
+        ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
+        return [step for op in ops for step in self._lowered(op) or (op,)]
 
     def _lowered(self, op: OpIr) -> list[OpIr] | None:
         """``op`` as ops that this runner takes, if it can be had so."""

@@ -14,7 +14,7 @@ from runners.runner import Runner
 
 RunnerLike: TypeAlias = str | Runner
 
-BUILT_IN = {"numpy": "NumpyRunner", "torch": "TorchRunner"}
+BUILT_IN = {"numpy": "NumpyRunner", "torch": "TorchRunner", "onnxruntime": "OnnxRuntimeRunner"}
 """Each is in the sub-package of its name, which is imported when it is first asked for."""
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from router.cli import compare, diff, inspect, profile, replay, runners, serve, view
+from router.cli import compare, diff, export, inspect, profile, replay, runners, serve, view
 from router.cli.failures import ReportingGroup
 
 __all__ = ["main"]
@@ -12,6 +12,7 @@ __all__ = ["main"]
     "opstream",
     cls=ReportingGroup,
     commands=[
+        export.command,
         compare.command,
         diff.command,
         inspect.command,

@@ -1,0 +1,49 @@
+"""Attention with the masks added to the scores, which is quick, and right so long as no NaN comes out."""
+
+import math
+
+import numpy as np
+
+from ir import ops
+from ir.onnx.emitter import Emitter, Value, rule
+
+
+@rule(ops.AttentionOpIr)
+def attention(g: Emitter, op: ops.AttentionOpIr) -> Value | None:
+    if not g.guarded:
+        return None
+    batch, heads, queries, _ = op.scores_shape
+    grouped, stacked = op.key.shape[1] < heads, (batch, op.key.shape[1], heads // op.key.shape[1] * queries, -1)
+    scores = g(
+        "MatMul", g.reshape(op.query, stacked) if grouped else op.query, g("Transpose", op.key, perm=(0, 1, 3, 2))
+    )
+    scores = g("Mul", g.reshape(scores, op.scores_shape) if grouped else scores, op.scale)
+    if (softcap := op.options.softcap) is not None:
+        scores = g("Mul", g("Tanh", g("Div", scores, softcap)), softcap)
+    blind = None
+    if bias := _bias(g, op):
+        scores = g("Add", scores, bias)
+        blind = g("Equal", g("ReduceMax", bias, g.constant([-1])), -math.inf)
+    weights = g("Softmax", scores, axis=3)
+    out = g("MatMul", g.reshape(weights, stacked) if grouped else weights, op.value)
+    out = g.reshape(out, op.out.shape) if grouped else out
+    out = g("Where", blind, 0, out) if blind else out
+    for tensor in (op.query, op.key, out):
+        g.doubt_nan(tensor)
+    return out
+
+
+def _bias(g: Emitter, op: ops.AttentionOpIr) -> Value | None:
+    """All that is added to the scores, in no larger a shape than the masks have."""
+    if not (op.attn_bias or op.mask or op.options.is_causal):
+        return None
+    queries, keys = op.scores_shape[2:]
+    bias = g("Expand", g.value(op.attn_bias or 0, op.query.dtype), g.constant([1]))
+    if op.attn_bias:
+        g.doubt_nan(bias)
+    if op.mask:
+        bias = g("Where", op.mask, -math.inf, bias)
+    if op.options.is_causal:
+        future = g("Greater", g.constant(np.arange(keys)), g.constant(np.arange(keys - queries, keys)[:, None]))
+        bias = g("Where", future, -math.inf, bias)
+    return bias

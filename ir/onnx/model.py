@@ -1,0 +1,66 @@
+"""Makes an ONNX model of an emitter's nodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ir.dtype import Array, DType
+from ir.extras import require
+from ir.onnx.emitter import OPSET, Emitter, Value
+from ir.tensor import Shape
+
+Ports = Mapping[str, tuple[Value, Shape]]
+
+_IR_VERSION = 9
+
+
+def to_model(
+    emitter: Emitter, inputs: Ports, outputs: Ports, weights: Mapping[str, Array], external: str | None = None
+) -> Any:
+    """A ``ModelProto``, whose outputs have the names that are their keys.
+
+    Args:
+        external: A file in which ``weights`` lie one after another, as ``offsets`` says. By default the model has them.
+    """
+    onnx = require("onnx")
+
+    def element_type(dtype: DType) -> int:
+        return int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy))
+
+    def described(ports: Ports) -> list[Any]:
+        return [
+            onnx.helper.make_tensor_value_info(name, element_type(value.dtype), shape)
+            for name, (value, shape) in ports.items()
+        ]
+
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([], "opstream", described(inputs), described(outputs)),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="opstream",
+    )
+    graph = model.graph
+    for node in emitter.nodes:
+        attributes = {
+            key: element_type(value) if isinstance(value, DType) else value for key, value in node.attributes.items()
+        }
+        graph.node.append(onnx.helper.make_node(node.kind, node.inputs, node.outputs, node.name, **attributes))
+    for name, (value, _) in outputs.items():
+        if name != value.name:
+            graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))
+    for name, array in {**emitter.arrays, **({} if external else weights)}.items():
+        graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    for (name, array), offset in zip(weights.items(), offsets(weights), strict=True) if external else ():
+        tensor = graph.initializer.add(name=name, dims=array.shape, data_type=element_type(DType.of(array.dtype)))
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, text in (("location", external), ("offset", offset), ("length", array.nbytes)):
+            tensor.external_data.add(key=key, value=str(text))
+    return model
+
+
+def offsets(weights: Mapping[str, Array]) -> list[int]:
+    """Where each weight starts in an external file: on a page of its own, so that it can be mapped."""
+    found, end = [], 0
+    for array in weights.values():
+        found.append(end + -end % 4096)
+        end = found[-1] + array.nbytes
+    return found

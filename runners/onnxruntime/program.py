@@ -1,0 +1,73 @@
+"""Some ops as one session of ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ir import OpIr, TensorIr
+from ir.dtype import Array
+from ir.extras import require
+from ir.onnx import Emitter
+from ir.onnx.emitter import Value
+from ir.onnx.model import to_model
+
+onnxruntime = require("onnxruntime")
+require("onnx", "onnxruntime")
+
+_INLINE_BYTES = 1024  # Shape inference reads small constants, and cannot read external ones.
+
+
+def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr]) -> Emitter:
+    emitter = Emitter(guarded=True)
+    emitter.values.update({tensor.id: Value(f"in{tensor.id}", tensor.dtype) for tensor in given})
+    for op in ops:
+        emitter.add(op)
+    return emitter
+
+
+class Program:
+    """Gives the values of ``outputs``, or None for data on which ONNX Runtime's result is not to be trusted."""
+
+    def __init__(
+        self,
+        ops: Sequence[OpIr],
+        outputs: Sequence[TensorIr],
+        constants: Mapping[int, Array],
+        providers: Sequence[Any],
+        options: Any,
+    ) -> None:
+        made = {tensor.id for op in ops for tensor in op.outputs}
+        given = {tensor.id: tensor for op in ops for tensor in op.inputs if tensor.id not in made}
+        emitter = emitted(ops, list(given.values()))
+        self.inputs = {
+            emitter.values[handle].name: tensor for handle, tensor in given.items() if handle not in constants
+        }
+        self._weights: dict[str, Array] = {}  # ONNX Runtime may go on reading these arrays.
+        read = {name for node in emitter.nodes for name in node.inputs} | {emitter.value(out).name for out in outputs}
+        for handle in [handle for handle in given if handle in constants and emitter.values[handle].name in read]:
+            array = np.asarray(constants[handle], order="C")
+            (self._weights if array.nbytes > _INLINE_BYTES else emitter.arrays)[emitter.values[handle].name] = array
+
+        results = {f"out{position}": (emitter.value(tensor), tensor.shape) for position, tensor in enumerate(outputs)}
+        self._guarded = bool(emitter.doubts)
+        if self._guarded:
+            results["doubt"] = (emitter("Max", *emitter.doubts), ())
+        inputs = {name: (emitter.value(tensor), tensor.shape) for name, tensor in self.inputs.items()}
+        model = to_model(emitter, inputs, results, self._weights, "memory")
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self._weights.values()))
+        if values:
+            options.add_external_initializers(list(self._weights), values)
+        self._session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers, enable_fallback=False
+        )
+        self._names = list(results)
+
+    def __call__(self, values: Mapping[int, Array]) -> list[Array] | None:
+        feeds = {name: np.asarray(values[tensor.id], order="C") for name, tensor in self.inputs.items()}
+        results: list[Array] = self._session.run(self._names, feeds)
+        return None if self._guarded and results.pop() else results
+
+    @property
+    def providers(self) -> list[str]:
+        return list(self._session.get_providers())
