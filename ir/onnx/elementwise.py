@@ -43,8 +43,8 @@ def _sides(g: Emitter, op: Binary) -> list[Value]:
 
 
 def as_number(g: Emitter, x: Value | TensorIr) -> Value:
-    """Most of ONNX's ops take no bools."""
-    return g.cast(x, DType.I32 if x.dtype is DType.BOOL else x.dtype)
+    """Most of ONNX's ops take no bools, and many no i16."""
+    return g.cast(x, DType.I32 if x.dtype in (DType.BOOL, DType.I16) else x.dtype)
 
 
 @rule(*_UNARY)
@@ -118,8 +118,8 @@ def divide_whole(g: Emitter, op: Binary) -> Value:
     lhs, rhs = _sides(g, op)
     if op.out.dtype.is_float:
         rest = g("Mod", lhs, rhs, fmod=1)
-        whole = g("Round", g("Div", g("Sub", lhs, rest), rhs))
-        g.doubt_nan(whole)
+        whole = g("Round", g("Div", g("Where", g("Equal", rhs, 0), lhs, g("Sub", lhs, rest)), rhs))
+        g.doubt_nan(rest)
     else:
         lhs, rhs = g.cast(lhs, DType.I64), g.cast(rhs, DType.I64)
         g.doubt(lambda: g("Equal", rhs, 0))
@@ -130,7 +130,7 @@ def divide_whole(g: Emitter, op: Binary) -> Value:
     rounded_up = g("And", g("Not", g("Equal", rest, 0)), g("Xor", g("Less", rest, 0), g("Less", rhs, 0)))
     if isinstance(op, ops.RemainderOpIr):
         return g("Where", rounded_up, g("Add", rest, rhs), rest)
-    return g("Sub", whole, g.cast(rounded_up, whole.dtype))
+    return g("Where", rounded_up, g("Sub", whole, 1), whole)
 
 
 @rule(ops.ClampOpIr)

@@ -83,6 +83,7 @@ def test_all_that_cannot_be_exported_is_listed_and_no_file_is_left(tmp_path):
 
 def test_the_command(dense, tmp_path):
     dense.graph.save(source := str(tmp_path / "dense.ops"))
-    assert CliRunner().invoke(main, ["export", source, path := str(tmp_path / "dense.onnx")]).exit_code == 0
+    path = str(tmp_path / "dense.onnx")
+    assert CliRunner().invoke(main, ["export", source, path]).exit_code == 0
     np.testing.assert_array_equal(run(path, {"x": dense.x})[0], dense.expected)
     assert CliRunner().invoke(main, ["export", source, source]).exit_code == 2

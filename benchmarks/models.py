@@ -1,0 +1,82 @@
+"""Real models for the runners' benchmarks, each as a PyTorch module and as a graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+import transformers
+
+import ir
+import router
+from benchmarks.torch_resnet import torch_resnet18
+from examples.resnet18 import SIDE, capture_resnet18, load_weights
+from ir.dtype import Array
+from router import Client
+
+
+@attrs.frozen
+class Model:
+    """``module`` and ``graph`` take ``inputs`` in order, and give one tensor."""
+
+    name: str
+    module: torch.nn.Module
+    graph: ir.Graph
+    inputs: dict[str, Array]
+
+    @property
+    def tensors(self) -> tuple[torch.Tensor, ...]:
+        return tuple(map(torch.from_numpy, self.inputs.values()))
+
+    def eager(self) -> Any:
+        with torch.inference_mode():
+            return self.module(*self.tensors).numpy()
+
+    def replay_on(self, client: Client) -> Callable[[], Any]:
+        """The work to time, once its result is found to be PyTorch's."""
+
+        def replay() -> Any:
+            return client.run(self.graph, *self.inputs.values()).numpy()
+
+        expected = self.eager()
+        np.testing.assert_allclose(replay(), expected, atol=1e-4 * np.abs(expected).max())
+        return replay
+
+
+class _FirstOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.eval()
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.model(*inputs)[0]
+
+
+def _images(batch: int) -> dict[str, Array]:
+    return {"image": np.random.default_rng(0).standard_normal((batch, 3, SIDE, SIDE), np.float32)}
+
+
+def _imported(name: str, model: torch.nn.Module, inputs: dict[str, Array]) -> Model:
+    module = _FirstOutput(model)
+    return Model(name, module, router.from_torch(module, *map(torch.from_numpy, inputs.values())), inputs)
+
+
+def resnet18(batch: int) -> Model:
+    graph = capture_resnet18(Client(), batch)
+    return Model(f"ResNet-18, batch {batch}", torch_resnet18(load_weights()), graph, _images(batch))
+
+
+def resnet50() -> Model:
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    return _imported("ResNet-50, batch 1", model, _images(1))
+
+
+def minilm() -> Model:
+    """Eight sentences of up to 128 tokens, padded."""
+    random = np.random.default_rng(0)
+    mask = (np.arange(128) < random.integers(64, 129, (8, 1))).astype(np.int64)
+    inputs = {"input_ids": random.integers(1000, 30000, (8, 128)) * mask, "attention_mask": mask}
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    return _imported("MiniLM, 8x128 tokens", model, inputs)
