@@ -1,0 +1,1 @@
+"""Bring models from other frameworks."""

@@ -1,0 +1,61 @@
+"""Resizing. Where PyTorch samples other places than we do, it is asked which."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from router import ops
+from router.importers.torch.arrays import to_array
+from router.importers.torch.table import TORCH_DTYPES, Call, cast, constant, reshape, rule
+from router.tensor import Tensor
+
+
+def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> torch.Tensor:
+    """PyTorch's result for the rows of ``probe``, as if they lay along ``dim`` of the call's input."""
+    *flags, factors = options
+    spatial = range(2, len(call.shape))
+    probe = probe.reshape(1, len(probe), *(-1 if axis == dim else 1 for axis in spatial))
+    if factors is None:
+        resized = call.node.target(probe, [call.shape[dim] if axis == dim else 1 for axis in spatial], *flags, None)
+    else:
+        resized = call.node.target(probe, None, *flags, [factors[dim - 2] if axis == dim else 1.0 for axis in spatial])
+    return resized.reshape(-1, call.shape[dim])  # type: ignore[no-any-return]
+
+
+def _planar(call: Call, x: Tensor, mode: Any, align_corners: bool = False) -> Tensor:
+    size = (1, *call.shape[2:])[-2:]
+    planes = x if len(x.shape) == 4 else ops.unsqueeze(x, 2)
+    return reshape(ops.interpolate(planes, size, mode=mode, align_corners=align_corners), call.shape)
+
+
+@rule(" ".join(f"{name}{rank}d.vec" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)))
+def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
+    exact, ours, cells = "exact" in call.node.target.__name__, True, {}
+    for dim in range(2, len(x.shape)):
+        old, new = x.shape[dim], call.shape[dim]
+        probe = torch.arange(old, dtype=TORCH_DTYPES[x.dtype.compute] if x.dtype.is_float else torch.float32)
+        cells[dim] = _resize_axis(call, probe[None], dim, factors)[0].long().numpy()
+        ours &= np.array_equal(cells[dim], (2 * np.arange(new) + exact) * old // (2 * new))
+    if ours and len(x.shape) <= 4 and x.dtype.is_float:
+        return _planar(call, x, "nearest_exact" if exact else "nearest")
+    for dim, index in cells.items():
+        x = ops.index_select(x, dim, constant(index))
+    return x
+
+
+@rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec upsample_bicubic2d.vec")
+@rule("_upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec")
+def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any) -> Tensor:
+    name = call.node.target.__name__
+    sizes = zip(x.shape[2:], factors or (), call.shape[2:], strict=False)
+    whole = align_corners or all(math.isclose(old * factor, new) for old, factor, new in sizes)
+    if whole and len(x.shape) <= 4 and "_aa" not in name:
+        return _planar(call, x, "bicubic" if "cubic" in name else "bilinear", align_corners)
+    x = cast(x, x.dtype.compute)
+    for dim in range(2, len(x.shape)):
+        identity = torch.eye(x.shape[dim], dtype=TORCH_DTYPES[x.dtype])
+        weights = constant(to_array(_resize_axis(call, identity, dim, align_corners, factors)))
+        x = ops.transpose(ops.matmul(ops.transpose(x, dim, -1), weights), dim, -1)
+    return x

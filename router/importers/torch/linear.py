@@ -1,0 +1,75 @@
+"""Matrix products and attention."""
+
+from typing import Any
+
+import numpy as np
+
+from ir import DType
+from router import ops
+from router.importers.torch.table import Call, Refusal, Transposed, cast, constant, expand, reshape, rule
+from router.tensor import Tensor
+
+
+@rule("linear")
+def _linear(call: Call, x: Tensor, weight: Tensor | Transposed, bias: Tensor | None) -> Tensor:
+    if isinstance(weight, Transposed):
+        matrix = weight.tensor
+    else:
+        matrix = ops.transpose(weight, 0, 1) if len(weight.shape) == 2 else weight
+    return _affine(call, x, matrix, bias)
+
+
+def _affine(call: Call, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    x, matrix, bias = (cast(value, call.dtype) for value in (x, matrix, bias))
+    if call.dtype.is_float and len(matrix.shape) == 2 and (bias is None or bias.shape == matrix.shape[1:]):
+        return ops.linear(x, matrix, bias)
+    return ops.matmul(x, matrix) if bias is None else ops.matmul(x, matrix) + bias
+
+
+@rule("mm bmm matmul")
+def _matmul(call: Call, x: Tensor, y: Tensor, *_: Any) -> Tensor:
+    return ops.matmul(cast(x, call.dtype), cast(y, call.dtype))
+
+
+@rule("addmm")
+def _addmm(call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+    scaled = None if beta == 0 else bias if beta == 1 else bias * beta
+    return _affine(call, x if alpha == 1 else x * alpha, y, scaled)
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    call: Call,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> Tensor:
+    if dropout:
+        raise Refusal("it drops attention weights at random, as in training; call module.eval() first")
+    *batch, heads = call.shape[:-2] or (1,)
+
+    def four_axes(x: Tensor, heads: int | None = None) -> Tensor:
+        x = reshape(x, (1,) * (max(len(batch), 1) + 3 - len(x.shape)) + x.shape)
+        if heads is None and len(batch) < 2:
+            return x
+        x = expand(x, (*(batch or [1]), heads or x.shape[-3], *x.shape[-2:]))
+        return reshape(x, (int(np.prod(batch)), *x.shape[-3:]))
+
+    key_heads = max((1, 1, *one.shape)[-3] for one in (key, value))
+    query = four_axes(cast(query, call.dtype), heads)
+    key, value = (four_axes(cast(one, call.dtype), key_heads) for one in (key, value))
+    hidden = bias = None
+    if mask is not None and mask.dtype is DType.BOOL:
+        hidden = four_axes(ops.logical_not(mask))
+    elif mask is not None:
+        bias = four_axes(cast(mask, call.dtype))
+    queries, keys = query.shape[2], key.shape[2]
+    if is_causal and queries != keys:  # PyTorch aligns the first query with the first key, and we the last.
+        later = constant(np.arange(keys) > np.arange(queries)[:, None])
+        hidden, is_causal = later if hidden is None else hidden | later, False
+    return reshape(ops.attention(query, key, value, hidden, bias, scale=scale, is_causal=is_causal), call.shape)

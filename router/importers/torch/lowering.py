@@ -1,0 +1,201 @@
+"""Records an exported program's ops as ours, inside a capture."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import torch
+from torch.export import ExportedProgram
+from torch.fx.node import Node, map_aggregate
+
+from ir import InvalidOpError, Origin, UnsupportedOpError
+from ir.dtype import Array
+from router.importers.torch import table
+from router.importers.torch.arrays import to_array
+from router.importers.torch.places import origin_of
+from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, Refusal, Transposed, dtype_of, rule_for
+from router.origins import attributed_to
+from router.tensor import Tensor
+
+_PLACES_SHOWN = 3
+_DATA_DEPENDENT = "its result's size, or a Python number, depends on the data"
+
+
+@attrs.frozen(eq=False)
+class Weight:
+    """A named tensor, which becomes a constant and is never folded into another. Tied weights share one."""
+
+    name: str
+    tensor: torch.Tensor
+
+    def array(self, transposed: bool) -> Array:
+        return to_array(self.tensor).T if transposed else to_array(self.tensor)
+
+
+Hold = Callable[[Weight, bool], Tensor]
+
+
+def lower(program: ExportedProgram, values: Sequence[Any], hold: Hold, problems: Sequence[str] = ()) -> list[Any]:
+    """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
+
+    ``hold`` gives the tensor for a weight, transposed or not. ``problems`` are reported with those found here.
+    """
+    lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), hold)
+    *nodes, output = program.graph.nodes
+    for node in nodes:
+        if node.op == "call_function" and node.users:  # What nothing reads is an assertion.
+            lowering.run(node)
+    outputs = lowering.outputs(output.args[0])
+    if lines := [*lowering.report(), *problems]:
+        raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *lines]))
+    return outputs
+
+
+class _Failed:
+    """Stands for a result that is not even a tensor of a known shape."""
+
+
+class _Lowering:
+    def __init__(self, values: dict[Node, Any], hold: Hold) -> None:
+        self._values, self._hold = values, hold
+        self._tensors: dict[int, Any] = {}  # For weights and folded values, by their identity.
+        self._refused: dict[tuple[str, str], list[Origin]] = {}
+        self._upright = {
+            value
+            for node, value in values.items()
+            if isinstance(value, Weight) and not all(_is_linear_weight(node, user) for user in node.users)
+        }
+
+    def run(self, node: Node) -> None:
+        origin = origin_of(node)
+        with attributed_to(origin):
+            try:
+                self._values[node] = self._result(node)
+            except (Refusal, InvalidOpError) as error:
+                self._refused.setdefault((str(node.target), str(error)), []).append(origin)
+                self._values[node] = _stand_in(node.meta.get("val"))
+
+    def outputs(self, nodes: Sequence[Any]) -> list[Any]:
+        try:
+            found = [self._tensor(self._values[node]) if isinstance(node, Node) else node for node in nodes]
+            if any(isinstance(one, Complex) for one in found):
+                raise Refusal("it is complex; return torch.view_as_real of it")
+        except Refusal as error:
+            self._refused["a result", str(error)] = []
+            return []
+        return found
+
+    def report(self) -> list[str]:
+        lines = []
+        for (name, reason), origins in self._refused.items():
+            places = list(dict.fromkeys(filter(None, map(str, origins))))
+            more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+            lines.append(f"{name}: {reason}" + (f" (at {', '.join(places[:_PLACES_SHOWN])}{more})" if places else ""))
+        return lines
+
+    def _result(self, node: Any) -> Any:
+        expected, target = node.meta.get("val"), node.target
+        inputs = [self._values.get(source) for source in node.all_input_nodes]
+        if any(value is _Failed for value in inputs):
+            return _Failed
+        if target is operator.getitem:
+            parts, index = inputs[0], node.args[1]
+            if index >= len(parts) or parts[index] is None:
+                raise Refusal(f"result {index} of {node.args[0].target} is not imported")
+            return parts[index]
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            raise Refusal("a graph has no control flow")
+        is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
+        if is_random and not rule_for(target):
+            raise Refusal("it draws random numbers, as dropout does in training mode; call module.eval() first")
+        if not is_random and all(map(_is_known, inputs)):
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
+            folded = target(*args, **kwargs)
+            return folded.zero_() if str(target).startswith("aten.empty") else folded
+        if not _is_static(expected):
+            raise Refusal(_DATA_DEPENDENT)
+
+        if not (rule_for(target) or rule_for(target, COMPLEX_RULES)):
+            raise Refusal("unknown op")
+        arguments = [map_aggregate(argument, self._argument) for argument in _arguments(node)]
+        flat = [one for argument in arguments for one in (argument if isinstance(argument, list) else [argument])]
+        is_complex = any(isinstance(one, Complex | complex) for one in flat)
+        if not (rule := rule_for(target, COMPLEX_RULES if is_complex else RULES)):
+            raise Refusal(f"it is not imported for {'complex' if is_complex else 'real'} numbers")
+        result = rule(Call(node), *arguments)
+        return tuple(map(_conformed, result, expected)) if isinstance(result, tuple) else _conformed(result, expected)
+
+    def _argument(self, argument: Any) -> Any:
+        return self._tensor(self._values[argument]) if isinstance(argument, Node) else argument
+
+    def _tensor(self, value: Any) -> Any:
+        if not isinstance(value, Weight | torch.Tensor):
+            return value
+        if id(value) not in self._tensors:
+            self._tensors[id(value)] = self._weight(value) if isinstance(value, Weight) else _constant(value)
+        return self._tensors[id(value)]
+
+    def _weight(self, weight: Weight) -> Any:
+        dtype_of(weight.tensor.dtype)
+        if weight.tensor.is_meta:
+            raise Refusal("a weight is on the meta device, and has no values")
+        if weight in self._upright or weight.tensor.ndim != 2:
+            return self._hold(weight, False)
+        return Transposed(self._hold(weight, True))
+
+
+def _is_linear_weight(node: Node, user: Node) -> bool:
+    if user.op == "call_function" and not user.users:
+        return True
+    return user.target is torch.ops.aten.linear.default and [arg is node for arg in user.args[:2]] == [False, True]
+
+
+def _is_known(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_known, value))
+    return isinstance(value, torch.Tensor | int | float)
+
+
+def _is_static(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(one is None or _is_static(one) for one in value)
+    return isinstance(value, torch.Tensor) and all(type(size) is int for size in value.shape)
+
+
+def _arguments(node: Any) -> list[Any]:
+    """Every argument of the op's schema, in order."""
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
+
+
+def _constant(value: torch.Tensor) -> Any:
+    """A folded value, without the copies that broadcasting made."""
+    if value.is_complex():
+        return Complex(_constant(value.real), _constant(value.imag))
+    dtype = dtype_of(value.dtype)
+    if value.numel() > 1 and value.any().item() is False:
+        return table.full(value.shape, 0, dtype)
+    core = value[tuple(slice(None) if stride else slice(1) for stride in value.stride())]
+    return table.expand(table.constant(to_array(core)), value.shape)
+
+
+def _conformed(result: Any, expected: Any) -> Any:
+    if result is None:
+        return None
+    if isinstance(result, Complex):
+        return Complex(*(_conformed(part, expected.real) for part in (result.re, result.im)))
+    if result.shape != tuple(expected.shape):
+        raise Refusal(f"its result would have shape {list(result.shape)}, and PyTorch's has {list(expected.shape)}")
+    return table.cast(result, dtype_of(expected.dtype))
+
+
+def _stand_in(expected: Any) -> Any:
+    """Something like the result of a refused op, so that the ops after it are checked too."""
+    if isinstance(expected, list | tuple):
+        return tuple(map(_stand_in, expected))
+    with contextlib.suppress(Refusal, InvalidOpError):
+        if _is_static(expected):
+            return table.full(expected.shape, 0, dtype_of(expected.dtype))
+    return _Failed

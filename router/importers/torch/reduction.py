@@ -1,0 +1,93 @@
+"""Reductions, running sums and sorting."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ir import DType
+from router import ops
+from router.importers.torch.table import RULES, Call, cast, reshape, rule
+from router.tensor import Tensor
+
+
+def _reduce(function: Callable[..., Tensor], call: Call, x: Tensor, dim: Any, **options: Any) -> Tensor:
+    """An empty list of axes means all of them, and a tensor without axes takes any."""
+    dim = dim if x.shape and (type(dim) is int or (isinstance(dim, list) and dim)) else None
+    keepdim = len(call.shape) == len(x.shape)
+    return reshape(function(x, dim, keepdim=keepdim, **options), call.shape)
+
+
+def _in_result_dtype(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda call, x, dim=None, *_: _reduce(function, call, cast(x, call.dtype), dim)
+
+
+def _truth(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda call, x, dim=None, *_: _reduce(function, call, cast(x, DType.BOOL), dim)
+
+
+def _ordered(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda call, x, dim=None, *_: _reduce(function, call, _numbers(x), dim)
+
+
+def _with_indices(values: Callable[..., Tensor], indices: Callable[..., Tensor]) -> Callable[..., Any]:
+    return lambda *arguments: (_ordered(values)(*arguments), _ordered(indices)(*arguments))
+
+
+def _numbers(x: Tensor) -> Tensor:
+    return ops.cast(x, DType.U8) if x.dtype is DType.BOOL else x
+
+
+RULES.update(
+    {
+        "sum": _in_result_dtype(ops.sum),
+        "prod": _in_result_dtype(ops.prod),
+        "mean": _in_result_dtype(ops.mean),
+        "any": _truth(ops.any),
+        "all": _truth(ops.all),
+        "amax": _ordered(ops.max),
+        "amin": _ordered(ops.min),
+        "max.default": _ordered(ops.max),
+        "min.default": _ordered(ops.min),
+        "argmax": _ordered(ops.argmax),
+        "argmin": _ordered(ops.argmin),
+        "max.dim": _with_indices(ops.max, ops.argmax),
+        "min.dim": _with_indices(ops.min, ops.argmin),
+    }
+)
+
+
+@rule("var.correction")
+def _var(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> Tensor:
+    return _reduce(ops.var, call, x, dim, correction=1 if correction is None else correction)
+
+
+@rule("var_mean.correction")
+def _var_mean(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> tuple[Tensor, Tensor]:
+    return _var(call, x, dim, correction), _reduce(ops.mean, call, x, dim)
+
+
+@rule("linalg_vector_norm")
+def _vector_norm(call: Call, x: Tensor, order: float, dim: Any, *_: Any) -> Tensor:
+    x = cast(x, call.dtype.compute)
+    if order == 2:
+        return ops.sqrt(_reduce(ops.sum, call, x * x, dim))
+    if order == 0:
+        return _reduce(ops.sum, call, ops.not_equal(x, 0), dim)
+    if abs(order) == float("inf"):
+        return _reduce(ops.max if order > 0 else ops.min, call, ops.abs(x), dim)
+    return _reduce(ops.sum, call, ops.abs(x) ** order, dim) ** (1 / order)
+
+
+@rule("cumsum")
+def _cumsum(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
+    return ops.cumsum(cast(x, call.dtype), dim) if x.shape else x
+
+
+@rule("topk")
+def _topk(call: Call, x: Tensor, k: int, dim: int, largest: bool, *_: Any) -> tuple[Tensor, ...]:
+    return tuple(ops.topk(_numbers(x), k, dim, largest))
+
+
+@rule("sort.default sort.stable")
+def _sort(call: Call, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    dim, descending = options[-2:]
+    return _topk(call, x, x.shape[dim], dim, descending)

@@ -1,0 +1,145 @@
+"""Ops that move, copy or make elements without arithmetic."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from router import ops
+from router.importers.torch.table import Call, Refusal, cast, constant, expand, full, reshape, rule
+from router.tensor import Tensor
+
+
+@rule("alias clone detach lift_fresh_copy _to_copy")
+def _same(call: Call, x: Tensor, *_: Any) -> Tensor:
+    return x
+
+
+@rule("view.default _unsafe_view squeeze unsqueeze")
+def _view(call: Call, x: Tensor, *_: Any) -> Tensor:
+    return reshape(x, call.shape)
+
+
+@rule("expand")
+def _expand(call: Call, x: Tensor, *_: Any) -> Tensor:
+    return expand(x, call.shape)
+
+
+@rule("copy fill.Tensor")
+def _copy(call: Call, x: Tensor, source: Tensor, *_: Any) -> Tensor:
+    return expand(source, call.shape)
+
+
+@rule("full_like fill.Scalar")
+def _full_like(call: Call, x: Tensor, value: Any, *_: Any) -> Tensor:
+    return full(call.shape, value, call.dtype)
+
+
+@rule("empty_like")
+def _empty_like(call: Call, *_: Any) -> Tensor:
+    return full(call.shape, 0, call.dtype)
+
+
+@rule("permute")
+def _permute(call: Call, x: Tensor, dims: list[int]) -> Tensor:
+    return x if dims == list(range(len(dims))) else ops.permute(x, dims)
+
+
+@rule("slice.Tensor")
+def _slice(call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
+    return x if call.shape == x.shape else ops.slice(x, dim, *slice(start, end, step).indices(x.shape[dim]))
+
+
+@rule("select.int")
+def _select(call: Call, x: Tensor, dim: int, index: int) -> Tensor:
+    index %= x.shape[dim]
+    return reshape(ops.slice(x, dim, index, index + 1), call.shape)
+
+
+@rule("cat")
+def _cat(call: Call, tensors: list[Tensor], dim: int) -> Tensor:
+    parts = [cast(part, call.dtype) for part in tensors if 0 not in part.shape]
+    if not parts:
+        return full(call.shape, 0, call.dtype)
+    return parts[0] if len(parts) == 1 else ops.concat(parts, dim)
+
+
+@rule("split_with_sizes")
+def _split(call: Call, x: Tensor, sizes: list[int], dim: int) -> tuple[Tensor, ...]:
+    return tuple(ops.split(x, sizes, dim))
+
+
+@rule("flip")
+def _flip(call: Call, x: Tensor, dims: list[int]) -> Tensor:
+    return ops.flip(x, dims) if dims and x.shape else x
+
+
+@rule("repeat")
+def _repeat(call: Call, x: Tensor, repeats: list[int]) -> Tensor:
+    sizes = (1,) * (len(repeats) - len(x.shape)) + x.shape
+    x = reshape(x, sizes)
+    for dim, times in enumerate(repeats):
+        if times != 1:
+            before, after = x.shape[:dim], x.shape[dim + 1 :]
+            rows = reshape(x, (math.prod(before), 1, sizes[dim] * math.prod(after)))
+            x = reshape(ops.expand(rows, (-1, times, -1)), (*before, times * sizes[dim], *after))
+    return x
+
+
+def _pad(x: Tensor, amounts: list[int], mode: Any, value: Any = 0) -> Tensor:
+    """``amounts`` start from the last axis, and a negative one crops."""
+    pairs = [(0, 0)] * (len(x.shape) - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
+    x = ops.pad(x, [(max(begin, 0), max(end, 0)) for begin, end in pairs], mode, cast(value, x.dtype))
+    for dim, (begin, end) in enumerate(pairs):
+        if begin < 0 or end < 0:
+            x = ops.slice(x, dim, max(-begin, 0), x.shape[dim] + min(end, 0))
+    return x
+
+
+@rule("constant_pad_nd")
+def _constant_pad(call: Call, x: Tensor, amounts: list[int], value: Any) -> Tensor:
+    return _pad(x, amounts, "constant", value)
+
+
+@rule("reflection_pad1d reflection_pad2d reflection_pad3d")
+def _reflection_pad(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
+    return _pad(x, amounts, "reflect")
+
+
+@rule("replication_pad1d replication_pad2d replication_pad3d")
+def _replication_pad(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
+    return _pad(x, amounts, "edge")
+
+
+@rule("unfold")
+def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    dim %= len(x.shape)
+    cells = np.arange(call.shape[dim])[:, None] * step + np.arange(size)
+    windows = ops.index_select(x, dim, constant(cells.ravel()))
+    windows = reshape(windows, (*x.shape[:dim], *cells.shape, *x.shape[dim + 1 :]))
+    return _permute(call, windows, [*range(dim + 1), *range(dim + 2, len(call.shape)), dim + 1])
+
+
+@rule("diagonal")
+def _diagonal(call: Call, x: Tensor, *options: int) -> Tensor:
+    return _take(x, torch.arange(math.prod(x.shape)).reshape(x.shape).diagonal(*options))
+
+
+@rule("as_strided")
+def _as_strided(call: Call, x: Tensor, size: list[int], stride: list[int], offset: int | None) -> Tensor:
+    """Finds which element of ``x`` lies at each address that the view reads."""
+    source = call.node.args[0].meta["val"]
+    addresses = torch.arange(source.untyped_storage().nbytes() // source.element_size())
+    elements = torch.full_like(addresses, -1)
+    own = addresses.as_strided(source.shape, source.stride(), source.storage_offset()).flatten()
+    elements[own] = torch.arange(len(own))
+    positions = elements.as_strided(size, stride, source.storage_offset() if offset is None else offset)
+    if (positions < 0).any():
+        raise Refusal("it reads memory outside its argument")
+    return _take(x, positions)
+
+
+def _take(x: Tensor, positions: torch.Tensor) -> Tensor:
+    flat = reshape(x, (math.prod(x.shape),))
+    return reshape(ops.index_select(flat, 0, constant(positions.flatten().numpy())), positions.shape)

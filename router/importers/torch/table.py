@@ -1,0 +1,117 @@
+"""The table of rules, each of which records one ATen op as ours, and what rules share.
+
+A rule gets the call and then every argument in the op's schema, by position. Its result is cast to the call's dtype.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+import torch
+
+from ir import DType
+from router import ops
+from router.tensor import Tensor, active_capture
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+RULES: dict[str, Callable[..., Any]] = {}
+COMPLEX_RULES: dict[str, Callable[..., Any]] = {}  # For calls with a complex argument.
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+class Refusal(Exception):
+    """Why one call cannot be imported."""
+
+
+@attrs.frozen
+class Complex:
+    re: Tensor
+    im: Tensor
+
+
+@attrs.frozen
+class Transposed:
+    """The weight of a linear layer, already ``[in, out]``."""
+
+    tensor: Tensor
+
+
+@attrs.frozen
+class Call:
+    """A node of the exported graph. ``shape`` and ``dtype`` are those of its first result."""
+
+    node: Any
+
+    @property
+    def _first(self) -> Any:
+        value = self.node.meta["val"]
+        return value[0] if isinstance(value, list | tuple) else value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._first.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self._first.dtype.to_real())
+
+    def uses(self, result: int) -> bool:
+        """Whether anything reads that one of several results."""
+        return any(user.args[1] == result and user.users for user in self.node.users)
+
+
+def rule(names: str, table: dict[str, Callable[..., Any]] = RULES) -> Callable[[Rule], Rule]:
+    """Registers a rule for the named ops. ``add`` stands for all overloads, and ``max.dim`` for one."""
+
+    def register(function: Rule) -> Rule:
+        table.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+def rule_for(target: Any, table: dict[str, Callable[..., Any]] = RULES) -> Callable[..., Any] | None:
+    if getattr(target, "namespace", None) != "aten":
+        return None
+    return table.get(target.__name__) or table.get(target.__name__.partition(".")[0])
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    if dtype not in _DTYPES:
+        raise Refusal(f"there is no dtype for {dtype}")
+    return _DTYPES[dtype]
+
+
+def full(shape: Sequence[int], value: Any, dtype: DType) -> Tensor:
+    return _capture().full(tuple(shape), cast(value, dtype), dtype)  # type: ignore[no-any-return]
+
+
+def constant(array: Any, name: str | None = None) -> Tensor:
+    return _capture().tensor(array, name=name)  # type: ignore[no-any-return]
+
+
+def _capture() -> Any:
+    return active_capture.get()
+
+
+def cast(value: Any, dtype: DType) -> Any:
+    """A tensor, a number or None, in ``dtype``."""
+    if isinstance(value, Tensor):
+        return value if value.dtype is dtype else ops.cast(value, dtype)
+    if value is None:
+        return None
+    if dtype.is_integer:
+        return np.asarray(int(value)).astype(dtype.numpy).item()  # Wraps, as PyTorch does.
+    return float(value) if dtype.is_float else bool(value)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else ops.reshape(x, shape)
+
+
+def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else ops.expand(x, shape)

@@ -1,0 +1,70 @@
+"""Has ``torch.export`` trace a module, and decompose the ops that we have no rule for."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.export import ExportedProgram
+
+from ir import OpstreamError
+from router.errors import CaptureError
+from router.importers.torch import (  # noqa: F401  Each fills the table of rules.
+    arithmetic,
+    conv,
+    fft,
+    indexing,
+    interpolate,
+    linear,
+    logic,
+    norm,
+    pool,
+    reduction,
+    shape,
+)
+from router.importers.torch.table import COMPLEX_RULES, rule_for
+
+_ROUNDS = 3
+
+
+def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str) -> ExportedProgram:
+    """A program without in-place ops. ``module`` takes tensors and gives a tuple of them."""
+    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
+        try:
+            # New tensors, since export would take one that is given twice for one input.
+            fresh = tuple(torch.empty(one.shape, dtype=one.dtype, device=one.device) for one in examples)
+            return _decomposed(torch.export.export(module, fresh, strict=False))
+        except OpstreamError:
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise CaptureError(f"torch.export cannot trace {name}: {type(error).__name__}: {cause}") from error
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    table: dict[Any, Any] = torch.export.default_decompositions().materialize()  # type: ignore[no-untyped-call]
+    table = {op: decomposition for op, decomposition in table.items() if not rule_for(op)}
+    program = deeper = program.run_decompositions(table)
+    for _ in range(_ROUNDS):  # PyTorch has more decompositions than it uses by default. They count if they help.
+        if not (unknown := _unknown(deeper)) & decomposition_table.keys():
+            break
+        table |= {op: decomposition_table[op] for op in unknown & decomposition_table.keys()}
+        try:
+            deeper = program.run_decompositions(table)
+        except Exception:  # The op is then reported as unknown.
+            return program
+    return deeper if _unknown(deeper) < _unknown(program) else program
+
+
+def _unknown(program: ExportedProgram) -> set[Any]:
+    """The ops without a rule that read weights or inputs. PyTorch runs the others itself."""
+    varying, unknown = set(), set()
+    for node in program.graph.nodes:
+        if node.op == "placeholder" or not varying.isdisjoint(node.all_input_nodes):
+            varying.add(node)
+            known = rule_for(node.target) or rule_for(node.target, COMPLEX_RULES)
+            if isinstance(node.target, torch._ops.OpOverload) and not known and node.users:
+                unknown.add(node.target)
+    return unknown
