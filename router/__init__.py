@@ -3,9 +3,13 @@
 from router import ops
 from router.capturing import capture
 from router.client import Client
+from router.constants import with_constants
 from router.errors import CaptureError
 from router.exporting import to_onnx
+from router.gradients import grad, value_and_grad
+from router.importers.onnx import from_onnx
 from router.importers.torch import from_torch
+from router.jitting import jit
 from router.methods import add_methods as _add_methods
 from router.origins import scope
 from router.tensor import Tensor
@@ -24,12 +28,17 @@ __all__ = [
     "compare",
     "diff",
     "first_non_finite",
+    "from_onnx",
     "from_torch",
+    "grad",
+    "jit",
     "ops",
     "profile",
     "scope",
     "to_onnx",
+    "value_and_grad",
     "view",
+    "with_constants",
 ]
 
 _add_methods()

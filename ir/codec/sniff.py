@@ -18,7 +18,7 @@ def mistaken_for_stream(start: bytes) -> str | None:
     if start.startswith(b"\x93NUMPY"):
         return "it is a NumPy .npy array"
     if start[0] == 0x08 and start[2:3] in (b"\x12", b"\x1a", b"\x22", b"\x28", b"\x32", b"\x3a", b"\x42"):
-        return "it is an ONNX model"
+        return "it is an ONNX model; make a stream of it with opstream import"
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer; fetch the real file with git lfs pull"
     if start.startswith(b"\x1f\x8b"):

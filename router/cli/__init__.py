@@ -2,7 +2,7 @@
 
 import click
 
-from router.cli import compare, diff, export, inspect, profile, replay, runners, serve, view
+from router.cli import compare, diff, export, import_, inspect, profile, replay, runners, serve, view
 from router.cli.failures import ReportingGroup
 
 __all__ = ["main"]
@@ -15,6 +15,7 @@ __all__ = ["main"]
         export.command,
         compare.command,
         diff.command,
+        import_.command,
         inspect.command,
         profile.command,
         replay.command,

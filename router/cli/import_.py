@@ -1,0 +1,55 @@
+"""`opstream import`: write an ONNX model as a stream."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from router.cli import options
+from router.cli.destination import check_destination
+from router.cli.jsonform import print_json
+from router.cli.terminal import print_lines
+from router.importers.onnx import from_onnx
+
+
+def _shapes(given: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        if not name or not re.fullmatch(r"( *\d{1,18} *(, *\d{1,18} *)*)?", sizes):
+            raise click.BadParameter(f"{text!r} is not NAME=SIZES, as in input_ids=8,128 or batch_size=8")
+        if name in shapes:
+            raise click.BadParameter(f"{name!r} is given twice")
+        shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
+    return shapes
+
+
+@click.command("import")
+@click.argument("model", type=options.PATH)
+@click.argument("out", type=options.PATH)
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=SIZES",
+    callback=lambda _context, _parameter, given: _shapes(given),
+    help="An input's shape, as in input_ids=8,128, or a symbolic size, as in batch_size=8.",
+)
+@options.as_json
+def command(model: Path, out: Path, shapes: dict[str, tuple[int, ...]], as_json: bool) -> None:
+    """Write an ONNX model as a stream."""
+    if model.exists():
+        check_destination(out, source=model)
+    graph = from_onnx(model, shapes)
+    graph.save(out)
+    sides = {"inputs": graph.inputs, "outputs": graph.outputs}
+    if as_json:
+        ports = {
+            side: {name: {"shape": list(one.shape), "dtype": str(one.dtype)} for name, one in tensors.items()}
+            for side, tensors in sides.items()
+        }
+        print_json({"file": str(out), "op_count": len(graph.ops), "constant_count": len(graph.constants), **ports})
+    else:
+        lines = [f"  {side[:-1]} {name}: {one}" for side, tensors in sides.items() for name, one in tensors.items()]
+        print_lines([f"Wrote {len(graph.ops):,} ops and {len(graph.constants):,} constants to {out}.", *lines])

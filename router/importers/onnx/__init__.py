@@ -1,0 +1,34 @@
+"""Reads an ONNX model as a graph. The other modules here import ``onnx``, so they are loaded on first use."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ir import Graph
+from ir.extras import require
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["from_onnx"]
+
+
+def from_onnx(
+    model: "str | os.PathLike[str] | ModelProto", shapes: Mapping[str, int | Sequence[int]] | None = None
+) -> Graph:
+    """The graph of an ONNX file or ``onnx.ModelProto``, of opset 11 or later.
+
+    Args:
+        shapes: Binds the sizes that the model leaves open: a shape for an input's name, or a number for the name of a
+            symbolic size, as in ``{"input_ids": (8, 128)}`` or ``{"batch_size": 8}``.
+
+    Raises:
+        FormatError: The file is not an ONNX model, or is damaged.
+        InvalidOpError: A size is left unbound, or the sizes do not fit the model.
+        UnsupportedOpError: Some nodes cannot be imported. It lists them all.
+    """
+    require("onnx")
+    from router.importers.onnx.lowering import lower
+    from router.importers.onnx.reading import open_model
+
+    return lower(open_model(model), {} if shapes is None else shapes)

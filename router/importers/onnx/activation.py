@@ -1,0 +1,59 @@
+"""Activations. Those that are not here come through their function bodies."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from router import ops
+from router.importers.onnx.table import (
+    Node,
+    along,
+    axis_of,
+    cast,
+    direct,
+    reshape,
+    rule,
+    widened,
+)
+from router.tensor import Tensor
+
+direct(
+    Relu=lambda x: ops.relu(x) if x.dtype.is_float else ops.maximum(x, 0),
+    Sigmoid=ops.sigmoid,
+    PRelu=lambda x, slope: ops.where(x < 0, x * slope, x),
+    Softplus=widened(lambda x: ops.relu(x) + ops.log1p(ops.exp(-abs(x)))),
+    HardSwish=widened(lambda x: x * ops.clamp(x / 6 + 0.5, 0, 1)),
+)
+
+
+@rule("LeakyRelu")
+def leaky_relu(node: Node, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return ops.leaky_relu(x, alpha)
+
+
+@rule("HardSigmoid")
+def hard_sigmoid(node: Node, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return widened(lambda x: ops.clamp(x * alpha + beta, 0, 1))(x)
+
+
+@rule("Gelu")
+def gelu(node: Node, x: Tensor, *, approximate: Any = "none") -> Tensor:
+    return ops.gelu(x, approximate)
+
+
+def _over_axis(function: Callable[[Tensor, int], Tensor], node: Node, x: Tensor, *, axis: int | None = None) -> Tensor:
+    if node.opset >= 13:
+        return function(x, axis_of(-1 if axis is None else axis, x.ndim))
+    axis = axis_of(1 if axis is None else axis, x.ndim)  # Until then, all the axes from this one on count as one.
+    return reshape(function(reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis), x.shape)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return cast(ops.argmax(x, axis, keepdim=True) == along(np.arange(x.shape[axis]), axis, x.ndim), x.dtype)
+
+
+for _name, _function in (("Softmax", ops.softmax), ("LogSoftmax", ops.log_softmax), ("Hardmax", _hardmax)):
+    rule(_name)(functools.partial(_over_axis, _function))

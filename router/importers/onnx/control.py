@@ -1,0 +1,73 @@
+"""Branches and loops, which are settled at import: a graph has neither."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ir import DType
+from router import ops
+from router.importers.onnx.table import Node, Refusal, axis_of, constant, cut, integer, rule, static
+from router.tensor import Tensor
+
+Subgraph = Callable[..., list[Any]]
+
+MAX_TURNS = 10_000
+
+
+def _stacked(turns: list[list[Tensor]], count: int) -> list[list[Tensor]]:
+    """For each of ``count`` outputs, what each turn gave."""
+    if count and not turns:
+        raise Refusal("with no turns, the shapes of its outputs are not known")
+    return [[turn[index] for turn in turns] for index in range(count)]
+
+
+@rule("If")
+def branch(node: Node, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
+    return tuple(then_branch() if static(condition, "condition").item() else else_branch())
+
+
+@rule("Loop")
+def loop(
+    node: Node, count: Tensor | None = None, condition: Tensor | None = None, *state: Any, body: Subgraph
+) -> tuple[Any, ...]:
+    limit = math.inf if count is None else integer(count, "trip count")
+    going = constant(True) if condition is None else condition
+    turns: list[list[Tensor]] = []
+    while len(turns) < limit and static(going, "condition").item():
+        if len(turns) == MAX_TURNS:
+            raise Refusal(f"it has more than {MAX_TURNS:,} turns to unroll")
+        going, *results = body(constant(len(turns), DType.I64), going, *state)
+        state = tuple(results[: len(state)])
+        turns.append(results[len(state) :])
+    return *state, *map(ops.stack, _stacked(turns, len(node.outputs) - len(state)))
+
+
+@rule("Scan")
+def scan(
+    node: Node,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Tensor, ...]:
+    state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    zeros = itertools.repeat(0)
+    columns = []
+    for x, axis, backwards in zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros, strict=False):
+        if x.shape[axis] > MAX_TURNS:
+            raise Refusal(f"it has more than {MAX_TURNS:,} turns to unroll")
+        columns.append(
+            [cut(x, axis_of(axis, x.ndim), step) for step in range(x.shape[axis])][:: -1 if backwards else 1]
+        )
+    turns = []
+    for row in zip(*columns, strict=True):
+        results = body(*state, *row)
+        state = tuple(results[: len(state)])
+        turns.append(results[len(state) :])
+    gathered = _stacked(turns, len(node.outputs) - len(state))
+    outputs = zip(gathered, scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
+    return *state, *(ops.stack(parts[::-1] if backwards else parts, axis) for parts, axis, backwards in outputs)

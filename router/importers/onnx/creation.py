@@ -1,0 +1,77 @@
+"""Tensors made of numbers and shapes alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ir import DType, InvalidOpError
+from ir.dtype import Array
+from router import ops
+from router.importers.onnx.table import (
+    Node,
+    along,
+    axis_of,
+    capture,
+    cast,
+    constant,
+    direct,
+    dtype_of,
+    integer,
+    ints,
+    rule,
+    static,
+)
+from router.tensor import Tensor
+
+direct(Size=lambda x: constant(x.size, DType.I64))
+
+
+@rule("Constant")
+def constant_node(
+    node: Node,
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Tensor:
+    given = (value, value_float, value_floats, value_int, value_ints)
+    dtypes = (None, DType.F32, DType.F32, DType.I64, DType.I64)
+    found = [constant(data, dtype) for data, dtype in zip(given, dtypes, strict=True) if data is not None]
+    if len(found) != 1:
+        raise InvalidOpError(f"it must have one value, but has {len(found)}")
+    return found[0]
+
+
+@rule("Shape")
+def shape_of(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return constant(x.shape[start:end], DType.I64)
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(node: Node, shape: Tensor, *, value: Array | None = None) -> Tensor:
+    fill = np.zeros(1, np.float32) if value is None else value
+    return capture().full(ints(shape, "shape"), fill.item(), fill.dtype)
+
+
+@rule("Range")
+def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, end, step = (static(bound, "bounds").item() for bound in (start, limit, delta))
+    if (end - first) * step < 0:
+        return capture().zeros((0,), start.dtype)
+    return capture().arange(first, end, step, start.dtype)
+
+
+@rule("EyeLike")
+def eye_like(node: Node, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    rows, columns = map(capture().arange, x.shape)
+    return cast(rows[:, None] + k == columns, x.dtype if dtype is None else dtype_of(dtype))
+
+
+@rule("OneHot")
+def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    count, axis = integer(depth, "depth"), axis_of(axis, indices.ndim + 1)
+    places = ops.unsqueeze(cast(indices, DType.I64), axis)
+    hot = ops.where(places < 0, places + count, places) == along(capture().arange(count), axis, places.ndim)
+    return ops.where(hot, values[1], values[0])

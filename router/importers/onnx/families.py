@@ -1,0 +1,25 @@
+"""Gathers the rules: importing a family enters its own in the table."""
+
+from router.importers.onnx import (  # noqa: F401
+    activation,
+    arithmetic,
+    attention,
+    control,
+    conv,
+    creation,
+    fft,
+    indexing,
+    interpolate,
+    linear,
+    logic,
+    norm,
+    pool,
+    quantization,
+    recurrent,
+    reduction,
+    sequence,
+    shape,
+)
+from router.importers.onnx.table import RULES
+
+__all__ = ["RULES"]

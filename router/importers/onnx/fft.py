@@ -1,0 +1,71 @@
+"""Fourier transforms. ONNX keeps the real and the imaginary part in a last axis."""
+
+from ir import InvalidOpError
+from router import ops
+from router.importers.onnx.table import Node, Refusal, axis_of, capture, cut, integer, rule
+from router.tensor import Tensor
+
+Complex = tuple[Tensor, Tensor]
+
+
+def _two_sided(signal: Tensor, axis: int, n: int) -> Complex:
+    """All ``n`` frequencies of a real signal: the upper ones mirror the lower."""
+    re, im = ops.rfft(signal, axis, n)
+    mirror = slice((n - 1) // 2, 0, -1)
+    return ops.concat([re, cut(re, axis, mirror)], axis), ops.concat([im, -cut(im, axis, mirror)], axis)
+
+
+def _transform(x: Tensor, axis: int, n: int, *, inverse: bool, onesided: bool) -> Tensor:
+    if x.shape[-1] not in (1, 2) or (onesided and x.shape[-1] != 1 + inverse):
+        raise InvalidOpError(f"the last axis cannot have size {x.shape[-1]} in this transform")
+    if onesided and inverse:
+        return ops.irfft(x[..., 0], x[..., 1], axis, n)[..., None]
+    if onesided:
+        return ops.stack(ops.rfft(x[..., 0], axis, n), -1)
+    re, im = _two_sided(x[..., 0], axis, n)
+    im = -im if inverse else im
+    if x.shape[-1] == 2:
+        other_re, other_im = _two_sided(x[..., 1], axis, n)
+        re, im = re + other_im if inverse else re - other_im, im + other_re
+    spectrum = ops.stack([re, im], -1)
+    return spectrum / n if inverse else spectrum
+
+
+@rule("DFT")
+def dft(
+    node: Node,
+    x: Tensor,
+    length: Tensor | None = None,
+    axis: Tensor | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
+    default = -2 if node.opset >= 20 else 1
+    dim = axis_of(default if axis is None else integer(axis, "axis"), x.ndim)
+    n = 2 * (x.shape[dim] - 1) if inverse and onesided else x.shape[dim]
+    n = n if length is None else integer(length, "length")
+    return _transform(x, dim, n, inverse=bool(inverse), onesided=bool(onesided))
+
+
+@rule("STFT")
+def stft(
+    node: Node,
+    x: Tensor,
+    step: Tensor,
+    window: Tensor | None = None,
+    length: Tensor | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
+    if length is not None:
+        n = integer(length, "frame length")
+    elif window is not None:
+        n = window.size
+    else:
+        raise Refusal("it needs a window or a frame length")
+    x = x[..., None] if x.ndim == 2 else x
+    starts = capture().arange(0, x.shape[1] - n + 1, integer(step, "frame step"))
+    frames = x[:, starts[:, None] + capture().arange(n)]
+    frames = frames if window is None else frames * window[:, None]
+    return _transform(frames, 2, n, inverse=False, onesided=bool(onesided))

@@ -1,0 +1,107 @@
+"""A capture that can compute whatever does not depend on its inputs, such as the arithmetic on shapes."""
+
+import contextvars
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from ir import AddOpIr, Constant, Graph, LinearOpIr, OpIr, TensorIr
+from ir.dtype import Array
+from ir.op import stamp
+from ir.passes.liveness import sole_readers, without_dead_ops
+from ir.passes.renumber import renumbered
+from router.capturing import Capture
+from router.client import Client
+from router.tensor import Tensor
+
+MAX_GROWTH_BYTES = 1 << 16
+"""An op that makes more than this of smaller constants stays an op, so that the file does not swell."""
+
+
+class FoldingCapture(Capture):
+    def __init__(self) -> None:
+        super().__init__()
+        self._makers: dict[int, int] = {}  # For each handle that constants alone decide, the position of its op.
+        self._values: dict[int, Constant] = {}
+
+    def knows(self, tensor: Tensor) -> bool:
+        """Whether constants alone decide the tensor's value."""
+        return self._knows(tensor._ir)
+
+    def value(self, tensor: Tensor) -> Array:
+        """The value of a tensor that it knows."""
+        return self._computed([tensor._ir])[0].numpy()
+
+    def graph(self, results: Mapping[str, Tensor]) -> Graph:
+        """What the results need, with constants in place of the ops that only make constants."""
+        outputs = {name: tensor._ir for name, tensor in results.items()}
+        wanted = [tensor.id for tensor in outputs.values()]
+        names = {handle: name for handle, (name, _) in self._constants.items()}
+        ops = []
+        for op in without_dead_ops(self._ops, wanted):
+            room = max(sum(tensor.nbytes for tensor in op.inputs), MAX_GROWTH_BYTES)
+            if all(tensor.id in names for tensor in op.inputs) and sum(out.nbytes for out in op.outputs) <= room:
+                # A weight that is only rearranged keeps its name.
+                kept = len(op.inputs) == 1 and op.inputs[0].size == op.outputs[0].size
+                names |= {out.id: names[op.inputs[0].id] if kept else None for out in op.outputs}
+            else:
+                ops.append(op)
+        used = [*(tensor for op in ops for tensor in op.inputs), *outputs.values()]
+        for constant in self._computed([tensor for tensor in used if tensor.id in names]):
+            self._constants.setdefault(constant.ir.id, (names[constant.ir.id], constant))
+        self._ops = self._with_biases(ops, wanted)
+        return renumbered(Graph(self._ops, self._inputs, outputs, self._used_constants(outputs)))
+
+    def _append(self, op: OpIr) -> None:
+        if all(map(self._knows, op.inputs)):
+            self._makers |= dict.fromkeys([tensor.id for tensor in op.outputs], len(self._ops))
+        super()._append(op)
+
+    def _knows(self, tensor: TensorIr) -> bool:
+        return tensor.id in self._constants or tensor.id in self._makers
+
+    def _at_hand(self, tensor: TensorIr) -> Constant | None:
+        return self._constants[tensor.id][1] if tensor.id in self._constants else self._values.get(tensor.id)
+
+    def _computed(self, tensors: list[TensorIr]) -> list[Constant]:
+        missing = {str(tensor.id): tensor for tensor in tensors if not self._at_hand(tensor)}
+        if missing:
+            ops, constants = self._ancestry(missing.values())
+            # In a context of its own, where this capture is not active.
+            arrays = contextvars.Context().run(_run, Graph(ops, {}, missing, constants))
+            self._values |= {one.id: Constant(one, array) for one, array in zip(missing.values(), arrays, strict=True)}
+        return [constant for constant in map(self._at_hand, tensors) if constant]
+
+    def _ancestry(self, tensors: Iterable[TensorIr]) -> tuple[list[OpIr], dict[str, Constant]]:
+        """The ops that lead to ``tensors`` from values at hand, and those values."""
+        positions, constants, pending = set(), {}, list(tensors)
+        while pending:
+            tensor = pending.pop()
+            if constant := self._at_hand(tensor):
+                constants[tensor.id] = constant
+            elif (position := self._makers[tensor.id]) not in positions:
+                positions.add(position)
+                pending += self._ops[position].inputs
+        ops = [self._ops[position] for position in sorted(positions)]
+        made = {tensor.id for op in ops for tensor in op.outputs}
+        return ops, {str(handle): constant for handle, constant in constants.items() if handle not in made}
+
+    def _with_biases(self, ops: list[OpIr], wanted: list[int]) -> list[OpIr]:
+        """Merges each ``linear`` with the addition of a constant vector, if nothing else reads it."""
+        readers, merged = sole_readers(ops, wanted), dict(enumerate(ops))
+        for position, op in enumerate(ops):
+            if not isinstance(op, LinearOpIr) or op.bias is not None or op.out.id not in readers:
+                continue
+            add = ops[readers[op.out.id]]
+            bias = next((tensor for tensor in add.inputs if tensor.id in self._constants), None)
+            if isinstance(add, AddOpIr) and bias is not None and bias.shape == op.out.shape[-1:]:
+                merged[position] = attrs.evolve(op, bias=bias, out=add.out)
+                stamp(merged[position], op.origin)
+                del merged[readers[op.out.id]]
+        return list(merged.values())
+
+
+def _run(graph: Graph) -> list[Array]:
+    with Client("numpy") as client:
+        result = client.run(graph)
+        return [tensor.numpy() for tensor in (result.values() if isinstance(result, dict) else [result])]

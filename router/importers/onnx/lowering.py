@@ -1,0 +1,272 @@
+"""Walks a model's nodes, and records each by its rule or by the function that defines it."""
+
+import collections
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import onnx
+
+from ir import Graph, InvalidOpError, Origin, Spec, UnsupportedOpError
+from router.importers.onnx.families import RULES
+from router.importers.onnx.folding import FoldingCapture
+from router.importers.onnx.functions import body_of, has_body, with_arguments
+from router.importers.onnx.problems import Problems
+from router.importers.onnx.reading import Model
+from router.importers.onnx.sizes import bind_sizes
+from router.importers.onnx.table import Node, Refusal, capture, dtype_of
+from router.origins import attributed_to
+from router.tensor import Tensor
+from runners import ExecutionError
+
+OLDEST_OPSET = 11
+NEWEST_OPSET = 29
+"""The last opset that the rules were checked against. An op that has changed since is refused."""
+
+MAX_DEPTH = 48
+
+_MISSING = object()  # What a node that failed gives.
+
+
+class _Reported(Exception):
+    """A node failed because another did, whose problem is on the list."""
+
+
+@attrs.frozen
+class _Frame:
+    """A graph or a function's body, as it is being walked.
+
+    Attributes:
+        values: By name. An initializer stays a ``TensorProto`` until it is used.
+        standard: Whether this is the inside of an op of ONNX's own, which the user knows by that op's name.
+    """
+
+    values: collections.ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    scope: str = ""
+    depth: int = 0
+    standard: bool = False
+
+
+def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
+    graph, opsets = model.proto.graph, _opsets(model.proto)
+    if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
+        raise UnsupportedOpError(
+            f"the model has opset {opsets['']}, and the oldest that can be imported is {OLDEST_OPSET}; "
+            "onnx.version_converter can update it"
+        )
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [info for info in graph.input if info.name not in weights]
+    names = [info.name for info in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
+    if not all(isinstance(name, str) for name in names):
+        raise model.damaged("a name is not UTF-8")
+    sizes = bind_sizes([info for info in inputs if info.type.HasField("tensor_type")], shapes)
+    walk, recorder = _Walk(model), FoldingCapture()
+    with recorder:
+        frame = _Frame(collections.ChainMap(), opsets)
+        for info in inputs:
+            try:
+                if info.name not in sizes:
+                    raise Refusal("only tensors can be inputs")
+                spec = Spec(sizes[info.name], dtype_of(info.type.tensor_type.elem_type))
+                frame.values[info.name] = recorder.input(info.name, spec)
+            except Refusal as refusal:
+                walk.problems.add(str(refusal), f"the input {info.name!r}")
+                frame.values[info.name] = _MISSING
+        outputs = dict(zip([info.name for info in graph.output], walk.graph(graph, frame), strict=True))
+        for name, value in outputs.items():
+            if value is not _MISSING and not isinstance(value, Tensor):
+                walk.problems.add("only tensors can be outputs", f"the output {name!r}")
+        walk.problems.check()
+        if not outputs:
+            raise model.damaged("it has no outputs")
+        try:
+            return recorder.graph(outputs)
+        except ExecutionError as error:
+            raise InvalidOpError(f"the model's constants cannot be computed: {error}") from None
+
+
+class _Walk:
+    def __init__(self, model: Model) -> None:
+        self.problems = Problems()
+        self._model = model
+        self._functions = {(one.domain, one.name, one.overload): one for one in model.proto.functions}
+        self._weights: dict[int, tuple[Any, Tensor]] = {}  # By the identity of a TensorProto, which this keeps alive.
+
+    def graph(self, graph: Any, frame: _Frame) -> list[Any]:
+        """Records a graph whose inputs are in ``frame``, and gives its outputs."""
+        frame.values.update({tensor.name: tensor for tensor in graph.initializer})
+        for sparse in graph.sparse_initializer:
+            self.problems.add("sparse tensors are not supported", f"the initializer {sparse.values.name!r}")
+            frame.values[sparse.values.name] = _MISSING
+        self._nodes(graph.node, frame)
+        return [self._value(info.name, frame) for info in graph.output]
+
+    def _nodes(self, nodes: Sequence[Any], frame: _Frame) -> None:
+        if frame.depth > MAX_DEPTH:
+            raise self._model.damaged(f"its functions call themselves, or nest more than {MAX_DEPTH} deep")
+        for node in nodes:
+            results: Sequence[Any] = [_MISSING] * len(node.output)
+            try:
+                results = self._node(node, frame)
+            except _Reported:
+                pass
+            except (
+                Refusal,
+                ValueError,
+                TypeError,
+                LookupError,
+                ArithmeticError,
+                AttributeError,
+                ExecutionError,
+            ) as error:
+                # Beside refusals, these are what operands and attributes that break the op's definition lead to.
+                if frame.standard:
+                    raise
+                why = f"{_kind(node)}: {error}"
+                self.problems.add(why, _place(node, frame), unsupported=isinstance(error, Refusal))
+            frame.values.update(zip(node.output, results, strict=False))
+
+    def _node(self, node: Any, frame: _Frame) -> Sequence[Any]:
+        inputs = [self._value(name, frame) if name else None for name in node.input]
+        scope = frame.scope if frame.standard else "/".join(filter(None, [frame.scope, *node.name.split("/")]))
+        inner = attrs.evolve(frame, scope=scope, depth=frame.depth + 1)
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(function, node, inputs, inner)
+        schema = _schema(node, frame)
+        if any(value is _MISSING for value in inputs):
+            self._survey(node, inner)
+            raise _Reported
+        _check(node, frame)
+        try:
+            with attributed_to(Origin("", 0, scope)):
+                return self._by_rule(node, inputs, inner)
+        except Refusal:
+            self._survey(node, inner)
+            if not has_body(schema) or not (body := body_of(schema, node, inputs, frame.opsets[""])):
+                raise
+        return self._call(body, node, inputs, attrs.evolve(inner, standard=True))
+
+    def _by_rule(self, node: Any, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
+        if (rule := RULES.get(node.op_type)) is None:
+            raise Refusal("ONNX does not define it for these operands")
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        attributes = {attribute.name: self._attribute(attribute, frame) for attribute in node.attribute}
+        if unknown := [name for name in attributes if name not in _signature(rule).parameters]:
+            raise Refusal(f"the attribute {unknown[0]} is not supported")
+        try:
+            _signature(rule).bind(node, *inputs, **attributes)
+        except TypeError:
+            raise Refusal(f"it is not supported with {len(inputs)} inputs") from None
+        result = rule(Node(frame.opsets[""], list(node.output)), *inputs, **attributes)
+        results = result if isinstance(result, tuple) else (result,)
+        if any(node.output[len(results) :]):
+            raise Refusal(f"it is not supported with {len(node.output)} outputs")
+        return results
+
+    def _call(self, function: Any, node: Any, inputs: list[Any], frame: _Frame) -> list[Any]:
+        if len(inputs) > len(function.input) or len(node.output) > len(function.output):
+            raise InvalidOpError("it has more inputs or outputs than its function")
+        arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        frame = attrs.evolve(frame, values=collections.ChainMap(values), opsets={**frame.opsets, **_opsets(function)})
+        self._nodes([with_arguments(inner, arguments) for inner in function.node], frame)
+        pairs = zip(node.output, function.output, strict=False)
+        return [self._value(name, frame) if wanted else None for wanted, name in pairs]
+
+    def _survey(self, node: Any, frame: _Frame) -> None:
+        """Lists the unknown ops in the subgraphs of a node that is not recorded."""
+        for inner in (inner for attribute in node.attribute for inner in attribute.g.node):
+            try:
+                if (inner.domain, inner.op_type, inner.overload) not in self._functions:
+                    _schema(inner, frame)
+            except Refusal as refusal:
+                self.problems.add(f"{_kind(inner)}: {refusal}", _place(inner, frame))
+            self._survey(inner, frame)
+
+    def _value(self, name: str, frame: _Frame) -> Any:
+        if name not in frame.values:
+            raise self._model.damaged(f"{name!r} is used before anything makes it")
+        value = frame.values[name]
+        if not isinstance(value, onnx.TensorProto):
+            return value
+        if id(value) not in self._weights:
+            try:
+                self._weights[id(value)] = value, capture().tensor(self._model.array(value), name=name)
+            except Refusal as refusal:
+                self.problems.add(str(refusal), f"the initializer {name!r}")
+                return _MISSING
+        return self._weights[id(value)][1]
+
+    def _attribute(self, attribute: Any, frame: _Frame) -> Any:
+        """As Python has it. A tensor is an array, and a subgraph a function that records it."""
+        value = onnx.helper.get_attribute_value(attribute)
+        match attribute.type:
+            case onnx.AttributeProto.STRING:
+                return value.decode()
+            case onnx.AttributeProto.STRINGS:
+                return [text.decode() for text in value]
+            case onnx.AttributeProto.TENSOR:
+                return self._model.array(value)
+            case onnx.AttributeProto.GRAPH:
+                return functools.partial(self._subgraph, value, frame)
+        return value
+
+    def _subgraph(self, graph: Any, frame: _Frame, *inputs: Any) -> list[Any]:
+        if len(inputs) != len(graph.input):
+            raise InvalidOpError(f"its subgraph takes {len(graph.input)} inputs, but gets {len(inputs)}")
+        values = frame.values.new_child({info.name: value for info, value in zip(graph.input, inputs, strict=True)})
+        results = self.graph(graph, attrs.evolve(frame, values=values))
+        if any(value is _MISSING for value in results):
+            raise _Reported
+        return results
+
+
+def _opsets(proto: Any) -> dict[str, int]:
+    return {"" if one.domain == "ai.onnx" else one.domain: one.version for one in proto.opset_import}
+
+
+def _kind(node: Any) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
+
+
+def _place(node: Any, frame: _Frame) -> str:
+    name = node.name or f"the node that makes {next(filter(None, node.output), 'nothing')!r}"
+    return f"{name} in {frame.scope}" if frame.scope else str(name)
+
+
+def _schema(node: Any, frame: _Frame) -> Any:
+    """ONNX's definition of the node's op, if it is one that can be imported."""
+    opset = min(frame.opsets.get("", 0), 1 << 30)
+    inside = f"it needs {node.op_type}, " if frame.standard else ""
+    if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type, opset):
+        raise Refusal(f"{inside}an unknown op")
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    if node.op_type not in RULES and not has_body(schema):
+        raise Refusal(f"{inside}an unknown op")
+    if opset > onnx.defs.onnx_opset_version():
+        raise Refusal(f"opset {opset} is newer than the installed onnx package")
+    if schema.since_version > NEWEST_OPSET and node.op_type in RULES:
+        raise Refusal(f"its version of opset {schema.since_version} is newer than this importer")
+    return schema
+
+
+def _check(node: Any, frame: _Frame) -> None:
+    """Holds the node against its definition. The checker would look for tensors' files, and subgraphs' scopes."""
+    if frame.standard or any(one.HasField("t") or one.HasField("g") for one in node.attribute):
+        return
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(("", "ai.onnx"), frame.opsets[""])
+    try:
+        if not node.domain:
+            onnx.checker.check_node(node, context)
+    except onnx.checker.ValidationError as error:
+        raise InvalidOpError(str(error).partition("\n")[0]) from None
+
+
+@functools.cache
+def _signature(rule: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(rule)

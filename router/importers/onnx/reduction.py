@@ -1,0 +1,113 @@
+"""Reductions, running sums and the largest few."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ir import DType
+from router import ops
+from router.importers.onnx.table import (
+    Ints,
+    Node,
+    axis_of,
+    capture,
+    cast,
+    cut,
+    integer,
+    ints,
+    reshape,
+    rule,
+)
+from router.tensor import Tensor
+
+Reducer = Callable[..., Tensor]
+
+
+def _extreme(function: Reducer, *, lowest: bool) -> Reducer:
+    """``function``, which over no elements gives the dtype's lowest or highest value."""
+
+    def reduce(x: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
+        if all(x.shape[dim] for dim in dims):
+            return function(x, dims, keepdim=keepdim)
+        ends: Any = (-math.inf, math.inf) if x.dtype.is_float else (False, True)
+        if x.dtype.is_integer:
+            ends = np.iinfo(x.dtype.numpy).min, np.iinfo(x.dtype.numpy).max
+        return capture().full(ops.sum(x, dims, keepdim=keepdim).shape, ends[not lowest], x.dtype)
+
+    return reduce
+
+
+_max = _extreme(ops.max, lowest=True)
+
+
+def _real(x: Tensor) -> Tensor:
+    return cast(x, x.dtype.compute if x.dtype.is_float else DType.F64)
+
+
+def _log_sum_exp(x: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
+    top = _max(x := _real(x), dims, True)
+    top = ops.where(ops.isinf(top), 0, top)
+    total = ops.log(ops.sum(ops.exp(x - top), dims, keepdim=keepdim))
+    return total + reshape(top, total.shape)
+
+
+_REDUCERS: dict[str, Reducer] = {
+    "ReduceL1": lambda x, dims, keepdim: ops.sum(abs(x), dims, keepdim=keepdim),
+    "ReduceL2": lambda x, dims, keepdim: ops.sqrt(ops.sum(_real(x) ** 2, dims, keepdim=keepdim)),
+    "ReduceLogSum": lambda x, dims, keepdim: ops.log(ops.sum(_real(x), dims, keepdim=keepdim)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": _max,
+    "ReduceMean": lambda x, dims, keepdim: ops.mean(x if x.dtype.is_float else _real(x), dims, keepdim=keepdim),
+    "ReduceMin": _extreme(ops.min, lowest=False),
+    "ReduceProd": ops.prod,
+    "ReduceSum": ops.sum,
+    "ReduceSumSquare": lambda x, dims, keepdim: ops.sum(cast(x, x.dtype.compute) ** 2, dims, keepdim=keepdim),
+}
+
+
+def _reduce(
+    reducer: Reducer,
+    node: Node,
+    x: Tensor,
+    axes: Ints | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    dims = tuple(sorted({axis_of(axis, x.ndim) for axis in ints(axes, "axes")}))
+    if not dims and noop_with_empty_axes:  # What is done to each element, such as squaring it, is still done.
+        return cast(reducer(x[None], (0,), keepdim=False), x.dtype)
+    return cast(reducer(x, dims or tuple(range(x.ndim)), keepdim=bool(keepdims)), x.dtype)
+
+
+def _position(
+    function: Reducer, node: Node, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    if select_last_index:
+        return x.shape[axis] - 1 - function(ops.flip(x, axis), axis, keepdim=bool(keepdims))
+    return function(x, axis, keepdim=bool(keepdims))
+
+
+for _name, _reducer in _REDUCERS.items():
+    rule(_name)(functools.partial(_reduce, _reducer))
+rule("ArgMax")(functools.partial(_position, ops.argmax))
+rule("ArgMin")(functools.partial(_position, ops.argmin))
+
+
+@rule("CumSum")
+def cumsum(node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    dim = axis_of(integer(axis, "axis"), x.ndim)
+    x = ops.flip(x, dim) if reverse else x
+    if exclusive:
+        x = cut(ops.pad(x, [(int(one == dim), 0) for one in range(x.ndim)]), dim, slice(-1))
+    total = cast(ops.cumsum(x, dim), x.dtype)
+    return ops.flip(total, dim) if reverse else total
+
+
+@rule("TopK")
+def topk(node: Node, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, ...]:
+    """Without ``sorted`` any order will do, so this one does."""
+    return ops.topk(x, integer(k, "k"), axis, bool(largest))

@@ -1,0 +1,42 @@
+"""Sequences of tensors, which exist only at import, as lists."""
+
+from ir import DType
+from router import ops
+from router.importers.onnx.table import Node, constant, direct, integer, rule, static
+from router.tensor import Tensor
+
+direct(
+    SequenceAt=lambda items, position: items[integer(position, "position")],
+    SequenceConstruct=lambda *items: list(items),
+    SequenceLength=lambda items: constant(len(items), DType.I64),
+)
+
+
+@rule("SequenceEmpty")
+def empty(node: Node, *, dtype: int = 1) -> list[Tensor]:
+    return []
+
+
+@rule("SequenceInsert")
+def insert(node: Node, items: list[Tensor], item: Tensor, position: Tensor | None = None) -> list[Tensor]:
+    at = len(items) if position is None else integer(position, "position")
+    return [*items[:at], item, *items[at:]]
+
+
+@rule("SequenceErase")
+def erase(node: Node, items: list[Tensor], position: Tensor | int = -1) -> list[Tensor]:
+    rest = list(items)
+    del rest[integer(position, "position")]
+    return rest
+
+
+@rule("SplitToSequence")
+def split(node: Node, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
+    if sizes is not None:
+        return list(ops.split(x, static(sizes, "sizes").tolist(), axis))
+    return [part if keepdims else ops.squeeze(part, axis) for part in ops.split(x, 1, axis)]
+
+
+@rule("ConcatFromSequence")
+def concat(node: Node, items: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
+    return (ops.stack if new_axis else ops.concat)(items, axis)

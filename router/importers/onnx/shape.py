@@ -1,0 +1,175 @@
+"""Ops that move elements about, or convert them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ir import DType, InvalidOpError
+from router import ops
+from router.importers.onnx.table import (
+    Ints,
+    Node,
+    Refusal,
+    axis_of,
+    capture,
+    cast,
+    cut,
+    direct,
+    dtype_of,
+    expand,
+    ints,
+    permute,
+    reshape,
+    rule,
+    static,
+)
+from router.tensor import Tensor
+
+direct(
+    Expand=lambda x, shape: expand(x, np.broadcast_shapes(x.shape, tuple(ints(shape, "shape")))),
+    Identity=lambda x: x,
+)
+
+
+@rule("Cast")
+def cast_to(node: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """``saturate`` and ``round_mode`` concern only the 8-bit floats, which have no dtype."""
+    return cast(x, dtype_of(to))
+
+
+@rule("CastLike")
+def cast_like(node: Node, x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(x, other.dtype)
+
+
+@rule("Dropout")
+def dropout(
+    node: Node, x: Tensor, ratio: Tensor | float = 0.5, training_mode: Tensor | None = None, *, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    if training_mode is not None and static(training_mode, "training_mode") and static(ratio, "ratio") != 0:
+        raise Refusal("it is random in training mode")
+    return x, capture().ones(x.shape, DType.BOOL)
+
+
+@rule("Reshape")
+def reshape_to(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(ints(shape, "shape"))])
+
+
+@rule("Flatten")
+def flatten(node: Node, x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.ndim else axis_of(axis, x.ndim)
+    return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@rule("Squeeze")
+def squeeze(node: Node, x: Tensor, axes: Ints | None = None) -> Tensor:
+    gone = {axis_of(axis, x.ndim) for axis in ints(axes, "axes")}
+    if any(x.shape[axis] != 1 for axis in gone):
+        raise InvalidOpError(f"axes {sorted(gone)} of shape {x.shape} do not all have size 1")
+    return reshape(x, [size for axis, size in enumerate(x.shape) if (axis not in gone if gone else size != 1)])
+
+
+@rule("Unsqueeze")
+def unsqueeze(node: Node, x: Tensor, axes: Ints) -> Tensor:
+    added, shape = ints(axes, "axes"), list(x.shape)
+    for axis in sorted(axis_of(axis, x.ndim + len(added)) for axis in added):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+@rule("Transpose")
+def transpose(node: Node, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return permute(x, range(x.ndim)[::-1] if perm is None else perm)
+
+
+@rule("Concat")
+def concat(node: Node, *tensors: Tensor, axis: int) -> Tensor:
+    return ops.concat(tensors, axis)
+
+
+@rule("Split")
+def split_up(
+    node: Node, x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None
+) -> tuple[Tensor, ...]:
+    size, count = x.shape[axis_of(axis, x.ndim)], num_outputs or len(node.outputs)
+    each = -(-size // count)
+    return ops.split(x, ints(split, "sizes") or [each] * (count - 1) + [size - each * (count - 1)], axis)
+
+
+@rule("Slice")
+def slice_of(
+    node: Node, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
+) -> Tensor:
+    first, last = ints(starts, "starts"), ints(ends, "ends")
+    dims, strides = ints(axes, "axes") or range(len(first)), ints(steps, "steps") or [1] * len(first)
+    for dim, start, end, step in zip(dims, first, last, strides, strict=True):
+        axis = axis_of(dim, x.ndim)
+        # Going backwards from before the first cell, Python takes nothing and ONNX takes that cell.
+        x = cut(x, axis, slice(max(start, -x.shape[axis]), end, step))
+    return x
+
+
+@rule("Tile")
+def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
+    pairs = list(zip(ints(repeats, "repeats"), x.shape, strict=True))
+    spaced = reshape(x, [one for size in x.shape for one in (1, size)])
+    return reshape(expand(spaced, [one for pair in pairs for one in pair]), [math.prod(pair) for pair in pairs])
+
+
+@rule("Pad")
+def pad(
+    node: Node,
+    x: Tensor,
+    pads: Tensor,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: Any = "constant",
+) -> Tensor:
+    amounts, dims = ints(pads, "pads"), ints(axes, "axes") or range(x.ndim)
+    pairs = [(0, 0)] * x.ndim
+    for dim, begin, end in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
+        axis = axis_of(dim, x.ndim)
+        x = cut(x, axis, slice(max(-begin, 0), end if end < 0 else None))  # A negative amount crops.
+        pairs[axis] = max(begin, 0), max(end, 0)
+    if not any(map(any, pairs)):
+        return x
+    if mode == "wrap" or (mode == "reflect" and any(max(pair) >= n for pair, n in zip(pairs, x.shape, strict=True))):
+        for axis, pair in enumerate(pairs):
+            x = ops.index_select(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode)) if any(pair) else x
+        return x
+    if mode != "constant" or value is None or not value.size:
+        return ops.pad(x, pairs, mode)
+    if capture().knows(value):
+        return ops.pad(x, pairs, mode, static(value, "value").item())
+    return ops.where(ops.pad(capture().ones(x.shape, DType.BOOL), pairs), ops.pad(x, pairs), reshape(value, ()))
+
+
+@rule("Trilu")
+def trilu(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    rows, columns = map(capture().arange, x.shape[-2:])
+    edge = rows[:, None] if k is None else rows[:, None] + reshape(k, ())
+    return ops.where(columns >= edge if upper else columns <= edge, x, 0)
+
+
+@rule("DepthToSpace")
+def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, depth, height, width = x.shape
+    channels, block = depth // blocksize**2, (blocksize, blocksize)
+    sizes, order = {"DCR": ((*block, channels), (0, 3, 4, 1, 5, 2)), "CRD": ((channels, *block), (0, 1, 4, 2, 5, 3))}[
+        mode
+    ]
+    cells = permute(reshape(x, (batch, *sizes, height, width)), order)
+    return reshape(cells, (batch, channels, height * blocksize, width * blocksize))
+
+
+@rule("SpaceToDepth")
+def space_to_depth(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels = x.shape[:2]
+    height, width = (size // blocksize for size in x.shape[2:])
+    cells = reshape(x, (batch, channels, height, blocksize, width, blocksize))
+    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    return reshape(permute(cells, order), (batch, channels * blocksize**2, height, width))
