@@ -80,6 +80,17 @@ class RecordingSession(SessionWrapper):
         self._report(problem)
         return seconds
 
+    def seal(self) -> None:
+        """Makes the file a whole stream for now. What is recorded next overwrites its end."""
+
+        def end() -> None:
+            if self._file.seekable():
+                start = self._records.frames.offset
+                self._records.end()
+                self._records.frames.offset = self._file.seek(start)
+
+        self._report(self._write(end))
+
     def finish(self) -> None:
         """Ends the stream, and leaves the inner session open."""
 
