@@ -39,6 +39,25 @@ def _fmod(x: Tensor, y: Any) -> Tensor:
     return ops.remainder(ops.abs(x), abs(y)) * ops.sign(x)
 
 
+def _copysign(x: Tensor, y: Any) -> Tensor:
+    if not isinstance(y, Tensor):
+        return ops.abs(x) * math.copysign(1, y)
+    return ops.where((y < 0) | (ops.reciprocal(y) < 0), -ops.abs(x), ops.abs(x))
+
+
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    """Without the squares, which could overflow."""
+    long, short = ops.maximum(ops.abs(x), ops.abs(y)), ops.minimum(ops.abs(x), ops.abs(y))
+    ratio = ops.where(ops.equal(long, short), 1.0, short / long)
+    return long * ops.sqrt(ratio * ratio + 1)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    size = ops.abs(x)
+    inverse = ops.reciprocal(size)
+    return ops.log1p(size + size / (ops.sqrt(inverse * inverse + 1) + inverse)) * ops.sign(x)
+
+
 def _atan(x: Tensor) -> Tensor:
     """Newton's method on ``sin(a) - x·cos(a)``, whose error is cubed at each step."""
     x = ops.clamp(x, -1e18, 1e18)
@@ -78,6 +97,11 @@ RULES.update(
         "tan": _formula(lambda x: ops.sin(x) / ops.cos(x)),
         "sinh": _formula(lambda x: (_expm1(x) - _expm1(-x)) * 0.5),
         "cosh": _formula(lambda x: (ops.exp(x) + ops.exp(-x)) * 0.5),
+        "erfc": _formula(lambda x: 1 - ops.erf(x)),
+        "hypot": _formula(_hypot, 2),
+        "copysign": _formula(_copysign, 2),
+        "asinh": _formula(_asinh),
+        "acosh": _formula(lambda x: ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))),
         "atanh": _formula(lambda x: (ops.log1p(x) - ops.log1p(-x)) * 0.5),
         "atan": _formula(_atan),
         "atan2": _formula(atan2, 2),
@@ -102,6 +126,12 @@ def _div(call: Call, x: Any, y: Any, rounding: str | None = None) -> Tensor:
     if rounding == "trunc":
         return _trunc(ops.div(x, y)) if call.dtype.is_float else ops.floor_div(x - _fmod(x, y), y)
     return ops.floor_div(x, y) if rounding else ops.div(x, y)
+
+
+@rule("round.decimals")
+def _round(call: Call, x: Tensor, decimals: int) -> Tensor:
+    x, scale = cast(x, call.dtype.compute), 10.0 ** abs(decimals)
+    return ops.round(x * scale) / scale if decimals >= 0 else ops.round(x / scale) * scale
 
 
 @rule("gelu")

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ir import DType
 from router import ops
 from router.importers.torch.arithmetic import atan2
-from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, cast, constant, expand, rule
+from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, as_complex, cast, constant, expand, rule
 from router.tensor import Tensor
 
 
@@ -105,6 +106,19 @@ def _add(call: Call, x: Any, y: Any, alpha: float) -> Complex:
     (a, b), (c, d) = _parts(call, x), _parts(call, y)
     alpha = alpha if call.node.target.__name__.startswith("add") else -alpha
     return _complex(call, a + c * alpha, b + d * alpha)
+
+
+@rule("_to_copy", COMPLEX_RULES)
+def _to_copy(call: Call, z: Complex, *_: Any) -> Complex | Tensor:
+    if call.dtype is DType.BOOL:
+        return cast(z.re, DType.BOOL) | cast(z.im, DType.BOOL)  # type: ignore[no-any-return]
+    return z if call.node.meta["val"].is_complex() else z.re
+
+
+@rule("cat", COMPLEX_RULES)
+def _cat(call: Call, parts: list[Any], dim: int) -> Complex:
+    pairs = [as_complex(part) for part in parts]
+    return Complex(RULES["cat"](call, [z.re for z in pairs], dim), RULES["cat"](call, [z.im for z in pairs], dim))
 
 
 @rule("alias clone view.default _unsafe_view squeeze unsqueeze expand permute slice.Tensor select.int", COMPLEX_RULES)

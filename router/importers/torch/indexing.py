@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ir import DType
+from ir.dtype import Array
 from router import ops
+from router.importers.torch.arrays import to_array
 from router.importers.torch.table import Call, Refusal, cast, constant, expand, full, reshape, rule
 from router.tensor import Tensor
 
@@ -36,6 +38,24 @@ def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor)
     return ops.scatter_add(x, dim, index, source)
 
 
+@rule("scatter_reduce.two")
+def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, own: bool) -> Tensor:
+    if how not in ("sum", "mean"):
+        raise Refusal(f"it is imported for sum and mean, and not for {how}")
+    total = ops.scatter_add(x if own else ops.scatter(x, dim, index, full(index.shape, 0, x.dtype)), dim, index, source)
+    if how == "sum":
+        return total
+    counts = ops.maximum(ops.scatter_add(full(x.shape, own, x.dtype), dim, index, full(index.shape, 1, x.dtype)), 1)
+    return total / counts if x.dtype.is_float else total // counts
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(call: Call, x: Tensor, source: Tensor, *options: int) -> Tensor:
+    positions = constant(np.arange(x.size).reshape(x.shape).diagonal(*options).ravel())
+    written = ops.scatter(reshape(x, (x.size,)), 0, positions, reshape(cast(source, x.dtype), (source.size,)))
+    return reshape(written, x.shape)
+
+
 @rule("slice_scatter")
 def _slice_scatter(call: Call, x: Tensor, source: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
     if source.shape == x.shape:
@@ -59,7 +79,7 @@ def _select_scatter(call: Call, x: Tensor, source: Tensor, dim: int, index: int)
 class _Subscript:
     """Advanced indexing, as one flat index into the middle axis of ``x`` seen as ``[before, indexed, after]``."""
 
-    def __init__(self, x: Tensor, indices: list[Tensor | None]) -> None:
+    def __init__(self, call: Call, x: Tensor, indices: list[Tensor | None]) -> None:
         given = {dim: index for dim, index in enumerate(indices) if index is not None}
         if any(index.dtype in (DType.BOOL, DType.U8) for index in given.values()):
             raise Refusal("a mask as an index picks a number of elements that depends on the data; use torch.where")
@@ -72,13 +92,32 @@ class _Subscript:
         cells = math.prod(x.shape[dim] for dim in dims)
         self.block = reshape(self.moved, (math.prod(before), cells, math.prod(after)))
 
-        flat = _wrapped(given[dims[0]], x.shape[dims[0]])
-        for dim in dims[1:]:
-            index = _wrapped(given[dim], x.shape[dim])
-            inside = (index >= 0) & (index < x.shape[dim])  # Or it would land in another row, and not fail.
-            flat = ops.where(inside, flat * x.shape[dim] + index, -1)
+        sizes, values = [x.shape[dim] for dim in dims], [call.value_of(index) for index in given.values()]
+        if all(value is not None for value in values):
+            positions = _positions(values, sizes)
+            flat, self.takes_all = constant(positions), np.array_equal(positions.ravel(), np.arange(cells))
+        else:
+            flat, self.takes_all = _flat_index(list(given.values()), sizes), False
         self.shape = (*before, *flat.shape, *after)
         self.index = reshape(flat, (math.prod(flat.shape),))
+
+
+def _positions(indices: list[Any], sizes: list[int]) -> Array:
+    flat = np.zeros((), np.int64)
+    for index, size in zip(map(to_array, indices), sizes, strict=True):
+        if ((index < -size) | (index >= size)).any():
+            raise Refusal(f"an index is out of range for an axis of size {size}")
+        flat = flat * size + index % size
+    return np.asarray(flat)
+
+
+def _flat_index(indices: list[Tensor], sizes: list[int]) -> Tensor:
+    flat = _wrapped(indices[0], sizes[0])
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        index = _wrapped(index, size)
+        inside = (index >= 0) & (index < size)  # Or it would land in another row, and not fail.
+        flat = ops.where(inside, flat * size + index, -1)
+    return flat
 
 
 def _wrapped(index: Tensor, size: int) -> Tensor:
@@ -88,7 +127,9 @@ def _wrapped(index: Tensor, size: int) -> Tensor:
 
 @rule("index.Tensor _unsafe_index")
 def _index(call: Call, x: Tensor, indices: list[Tensor | None]) -> Tensor:
-    subscript = _Subscript(x, indices)
+    subscript = _Subscript(call, x, indices)
+    if subscript.takes_all:
+        return reshape(subscript.block, subscript.shape)
     return reshape(ops.index_select(subscript.block, 1, subscript.index), subscript.shape)
 
 
@@ -101,7 +142,7 @@ def _index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tens
         if math.prod(values.shape[: max(len(values.shape) - rest, 0)]) == 1:  # The same for each place that is picked.
             values = reshape(values, values.shape[max(len(values.shape) - rest, 0) :])
             return ops.where(reshape(mask, mask.shape + (1,) * rest), x + values if accumulate else values, x)
-    subscript = _Subscript(x, indices)
+    subscript = _Subscript(call, x, indices)
     shape = (subscript.block.shape[0], subscript.index.shape[0], subscript.block.shape[2])
     values = reshape(values, values.shape[max(len(values.shape) - len(subscript.shape), 0) :])
     source = reshape(expand(values, subscript.shape), shape)

@@ -17,11 +17,12 @@ def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> to
     *flags, factors = options
     spatial = range(2, len(call.shape))
     probe = probe.reshape(1, len(probe), *(-1 if axis == dim else 1 for axis in spatial))
+    # The other axes come out with two cells: with one, PyTorch's antialiasing gives wrong results.
     if factors is None:
-        resized = call.node.target(probe, [call.shape[dim] if axis == dim else 1 for axis in spatial], *flags, None)
+        resized = call.node.target(probe, [call.shape[dim] if axis == dim else 2 for axis in spatial], *flags, None)
     else:
-        resized = call.node.target(probe, None, *flags, [factors[dim - 2] if axis == dim else 1.0 for axis in spatial])
-    return resized.reshape(-1, call.shape[dim])  # type: ignore[no-any-return]
+        resized = call.node.target(probe, None, *flags, [factors[dim - 2] if axis == dim else 2.0 for axis in spatial])
+    return resized[0, :, *(slice(None) if axis == dim else 0 for axis in spatial)]  # type: ignore[no-any-return]
 
 
 def _planar(call: Call, x: Tensor, mode: Any, align_corners: bool = False) -> Tensor:

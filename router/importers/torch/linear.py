@@ -37,6 +37,13 @@ def _addmm(call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: f
     return _affine(call, x if alpha == 1 else x * alpha, y, scaled)
 
 
+@rule("bilinear")
+def _bilinear(call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    outputs, left, right = weight.shape
+    pairs = reshape(ops.unsqueeze(x, -1) * ops.unsqueeze(y, -2), (*x.shape[:-1], left * right))
+    return _linear(call, pairs, reshape(weight, (outputs, left * right)), bias)
+
+
 @rule("scaled_dot_product_attention")
 def _attention(
     call: Call,

@@ -14,7 +14,7 @@ from ir import InvalidOpError, Origin, UnsupportedOpError
 from ir.dtype import Array
 from router.importers.torch import table
 from router.importers.torch.arrays import to_array
-from router.importers.torch.places import origin_of
+from router.importers.torch.patterns import restore_gelus
 from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, Refusal, Transposed, dtype_of, rule_for
 from router.origins import attributed_to
 from router.tensor import Tensor
@@ -37,16 +37,23 @@ class Weight:
 Hold = Callable[[Weight, bool], Tensor]
 
 
-def lower(program: ExportedProgram, values: Sequence[Any], hold: Hold, problems: Sequence[str] = ()) -> list[Any]:
+def lower(
+    program: ExportedProgram,
+    values: Sequence[Any],
+    hold: Hold,
+    origin_of: Callable[[Node], Origin],
+    problems: Sequence[str] = (),
+) -> list[Any]:
     """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
 
     ``hold`` gives the tensor for a weight, transposed or not. ``problems`` are reported with those found here.
     """
     lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), hold)
+    restore_gelus(program.graph)
     *nodes, output = program.graph.nodes
     for node in nodes:
         if node.op == "call_function" and node.users:  # What nothing reads is an assertion.
-            lowering.run(node)
+            lowering.run(node, origin_of(node))
     outputs = lowering.outputs(output.args[0])
     if lines := [*lowering.report(), *problems]:
         raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *lines]))
@@ -61,6 +68,7 @@ class _Lowering:
     def __init__(self, values: dict[Node, Any], hold: Hold) -> None:
         self._values, self._hold = values, hold
         self._tensors: dict[int, Any] = {}  # For weights and folded values, by their identity.
+        self._known: dict[int, torch.Tensor] = {}  # The folded values, by the identity of their tensors.
         self._refused: dict[tuple[str, str], list[Origin]] = {}
         self._upright = {
             value
@@ -68,13 +76,12 @@ class _Lowering:
             if isinstance(value, Weight) and not all(_is_linear_weight(node, user) for user in node.users)
         }
 
-    def run(self, node: Node) -> None:
-        origin = origin_of(node)
+    def run(self, node: Node, origin: Origin) -> None:
         with attributed_to(origin):
             try:
                 self._values[node] = self._result(node)
             except (Refusal, InvalidOpError) as error:
-                self._refused.setdefault((str(node.target), str(error)), []).append(origin)
+                self._refused.setdefault((str(_wrapped_op(node) or node.target), str(error)), []).append(origin)
                 self._values[node] = _stand_in(node.meta.get("val"))
 
     def outputs(self, nodes: Sequence[Any]) -> list[Any]:
@@ -106,7 +113,7 @@ class _Lowering:
                 raise Refusal(f"result {index} of {node.args[0].target} is not imported")
             return parts[index]
         if isinstance(target, torch._ops.HigherOrderOperator):
-            raise Refusal("a graph has no control flow")
+            raise Refusal("unknown op" if _wrapped_op(node) else "a graph has no control flow")
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         if is_random and not rule_for(target):
             raise Refusal("it draws random numbers, as dropout does in training mode; call module.eval() first")
@@ -124,7 +131,7 @@ class _Lowering:
         is_complex = any(isinstance(one, Complex | complex) for one in flat)
         if not (rule := rule_for(target, COMPLEX_RULES if is_complex else RULES)):
             raise Refusal(f"it is not imported for {'complex' if is_complex else 'real'} numbers")
-        result = rule(Call(node), *arguments)
+        result = rule(Call(node, self._known), *arguments)
         return tuple(map(_conformed, result, expected)) if isinstance(result, tuple) else _conformed(result, expected)
 
     def _argument(self, argument: Any) -> Any:
@@ -135,6 +142,8 @@ class _Lowering:
             return value
         if id(value) not in self._tensors:
             self._tensors[id(value)] = self._weight(value) if isinstance(value, Weight) else _constant(value)
+            if isinstance(value, torch.Tensor):
+                self._known[id(self._tensors[id(value)])] = value
         return self._tensors[id(value)]
 
     def _weight(self, weight: Weight) -> Any:
@@ -144,6 +153,11 @@ class _Lowering:
         if weight in self._upright or weight.tensor.ndim != 2:
             return self._hold(weight, False)
         return Transposed(self._hold(weight, True))
+
+
+def _wrapped_op(node: Node) -> Any:
+    """The op inside the wrapper that export puts round one with side effects, or None."""
+    return next((argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)), None)
 
 
 def _is_linear_weight(node: Node, user: Node) -> bool:
@@ -184,8 +198,9 @@ def _constant(value: torch.Tensor) -> Any:
 def _conformed(result: Any, expected: Any) -> Any:
     if result is None:
         return None
-    if isinstance(result, Complex):
-        return Complex(*(_conformed(part, expected.real) for part in (result.re, result.im)))
+    if expected.is_complex():
+        z = table.as_complex(result)
+        return Complex(_conformed(z.re, expected.real), _conformed(z.im, expected.real))
     if result.shape != tuple(expected.shape):
         raise Refusal(f"its result would have shape {list(result.shape)}, and PyTorch's has {list(expected.shape)}")
     return table.cast(result, dtype_of(expected.dtype))

@@ -15,7 +15,9 @@ from router.capturing import capture, name_arguments
 from router.errors import CaptureError
 from router.importers.torch.arrays import to_tensor
 from router.importers.torch.lowering import Weight, lower
+from router.importers.torch.places import origin_of
 from router.importers.torch.table import Refusal, constant, dtype_of
+from router.importers.torch.tidying import tidied
 from router.importers.torch.tracing import trace
 from router.tensor import Tensor
 
@@ -51,13 +53,13 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             for spec in program.graph_signature.output_specs
             if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION, OutputKind.TOKEN)
         ]
-        outputs = lower(program, _placeholders(program, module, handles), _copy, changes[:3])
+        outputs = lower(program, _placeholders(program, module, handles), _copy, origin_of, changes[:3])
         kinds = [spec.kind for spec in program.graph_signature.output_specs]
         return flat.nesting().build(
             out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
         )
 
-    return capture(forward, **specs)
+    return tidied(capture(forward, **specs))
 
 
 class _Flat(torch.nn.Module):
@@ -106,13 +108,17 @@ def _plain(value: Any) -> Any:
     )
 
 
+def spec_of(name: str, example: torch.Tensor) -> Spec:
+    try:
+        return Spec(tuple(example.shape), dtype_of(example.dtype))
+    except Refusal as error:
+        raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None
+
+
 def _specs(name: str, value: Any) -> Any:
     """The argument with a spec for each tensor. What is not a tensor is left out of a dict, and None elsewhere."""
     if isinstance(value, torch.Tensor):
-        try:
-            return Spec(tuple(value.shape), dtype_of(value.dtype))
-        except Refusal as error:
-            raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None
+        return spec_of(name, value)
     if isinstance(value, Mapping):
         return {key: spec for key, item in value.items() if (spec := _specs(name, item)) is not None}
     if isinstance(value, list | tuple):

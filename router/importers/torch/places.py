@@ -2,6 +2,8 @@
 
 import os
 import re
+import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -15,14 +17,70 @@ _PLUMBING = {"_modules", "_parameters", "_buffers"}
 
 def origin_of(node: Any) -> Origin:
     """The innermost module, and the innermost line outside PyTorch, or else inside it."""
+    file, line, path = _place(node)
+    return Origin(file, line, "/".join(path[1:]))
+
+
+def pin_place(node: Any) -> None:
+    """Has the ops that come of tracing this node again keep its place."""
+    node.meta["custom"] = {**node.meta.get("custom", {}), __name__: _place(node)}
+
+
+class Paths:
+    """Places a piece of a compiled model within the whole.
+
+    A piece knows modules by the variables of one function, which after a graph break may be a submodule's. Its weights
+    tell which module each variable stands for.
+    """
+
+    def __init__(self, weights: Mapping[Any, torch.Tensor]) -> None:
+        root = _compiled_module()
+        known = {id(tensor): name for name, tensor in (*root.named_buffers(), *root.named_parameters())}
+        self._modules: dict[str, list[str]] = {}
+        for placeholder, tensor in weights.items():
+            variable, *inner = _source(placeholder)
+            whole = known.get(id(tensor), "").split(".")
+            if inner and whole[-len(inner) :] == inner:
+                self._modules.setdefault(variable, whole[: -len(inner)])
+
+    def name_of(self, placeholder: Any) -> str:
+        path = _source(placeholder)
+        return ".".join(self._whole(path)) or path[0]
+
+    def origin_of(self, node: Any) -> Origin:
+        file, line, path = _place(node)
+        return Origin(file, line, "/".join(self._whole(path or ["self"])))
+
+    def _whole(self, path: list[str]) -> list[str]:
+        return [*self._modules.get(path[0], ()), *path[1:]]
+
+
+def _compiled_module() -> torch.nn.Module:
+    """The compiled module that is being called. For a compiled function it is an empty one."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code is torch.nn.Module._wrapped_call_impl.__code__:
+            module = frame.f_locals["self"]
+            if hasattr(module, "_orig_mod") or module._compiled_call_impl:
+                return getattr(module, "_orig_mod", module)  # type: ignore[no-any-return]
+    return torch.nn.Module()
+
+
+def _place(node: Any) -> tuple[str, int, list[str]]:
+    if pinned := node.meta.get("custom", {}).get(__name__):
+        return pinned  # type: ignore[no-any-return]
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     theirs = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
     file, line = (theirs or frames or [("", 0)])[-1]
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return Origin(os.path.basename(file), int(line), "/".join(path_within(paths[-1])) if paths else "")
+    return os.path.basename(file), int(line), _steps(paths[-1]) if paths else []
 
 
-def path_within(path: str) -> list[str]:
-    """The steps after the first of ``module.fc.bias`` or ``L['self']._modules['fc']._parameters['bias']``."""
+def _source(placeholder: Any) -> list[str]:
+    path = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
+    return _steps(path() if callable(path) else path)
+
+
+def _steps(path: str) -> list[str]:
+    """The steps of ``module.fc.bias`` or ``L['self']._modules['fc']._parameters['bias']``."""
     steps = re.findall(r"[^.\[\]'\"]+", re.sub(r"^[LG]\[", "[", path))
-    return [step for step in steps[1:] if step not in _PLUMBING]
+    return [step for step in steps if step not in _PLUMBING]

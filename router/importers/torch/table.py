@@ -3,7 +3,7 @@
 A rule gets the call and then every argument in the op's schema, by position. Its result is cast to the call's dtype.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -45,6 +45,7 @@ class Call:
     """A node of the exported graph. ``shape`` and ``dtype`` are those of its first result."""
 
     node: Any
+    _known: Mapping[int, torch.Tensor]
 
     @property
     def _first(self) -> Any:
@@ -58,6 +59,10 @@ class Call:
     @property
     def dtype(self) -> DType:
         return dtype_of(self._first.dtype.to_real())
+
+    def value_of(self, argument: Tensor) -> torch.Tensor | None:
+        """The argument's value, if that depends on no input and no weight."""
+        return self._known.get(id(argument))
 
     def uses(self, result: int) -> bool:
         """Whether anything reads that one of several results."""
@@ -88,6 +93,10 @@ def dtype_of(dtype: torch.dtype) -> DType:
 
 def full(shape: Sequence[int], value: Any, dtype: DType) -> Tensor:
     return _capture().full(tuple(shape), cast(value, dtype), dtype)  # type: ignore[no-any-return]
+
+
+def as_complex(value: Tensor | Complex) -> Complex:
+    return value if isinstance(value, Complex) else Complex(value, full(value.shape, 0, value.dtype))
 
 
 def constant(array: Any, name: str | None = None) -> Tensor:

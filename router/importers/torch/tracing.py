@@ -25,7 +25,7 @@ from router.importers.torch import (  # noqa: F401  Each fills the table of rule
 )
 from router.importers.torch.table import COMPLEX_RULES, rule_for
 
-_ROUNDS = 3
+_ROUNDS = 4
 
 
 def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str) -> ExportedProgram:
@@ -46,16 +46,26 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str) 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()  # type: ignore[no-untyped-call]
     table = {op: decomposition for op, decomposition in table.items() if not rule_for(op)}
-    program = deeper = program.run_decompositions(table)
-    for _ in range(_ROUNDS):  # PyTorch has more decompositions than it uses by default. They count if they help.
-        if not (unknown := _unknown(deeper)) & decomposition_table.keys():
+    program = program.run_decompositions(table)
+    for op in sorted(_unknown(program) & decomposition_table.keys(), key=str):
+        program = _without(op, program, table)
+    return program
+
+
+def _without(op: Any, program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgram:
+    """PyTorch has more decompositions than it uses by default. One counts if it leads to ops that we know."""
+    others, deeper = _unknown(program) - {op}, program
+    for _ in range(_ROUNDS):
+        if not (left := _unknown(deeper) - others):
+            return deeper
+        if not left <= decomposition_table.keys():
             break
-        table |= {op: decomposition_table[op] for op in unknown & decomposition_table.keys()}
+        table = table | {one: decomposition_table[one] for one in left}
         try:
             deeper = program.run_decompositions(table)
         except Exception:  # The op is then reported as unknown.
-            return program
-    return deeper if _unknown(deeper) < _unknown(program) else program
+            break
+    return program
 
 
 def _unknown(program: ExportedProgram) -> set[Any]:

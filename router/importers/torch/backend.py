@@ -1,0 +1,165 @@
+"""The backend of ``torch.compile``, which hands it each piece of a model between graph breaks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.traceback import preserve_node_meta
+
+from ir import Graph, OpstreamError
+from router.capturing import capture
+from router.errors import CaptureError
+from router.importers.torch.arrays import to_array, to_tensor
+from router.importers.torch.host import Host, Resident
+from router.importers.torch.lowering import Weight, lower
+from router.importers.torch.module import spec_of
+from router.importers.torch.places import Paths, pin_place
+from router.importers.torch.tidying import tidied
+from router.importers.torch.tracing import trace
+from router.tensor import Tensor
+
+MAX_VARIANTS = 32
+
+
+def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, **rest: Any) -> Any:
+    if rest:
+        raise OpstreamError(f"the opstream backend of torch.compile takes options, and no {' or '.join(rest)}")
+    return _Piece(module, Host.of(options or {}))
+
+
+class _Piece:
+    """Takes weights, inputs and sizes, all as arguments. It is traced anew for other shapes and numbers."""
+
+    def __init__(self, module: GraphModule, host: Host) -> None:
+        self._module, self._host = module, host
+        self._placeholders = module.graph.find_nodes(op="placeholder")
+        self._variants: dict[object, _Variant] = {}
+        results = module.graph.find_nodes(op="output")[0].all_input_nodes
+        self._needs_gradients = any(
+            node.op != "placeholder" and getattr(node.meta.get("example_value"), "requires_grad", False)
+            for node in results
+        )
+        for node in module.graph.nodes:
+            pin_place(node)
+
+    def __call__(self, *args: Any) -> list[Any]:
+        if self._needs_gradients:
+            raise CaptureError(
+                "this call needs gradients, but the opstream backend of torch.compile runs inference alone; "
+                "call the model under torch.no_grad() or torch.inference_mode()"
+            )
+        given = {
+            node: value.item() if _is_number(node, value) else value
+            for node, value in zip(self._placeholders, args, strict=True)
+        }
+        key = tuple((one.shape, one.dtype) if isinstance(one, torch.Tensor) else repr(one) for one in given.values())
+        with self._host.turn():
+            variant = self._variants.pop(key, None) or _Variant(self._module, given)
+            self._variants[key] = variant
+            if len(self._variants) > MAX_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            return variant.run(self._host, given)
+
+
+def _is_number(node: Node, value: Any) -> bool:
+    """PyTorch passes a float that has changed between calls as a tensor, which the piece unwraps."""
+    return isinstance(value, torch.Tensor) and bool(node.users) and all(user.target == "item" for user in node.users)
+
+
+def _is_weight(node: Node) -> bool:
+    example = node.meta.get("example_value")
+    return isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
+
+
+class _Bound(torch.nn.Module):
+    """A piece with its numbers filled in. It gives the tensors among its results, and notes the others."""
+
+    def __init__(self, module: GraphModule, given: dict[Node, Any], results: list[Any]) -> None:
+        super().__init__()
+        numbers = {node: value for node, value in given.items() if not isinstance(value, torch.Tensor)}
+        items = {user: value for node, value in numbers.items() for user in node.users if user.target == "item"}
+        nodes = [node for node in given if node not in numbers]
+
+        def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            with preserve_node_meta():
+                found = Interpreter(module).run(initial_env=numbers | items | dict(zip(nodes, tensors, strict=True)))
+            sources = {id(tensor): node for node, tensor in zip(nodes, tensors, strict=True)}
+            results[:] = [
+                sources.get(id(one), _Layout.of(one)) if isinstance(one, torch.Tensor) else one for one in found
+            ]
+            return tuple(one for one, result in zip(found, results, strict=True) if isinstance(result, _Layout))
+
+        self.call = call
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.call(*tensors)
+
+
+@attrs.frozen
+class _Layout:
+    """Where and how PyTorch would have stored a result. The code after a graph break may count on that."""
+
+    strides: tuple[int, ...]
+    device: torch.device
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> "_Layout":
+        return _Layout(tensor.stride(), tensor.device)
+
+    def applied(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.stride() == self.strides:
+            return tensor.to(self.device)
+        model = torch.empty_strided(tensor.shape, self.strides, dtype=tensor.dtype, device="meta")
+        return torch.empty_like(model, device=self.device).copy_(tensor)
+
+
+class _Variant:
+    """A piece for one set of shapes. PyTorch gives layers of one class the same piece, so it has a graph for each."""
+
+    def __init__(self, module: GraphModule, given: dict[Node, Any]) -> None:
+        self._tensors = [node for node, value in given.items() if isinstance(value, torch.Tensor)]
+        self._results: list[Any] = []
+        bound = _Bound(module, given, self._results)
+        self._program = trace(bound, [given[node] for node in self._tensors], "the compiled model")
+        signature = self._program.graph_signature
+        nodes = dict(zip(signature.user_inputs, self._tensors, strict=True))
+        changes = [spec for spec in signature.output_specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
+        self._changed = [nodes[str(spec.target)] for spec in changes]
+        self._weights = [node for node in self._tensors if _is_weight(node) and node not in self._changed]
+        self._inputs = [node for node in self._tensors if node not in self._weights]
+
+    def run(self, host: Host, given: dict[Node, Any]) -> list[Any]:
+        weights = {node: host.resident(given[node]) for node in self._weights}
+        graph = host.graph(self, list(weights.values()), lambda: self._graph(host, given, weights))
+        inputs = {node.name: to_array(given[node]) for node in self._inputs}
+        values = iter([to_tensor(out.numpy()) for out in host.client.run(graph, **inputs)])
+        with torch.no_grad():
+            for node in self._changed:
+                given[node].copy_(next(values))
+        return [
+            one.applied(next(values)) if isinstance(one, _Layout) else given[one] if isinstance(one, Node) else one
+            for one in self._results
+        ]
+
+    def _graph(self, host: Host, given: dict[Node, Any], weights: dict[Node, Resident]) -> Graph:
+        paths = Paths({node: given[node] for node in weights})
+        named = {node: Weight(paths.name_of(node), given[node]) for node in weights}
+        residents = {named[node]: resident for node, resident in weights.items()}
+
+        def hold(weight: Weight, transposed: bool) -> Tensor:
+            return residents[weight].on(host.client, weight, transposed)
+
+        def forward(**inputs: Tensor) -> list[Any]:
+            rest = iter([named.get(node) or inputs[node.name] for node in self._tensors])
+            values = [
+                next(rest) if spec.kind is InputKind.USER_INPUT else self._program.constants[str(spec.target)]
+                for spec in self._program.graph_signature.input_specs
+            ]
+            return lower(self._program, values, hold, paths.origin_of)
+
+        return tidied(
+            capture(forward, **{node.name: spec_of(paths.name_of(node), given[node]) for node in self._inputs})
+        )

@@ -1,0 +1,33 @@
+"""Takes out what op-by-op import leaves behind: repeats, chains of reshapes, and results that nothing reads."""
+
+import attrs
+
+from ir import Graph, OpIr, ReshapeOpIr, TensorIr
+from ir.passes.liveness import without_dead_ops
+from ir.passes.renumber import renumbered
+
+
+def tidied(graph: Graph) -> Graph:
+    same: dict[int, TensorIr] = {}
+    reshaped: dict[int, TensorIr] = {}
+    kept: dict[str, OpIr] = {}
+    for op in graph.ops:
+        op = op.rewired(lambda tensor: same.get(tensor.id, tensor))
+        if isinstance(op, ReshapeOpIr):
+            source = reshaped[op.out.id] = reshaped.get(op.x.id, op.x)
+            if source.shape == op.shape:
+                same[op.out.id] = source
+                continue
+            op = attrs.evolve(op, x=source)
+        first = kept.setdefault(_work_of(op), op)
+        same.update({ours.id: theirs for ours, theirs in zip(op.outputs, first.outputs, strict=True)})
+    outputs = {name: same.get(tensor.id, tensor) for name, tensor in graph.outputs.items()}
+    ops = without_dead_ops(list(kept.values()), (tensor.id for tensor in outputs.values()))
+    used = {*outputs.values(), *(tensor for op in ops for tensor in op.inputs)}
+    constants = {name: constant for name, constant in graph.constants.items() if constant.ir in used}
+    return renumbered(attrs.evolve(graph, ops=ops, outputs=outputs, constants=constants))
+
+
+def _work_of(op: OpIr) -> str:
+    """The same for ops that give the same results. It is text, since ``==`` takes -0.0 for 0.0."""
+    return repr(op.rewired(lambda tensor: attrs.evolve(tensor, id=0) if tensor in op.outputs else tensor))

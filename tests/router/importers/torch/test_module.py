@@ -1,0 +1,137 @@
+"""What `from_torch` makes of arguments, results and weights, and what it refuses."""
+
+import dataclasses
+import inspect
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import ir
+import router
+from tests.models import noise, untrained
+
+X = noise(2, 4)
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(5, 4)
+        self.blocks = nn.ModuleList([nn.Linear(4, 4)])
+        self.head = nn.Linear(4, 5, bias=False)
+        self.head.weight = self.words.weight
+        self.temperature = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, tokens):
+        return self.head(self.blocks[0](self.words(tokens))) * self.temperature.exp()
+
+
+def test_parameters_keep_their_names_and_ops_their_places(agrees):
+    module = untrained(Tied)
+    graph = agrees(module, torch.tensor([[4, 0]]))
+
+    assert list(graph.inputs) == ["tokens"]
+    assert graph.constants.keys() == {"words.weight", "blocks.0.weight", "blocks.0.bias", "temperature"}
+    np.testing.assert_array_equal(graph.constants["blocks.0.weight"], module.blocks[0].weight.detach().T)
+    line = inspect.getsourcelines(Tied.forward)[1] + 1
+    linears = [op.origin for op in graph.ops if op.name == "linear"]
+    assert linears == [ir.Origin("test_module.py", line, scope) for scope in ("blocks/0", "head")]
+
+
+def test_the_graph_has_a_copy_of_the_weights():
+    module = nn.LayerNorm(4)
+    graph = router.from_torch(module, X)
+    module.weight.data.zero_()
+    assert graph.constants["weight"].numpy().tolist() == [1] * 4
+
+
+def test_arguments_and_results_nest(client):
+    @dataclasses.dataclass
+    class Result:
+        total: torch.Tensor
+        rest: tuple
+
+    class Nested(nn.Module):
+        def forward(self, x, pair, mask=None, *, scale, named):
+            return Result(x * scale + named["shift"], (pair[0] - pair[1], None))
+
+    a, b = np.array([1.0, 2]), np.array([5.0, 3])
+    graph = router.from_torch(Nested(), a, (a, a), named={"shift": torch.from_numpy(a)}, scale=10)
+
+    assert list(graph.inputs) == ["x", "pair.0", "pair.1", "named.shift"]
+    result = client.run(graph, a, pair=(b, a), named={"shift": b})
+    assert type(result) is dict
+    assert (result["total"].tolist(), result["rest"][0].tolist(), result["rest"][1]) == ([15, 23], [4, 1], None)
+
+
+def test_work_on_constants_and_repeats_is_gone(agrees):
+    def function(x):
+        mask = torch.arange(4)[None] < torch.arange(2)[:, None] + 2
+        rows = x[torch.arange(2)[:, None], torch.arange(4)].contiguous().float().view(8).view(4, 2).view(2, 4)
+        return (rows.exp() + x.exp()).where(mask, 0).max(1).values, x * 0.0, 1 / (x * -0.0)
+
+    names = [op.name for op in agrees(function, X).ops]
+    assert names[:4] == ["exp", "add", "where", "max"]
+    assert names[4:7] == ["mul", "mul", "reciprocal"]
+
+
+@pytest.mark.parametrize(("cubic", "whole"), [(0.044715, True), (0.04, False)])
+def test_a_gelu_that_is_spelled_out_becomes_one_op(agrees, cubic, whole):
+    graph = agrees(lambda x: 0.5 * x * (1.0 + torch.tanh(math.sqrt(2 / math.pi) * (x + cubic * x.pow(3.0)))), X)
+    assert ([op.name for op in graph.ops] == ["gelu"]) is whole
+
+
+def test_all_unknown_ops_are_listed_with_their_places():
+    class Odd(nn.Module):
+        def forward(self, x):
+            first = x.lgamma().relu()
+            return first + first.digamma() + x.lgamma()
+
+    with pytest.raises(ir.UnsupportedOpError) as caught:
+        router.from_torch(nn.Sequential(nn.ReLU(), Odd()), X)
+
+    line = inspect.getsourcelines(Odd.forward)[1] + 1
+    assert str(caught.value).splitlines()[1:] == [
+        f"  aten.lgamma.default: unknown op (at 1  test_module.py:{line}, 1  test_module.py:{line + 1})",
+        f"  aten.digamma.default: unknown op (at 1  test_module.py:{line + 1})",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("module", "error", "cause"),
+    [
+        (nn.Dropout(), ir.UnsupportedOpError, r"module\.eval\(\)"),
+        (nn.BatchNorm1d(4), ir.UnsupportedOpError, r"module\.eval\(\)"),
+        (lambda x: x + torch.randn(4), ir.UnsupportedOpError, "random numbers"),
+        (lambda x: x[:, :2].inverse(), ir.UnsupportedOpError, "linalg_inv_ex.*\n.*check_errors.*unknown op"),
+        (lambda x: x[x > 0], ir.UnsupportedOpError, "depends on the data"),
+        (lambda x: x * x.sum().item(), ir.UnsupportedOpError, "depends on the data"),
+        (lambda x: torch.fft.fft(x), ir.UnsupportedOpError, "view_as_real"),
+        (lambda x: x[:, [4]], ir.UnsupportedOpError, "out of range"),
+        (lambda x: x if x.sum() > 0 else -x, router.CaptureError, "cannot trace.*data-dependent"),
+        (nn.Linear(3, 2), router.CaptureError, "cannot trace Linear"),
+        (lambda x: "text", router.CaptureError, "returns a str"),
+    ],
+)
+def test_what_a_graph_cannot_hold_is_refused(module, error, cause, as_module):
+    with pytest.raises(error, match=cause):
+        router.from_torch(module if isinstance(module, nn.Module) else as_module(module), X)
+
+
+def test_wrong_arguments_are_named():
+    with pytest.raises(router.CaptureError, match="not a function"):
+        router.from_torch(lambda x: x, X)
+    with pytest.raises(router.CaptureError, match="do not fit forward"):
+        router.from_torch(nn.ReLU(), image=X)
+    with pytest.raises(router.CaptureError, match=r"'input'.*complex64"):
+        router.from_torch(nn.Identity(), X.cfloat())
+
+
+def test_an_index_out_of_range_fails_at_the_replay(client, as_module):
+    first = np.array([0])
+    graph = router.from_torch(as_module(lambda x, row, column: x[row, column]), X, first, first)
+    with pytest.raises(ir.OpstreamError, match="index"):
+        client.run(graph, X, first, np.array([4])).numpy()
