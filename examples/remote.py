@@ -38,7 +38,7 @@ def show_live_ops(remote: Client) -> None:
     total = remote.tensor(0)
     for number in range(1, 1001):
         total = total + number  # Streamed in batches: only the read below waits for the server.
-    print(f"{remote.runner.name} added up 1 to 1000: {total.item()}")
+    print(f"The server added up 1 to 1000: {total.item()}")
 
 
 def show_replay(remote: Client, graph: ir.Graph, random: np.random.Generator) -> None:
