@@ -8,7 +8,7 @@ import click
 
 from router.cli import options
 from router.cli.destination import check_destination
-from router.cli.jsonform import print_json
+from router.cli.jsonform import print_json, tensor_json
 from router.cli.terminal import print_lines
 from router.importers.onnx import from_onnx
 
@@ -45,10 +45,7 @@ def command(model: Path, out: Path, shapes: dict[str, tuple[int, ...]], as_json:
     graph.save(out)
     sides = {"inputs": graph.inputs, "outputs": graph.outputs}
     if as_json:
-        ports = {
-            side: {name: {"shape": list(one.shape), "dtype": str(one.dtype)} for name, one in tensors.items()}
-            for side, tensors in sides.items()
-        }
+        ports = {side: [tensor_json(name, one) for name, one in tensors.items()] for side, tensors in sides.items()}
         print_json({"file": str(out), "op_count": len(graph.ops), "constant_count": len(graph.constants), **ports})
     else:
         lines = [f"  {side[:-1]} {name}: {one}" for side, tensors in sides.items() for name, one in tensors.items()]

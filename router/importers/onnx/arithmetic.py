@@ -65,6 +65,7 @@ direct(
     Div=_div,
     Erf=ops.erf,
     Exp=ops.exp,
+    Expm1=widened(lambda x: ops.tanh(x / 2) * (ops.exp(x) + 1)),
     Floor=ops.floor,
     Log=ops.log,
     Log1p=ops.log1p,

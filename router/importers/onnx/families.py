@@ -8,6 +8,7 @@ from router.importers.onnx import (  # noqa: F401
     conv,
     creation,
     fft,
+    grid_sample,
     indexing,
     interpolate,
     linear,

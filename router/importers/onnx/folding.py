@@ -8,6 +8,7 @@ import attrs
 from ir import AddOpIr, Constant, Graph, LinearOpIr, OpIr, TensorIr
 from ir.dtype import Array
 from ir.op import stamp
+from ir.ops.shape import Movement
 from ir.passes.liveness import sole_readers, without_dead_ops
 from ir.passes.renumber import renumbered
 from router.capturing import Capture
@@ -42,7 +43,7 @@ class FoldingCapture(Capture):
             room = max(sum(tensor.nbytes for tensor in op.inputs), MAX_GROWTH_BYTES)
             if all(tensor.id in names for tensor in op.inputs) and sum(out.nbytes for out in op.outputs) <= room:
                 # A weight that is only rearranged keeps its name.
-                kept = len(op.inputs) == 1 and op.inputs[0].size == op.outputs[0].size
+                kept = isinstance(op, Movement) and len(op.inputs) == 1 and op.inputs[0].size == op.outputs[0].size
                 names |= {out.id: names[op.inputs[0].id] if kept else None for out in op.outputs}
             else:
                 ops.append(op)

@@ -50,7 +50,7 @@ class _Axis:
             case "align_corners" if self.count == 1:
                 return np.zeros(1)
             case "align_corners":
-                return index * (self.size - 1) / ((self.count if self.is_exact else length) - 1)
+                return index * (self.size - 1) / (self.count - 1)
         raise Refusal(f"the coordinate transformation {transformation!r} is not supported")
 
     @property
@@ -58,8 +58,10 @@ class _Axis:
         return math.isclose(self.size * self.scale, self.count, rel_tol=1e-7)
 
     def _unscaled(self, places: Array) -> Array:
-        """Multiplies before it divides, so that a whole number or a half comes out as just that."""
-        return np.asarray(places * self.size / self.count if self.is_exact else places / self.scale)
+        """A whole number or a half must come out as just that, since it decides which cell is nearest."""
+        if self.is_exact:
+            return np.asarray(places * self.size / self.count)
+        return np.asarray(places.astype(np.float32) / np.float32(self.scale), np.float64)  # The scale's own precision.
 
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {

@@ -62,13 +62,13 @@ def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
     names = [info.name for info in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
     if not all(isinstance(name, str) for name in names):
         raise model.damaged("a name is not UTF-8")
-    sizes = bind_sizes([info for info in inputs if info.type.HasField("tensor_type")], shapes)
+    sizes = bind_sizes(inputs, shapes)
     walk, recorder = _Walk(model), FoldingCapture()
     with recorder:
         frame = _Frame(collections.ChainMap(), opsets)
         for info in inputs:
             try:
-                if info.name not in sizes:
+                if not info.type.HasField("tensor_type"):
                     raise Refusal("only tensors can be inputs")
                 spec = Spec(sizes[info.name], dtype_of(info.type.tensor_type.elem_type))
                 frame.values[info.name] = recorder.input(info.name, spec)

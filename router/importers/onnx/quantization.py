@@ -1,9 +1,12 @@
 """Quantised tensors, as integers and the arithmetic that ONNX defines on them. It saves no time here."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ir import DType
 from router import ops
+from router.importers.onnx.conv import conv
 from router.importers.onnx.table import Node, along, axis_of, cast, dtype_of, reshape, rule
 from router.tensor import Tensor
 
@@ -66,3 +69,28 @@ def matmul_integer(
     if a_zero is not None:
         lhs = lhs - cast(a_zero[:, None] if a_zero.ndim == 1 and a.ndim > 1 else a_zero, DType.F64)
     return cast(lhs @ (rhs if b_zero is None else rhs - cast(b_zero, DType.F64)), DType.I32)
+
+
+@rule("ConvInteger")
+def conv_integer(
+    node: Node,
+    x: Tensor,
+    weight: Tensor,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    x, weight = (
+        cast(one, DType.F64) - (0 if zero is None else cast(_spread(zero, one, 0, 0), DType.F64))
+        for one, zero in ((x, x_zero), (weight, weight_zero))
+    )
+    return cast(
+        conv(node, x, weight, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides),
+        DType.I32,
+    )

@@ -133,8 +133,9 @@ def pad(
     pairs = [(0, 0)] * x.ndim
     for dim, begin, end in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
         axis = axis_of(dim, x.ndim)
-        x = cut(x, axis, slice(max(-begin, 0), end if end < 0 else None))  # A negative amount crops.
-        pairs[axis] = max(begin, 0), max(end, 0)
+        size = x.shape[axis]
+        x = cut(x, axis, slice(max(-begin, 0), end if end < 0 else None))  # A negative amount crops, even padding.
+        pairs[axis] = max(begin + min(size + end, 0), 0), max(end + min(size + begin, 0), 0)
     if not any(map(any, pairs)):
         return x
     if mode == "wrap" or (mode == "reflect" and any(max(pair) >= n for pair, n in zip(pairs, x.shape, strict=True))):

@@ -13,7 +13,7 @@ Declared = list[int | str | None]  # For each axis a size, the name of one, or n
 
 
 def bind_sizes(inputs: Sequence[Any], shapes: Mapping[str, Any]) -> dict[str, Shape]:
-    """A shape for each input. The shape given for one input binds its symbolic sizes for the others too."""
+    """A shape for each tensor input. The shape given for one input binds its symbolic sizes for the others too."""
     if not isinstance(shapes, Mapping):
         raise InvalidOpError(f"shapes must be a dict from names to shapes or sizes, not {shapes!r}")
     declared = {info.name: _declared(info) for info in inputs}
@@ -30,9 +30,10 @@ def bind_sizes(inputs: Sequence[Any], shapes: Mapping[str, Any]) -> dict[str, Sh
     for name, shape in given.items():
         _match(name, declared[name], shape, bound)
 
+    tensors = {info.name for info in inputs if info.type.HasField("tensor_type")}
     found, unbound = dict(given), []
     for name, sizes in declared.items():
-        if name in given:
+        if name in given or name not in tensors:
             continue
         known = [bound.get(size, size) if isinstance(size, str) else size for size in sizes or ()]
         unbound += [f"the shape of {name!r}"] * (sizes is None)

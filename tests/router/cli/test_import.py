@@ -1,0 +1,56 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import ir
+import router
+from router.cli import main
+
+
+@pytest.fixture(autouse=True)
+def model(folder):
+    text = '<ir_version: 9, opset_import: ["": 20]> main (float[batch, 2] x) => (float[batch, 2] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+
+
+@pytest.mark.parametrize("shape", ["x=1,2", "batch=1"])
+def test_the_stream_replays(opstream, shape):
+    result = opstream("import", "model.onnx", "out.ops", "--shape", shape)
+    assert result.stdout.splitlines()[1:] == ["  input x: f32[1,2]", "  output y: f32[1,2]"]
+    assert router.Client().run(ir.load("out.ops"), np.float32([[3, -1]])).tolist() == [[3, 0]]
+
+
+def test_json(opstream):
+    report = json.loads(opstream("import", "model.onnx", "out.ops", "--shape", "batch=3", "--json").stdout)
+    assert (report["file"], report["op_count"]) == ("out.ops", 1)
+    assert report["outputs"] == [{"name": "y", "dtype": "f32", "shape": [3, 2]}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["model.onnx", "dense.ops"], "unbound: 'batch'"),
+        (["gone.onnx", "dense.ops"], "can't read gone.onnx"),
+        (["dense.ops", "out.ops"], "an opstream stream already"),
+        (["model.onnx", "model.onnx", "--shape", "batch=1"], "the file being read"),
+        (["model.onnx", "gone/out.ops", "--shape", "batch=1"], "can't write"),
+    ],
+)
+def test_a_failure_changes_no_file(opstream, folder, arguments, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert message in opstream("import", *arguments, status=2).stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("shape", ["8,128", "x=8x128", "x=-1"])
+def test_a_malformed_shape_is_explained(shape):
+    result = CliRunner().invoke(main, ["import", "model.onnx", "out.ops", "--shape", shape])
+    assert result.exit_code == 2
+    assert "is not NAME=SIZES" in result.stderr
+
+
+def test_other_commands_point_here(opstream):
+    assert "opstream import" in opstream("inspect", "model.onnx", status=2).stderr
