@@ -74,6 +74,16 @@ def _is_weight(node: Node) -> bool:
     return isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
 
 
+def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether the two have memory in common, as far as their first and last bytes tell."""
+
+    def end(one: torch.Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(one.shape, one.stride(), strict=True))
+        return one.data_ptr() + (last + 1) * one.element_size() * bool(one.numel())
+
+    return max(first.data_ptr(), second.data_ptr()) < min(end(first), end(second))
+
+
 class _Bound(torch.nn.Module):
     """A piece with its numbers filled in. It gives the tensors among its results, and notes the others."""
 
@@ -132,6 +142,11 @@ class _Variant:
         self._inputs = [node for node in self._tensors if node not in self._weights]
 
     def run(self, host: Host, given: dict[Node, Any]) -> list[Any]:
+        for node in self._changed:
+            if any(_overlap(given[node], given[other]) for other in self._tensors if other is not node):
+                raise CaptureError(
+                    "the compiled model changes a tensor that overlaps another of its inputs; pass a clone"
+                )
         weights = {node: host.resident(given[node]) for node in self._weights}
         graph = host.graph(self, list(weights.values()), lambda: self._graph(host, given, weights))
         inputs = {node.name: to_array(given[node]) for node in self._inputs}

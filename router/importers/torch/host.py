@@ -49,7 +49,7 @@ class Host:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
         self._lock = threading.RLock()
-        self._residents: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._residents: Any = WeakIdKeyDictionary()
         self._graphs = weakref.WeakKeyDictionary[object, dict[tuple[weakref.ref[Resident], ...], Graph]]()
         with contextlib.ExitStack() as stack:
             self.client = stack.enter_context(Client(options.get("runner", "numpy"), options.get("routes")))

@@ -12,10 +12,29 @@ from router.importers.torch.arrays import to_array
 from router.importers.torch.table import Call, Refusal, cast, constant, expand, full, reshape, rule
 from router.tensor import Tensor
 
+_SUM, _MEAN = 0, 1
+
 
 @rule("embedding")
 def _embedding(call: Call, weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
     return ops.embedding(weight, indices)
+
+
+@rule("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor]:
+    _, mode, _, factors, _, padding = options
+    if mode not in (_SUM, _MEAN):
+        raise Refusal("it is imported for sum and mean, and not for max")
+    shape = (call.shape[0] + 1, call.shape[1])  # A spare bag takes the padding, and what lies past a closing offset.
+    starts = ops.scatter_add(full((indices.size + 1,), 0, DType.I64), 0, offsets, full(offsets.shape, 1, DType.I64))
+    bags = ops.where(ops.equal(indices, padding), call.shape[0], ops.cumsum(starts[:-1], 0) - 1)[:, None]
+    rows = ops.embedding(weight, indices)
+    rows = cast(rows if factors is None else rows * factors[:, None], call.dtype.compute)
+    total = ops.scatter_add(full(shape, 0, rows.dtype), 0, expand(bags, rows.shape), rows)
+    if mode == _MEAN:
+        counts = ops.scatter_add(full((shape[0], 1), 0, rows.dtype), 0, bags, full(bags.shape, 1, rows.dtype))
+        total = total / ops.maximum(counts, 1)
+    return (total[:-1],)
 
 
 @rule("index_select")

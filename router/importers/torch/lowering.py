@@ -104,7 +104,7 @@ class _Lowering:
 
     def _result(self, node: Any) -> Any:
         expected, target = node.meta.get("val"), node.target
-        inputs = [self._values.get(source) for source in node.all_input_nodes]
+        inputs: list[Any] = [self._values.get(source) for source in node.all_input_nodes]
         if any(value is _Failed for value in inputs):
             return _Failed
         if target is operator.getitem:

@@ -23,6 +23,7 @@ from router.importers.torch import (  # noqa: F401  Each fills the table of rule
     reduction,
     shape,
 )
+from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.table import COMPLEX_RULES, rule_for
 
 _ROUNDS = 4
@@ -34,7 +35,7 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str) 
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
             # New tensors, since export would take one that is given twice for one input.
-            fresh = tuple(torch.empty(one.shape, dtype=one.dtype, device=one.device) for one in examples)
+            fresh = tuple(map(torch.empty_like, examples))
             return _decomposed(torch.export.export(module, fresh, strict=False))
         except OpstreamError:
             raise
@@ -44,7 +45,7 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str) 
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    table: dict[Any, Any] = torch.export.default_decompositions().materialize()  # type: ignore[no-untyped-call]
+    table: dict[Any, Any] = torch.export.default_decompositions().materialize() | DECOMPOSITIONS
     table = {op: decomposition for op, decomposition in table.items() if not rule_for(op)}
     program = program.run_decompositions(table)
     for op in sorted(_unknown(program) & decomposition_table.keys(), key=str):
@@ -70,7 +71,8 @@ def _without(op: Any, program: ExportedProgram, table: dict[Any, Any]) -> Export
 
 def _unknown(program: ExportedProgram) -> set[Any]:
     """The ops without a rule that read weights or inputs. PyTorch runs the others itself."""
-    varying, unknown = set(), set()
+    varying: set[torch.fx.Node] = set()
+    unknown = set()
     for node in program.graph.nodes:
         if node.op == "placeholder" or not varying.isdisjoint(node.all_input_nodes):
             varying.add(node)

@@ -210,6 +210,35 @@ def test_changes_in_place_reach_inputs_and_buffers():
     assert (counter.calls.item(), x.tolist(), doubled.tolist()) == (2, [3, 3], [6, 6])
 
 
+def test_a_change_to_overlapping_inputs_is_refused():
+    x, function = torch.zeros(4), compiled(lambda first, second: first.add_(1) + second)
+    assert function(x[:2], x[2:]).tolist() == [1, 1]
+    with pytest.raises(router.CaptureError, match="overlaps"):
+        function(x[:2], x[1:3])
+    assert x.tolist() == [1, 1, 0, 0]
+
+
+def test_the_fused_layers_of_torch_nn_match():
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+            self.post = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+            self.pre = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True)
+            for parameter in self.parameters():
+                parameter.normal_(0, 0.3)
+
+        def forward(self, x, padding, later):
+            return (
+                (self.attention(x, x, x, padding), self.attention(x, x, x, attn_mask=later, need_weights=False)),
+                (self.post(x), self.post(x, later), self.post(x, None, padding), self.pre(x, later, padding)),
+            )
+
+    layers, places = untrained(Layers), torch.arange(5)
+    inputs = noise(2, 5, 8), places >= torch.tensor([[5], [3]]), places > places[:, None]
+    torch.testing.assert_close(torch.compile(layers, backend="opstream", fullgraph=True)(*inputs), layers(*inputs))
+
+
 def test_a_result_has_pytorchs_layout():
     assert compiled(lambda x: (x + 1).permute(2, 0, 1))(X).stride() == (1, 16, 8)
 

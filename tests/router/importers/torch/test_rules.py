@@ -288,6 +288,19 @@ def spectra(x):
     )
 
 
+@case(X[0], torch.tensor([3, 0, 1, 1, 2]), torch.tensor([0, 2, 2, 5]))
+def bags(weight, words, offsets):
+    return (
+        (F.embedding_bag(words, weight, offsets), F.embedding_bag(words[:4].view(2, 2), weight, padding_idx=0)),
+        F.embedding_bag(words, weight, offsets, mode="sum", per_sample_weights=weight[0], include_last_offset=True),
+    )
+
+
+@case(IMAGE.contiguous(memory_format=torch.channels_last), noise(4, 4, 3, 3))
+def channels_last(x, w):
+    return x.permute(0, 2, 3, 1).view(-1), F.max_pool2d(F.group_norm(F.conv2d(x, w), 2), 2).flatten(1)
+
+
 @case(X[0], torch.tensor([1, 0, -100, 4]))
 def losses(x, labels):
     return F.cross_entropy(x, labels), F.mse_loss(x, -x), F.binary_cross_entropy_with_logits(x, x.sigmoid())
