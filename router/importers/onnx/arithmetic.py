@@ -43,7 +43,7 @@ def _div(lhs: Tensor, rhs: Tensor) -> Tensor:
 
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype.is_float and not exponent.shape and capture().knows(exponent):
-        return base ** static(exponent, "exponent").item()
+        return ops.pow(base, static(exponent, "exponent").item())
     wide = base.dtype if exponent.dtype is base.dtype else DType.F64
     if base.dtype.is_integer and exponent.dtype.is_integer:
         wide = DType.I64

@@ -40,6 +40,8 @@ def loop(
         going, *results = body(constant(len(turns), DType.I64), going, *state)
         state = tuple(results[: len(state)])
         turns.append(results[len(state) :])
+    if condition is None and len(turns) < limit:
+        raise Refusal("runtimes disagree on whether its body can end a loop that is given no condition")
     return *state, *map(ops.stack, _stacked(turns, len(node.outputs) - len(state)))
 
 

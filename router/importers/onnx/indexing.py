@@ -11,6 +11,7 @@ from router import ops
 from router.importers.onnx.table import (
     Node,
     Refusal,
+    along,
     axis_of,
     capture,
     cast,
@@ -99,3 +100,20 @@ def non_zero(node: Node, x: Tensor) -> Tensor:
 def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     kept = np.flatnonzero(static(condition, "condition"))
     return ops.index_select(reshape(x, (x.size,)) if axis is None else x, axis or 0, kept)
+
+
+@rule("ReverseSequence")
+def reverse_sequence(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    steps, ends = along(capture().arange(x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
+    return ops.gather(x, time_axis, expand(ops.where(steps < ends, ends - 1 - steps, steps), x.shape))
+
+
+@rule("TensorScatter")
+def tensor_scatter(
+    node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    axis = axis_of(axis, cache.ndim)
+    places = along(capture().arange(update.shape[axis]), axis, cache.ndim)
+    places = places if starts is None else places + along(starts, 0, cache.ndim)
+    places = places % cache.shape[axis] if mode == "circular" else places
+    return ops.scatter(cache, axis, expand(places, update.shape), update)

@@ -1,6 +1,5 @@
 """Resize. It is one ``interpolate`` where that reads the same cells, and otherwise weighted sums along each axis."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -118,13 +117,14 @@ def resize(
     usual = transformation in ("half_pixel", "pytorch_half_pixel", "align_corners")
     if is_image and plain and usual and all(axis.is_exact and axis.count > 1 for axis in changed):
         return ops.interpolate(x, shape[2:], mode=f"bi{mode}", align_corners=transformation == "align_corners")
-    radius, weigh = {"linear": (1, _triangle), "cubic": (2, functools.partial(_cubic, cubic_coeff_a))}[mode]
+    radius = {"linear": 1, "cubic": 2}[mode]
     y = cast(x, x.dtype.compute)
     for axis in changed:
         squeeze = min(axis.scale, 1) if antialias else 1
         reach = math.ceil(radius / squeeze)
         places = np.floor(centres[axis]).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
-        weights = weigh(abs(places - centres[axis][:, None]) * squeeze)
+        distances = abs(places - centres[axis][:, None]) * squeeze
+        weights = np.maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coeff_a)
         if exclude_outside:
             weights = weights * ((places >= 0) & (places < axis.size))
         y = _weighted(y, axis.dim, places.clip(0, axis.size - 1), weights / weights.sum(1, keepdims=True))
@@ -148,14 +148,10 @@ def _axes(x: Tensor, dims: list[int], scales: Tensor | None, sizes: Tensor | Non
     return [_Axis(dim, int(size), int(count), float(ratio)) for dim, size, count, ratio in columns]
 
 
-def _triangle(distance: Array) -> Array:
-    return np.asarray(np.maximum(1 - distance, 0))
-
-
-def _cubic(a: float, distance: Array) -> Array:
+def _cubic(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.select([distance <= 1, distance < 2], [near, far])
+    return np.asarray(np.select([distance <= 1, distance < 2], [near, far]))
 
 
 def _weighted(x: Tensor, dim: int, places: Array, weights: Array) -> Tensor:

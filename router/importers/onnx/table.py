@@ -23,7 +23,7 @@ Ints = Tensor | Sequence[int]
 
 RULES: dict[str, Callable[..., Any]] = {}
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+_DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
 
 
 class Refusal(Exception):
