@@ -64,7 +64,7 @@ def _flatten(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
         _flatten(child, item, f"{path}.{key}", leaves)
 
 
-def checked_input(name: str, wanted: TensorIr, value: Any) -> Any:
+def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") -> Any:
     """``value`` as a tensor or an array, if it is fit for the input."""
     try:
         if isinstance(value, Tensor):
@@ -73,8 +73,8 @@ def checked_input(name: str, wanted: TensorIr, value: Any) -> Any:
             value = frozen_copy(value, wanted.dtype) if literal_dtype(value, wanted.dtype) else as_array(value)
             dtype = DType.of(value.dtype)
     except InvalidOpError as error:
-        raise CaptureError(f"the input {name!r} must be {wanted}, but {error}") from None
+        raise CaptureError(f"the {role} {name!r} must be {wanted}, but {error}") from None
     if value.shape != wanted.shape or dtype is not wanted.dtype:
         advice = "convert it" if value.shape == wanted.shape else "a graph's shapes are fixed, so capture it again"
-        raise CaptureError(f"the input {name!r} must be {wanted}, but is {TensorIr(0, value.shape, dtype)}; {advice}")
+        raise CaptureError(f"the {role} {name!r} must be {wanted}, but is {TensorIr(0, value.shape, dtype)}; {advice}")
     return value

@@ -17,6 +17,7 @@ from ir.passes.renumber import renumbered
 from ir.tree import Tree, unique_name
 from router.arrays import as_array, frozen_copy
 from router.errors import CaptureError
+from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import here, nested
 from router.recorder import Recorder
 from router.tensor import HeldTensor, Tensor, active_capture
@@ -26,16 +27,14 @@ def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) ->
     """Runs ``fn`` once on empty handles, computing nothing, and gives what it recorded.
 
     An example is an array, a ``Tensor`` or an ``ir.Spec``, or lists, tuples and dicts of them. Only its shapes and
-    dtypes count. Arrays that ``fn`` closes over are copied into the graph; tensors are held by reference.
+    dtypes count. A Python number is an input that, like any number, never changes a tensor's dtype. Arrays that ``fn``
+    closes over are copied into the graph; tensors are held by reference.
     """
     recorder = Capture()
     trees: dict[str | int, Tree] = {}
     arguments = {}
     for place, name, example in name_arguments(fn, examples, named_examples):
-        leaves: list[Any] = []
-        tree = trees[name] = Tree.of(example, leaves, is_leaf=_is_list_of_numbers)
-        handles = [recorder.input(path, _spec(path, leaf)) for path, leaf in zip(tree.paths(name), leaves, strict=True)]
-        arguments[place] = tree.build(iter(handles))
+        trees[name], arguments[place] = recorder.argument(name, example)
     with recorder:
         result = fn(*(arguments[place] for place in range(len(examples))), **{k: arguments[k] for k in named_examples})
         return recorder.finish(result, Tree("dict", tuple(trees), tuple(trees.values())))
@@ -62,14 +61,14 @@ def name_arguments(
     return [(place, name, args[place] if isinstance(place, int) else kwargs[place]) for place, name in names.items()]
 
 
-def _is_list_of_numbers(value: object) -> bool:
+def is_list_of_numbers(value: object) -> bool:
     """Whether ``value`` is an array written as lists."""
     if not isinstance(value, list) or not value:
         return False
-    return all(type(item) in (bool, int, float) or _is_list_of_numbers(item) for item in value)
+    return all(type(item) in (bool, int, float) or is_list_of_numbers(item) for item in value)
 
 
-def _spec(name: str, example: Any) -> Spec:
+def example_spec(name: str, example: Any) -> Spec:
     try:
         source = example if isinstance(example, Spec | TensorIr | Tensor) else as_array(example)
         return Spec(source.shape, source.dtype)
@@ -102,6 +101,17 @@ class Capture(Recorder):
         name = unique_name(name, self._inputs)
         self._inputs[name] = TensorIr(self._new(), spec.shape, spec.dtype)
         return Tensor(self, self._inputs[name], name)
+
+    def argument(self, name: str, example: Any) -> tuple[Tree, Any]:
+        """The nesting of ``example``, and that nesting with a new input for each leaf."""
+        leaves: list[Any] = []
+        tree = Tree.of(example, leaves, is_list_of_numbers)
+        inputs = []
+        for path, leaf in zip(tree.paths(name), leaves, strict=True):
+            tensor = self.input(path, example_spec(path, leaf))
+            is_number = type(leaf) in NUMBER_DTYPES or type(leaf) is RuntimeNumber
+            inputs.append(as_runtime_number(tensor) if is_number else tensor)
+        return tree, tree.build(iter(inputs))
 
     def finish(self, result: object, parameters: Tree) -> Graph:
         """The graph whose outputs are the leaves of ``result``."""
@@ -164,6 +174,12 @@ class Capture(Recorder):
             known = self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
         return Tensor(self, known)
 
+    def _adopt(self, name: str, constant: Constant) -> Tensor:
+        source = constant.source
+        if isinstance(source, HeldTensor):
+            return Tensor(self, self._handle_of(source.tensor))
+        return Tensor(self, self._handles.get(id(source)) or self._add_constant(id(source), source, constant.ir, name))
+
     def _add_constant(self, key: object, source: Array | Source, spec: Spec | TensorIr, name: str | None) -> TensorIr:
         handle = TensorIr(self._new(), spec.shape, spec.dtype)
         self._handles[key] = self._live[handle.id] = handle
@@ -176,14 +192,7 @@ class Capture(Recorder):
     def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         """Inlines the graph."""
         handles = {inner.id: outer for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
-        for name, constant in graph.constants.items():
-            source = constant.source
-            if isinstance(source, HeldTensor):
-                handles[constant.ir.id] = self._handle_of(source.tensor)
-            else:
-                handles[constant.ir.id] = self._handles.get(id(source)) or self._add_constant(
-                    id(source), source, constant.ir, name
-                )
+        handles |= {value.ir.id: self._adopt(name, value)._ir for name, value in graph.constants.items()}
         for op in graph.ops:
             handles.update({out.id: attrs.evolve(out, id=self._new()) for out in op.outputs})
             copy = op.rewired(lambda tensor: handles[tensor.id])

@@ -2,15 +2,16 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import attrs
 
-from ir import DType, Graph, InvalidOpError, OpIr, TensorIr
+from ir import Constant, DType, Graph, InvalidOpError, OpIr, TensorIr
 from ir.dtype import Array
 from router.errors import ClosedError
 from router.graph_cache import GraphCache, without_constants
@@ -214,18 +215,33 @@ class Client(Recorder):
                     self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
                     return tensors
             self._routing.placer.check(graph)
-            constants = self._resident_constants(graph)  # Outside the lock: this may wait for another client's.
+            # Outside the lock: this may wait for another client's.
+            constants = [self._adopt(name, constant) for name, constant in graph.constants.items()]
 
-    def _resident_constants(self, graph: Graph) -> list[Tensor]:
-        return [
-            source.tensor
-            if isinstance(source := constant.source, HeldTensor) and source.tensor._owner is self
-            else self._hold(constant.numpy(), name)
-            for name, constant in graph.constants.items()
-        ]
+    def _adopt(self, name: str, constant: Constant) -> Tensor:
+        if isinstance(source := constant.source, HeldTensor) and source.tensor._owner is self:
+            return source.tensor
+        return self._hold(constant.numpy(), name)
 
     def _read(self, tensor: Tensor) -> Array:
         with self._lock:
             self._check_open(tensor)
             self._submit(more=True)
             return self._session.read(tensor._ir)
+
+
+def client_for(arguments: Iterable[Any], graph: Graph) -> Recorder:
+    """Where a graph runs if nobody says: with its arguments, or with the tensors that it holds, or on NumPy."""
+    held = (value.source.tensor for value in graph.constants.values() if isinstance(value.source, HeldTensor))
+    for value in itertools.chain(arguments, held):
+        if isinstance(value, Tensor):
+            value._owner._check_open(value)
+            return value._owner
+    if not _default_client()._open:
+        _default_client.cache_clear()
+    return _default_client()
+
+
+@functools.cache
+def _default_client() -> Client:
+    return Client()

@@ -7,6 +7,7 @@ from ir import DType, InvalidOpError, OpIr
 from ir.ops.elementwise import Elementwise
 from ir.tensor import as_number
 from router.arrays import literal_dtype
+from router.numbers import RuntimeNumber, as_runtime_number, ops_with_numbers, takes_numbers
 from router.recorder import Recorder
 from router.tensor import Tensor, active_capture
 
@@ -66,6 +67,12 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
             handles = [[field(operand) for operand in call[1]] for call in calls]
         except InvalidOpError as error:
             raise op_class.invalid(str(error)) from None
+        numbers = {handle(tensor).id for tensor in tensors if type(tensor) is RuntimeNumber}
+        if numbers and takes_numbers(op_class):
+            steps = ops_with_numbers(op_class, handles[0], numbers, calls[0][2:], recorder._new)
+            out = [recorder._record(step)[0] for step in steps][-1]
+            only_numbers = not held and all(type(tensor) is RuntimeNumber for tensor in tensors)
+            return (as_runtime_number(out) if only_numbers else out,)
         ops = [call[0].create(*inputs, *call[2:], recorder._new) for call, inputs in zip(calls, handles, strict=True)]
         return tuple([tensor for op in ops for tensor in recorder._record(op)])
     finally:

@@ -27,6 +27,10 @@ def scope(name: str) -> Iterator[None]:
         _scope.reset(token)
 
 
+def current_scope() -> str:
+    return _scope.get()
+
+
 @contextlib.contextmanager
 def attributed_to(origin: Origin) -> Iterator[None]:
     """Gives the ops recorded inside this origin, in place of their caller's. For importers."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ir
-from ir import DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
+from ir import Constant, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
 from ir.dtype import Array, DTypeLike
 from ir.op import stamp
 from ir.options import Sizes
@@ -132,6 +132,10 @@ class Recorder(abc.ABC):
     @abc.abstractmethod
     def _hold(self, array: Array, name: str | None) -> Tensor:
         """A tensor for an array that nobody will change."""
+
+    @abc.abstractmethod
+    def _adopt(self, name: str, constant: Constant) -> Tensor:
+        """A tensor for a graph's constant, which is the one that the graph holds if that will do here."""
 
     @abc.abstractmethod
     def _append(self, op: OpIr) -> None: ...

@@ -1,0 +1,98 @@
+"""Gradients of arithmetic and of ``where``. At a kink they are PyTorch's."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ir
+from router import ops
+from router.gradients.table import rule
+from router.tensor import Tensor
+
+_SLOPES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {
+    ir.AbsOpIr: lambda x, out: ops.sign(x),
+    ir.SqrtOpIr: lambda x, out: 0.5 / out,
+    ir.RsqrtOpIr: lambda x, out: -0.5 * out**3,
+    ir.ReciprocalOpIr: lambda x, out: -(out * out),
+    ir.ExpOpIr: lambda x, out: out,
+    ir.LogOpIr: lambda x, out: 1 / x,
+    ir.Log1pOpIr: lambda x, out: 1 / (x + 1),
+    ir.ErfOpIr: lambda x, out: ops.exp(-(x * x)) * (2 / math.sqrt(math.pi)),
+    ir.SinOpIr: lambda x, out: ops.cos(x),
+    ir.CosOpIr: lambda x, out: -ops.sin(x),
+    ir.TanhOpIr: lambda x, out: 1 - out * out,
+}
+
+
+@rule(*_SLOPES, widen=True)
+def unary(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return grad * _SLOPES[type(op)](x, out)
+
+
+@rule(ir.NegOpIr)
+def neg(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -grad
+
+
+@rule(ir.AddOpIr)
+def add(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    return grad, grad
+
+
+@rule(ir.SubOpIr)
+def sub(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    return grad, -grad
+
+
+@rule(ir.MulOpIr)
+def mul(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    return grad * rhs, grad * lhs
+
+
+@rule(ir.DivOpIr, widen=True)
+def div(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    return grad / rhs, -grad * (out / rhs)
+
+
+@rule(ir.RemainderOpIr, widen=True)
+def remainder(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    return grad, -grad * ops.floor_div(lhs, rhs)
+
+
+@rule(ir.PowOpIr, widen=True)
+def power(op: ir.OpIr, grad: Tensor, out: Tensor, base: Any, exponent: Any) -> tuple[Tensor, Tensor | None]:
+    """A power of 0 is flat in the base, and a base of 0 in the exponent, though the formulas give NaN there."""
+    if not isinstance(exponent, Tensor):
+        slope = base if exponent == 2 else base ** (exponent - 1 if exponent else 0)
+        return grad * exponent * slope, None
+    if not isinstance(base, Tensor):
+        base = out.client.full((), base, out.dtype)
+    by_base = ops.where(exponent == 0, 0, exponent * base ** (exponent - 1))
+    by_exponent = ops.where((base == 0) & (exponent >= 0), 0, out * ops.log(base))
+    return grad * by_base, grad * by_exponent
+
+
+@rule(ir.MaximumOpIr, ir.MinimumOpIr)
+def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+    """A tie gives half to each."""
+    loses = ops.less if isinstance(op, ir.MaximumOpIr) else ops.greater
+    share = ops.where(ops.equal(lhs, rhs), grad * 0.5, grad)
+    return ops.where(loses(lhs, rhs), 0, share), ops.where(loses(rhs, lhs), 0, share)
+
+
+@rule(ir.ClampOpIr)
+def clamp(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """All goes to the operand that was chosen, which on a bound is ``x``."""
+    above = None if high is None else (x if low is None else ops.maximum(x, low)) > high
+    inside = grad if above is None else ops.where(above, 0, grad)
+    below = None if low is None else x < low
+    return (
+        inside if below is None else ops.where(below, 0, inside),
+        grad if below is None else ops.where(below, inside, 0),
+        grad if above is None else ops.where(above, grad, 0),
+    )
+
+
+@rule(ir.WhereOpIr)
+def where(op: ir.OpIr, grad: Tensor, out: Tensor, condition: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor | None, ...]:
+    return None, ops.where(condition, grad, 0), ops.where(condition, 0, grad)

@@ -1,0 +1,61 @@
+"""Gradients of reductions."""
+
+import math
+
+import ir
+from ir.ops.reduction import Reduction
+from router import ops
+from router.gradients.table import reshaped, rule, zeros
+from router.tensor import Tensor
+
+
+def _kept(op: Reduction, reduced: Tensor) -> Tensor:
+    """With the reduced axes in place, so that it broadcasts against the input."""
+    return reshaped(reduced, tuple([1 if axis in op.dim else size for axis, size in enumerate(op.x.shape)]))
+
+
+@rule(ir.SumOpIr)
+def total(op: ir.SumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return ops.expand(_kept(op, grad), x.shape)
+
+
+@rule(ir.MeanOpIr)
+def mean(op: ir.MeanOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return ops.expand(_kept(op, grad) / math.prod(x.shape[axis] for axis in op.dim), x.shape)
+
+
+@rule(ir.MaxOpIr, ir.MinOpIr, widen=True)
+def extreme(op: ir.MaxOpIr | ir.MinOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    """Elements that tie share alike."""
+    chosen = ops.cast(x == _kept(op, out), x.dtype)
+    return chosen * (_kept(op, grad) / ops.sum(chosen, op.dim, keepdim=True))
+
+
+@rule(ir.ProdOpIr, widen=True)
+def prod(op: ir.ProdOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    """The product of the others, as that of those before times that of those after: a division would fail at a zero."""
+    order = [axis for axis in range(x.ndim) if axis not in op.dim] + list(op.dim)
+    moved = ops.permute(x, order)
+    rows = ops.reshape(moved, (out.size, math.prod(x.shape[axis] for axis in op.dim)))
+    others = _products_before(rows) * ops.flip(_products_before(ops.flip(rows, 1)), 1)
+    return _kept(op, grad) * ops.permute(ops.reshape(others, moved.shape), list(map(order.index, range(x.ndim))))
+
+
+def _products_before(rows: Tensor) -> Tensor:
+    def shifted(x: Tensor, cells: int) -> Tensor:
+        return ops.pad(x, [(0, 0), (cells, 0)], value=1)[:, : x.shape[1]]
+
+    rows = shifted(rows, 1)
+    for power in range(rows.shape[1].bit_length()):
+        rows = rows * shifted(rows, 1 << power)
+    return rows
+
+
+@rule(ir.CumsumOpIr)
+def cumsum(op: ir.CumsumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return ops.flip(ops.cumsum(ops.flip(grad, op.dim), op.dim), op.dim)
+
+
+@rule(ir.TopkOpIr)
+def topk(op: ir.TopkOpIr, grads: list[Tensor], outs: list[Tensor], x: Tensor) -> Tensor:
+    return ops.scatter_add(zeros(x), op.dim, outs[1], grads[0])

@@ -1,0 +1,117 @@
+"""``grad`` and ``value_and_grad``."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from ir import Graph, InvalidOpError
+from ir.passes.liveness import last_uses, without_dead_ops
+from ir.tree import Tree
+from router.capturing import Capture, is_list_of_numbers, name_arguments
+from router.client import client_for
+from router.gradients.backward import backward
+from router.recorder import Recorder
+from router.tensor import Tensor, active_capture
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """A function that gives the result of ``fn``, a float tensor with no axes, and its gradient.
+
+    Args:
+        argnums: The position of the argument to differentiate for, which may nest float tensors and arrays in lists,
+            tuples and dicts. The gradient nests likewise. Several positions give a tuple of gradients.
+        has_aux: ``fn`` gives a pair, and its second part is passed on: the result is ``(value, aux), gradient``.
+    """
+    if not callable(fn):
+        raise InvalidOpError(f"only a function has a gradient, not {fn!r}; replay a graph inside one, with client.run")
+    wanted = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(type(position) is int for position in wanted):
+        raise InvalidOpError(f"argnums must be an int, or several, not {argnums!r}")
+
+    @functools.wraps(fn, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        if not all(-len(args) <= position < len(args) for position in wanted):
+            raise InvalidOpError(f"argnums is {argnums}, but {len(args)} arguments were given by position")
+        positions = [position % len(args) for position in wanted]
+        result, gradients = _differentiate(fn, args, kwargs, positions, has_aux)
+        return result, gradients if isinstance(argnums, Sequence) else gradients[0]
+
+    return differentiated
+
+
+def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """As ``value_and_grad``, but the function gives the gradient alone, or with ``has_aux`` ``gradient, aux``."""
+    both = value_and_grad(fn, argnums, has_aux)
+
+    @functools.wraps(fn, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        result, gradients = both(*args, **kwargs)
+        return (gradients, result[1]) if has_aux else gradients
+
+    return gradient
+
+
+def _differentiate(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], positions: list[int], has_aux: bool
+) -> tuple[Any, tuple[Any, ...]]:
+    """Captures ``fn`` and its backward pass, and records what is needed of them where the call was made."""
+    names = {place: name for place, name, _ in name_arguments(fn, args, kwargs)}
+    capture, arguments = Capture(), list(args)
+    leaves: list[Any] = []
+    sources: list[Tensor] = []
+    for position in dict.fromkeys(positions):
+        Tree.of(args[position], leaves, is_list_of_numbers)
+        _, arguments[position] = capture.argument(names[position], args[position])
+        Tree.of(arguments[position], sources)
+    for source in sources:
+        if not source.dtype.is_float:
+            raise InvalidOpError(
+                f"{source.name!r} is {source._ir}, and only floats have gradients; pass it in another argument"
+            )
+
+    results: list[Any] = []
+    with capture:
+        result = fn(*arguments, **kwargs)
+        gradients = backward(capture, _loss(result, has_aux), sources)
+        found = dict(zip(map(id, sources), gradients, strict=True))
+        tree = Tree.of((result, tuple(arguments[position] for position in positions)), results)
+        first = sum(1 for _ in tree.children[0].paths())
+        results[first:] = [found[id(source)] for source in results[first:]]
+        graph = capture.finish([leaf for leaf in results if isinstance(leaf, Tensor)], Tree("none"))
+
+    recorder = active_capture.get() or client_for(leaves, graph)
+    outputs = iter(_record(recorder, graph, [recorder._as_tensor(leaf) for leaf in leaves]))
+    value, gradient = tree.build(next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in results)
+    return value, gradient
+
+
+def _loss(result: Any, has_aux: bool) -> Tensor:
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    if has_aux and not is_pair:
+        raise InvalidOpError(f"with has_aux, the function must give a pair of a loss and anything, not {result!r}")
+    loss = result[0] if has_aux else result
+    if not isinstance(loss, Tensor) or loss.shape or not loss.dtype.is_float:
+        advice = "pass has_aux=True" if is_pair and not has_aux else "reduce it with sum or mean"
+        raise InvalidOpError(f"a gradient is of a float tensor with no axes, but the function gave {loss!r}; {advice}")
+    return loss
+
+
+def _record(recorder: Recorder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Records the ops that the outputs need, one by one: a graph that runs once is not worth preparing."""
+    values = {handle.id: tensor for handle, tensor in zip(graph.inputs.values(), inputs, strict=True)}
+    values |= {constant.ir.id: recorder._adopt(name, constant) for name, constant in graph.constants.items()}
+    outputs = [handle.id for handle in graph.outputs.values()]
+    needed = without_dead_ops(graph.ops, outputs)
+    for op, last in zip(needed, last_uses(needed, outputs), strict=True):
+        handles = {tensor: recorder._handle_of(values[tensor.id]) for tensor in op.inputs}
+        handles |= {out: attrs.evolve(out, id=recorder._new()) for out in op.outputs}
+        values.update(
+            zip([out.id for out in op.outputs], recorder._record(op.rewired(handles.__getitem__)), strict=True)
+        )
+        for tensor in last:
+            del values[tensor.id]
+    return [values[handle] for handle in outputs]

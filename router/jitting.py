@@ -1,0 +1,194 @@
+"""Captures a function once for each signature, and replays it."""
+
+import functools
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar, overload
+
+import attrs
+import numpy as np
+
+from ir import Graph, InvalidOpError, Spec
+from ir.tensor import as_number
+from ir.tree import Tree
+from router.capturing import capture, example_spec, is_list_of_numbers, name_arguments
+from router.client import Client, client_for
+from router.errors import CaptureError
+from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
+from router.origins import current_scope
+from router.tensor import Tensor, active_capture
+
+MAX_SIGNATURES = 16
+QUIET_CAPTURES = 8
+"""How often a function may be captured before that is taken for a mistake."""
+
+R = TypeVar("R")
+
+
+@overload
+def jit(fn: Callable[..., R], static: str | Iterable[str] = (), client: Client | None = None) -> Callable[..., R]: ...
+@overload
+def jit(
+    *, static: str | Iterable[str] = (), client: Client | None = None
+) -> Callable[[Callable[..., R]], Callable[..., R]]: ...
+def jit(fn: Any = None, static: str | Iterable[str] = (), client: Client | None = None) -> Any:
+    """``fn``, captured at its first call with each signature, and replayed from then on. Also a decorator.
+
+    The signature is the nesting, shapes and dtypes of the arguments. A number is an input like an array, unless it is
+    static. Inside a capture, ``fn`` is simply called.
+
+    Args:
+        static: Parameters whose values are passed to ``fn`` as they are, and are part of the signature.
+        client: Where to replay. By default, where the arguments are, or else the tensors that ``fn`` closes over.
+    """
+    if fn is None:
+        return functools.partial(jit, static=static, client=client)
+    replay = _Replayer(fn, static, client)
+
+    @functools.wraps(fn, updated=())
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs) if active_capture.get() else replay(args, kwargs)
+
+    return jitted
+
+
+@attrs.frozen
+class _Captured:
+    graph: Graph
+    numbers: list[int]  # The positions of the outputs that are run-time numbers.
+
+
+class _Replayer:
+    def __init__(self, fn: Callable[..., Any], static: str | Iterable[str], client: Client | None) -> None:
+        if not callable(fn):
+            raise InvalidOpError(f"jit takes a function, not {fn!r}; replay a graph with client.run")
+        if client is not None and not isinstance(client, Client):
+            raise InvalidOpError(f"jit's client must be a Client, not {client!r}")
+        self._fn, self._client, self._name = fn, client, getattr(fn, "__name__", type(fn).__name__)
+        self._static = frozenset([static] if isinstance(static, str | int) else static)
+        self._check_static()
+        self._names = functools.lru_cache(MAX_SIGNATURES)(self._names_of)
+        self._cache: dict[Hashable, _Captured] = {}  # The least recently used comes first.
+        self._captures = 0
+        self._lock = threading.RLock()
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+        names = self._names(len(args), tuple(kwargs))
+        leaves: list[Any] = []
+        signature: dict[str, Hashable] = {"the scope": current_scope()}
+        for place, name in names.items():
+            signature[repr(name)] = self._form(name, given[place], leaves)
+        captured = self._captured(signature, lambda: self._capture(names, given))
+        client = self._client or client_for(leaves, captured.graph)
+        inputs = [client._as_tensor(_plain(leaf)) for leaf in leaves]
+        outputs = client._replay(captured.graph, tuple(map(client._handle_of, inputs)))
+        for position in captured.numbers:
+            as_runtime_number(outputs[position])
+        return captured.graph.result.build(iter(outputs))
+
+    def _check_static(self) -> None:
+        parameters = inspect.signature(self._fn).parameters if self._static else {}
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        for name in self._static:
+            if not isinstance(name, str) or not (takes_any or name in parameters):
+                raise InvalidOpError(f"static names {name!r}, but the parameters of {self._name} are {[*parameters]}")
+
+    def _names_of(self, count: int, keywords: tuple[str, ...]) -> dict[int | str, str]:
+        """The name for each position and keyword of a call, in the order of the parameters."""
+        return {place: name for place, name, _ in name_arguments(self._fn, range(count), dict.fromkeys(keywords))}
+
+    def _is_static(self, name: str) -> bool:
+        return name.partition(".")[0] in self._static
+
+    def _form(self, name: str, value: Any, leaves: list[Any]) -> Hashable:
+        """What the graph depends on in an argument. Its inputs are appended to ``leaves``."""
+        if self._is_static(name):
+            return _exactly(name, value)
+        first = len(leaves)
+        tree = Tree.of(value, leaves, is_list_of_numbers)
+        try:
+            return tree, tuple([_leaf_form(leaf) for leaf in leaves[first:]])
+        except CaptureError:
+            raise CaptureError(
+                f"the argument {name!r} of {self._name} holds something other than tensors, arrays and numbers; "
+                f"to pass it as it is, use jit({self._name}, static=[{name.partition('.')[0]!r}])"
+            ) from None
+
+    def _captured(self, signature: dict[str, Hashable], make: Callable[[], _Captured]) -> _Captured:
+        key = tuple(signature.items())
+        with self._lock:
+            if (captured := self._cache.pop(key, None)) is None:
+                captured = make()
+                self._captures += 1
+                if self._captures == QUIET_CAPTURES + 1:
+                    self._warn(signature)
+                if len(self._cache) >= MAX_SIGNATURES:
+                    del self._cache[next(iter(self._cache))]
+            self._cache[key] = captured
+        return captured
+
+    def _warn(self, signature: dict[str, Hashable]) -> None:
+        previous: Any = next(reversed(self._cache))
+        changed = [name for name, form in signature.items() if (name, form) not in previous] or ["the arguments"]
+        warnings.warn(
+            f"{self._name} has been captured {self._captures} times, this time because of a change in "
+            f"{' and '.join(changed)}; pad inputs to a few shapes, and keep what changes out of static",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+    def _capture(self, names: dict[int | str, str], given: dict[int | str, Any]) -> _Captured:
+        dynamic = {name: place for place, name in names.items() if not self._is_static(name)}
+        results: list[Any] = []
+
+        def call(**inputs: Any) -> Any:
+            values = given | {dynamic[name]: value for name, value in inputs.items()}
+            result = self._fn(
+                *[value for place, value in values.items() if isinstance(place, int)],
+                **{place: value for place, value in values.items() if isinstance(place, str)},
+            )
+            Tree.of(result, results)
+            return result
+
+        graph = capture(call, **{name: _with_plain_numbers(given[place]) for name, place in dynamic.items()})
+        is_number = [type(leaf) is RuntimeNumber or type(leaf) in NUMBER_DTYPES for leaf in results]
+        return _Captured(graph, [position for position, flag in enumerate(is_number) if flag])
+
+
+def _plain(leaf: Any) -> Any:
+    """A NumPy scalar is a number like any other, and has no say in dtypes."""
+    return as_number(leaf) if isinstance(leaf, np.generic) else leaf
+
+
+def _with_plain_numbers(value: Any) -> Any:
+    leaves: list[Any] = []
+    return Tree.of(value, leaves, is_list_of_numbers).build(map(_plain, leaves))
+
+
+def _leaf_form(leaf: Any) -> Hashable:
+    if type(leaf) is Tensor:
+        return leaf._ir.shape, leaf._ir.dtype
+    if type(leaf) is RuntimeNumber:
+        return leaf.dtype
+    if kind := NUMBER_DTYPES.get(type(_plain(leaf))):
+        return kind
+    if isinstance(leaf, Spec):
+        raise CaptureError("a Spec has no value")
+    spec = example_spec("", leaf)
+    return spec.shape, spec.dtype
+
+
+def _exactly(name: str, value: Any) -> tuple[Any, ...]:
+    """A key for a static value, which tells ``0.0`` from ``-0.0`` and ``1`` from ``True``."""
+    if isinstance(value, float | np.floating):
+        return type(value), repr(value)
+    if isinstance(value, Mapping):
+        return type(value), _exactly(name, list(value.items()))
+    if isinstance(value, list | tuple):
+        return type(value), *[_exactly(name, item) for item in value]
+    if isinstance(value, Tensor) or not isinstance(value, Hashable):
+        raise CaptureError(f"the static argument {name!r} must be hashable and no tensor, not a {type(value).__name__}")
+    return type(value), value
