@@ -15,11 +15,11 @@ from router import Client
 
 def direct(model: Model) -> Callable[[], Any]:
     """A run of ONNX Runtime with its default options, which owes nothing to opstream."""
-    file = io.BytesIO()
+    file: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model.module, model.tensors, file, input_names=list(model.inputs), dynamo=False, opset_version=20
-        )  # type: ignore[arg-type]
+        )
     session = onnxruntime.InferenceSession(file.getvalue())
     return lambda: session.run(None, model.inputs)[0]
 

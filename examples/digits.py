@@ -1,4 +1,4 @@
-"""Train a small CNN on handwritten digits with the explicit backward ops, then capture, save, print and replay it.
+"""Train a small CNN on handwritten digits with `value_and_grad` and `jit`, then capture, save, print and replay it.
 
 The digits come with scikit-learn, so nothing is downloaded.
 """
@@ -22,8 +22,8 @@ Parameters = dict[str, Tensor]
 
 EPOCHS = 10
 BATCH = 32
-LEARNING_RATE = 0.05
-MOMENTUM = 0.9
+LEARNING_RATE = 0.01
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Digits(NamedTuple):
@@ -31,51 +31,39 @@ class Digits(NamedTuple):
     labels: NDArray[np.int64]
 
 
-class Activations(NamedTuple):
-    """The result of a forward pass, with all that the backward pass needs of it."""
+class State(NamedTuple):
+    """The parameters, with Adam's running means of their gradients and of the squares of those."""
 
-    hidden1: Tensor
-    hidden2: Tensor
-    pool_indices: Tensor
-    features: Tensor
-    logits: Tensor
+    parameters: Parameters
+    means: Parameters
+    squares: Parameters
 
 
-def forward(parameters: Parameters, images: Tensor) -> Activations:
+def forward(parameters: Parameters, images: Tensor) -> Tensor:
     with router.scope("features"):
-        hidden1 = ops.relu(ops.conv2d(images, parameters["conv1.weight"], parameters["conv1.bias"], padding=1))
-        hidden2 = ops.relu(ops.conv2d(hidden1, parameters["conv2.weight"], parameters["conv2.bias"], padding=1))
-        pooled, pool_indices = ops.max_pool2d_with_indices(hidden2, 2)
+        x = ops.relu(ops.conv2d(images, parameters["conv1.weight"], parameters["conv1.bias"], padding=1))
+        x = ops.relu(ops.conv2d(x, parameters["conv2.weight"], parameters["conv2.bias"], padding=1))
+        x = ops.max_pool2d(x, 2)
     with router.scope("head"):
-        features = ops.flatten(pooled, 1)
-        logits = ops.linear(features, parameters["fc.weight"], parameters["fc.bias"])
-    return Activations(hidden1, hidden2, pool_indices, features, logits)
+        return ops.linear(ops.flatten(x, 1), parameters["fc.weight"], parameters["fc.bias"])
 
 
-def gradients(parameters: Parameters, images: Tensor, targets: Tensor) -> Parameters:
-    """Return the gradient of the mean cross-entropy for each parameter. `targets` is one-hot."""
-    hidden1, hidden2, pool_indices, features, logits = forward(parameters, images)
-    grads = {}
-
-    grad = (ops.softmax(logits, -1) - targets) / images.shape[0]
-    grads["fc.weight"] = ops.linear_weight_backward(features, grad)
-    grads["fc.bias"] = ops.linear_bias_backward(grad)
-    grad = ops.linear_x_backward(parameters["fc.weight"], grad).reshape(pool_indices.shape)
-
-    grad = ops.max_pool2d_with_indices_backward(hidden2, grad, pool_indices, 2)
-    grad = relu_backward(hidden2, grad)
-    grads["conv2.weight"] = ops.conv2d_weight_backward(hidden1, parameters["conv2.weight"], grad, padding=1)
-    grads["conv2.bias"] = ops.conv2d_bias_backward(hidden1, parameters["conv2.bias"], grad)
-    grad = ops.conv2d_x_backward(hidden1, parameters["conv2.weight"], grad, padding=1)
-
-    grad = relu_backward(hidden1, grad)
-    grads["conv1.weight"] = ops.conv2d_weight_backward(images, parameters["conv1.weight"], grad, padding=1)
-    grads["conv1.bias"] = ops.conv2d_bias_backward(images, parameters["conv1.bias"], grad)
-    return grads
+def loss(parameters: Parameters, images: Tensor, labels: Tensor) -> Tensor:
+    return ops.cross_entropy(forward(parameters, images), labels)
 
 
-def relu_backward(output: Tensor, grad: Tensor) -> Tensor:
-    return grad * ops.cast(output > 0, grad.dtype)
+def train_step(state: State, images: Tensor, labels: Tensor, rate: float, step: int) -> tuple[State, Tensor]:
+    """One step of Adam, counted from 1. Under `jit` the two numbers are inputs, so one graph serves every step."""
+    value, grads = router.value_and_grad(loss)(state.parameters, images, labels)
+    with router.scope("adam"):
+        correction = (1 - BETA2**step) ** 0.5
+        size, floor = rate * correction / (1 - BETA1**step), EPSILON * correction
+        new = State({}, {}, {})
+        for name, grad in grads.items():
+            mean = new.means[name] = state.means[name] * BETA1 + grad * (1 - BETA1)
+            square = new.squares[name] = state.squares[name] * BETA2 + grad * grad * (1 - BETA2)
+            new.parameters[name] = state.parameters[name] - mean / (ops.sqrt(square) + floor) * size
+    return new, value
 
 
 def initial_parameters(random: np.random.Generator) -> dict[str, Array]:
@@ -92,20 +80,21 @@ def initial_parameters(random: np.random.Generator) -> dict[str, Array]:
     }
 
 
+def initial_state(parameters: Parameters) -> State:
+    zeros = {name: ops.zeros_like(tensor) for name, tensor in parameters.items()}
+    return State(parameters, zeros, zeros)
+
+
 def train(client: Client, digits: Digits, random: np.random.Generator) -> dict[str, Array]:
-    """Fit the network by gradient descent with momentum, and return its parameters."""
-    initial = initial_parameters(random)
-    parameters = client.tensors(initial)
-    velocity = {name: client.tensor(np.zeros_like(array)) for name, array in initial.items()}
-    targets = np.eye(10, dtype=np.float32)[digits.labels]
-    for epoch in track(range(EPOCHS), description="Training"):
-        rate = LEARNING_RATE * (1 - epoch / EPOCHS)
-        for rows in np.array_split(random.permutation(len(targets)), len(targets) // BATCH):
-            grads = gradients(parameters, client.tensor(digits.images[rows]), client.tensor(targets[rows]))
-            velocity = {name: velocity[name] * MOMENTUM + grads[name] for name in parameters}
-            parameters = {name: parameters[name] - velocity[name] * rate for name in parameters}
-        client.sync()  # Ops are lazy: without this the bar would run ahead of the work.
-    return {name: tensor.numpy() for name, tensor in parameters.items()}
+    """Fit the network, with a learning rate that falls to zero, and return its parameters."""
+    state, step = initial_state(client.tensors(initial_parameters(random))), router.jit(train_step)
+    count = len(digits.labels)
+    batches = np.concatenate([random.permutation(count)[count % BATCH :] for _ in range(EPOCHS)]).reshape(-1, BATCH)
+    for done, rows in enumerate(track(batches, description="Training")):
+        rate = LEARNING_RATE * (1 - done / len(batches))
+        state, _ = step(state, digits.images[rows], digits.labels[rows], rate, done + 1)
+        client.sync()  # Replays are lazy: without this the bar would run ahead of the work.
+    return {name: tensor.numpy() for name, tensor in state.parameters.items()}
 
 
 def split_digits(random: np.random.Generator) -> tuple[Digits, Digits]:
@@ -131,7 +120,7 @@ def main(output: Path) -> None:
     # The matrices are tiny: more BLAS threads gain little, and on a busy machine they wait for each other.
     with Client() as client, threadpool_limits(1):
         trained = client.tensors(train(client, training, random))
-        graph = router.capture(lambda images: forward(trained, images).logits, held_out.images)
+        graph = router.capture(lambda images: forward(trained, images), held_out.images)
         try:
             graph.save(output)
         except OSError as error:

@@ -34,11 +34,11 @@ def small_network(random: np.random.Generator) -> ir.Graph:
     return router.capture(lambda x: ops.relu(ops.conv2d(x, weight)), np.zeros((1, 3, 32, 32), np.float32))
 
 
-def show_live_ops(remote: Client) -> None:
+def show_live_ops(remote: Client, address: str) -> None:
     total = remote.tensor(0)
     for number in range(1, 1001):
         total = total + number  # Streamed in batches: only the read below waits for the server.
-    print(f"The server added up 1 to 1000: {total.item()}")
+    print(f"{address} added up 1 to 1000: {total.item()}")
 
 
 def show_replay(remote: Client, graph: ir.Graph, random: np.random.Generator) -> None:
@@ -62,7 +62,7 @@ def main(address: str | None, path: Path | None) -> None:
     try:
         graph = ir.load(path) if path else small_network(random)
         with contextlib.nullcontext(address) if address else own_server() as place, Client(place) as remote:
-            show_live_ops(remote)
+            show_live_ops(remote, place)
             show_replay(remote, graph, random)
     except ir.OpstreamError as error:
         raise click.ClickException(str(error)) from None
