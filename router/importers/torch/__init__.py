@@ -12,7 +12,7 @@ def from_torch(module: Any, /, *args: Any, **kwargs: Any) -> Graph:
     """The graph of ``module(*args, **kwargs)``, for inputs of these shapes and dtypes, with a copy of the weights.
 
     Tensors and arrays among the arguments become inputs, named after the parameters of ``forward``; other arguments are
-    fixed in the graph. A weight that only linear layers use is stored transposed, as ``ops.linear`` takes it.
+    fixed in the graph. Each weight is a constant with the name, shape and layout that it has in the module.
 
     Raises:
         UnsupportedOpError: Lists every op that cannot be imported, and where it is.

@@ -164,8 +164,8 @@ class _Variant:
         named = {node: Weight(paths.name_of(node), given[node]) for node in weights}
         residents = {named[node]: resident for node, resident in weights.items()}
 
-        def hold(weight: Weight, transposed: bool) -> Tensor:
-            return residents[weight].on(host.client, weight, transposed)
+        def hold(weight: Weight) -> Tensor:
+            return residents[weight].on(host.client, weight)
 
         def forward(**inputs: Tensor) -> list[Any]:
             rest = iter([named.get(node) or inputs[node.name] for node in self._tensors])

@@ -23,16 +23,16 @@ _hosts: "weakref.WeakSet[Host]" = weakref.WeakSet()
 
 
 class Resident:
-    """One state of a weight, and its copies on the client."""
+    """One state of a weight, and its copy on the client."""
 
     def __init__(self, state: object) -> None:
         self.state = state
-        self._copies: dict[bool, Tensor] = {}
+        self._copy: Tensor | None = None
 
-    def on(self, client: Client, weight: Weight, transposed: bool) -> Tensor:
-        if transposed not in self._copies:
-            self._copies[transposed] = client.tensor(weight.array(transposed), name=weight.name)
-        return self._copies[transposed]
+    def on(self, client: Client, weight: Weight) -> Tensor:
+        if self._copy is None:
+            self._copy = client.tensor(to_array(weight.tensor), name=weight.name)
+        return self._copy
 
 
 def _state_of(tensor: torch.Tensor) -> object:

@@ -6,17 +6,13 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import Call, Refusal, Transposed, cast, constant, expand, reshape, rule
+from router.importers.torch.table import Call, Refusal, cast, constant, expand, reshape, rule
 from router.tensor import Tensor
 
 
 @rule("linear")
-def _linear(call: Call, x: Tensor, weight: Tensor | Transposed, bias: Tensor | None) -> Tensor:
-    if isinstance(weight, Transposed):
-        matrix = weight.tensor
-    else:
-        matrix = ops.transpose(weight, 0, 1) if len(weight.shape) == 2 else weight
-    return _affine(call, x, matrix, bias)
+def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return _affine(call, x, ops.transpose(weight, 0, 1) if len(weight.shape) == 2 else weight, bias)
 
 
 def _affine(call: Call, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:

@@ -11,11 +11,10 @@ from torch.export import ExportedProgram
 from torch.fx.node import Node, map_aggregate
 
 from ir import InvalidOpError, Origin, UnsupportedOpError
-from ir.dtype import Array
 from router.importers.torch import table
 from router.importers.torch.arrays import to_array
 from router.importers.torch.patterns import restore_gelus
-from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, Refusal, Transposed, dtype_of, rule_for
+from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, Refusal, dtype_of, rule_for
 from router.origins import attributed_to
 from router.tensor import Tensor
 
@@ -30,11 +29,8 @@ class Weight:
     name: str
     tensor: torch.Tensor
 
-    def array(self, transposed: bool) -> Array:
-        return to_array(self.tensor).T if transposed else to_array(self.tensor)
 
-
-Hold = Callable[[Weight, bool], Tensor]
+Hold = Callable[[Weight], Tensor]
 
 
 def lower(
@@ -46,7 +42,7 @@ def lower(
 ) -> list[Any]:
     """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
 
-    ``hold`` gives the tensor for a weight, transposed or not. ``problems`` are reported with those found here.
+    ``hold`` gives the tensor for a weight. ``problems`` are reported with those found here.
     """
     lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), hold)
     restore_gelus(program.graph)
@@ -70,11 +66,6 @@ class _Lowering:
         self._tensors: dict[int, Any] = {}  # For weights and folded values, by their identity.
         self._known: dict[int, torch.Tensor] = {}  # The folded values, by the identity of their tensors.
         self._refused: dict[tuple[str, str], list[Origin]] = {}
-        self._upright = {
-            value
-            for node, value in values.items()
-            if isinstance(value, Weight) and not all(_is_linear_weight(node, user) for user in node.users)
-        }
 
     def run(self, node: Node, origin: Origin) -> None:
         with attributed_to(origin):
@@ -146,24 +137,16 @@ class _Lowering:
                 self._known[id(self._tensors[id(value)])] = value
         return self._tensors[id(value)]
 
-    def _weight(self, weight: Weight) -> Any:
+    def _weight(self, weight: Weight) -> Tensor:
         dtype_of(weight.tensor.dtype)
         if weight.tensor.is_meta:
             raise Refusal("a weight is on the meta device, and has no values")
-        if weight in self._upright or weight.tensor.ndim != 2:
-            return self._hold(weight, False)
-        return Transposed(self._hold(weight, True))
+        return self._hold(weight)
 
 
 def _wrapped_op(node: Node) -> Any:
     """The op inside the wrapper that export puts round one with side effects, or None."""
     return next((argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)), None)
-
-
-def _is_linear_weight(node: Node, user: Node) -> bool:
-    if user.op == "call_function" and not user.users:
-        return True
-    return user.target is torch.ops.aten.linear.default and [arg is node for arg in user.args[:2]] == [False, True]
 
 
 def _is_known(value: Any) -> bool:

@@ -13,7 +13,7 @@ from ir import Graph, Spec
 from ir.tree import Tree, map_leaves
 from router.capturing import capture, name_arguments
 from router.errors import CaptureError
-from router.importers.torch.arrays import to_tensor
+from router.importers.torch.arrays import to_array, to_tensor
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.places import origin_of
 from router.importers.torch.table import Refusal, constant, dtype_of
@@ -145,5 +145,5 @@ def _placeholders(program: ExportedProgram, module: torch.nn.Module, inputs: lis
     return values
 
 
-def _copy(weight: Weight, transposed: bool) -> Tensor:
-    return constant(weight.array(transposed), weight.name)
+def _copy(weight: Weight) -> Tensor:
+    return constant(to_array(weight.tensor), weight.name)

@@ -34,13 +34,6 @@ class Complex:
 
 
 @attrs.frozen
-class Transposed:
-    """The weight of a linear layer, already ``[in, out]``."""
-
-    tensor: Tensor
-
-
-@attrs.frozen
 class Call:
     """A node of the exported graph. ``shape`` and ``dtype`` are those of its first result."""
 

@@ -3,8 +3,11 @@
 import dataclasses
 import inspect
 import math
+import tracemalloc
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -35,10 +38,39 @@ def test_parameters_keep_their_names_and_ops_their_places(agrees):
 
     assert list(graph.inputs) == ["tokens"]
     assert graph.constants.keys() == {"words.weight", "blocks.0.weight", "blocks.0.bias", "temperature"}
-    np.testing.assert_array_equal(graph.constants["blocks.0.weight"], module.blocks[0].weight.detach().T)
+    np.testing.assert_array_equal(graph.constants["blocks.0.weight"], module.blocks[0].weight.detach())
     line = inspect.getsourcelines(Tied.forward)[1] + 1
     linears = [op.origin for op in graph.ops if op.name == "linear"]
     assert linears == [ir.Origin("test_module.py", line, scope) for scope in ("blocks/0", "head")]
+
+
+def test_a_state_dict_fits_the_constants(client):
+    first, second = (nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 3)) for _ in range(2))
+    graph = router.with_constants(router.from_torch(first, X), second.state_dict())
+    np.testing.assert_allclose(client.run(graph, X).numpy(), second(X).detach(), atol=1e-6)
+
+
+def test_numpy_keeps_no_transposed_copy_of_a_weight(client):
+    x = noise(1, 1024)
+    graph = router.from_torch(nn.Linear(1024, 1024), x)
+    tracemalloc.start()
+    try:
+        client.run(graph, x).numpy()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < graph.constants["weight"].ir.nbytes / 4
+
+
+def test_onnx_runtime_folds_an_exported_transpose(tmp_path):
+    model = router.to_onnx(router.from_torch(nn.Linear(4, 3, bias=False), X))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "folded.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    folded = onnx.load(tmp_path / "folded.onnx").graph
+    assert [node.op_type for node in folded.node] == ["MatMul"]
+    assert [list(weight.dims) for weight in folded.initializer] == [[4, 3]]
 
 
 def test_the_graph_has_a_copy_of_the_weights():
