@@ -65,12 +65,20 @@ def softmax(op: ir.SoftmaxOpIr | ir.LogSoftmaxOpIr, x: Array) -> Array:
 
 
 def softmax_along(x: Array, dim: int, *, logarithm: bool) -> Array:
-    def normalise(rows: Array, out: Array) -> None:
-        np.subtract(rows, rows.max(1, keepdims=True), out=out)
-        if logarithm:
-            out -= np.log(row_sums(np.exp(out)))
-        else:
-            np.exp(out, out=out)
-            out *= 1 / row_sums(out)
+    return by_rows(_log_softmax if logarithm else _softmax, x.swapaxes(dim, -1)).swapaxes(dim, -1)
 
-    return by_rows(normalise, x.swapaxes(dim, -1)).swapaxes(dim, -1)
+
+def _softmax(rows: Array, out: Array) -> None:
+    np.subtract(rows, rows.max(1, keepdims=True), out=out)
+    np.exp(out, out=out)
+    out *= 1 / row_sums(out)
+
+
+def _log_softmax(rows: Array, out: Array) -> None:
+    """The largest term of each sum is 1. It is left to ``log1p``, or it would swallow the digits of the others."""
+    rows = np.ascontiguousarray(rows)
+    peaks = rows.argmax(1) + np.arange(0, rows.size, rows.shape[1])
+    np.subtract(rows, rows.take(peaks)[:, None], out=out)
+    terms = np.exp(out)
+    terms.ravel()[peaks] -= 1
+    out -= np.log1p(row_sums(terms))

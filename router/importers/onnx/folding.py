@@ -3,16 +3,14 @@
 import contextvars
 from collections.abc import Iterable, Mapping
 
-import attrs
-
-from ir import AddOpIr, Constant, Graph, LinearOpIr, OpIr, TensorIr
+from ir import Constant, Graph, OpIr, TensorIr
 from ir.dtype import Array
-from ir.op import stamp
 from ir.ops.shape import Movement
-from ir.passes.liveness import sole_readers, without_dead_ops
+from ir.passes.liveness import without_dead_ops
 from ir.passes.renumber import renumbered
 from router.capturing import Capture
 from router.client import Client
+from router.importers.onnx.patterns import with_biases, with_log_softmaxes
 from router.tensor import Tensor
 
 MAX_GROWTH_BYTES = 1 << 16
@@ -40,17 +38,14 @@ class FoldingCapture(Capture):
         names = {handle: name for handle, (name, _) in self._constants.items()}
         ops = []
         for op in without_dead_ops(self._ops, wanted):
-            room = max(sum(tensor.nbytes for tensor in op.inputs), MAX_GROWTH_BYTES)
-            if all(tensor.id in names for tensor in op.inputs) and sum(out.nbytes for out in op.outputs) <= room:
-                # A weight that is only rearranged keeps its name.
-                kept = isinstance(op, Movement) and len(op.inputs) == 1 and op.inputs[0].size == op.outputs[0].size
-                names |= {out.id: names[op.inputs[0].id] if kept else None for out in op.outputs}
+            if _folds(op, names):
+                names |= dict.fromkeys(tensor.id for tensor in op.outputs)
             else:
                 ops.append(op)
         used = [*(tensor for op in ops for tensor in op.inputs), *outputs.values()]
         for constant in self._computed([tensor for tensor in used if tensor.id in names]):
             self._constants.setdefault(constant.ir.id, (names[constant.ir.id], constant))
-        self._ops = self._with_biases(ops, wanted)
+        self._ops = with_biases(with_log_softmaxes(ops, wanted), wanted, self._constants)
         return renumbered(Graph(self._ops, self._inputs, outputs, self._used_constants(outputs)))
 
     def _append(self, op: OpIr) -> None:
@@ -87,19 +82,17 @@ class FoldingCapture(Capture):
         made = {tensor.id for op in ops for tensor in op.outputs}
         return ops, {str(handle): constant for handle, constant in constants.items() if handle not in made}
 
-    def _with_biases(self, ops: list[OpIr], wanted: list[int]) -> list[OpIr]:
-        """Merges each ``linear`` with the addition of a constant vector, if nothing else reads it."""
-        readers, merged = sole_readers(ops, wanted), dict(enumerate(ops))
-        for position, op in enumerate(ops):
-            if not isinstance(op, LinearOpIr) or op.bias is not None or op.out.id not in readers:
-                continue
-            add = ops[readers[op.out.id]]
-            bias = next((tensor for tensor in add.inputs if tensor.id in self._constants), None)
-            if isinstance(add, AddOpIr) and bias is not None and bias.shape == op.out.shape[-1:]:
-                merged[position] = attrs.evolve(op, bias=bias, out=add.out)
-                stamp(merged[position], op.origin)
-                del merged[readers[op.out.id]]
-        return list(merged.values())
+
+def _folds(op: OpIr, names: Mapping[int, str | None]) -> bool:
+    """Whether the op's results are to be constants. ``names`` has each constant's name, or None, by its handle."""
+    if not all(tensor.id in names for tensor in op.inputs):
+        return False
+    if isinstance(op, Movement) and len(op.inputs) == 1:
+        (x,) = op.inputs
+        if names[x.id] and x.dtype.is_float and x.size == op.outputs[0].size:
+            return False  # A weight that is only rearranged stays under its name, as the model has it.
+    room = max(sum(tensor.nbytes for tensor in op.inputs), MAX_GROWTH_BYTES)
+    return sum(tensor.nbytes for tensor in op.outputs) <= room
 
 
 def _run(graph: Graph) -> list[Array]:

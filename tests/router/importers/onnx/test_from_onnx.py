@@ -59,8 +59,34 @@ def test_shape_arithmetic_is_folded_and_names_are_kept():
 def test_a_product_that_is_read_twice_keeps_its_bias_apart():
     text = "(float[2, 4] x) => (float[] p, float[] y) { p = Gemm<transB = 1>(x, w) y = Add(p, b) }"
     graph = assert_agrees(parsed(text, w=normal(3, 4), b=normal(3)), x=normal(2, 4))
-    assert [op.name for op in graph.ops] == ["linear", "add"]
+    assert [op.name for op in graph.ops] == ["permute", "linear", "add"]
     assert list(graph.constants) == ["w", "b"]
+
+
+def test_a_named_weight_is_as_the_model_has_it():
+    weight = normal(4, 4)
+    text = "(float[2, 4] x) => (float[] y) { y = Gemm<transB = 1>(x, w, b) }"
+    graph = assert_agrees(parsed(text, w=weight, b=normal(4)), x=normal(2, 4))
+    assert [op.name for op in graph.ops] == ["permute", "linear"]
+    np.testing.assert_array_equal(graph.constants["w"], weight)
+
+
+@pytest.mark.parametrize(
+    ("maximum", "term", "whole"),
+    [
+        ("ReduceMax<axes = [1]>(x)", "shifted", True),
+        ("ReduceMax<axes = [0]>(x)", "shifted", False),
+        ("ReduceMax<axes = [1], keepdims = 0>(x)", "shifted", False),
+        ("ReduceMax<axes = [1]>(x)", "x", False),
+    ],
+)
+def test_a_log_softmax_that_is_spelled_out_becomes_one_op(maximum, term, whole):
+    text = f"""(float[3, 3] x) => (float[] y) {{
+        top = {maximum}  shifted = Sub(x, top)  terms = Exp({term})
+        total = ReduceSum<axes = [1]>(terms)  log = Log(total)  y = Sub(shifted, log)
+    }}"""
+    graph = assert_agrees(parsed(text, opset=12), x=normal(3, 3))
+    assert ([op.name for op in graph.ops] == ["log_softmax"]) is whole
 
 
 def test_a_large_constant_is_not_written_out():

@@ -9,16 +9,19 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 import ir
 import router
 
 DOC = Path(__file__).parents[4] / "docs" / "onnx.md"
 FEW = 16
-# These ask for digits that their dtype's arithmetic loses, such as log(1 + 3e-8) in f32, or the noise in a zero.
-ROUNDING = re.compile(
-    r"test_(logsoftmax_small_log_probability|sce_small_loss|dft_inverse|attention_4d_causal_fp16_exp)"
-)
+# The outputs that these ship are themselves rounded by more than their tolerance. Each has a case that defines it.
+INEXACT = {
+    "test_dft_inverse": "test_dft_inverse",
+    "test_dft_inverse_opset19": "test_dft_inverse_opset19",
+    "test_attention_4d_causal_fp16_expanded": "test_attention_4d_causal_fp16",  # Which has no casts to f16.
+}
 
 
 def as_array(value):
@@ -45,7 +48,16 @@ def imported(model, arrays):
     return router.from_onnx(model, {name: shape for name, shape in shapes.items() if name not in small}), True
 
 
-def check(case):
+def in_f64(model, arrays):
+    """The one output of `model`, by ONNX's reference evaluator."""
+    wide = {name: array.astype("f8") if array.dtype.kind == "f" else array for name, array in arrays.items()}
+    (exact,) = ReferenceEvaluator(model).run(None, wide)
+    assert exact.dtype == "f8"
+    return exact
+
+
+def check(case, models):
+    nearer = False
     for given, wanted in case.data_sets:
         arrays = dict(zip([info.name for info in case.model.graph.input], map(as_array, given), strict=True))
         graph, bound = imported(case.model, arrays)
@@ -58,10 +70,15 @@ def check(case):
                 np.testing.assert_array_equal(actual, expected)
                 continue
             rtol = max(case.rtol, 2**-6) if tensor.dtype == "bf16" else case.rtol  # As in ONNX's own test runner.
-            atol = 2 * float(np.finfo(actual.dtype).eps) if ROUNDING.match(case.name) else case.atol
-            np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol=rtol, atol=atol)
-    if ROUNDING.match(case.name):
-        return "right but for rounding"
+            actual, expected = actual.astype("f8"), expected.astype("f8")
+            apart = ~np.isclose(actual, expected, rtol, case.atol, equal_nan=True)
+            if case.name in INEXACT and apart.any():
+                exact, nearer = in_f64(models[INEXACT[case.name]], arrays), True
+                np.testing.assert_array_less(abs(actual - exact)[apart], abs(expected - exact)[apart])
+            else:
+                np.testing.assert_allclose(actual, expected, rtol=rtol, atol=case.atol)
+    if nearer:
+        return "more exact than the case"
     return "right, with constant operands" if bound else "right"
 
 
@@ -69,10 +86,11 @@ def test_each_case_is_right_or_refused_and_the_manual_has_the_counts():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
+    models = {case.name: case.model for case in cases}
     counts, wrong = collections.Counter(), {}
     for case in cases:
         try:
-            counts[check(case)] += 1
+            counts[check(case, models)] += 1
         except ir.UnsupportedOpError:
             counts["refused"] += 1
         except Exception as error:
