@@ -1,9 +1,9 @@
 """Element types."""
 
 import enum
+import functools
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -11,17 +11,17 @@ from ir.errors import InvalidOpError
 
 Array: TypeAlias = npt.NDArray[Any]
 
-_NUMPY: dict[str, Any] = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "i8": np.int8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
-    "u8": np.uint8,
-    "bool": np.bool_,
+_LONG_NAMES = {
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "u8": "uint8",
+    "bool": "bool",
 }
 
 
@@ -40,14 +40,22 @@ class DType(enum.StrEnum):
     BOOL = "bool"
 
     def __init__(self, name: str) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(_NUMPY[name])
-        self.itemsize: int = self.numpy.itemsize
+        self.itemsize: int = 2 if name == "bf16" else np.dtype(_LONG_NAMES[name]).itemsize
         self.is_half: bool = name in ("f16", "bf16")
         self.is_float: bool = "f" in name
         self.is_integer: bool = name[0] in "iu"
 
     def __repr__(self) -> str:
         return str(self)
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """NumPy's dtype. That of bf16 is loaded on first use, since ``ml_dtypes`` 0.7 takes over a second to import."""
+        if self is not DType.BF16:
+            return np.dtype(_LONG_NAMES[self])
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     @property
     def compute(self) -> "DType":
@@ -59,12 +67,11 @@ class DType(enum.StrEnum):
         """The member that a name, such as ``"bf16"``, or a NumPy dtype of either byte order stands for."""
         if isinstance(dtype, np.dtype) and dtype in _BY_NUMPY:
             return _BY_NUMPY[dtype]
-        if isinstance(dtype, str) and dtype in _NUMPY:  # Before NumPy, whose "i8" has eight bytes.
-            return DType(dtype)
         try:
-            if dtype is not None and (not isinstance(dtype, str) or dtype in _LONG_NAMES):
-                found = np.dtype(dtype)
-                return _BY_NUMPY[found if found.isnative else found.newbyteorder("=")]
+            if isinstance(dtype, str):  # Not for NumPy to read, whose "i8" has eight bytes.
+                return _BY_LONG_NAME.get(dtype) or DType(dtype)
+            if dtype is not None:
+                return _BY_LONG_NAME[np.dtype(dtype).name]
         except (KeyError, TypeError, ValueError):
             pass
         raise InvalidOpError(f"{dtype!r} is not a supported dtype; use one of {', '.join(DType)}")
@@ -72,5 +79,5 @@ class DType(enum.StrEnum):
 
 DTypeLike: TypeAlias = DType | npt.DTypeLike
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
-_LONG_NAMES = {dtype.numpy.name for dtype in DType}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.BF16}
+_BY_LONG_NAME = {long: DType(short) for short, long in _LONG_NAMES.items()}

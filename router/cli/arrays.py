@@ -17,8 +17,6 @@ import ir
 from ir.dtype import Array
 from router.cli.failures import BadInputError
 
-_BF16 = ir.DType.BF16.numpy
-
 
 def read_inputs(graph: ir.Graph, assignments: Sequence[str], *, all_needed: bool = True) -> dict[str, Array]:
     """Read an array for each of the graph's inputs, from the `NAME=FILE` values of `--input`."""
@@ -39,7 +37,8 @@ def write_outputs(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(np.float32) if array.dtype == _BF16 else array, allow_pickle=False)
+                is_bf16 = ir.DType.of(array.dtype) is ir.DType.BF16
+                np.save(member, array.astype(np.float32) if is_bf16 else array, allow_pickle=False)
 
 
 def _split(assignment: str, inputs: Mapping[str, ir.TensorIr]) -> tuple[str, Path]:
@@ -87,9 +86,9 @@ def _map_npy(path: Path) -> Array:
 def _as_bf16(array: Array) -> Array:
     """Return `array` as bf16 if that changes no value, and otherwise as it is, for the replay to refuse."""
     if array.dtype == np.dtype("V2"):
-        return array.view(_BF16)
+        return array.view(ir.DType.BF16.numpy)
     if array.dtype == np.float32:
-        narrowed = array.astype(_BF16)
+        narrowed = array.astype(ir.DType.BF16.numpy)
         if np.array_equal(narrowed.astype(np.float32), array, equal_nan=True):
             return narrowed
     return array

@@ -11,7 +11,7 @@ from runners.numpy.erf import ATANH_ERF, erf, odd_polynomial
 from runners.numpy.piecewise import by_elements, by_rows, row_sums
 from runners.numpy.table import kernel
 
-_ZEROS = {dtype.numpy: np.zeros((), dtype.numpy) for dtype in ir.DType}
+_ZEROS = {dtype.numpy: np.zeros((), dtype.numpy) for dtype in ir.DType if not dtype.is_half}
 
 # Both forms of gelu are x / (1 + exp(x * P(x * x))), since 1 + tanh(t) is 2 / (1 + exp(-2t)).
 GELU_POLYNOMIALS = {

@@ -23,7 +23,6 @@ BARE: dict[Kernel, Kernel] = {}
 """For each entry of ``KERNELS``, the function as it was written, which will do if no tensor is f16 or bf16."""
 
 _ARRAY, _F32 = np.ndarray, DType.F32.numpy
-_HALVES = frozenset(dtype.numpy.type for dtype in DType if dtype.is_half)
 
 
 def kernel(*op_classes: type[OpIr], widen: bool = True) -> Callable[[K], K]:
@@ -50,7 +49,7 @@ def writes_in_place(function: Kernel) -> bool:
 
 
 def _is_half(argument: Any) -> bool:
-    return type(argument) is np.ndarray and argument.dtype.type in _HALVES
+    return type(argument) is np.ndarray and argument.itemsize == 2 and argument.dtype.kind != "i"
 
 
 def _widened(function: Kernel) -> Kernel:
