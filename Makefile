@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS ?= capture live ops replay resnet18 scale remote routing torch_runner view diff onnxruntime_runner training
+BENCHMARKS ?= startup capture live ops replay resnet18 scale remote routing torch_runner view diff onnxruntime_runner training
 
 .PHONY: demo lint test bench
 

@@ -1,5 +1,8 @@
 """What users call: clients, tensors, ops and capture."""
 
+import importlib
+import typing
+
 from router import ops
 from router.capturing import capture
 from router.client import Client
@@ -10,14 +13,10 @@ from router.gradients import grad, value_and_grad
 from router.importers.onnx import from_onnx
 from router.importers.torch import from_torch
 from router.jitting import jit
+from router.mapping import map
 from router.methods import add_methods as _add_methods
 from router.origins import scope
 from router.tensor import Tensor
-from router.tools.checking import check, first_non_finite
-from router.tools.comparing import compare
-from router.tools.diff import diff
-from router.tools.profile import profile
-from router.tools.view import view
 
 __all__ = [
     "CaptureError",
@@ -32,6 +31,7 @@ __all__ = [
     "from_torch",
     "grad",
     "jit",
+    "map",
     "ops",
     "profile",
     "scope",
@@ -42,3 +42,29 @@ __all__ = [
 ]
 
 _add_methods()
+
+_TOOLS = {
+    "check": "checking",
+    "compare": "comparing",
+    "diff": "diff",
+    "first_non_finite": "checking",
+    "profile": "profile",
+    "view": "view",
+}
+"""The module of each. They are loaded on first use, to keep ``import router`` quick."""
+
+if typing.TYPE_CHECKING:
+    from router.tools.checking import check, first_non_finite
+    from router.tools.comparing import compare
+    from router.tools.diff import diff
+    from router.tools.profile import profile
+    from router.tools.view import view
+else:
+
+    def __getattr__(name):
+        if name not in _TOOLS:
+            raise AttributeError(f"module 'router' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"router.tools.{_TOOLS[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *_TOOLS]

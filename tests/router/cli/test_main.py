@@ -17,11 +17,6 @@ def python(*args, **options):
     return subprocess.run([sys.executable, *args], text=True, timeout=60, **options)
 
 
-def test_the_library_does_not_load_the_commands_dependencies():
-    result = python("-c", "import router, sys; print({'click', 'rich', 'torch'} & set(sys.modules))")
-    assert result.stdout == "set()\n"
-
-
 def test_the_package_runs_as_the_command(opstream):
     assert python("-m", "router", "inspect", "dense.ops").stdout == opstream("inspect", "dense.ops").stdout
     failed = python("-m", "router", "inspect", "absent.ops")

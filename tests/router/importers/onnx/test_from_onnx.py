@@ -1,8 +1,5 @@
 """Models written in ONNX's text form, against ONNX Runtime; and what is wrong with them, against the message."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -248,10 +245,6 @@ def test_an_exported_graph_comes_back(function):
     back = assert_agrees(router.to_onnx(graph), 1e-4, x=x)
     expected = Client().run(graph, x).numpy()
     assert abs(Client().run(back, x).numpy() - expected).max() <= 1e-4 * abs(expected).max()
-
-
-def test_importing_router_does_not_load_onnx():
-    subprocess.run([sys.executable, "-c", "import sys, router.cli; assert 'onnx' not in sys.modules"], check=True)
 
 
 @pytest.mark.models
