@@ -74,6 +74,7 @@ class Graph:
         result: How the outputs nest.
         expected: For a recording, the values that outputs had when the program read them.
         defaults: For a reproducer, the values that inputs take if a replay is given none.
+        max_memory: The most bytes that running it in this process may take. A loaded graph has such a limit.
     """
 
     ops: tuple[OpIr, ...] = attrs.field(converter=_as_tuple)
@@ -84,6 +85,7 @@ class Graph:
     result: Tree = attrs.field(default=attrs.Factory(_flat_result, takes_self=True), kw_only=True)
     expected: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
     defaults: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
+    max_memory: int | None = attrs.field(default=None, kw_only=True, eq=False)
 
     def save(self, path: str | os.PathLike[str], *, origins: bool = True) -> None:
         """Writes the graph to ``path``. What was there stays until the new file is whole."""

@@ -49,6 +49,10 @@ class Tree:
     def flat(kind: str, keys: tuple[str | int, ...]) -> "Tree":
         return Tree(kind, keys, (LEAF,) * len(keys))
 
+    @property
+    def leaf_count(self) -> int:
+        return 1 if self.kind == "leaf" else sum(child.leaf_count for child in self.children)
+
     def build(self, leaves: Iterator[Any]) -> Any:
         """The nesting, filled with the next of ``leaves``."""
         if self.kind == "leaf":

@@ -21,8 +21,8 @@ def verify(graph: Graph) -> None:
         _define(known, op.outputs, where)
     _use(known, graph.outputs.values(), "an output")
     for tree, names in ((graph.parameters, graph.inputs), (graph.result, graph.outputs)):
-        if (leaves := sum(1 for _ in tree.paths())) != len(names):
-            raise InvalidOpError(f"the graph's nesting has {leaves} places for the tensors {list(names)}")
+        if tree.leaf_count != len(names):
+            raise InvalidOpError(f"the graph's nesting has {tree.leaf_count} places for the tensors {list(names)}")
 
 
 def verify_op(op: OpIr) -> None:

@@ -88,6 +88,7 @@ class Capture(Recorder):
         self._inputs: dict[str, TensorIr] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
         self._handles: dict[object, TensorIr] = {}  # Of the constants, by the identity of their source.
+        self._limits: list[int] = []  # On the memory of the graphs that are inlined. The highest holds for the whole.
 
     def __enter__(self) -> None:
         self._token = active_capture.set(self)
@@ -125,7 +126,8 @@ class Capture(Recorder):
                 raise CaptureError(f"the result {path!r} must be a tensor: {error}") from None
             outputs[unique_name(path, outputs)] = handle
         constants = self._used_constants(outputs)
-        graph = Graph(self._ops, self._inputs, outputs, constants, parameters=parameters, result=tree)
+        limit = max(self._limits, default=None)
+        graph = Graph(self._ops, self._inputs, outputs, constants, parameters=parameters, result=tree, max_memory=limit)
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
@@ -191,6 +193,8 @@ class Capture(Recorder):
 
     def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         """Inlines the graph."""
+        if graph.max_memory is not None:
+            self._limits.append(graph.max_memory)
         handles = {inner.id: outer for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
         handles |= {value.ir.id: self._adopt(name, value)._ir for name, value in graph.constants.items()}
         for op in graph.ops:

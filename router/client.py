@@ -18,6 +18,8 @@ from router.graph_cache import GraphCache, without_constants
 from router.recorder import Recorder
 from router.tensor import HeldTensor, Tensor
 from runners.commands import Batch, Command, Define, Run, Upload
+from runners.footprint import check_replay
+from runners.interrupts import interrupts_deferred
 from runners.recording import RecordingError, RecordingSession
 from runners.routing.explanation import Explanation, explain
 from runners.routing.runner import RoutingRunner
@@ -150,10 +152,16 @@ class Client(Recorder):
     def _submit(self, *, more: bool) -> None:
         self._check_open()
         self._collect()
-        batch = Batch([*self._queue, *self._graphs.expired()], self._released)
-        self._queue, self._released, self._queued_bytes = [], [], 0
-        if batch.commands or batch.dropped:
-            self._session.submit(batch, more=more)
+        self._queue += self._graphs.expired()
+        batch = Batch(self._queue, self._released)
+        try:
+            self._queue, self._released, self._queued_bytes = [], [], 0
+            if batch.commands or batch.dropped:
+                self._session.submit(batch, more=more)
+        except KeyboardInterrupt:
+            if not batch.taken:
+                self._queue, self._released = list(batch.commands), list(batch.dropped)
+            raise
         for handle in self._names.keys() & batch.dropped if self._names else ():
             del self._names[handle]
 
@@ -207,14 +215,17 @@ class Client(Recorder):
                 key = self._graphs.key_of(graph)
                 if key is None and constants is not None:
                     bare = without_constants(graph)
-                    key = self._graphs.add(graph)
-                    self._queue.append(Define(key, bare, tuple([tensor._ir for tensor in constants])))
+                    with interrupts_deferred():
+                        key = self._graphs.add(graph)
+                        self._queue.append(Define(key, bare, tuple([tensor._ir for tensor in constants])))
                 if key is not None:
                     outputs = tuple([TensorIr(self._new(), out.shape, out.dtype) for out in graph.outputs.values()])
                     tensors = self._fan_out(outputs)
                     self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
                     return tensors
             self._routing.placer.check(graph)
+            if self._routing._in_process:
+                check_replay(graph)
             # Outside the lock: this may wait for another client's.
             constants = [self._adopt(name, constant) for name, constant in graph.constants.items()]
 

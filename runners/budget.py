@@ -6,10 +6,10 @@ import threading
 import attrs
 
 from ir import OpIr, OpstreamError, TensorIr
-from ir.passes.liveness import last_uses
 from ir.text import format_bytes
 from runners.commands import Batch, Command, Define, Fail, Forget, Run
 from runners.errors import ExecutionError, Failure
+from runners.footprint import Footprint
 from runners.scratch import LEAN_FACTOR, is_lean, scratch_bytes
 from runners.session import Session, SessionWrapper
 
@@ -177,23 +177,13 @@ class BudgetedSession(SessionWrapper):
 
     def _define(self, command: Define) -> Define | None:
         graph, bound = command.graph, sum(tensor.nbytes for tensor in command.inputs)
-        constant = {tensor.id for tensor in list(graph.inputs.values())[: len(command.inputs)]}
-        kept, live, peak, greediest = bound + OP_BYTES * (len(graph.ops) + 1), 0, 0, None
-        outer = [tensor.id for tensor in (*graph.inputs.values(), *graph.outputs.values())]
-        for op, freed in zip(graph.ops, last_uses(graph.ops, outer), strict=True):
-            made = sum(tensor.nbytes for tensor in op.outputs)
-            if all(tensor.id in constant for tensor in op.inputs):  # The plan may fold it, and keep its result.
-                constant.update(tensor.id for tensor in op.outputs)
-                kept += made
-            if (during := live + made + scratch_bytes(op)) > peak:
-                peak, greediest = during, op
-            if peak > self._limit:  # The first op that cannot fit is the one to name.
-                break
-            live += made - sum(tensor.nbytes for tensor in freed)
+        constants = [tensor.id for tensor in graph.inputs.values()][: len(command.inputs)]
+        found = Footprint.of(graph, graph.ops, constants, self._limit)
+        kept = bound + found.folded + OP_BYTES * (len(graph.ops) + 1)
         # Preparing runs some of the ops, and makes new weights before it lets go of the old.
-        if not self.reserve(needed := kept + max(peak, bound)):
-            self._graphs[command.key] = self.refusal(greediest if greediest and peak > bound else command, needed)
+        if not self.reserve(needed := kept + max(found.peak, bound)):
+            self._graphs[command.key] = self.refusal(found.greediest if found.peak > bound else command, needed)
             return None
-        self._graphs[command.key] = _GraphCost(kept, peak)
+        self._graphs[command.key] = _GraphCost(kept, found.peak)
         self._held += kept
         return command

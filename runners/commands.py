@@ -79,10 +79,16 @@ Command: TypeAlias = OpIr | Upload | Define | Run | Forget | Fail
 
 @attrs.define(eq=False, slots=False)
 class Batch:
-    """Commands in order, and the handles that nothing will use after them."""
+    """Commands in order, and the handles that nothing will use after them.
+
+    Attributes:
+        taken: Set by a session as it stores the batch, with no call in between at which Ctrl-C could strike. Until
+            then, the batch is the caller's to submit again.
+    """
 
     commands: Sequence[Command]
     dropped: Collection[int] = ()
+    taken: bool = attrs.field(default=False, init=False)
 
     @functools.cached_property
     def upload_bytes(self) -> int:

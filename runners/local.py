@@ -46,6 +46,7 @@ class LocalSession(Session):
         self._executed = 0
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
+        batch.taken = True
         self._batches.append(batch)
         self._drain()
 

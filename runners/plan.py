@@ -61,13 +61,13 @@ def fold_constants(
     """Runs the ops that read constants alone, adds what they make to ``constants``, and gives the other ops.
 
     An op that would blow a small constant up stays, since its result would be held for as long as the plan. So does one
-    that fails, for each replay to report.
+    that fails, for each replay to report, and all after it, lest the inputs of many such be held.
     """
     remaining: list[OpIr] = []
     needed = set(outputs)
+    failures: Failures = {}
     for op, last in zip(ops, last_uses(ops, outputs), strict=True):
-        failures: Failures = {}
-        if foldable := all(tensor.id in constants for tensor in op.inputs) and not grows(op):
+        if foldable := not failures and all(tensor.id in constants for tensor in op.inputs) and not grows(op):
             interpret([step_of(op, bind(op))], constants, failures)
         if failures or not foldable:
             remaining.append(op)

@@ -31,6 +31,7 @@ class Runner:
     """
 
     _kernels: ClassVar[dict[type[OpIr], Kernel]] = {}
+    _in_process = True  # Whether its values take this process's memory.
 
     def __init_subclass__(cls) -> None:
         cls._kernels = cls.__dict__.get("_kernels", {})

@@ -28,7 +28,7 @@ class Session(abc.ABC):
 
     @abc.abstractmethod
     def submit(self, batch: Batch, *, more: bool = False) -> None:
-        """Runs the batch, or starts to. A kernel's failure spoils the op's outputs, and is not raised here.
+        """Marks the batch as taken, and runs it or starts to. A kernel's failure spoils its outputs, and is not raised.
 
         Args:
             more: A read or a sync follows at once, so the batch may wait and travel with that.

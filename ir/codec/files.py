@@ -17,6 +17,7 @@ from ir.dtype import Array
 from ir.errors import FormatError
 from ir.files import atomic_write
 from ir.graph import Graph, Source
+from ir.memory import default_memory, parse_size
 from ir.tensor import TensorIr
 from ir.text import printable
 from ir.verify import verify
@@ -34,25 +35,29 @@ def dumps(graph: Graph, *, origins: bool = True) -> bytes:
     return buffer.getvalue()
 
 
-def load(path: str | os.PathLike[str], *, mmap: bool = False, recover: bool = False) -> Graph:
+def load(
+    path: str | os.PathLike[str], *, mmap: bool = False, recover: bool = False, max_memory: int | str | None = None
+) -> Graph:
     """Reads a saved graph, checking every checksum and every op's rule.
 
     Args:
         mmap: Map the weights in place of reading them, and check each on its first use.
         recover: Give the whole ops before any damage, in place of refusing the file.
+        max_memory: The most that running the graph in this process may take, beyond the file's own data: bytes, or a
+            size such as ``"32G"``. The default is half of the machine's memory.
     """
-    name = printable(os.fsdecode(path))
+    name, limit = printable(os.fsdecode(path)), _limit(max_memory)
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):  # A pipe has no size to hold frames' lengths against.
                 start = file.read(64)
                 data = start if mistaken_for_stream(start) else start + file.read()
-                return _read(io.BytesIO(data), len(data), name, recover, None)
+                return _read(io.BytesIO(data), len(data), name, recover, None, limit)
             mapping = None
             if mmap and status.st_size:
                 mapping = memoryview(memory_map.mmap(file.fileno(), 0, access=memory_map.ACCESS_READ))
-            return _read(file, status.st_size, name, recover, mapping)
+            return _read(file, status.st_size, name, recover, mapping, limit)
     except FileNotFoundError:
         raise FormatError(f"{name} does not exist: there is no such file") from None
     except OSError as error:
@@ -60,11 +65,15 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False, recover: bool = Fa
         raise FormatError(f"{name} cannot be read: {problem}") from None
 
 
-def loads(data: bytes | bytearray | memoryview, *, recover: bool = False) -> Graph:
-    """Reads a graph from what ``dumps`` gave."""
+def loads(data: bytes | bytearray | memoryview, *, recover: bool = False, max_memory: int | str | None = None) -> Graph:
+    """Reads a graph from what ``dumps`` gave. The options are those of ``load``."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise FormatError(f"loads takes bytes, not {type(data).__name__}; to read a file, use ir.load")
-    return _read(io.BytesIO(data), memoryview(data).nbytes, "the data", recover, None)
+    return _read(io.BytesIO(data), memoryview(data).nbytes, "the data", recover, None, _limit(max_memory))
+
+
+def _limit(max_memory: int | str | None) -> int:
+    return default_memory() if max_memory is None else parse_size(max_memory)
 
 
 def _write(graph: Graph, file: BinaryIO, origins: bool) -> None:
@@ -88,7 +97,9 @@ class _MappedTensor:
             raise FormatError(f"{self.file} is damaged at byte {offset}, in {self.tensor}: {error}", offset) from None
 
 
-def _read(file: io.BufferedIOBase, size: int, name: str, recover: bool, mapping: memoryview | None) -> Graph:
+def _read(
+    file: io.BufferedIOBase, size: int, name: str, recover: bool, mapping: memoryview | None, limit: int
+) -> Graph:
     if problem := mistaken_for_stream(file.read(64)):
         raise FormatError(f"{name} is not an opstream file: {problem}", 0)
     file.seek(0)
@@ -114,9 +125,9 @@ def _read(file: io.BufferedIOBase, size: int, name: str, recover: bool, mapping:
             raise FormatError(f"{size - frames.offset} bytes follow its end frame", frames.offset)
     except FormatError as error:
         if recover:
-            return reader.recovered()
+            return attrs.evolve(reader.recovered(), max_memory=limit)
         count = len(reader.ops)
         advice = "; recover=True (on the command line, --recover) gives those" if count else ""
         message = f"{name} cannot be read at byte {error.offset}, after {count} whole ops: {printable(str(error))}"
         raise FormatError(message + advice, error.offset, count) from None
-    return reader.graph()
+    return attrs.evolve(reader.graph(), max_memory=limit)

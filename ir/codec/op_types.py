@@ -61,12 +61,14 @@ class OpType:
                 found[name] = tuple([defined(tensors, handle) for handle in value])
             else:
                 found[name] = Scalar(*value) if type(value) is tuple else defined(tensors, value)
-        handles = iter([output[0] for output in outputs if type(output[0]) is int])
+        handles = [output[0] for output in reversed(outputs) if type(output[0]) is int]
         try:
             op: OpIr = self._class.create(
-                *(found.values() if self._in_order else self._schema.arguments_from(found)), handles.__next__
+                *(found.values() if self._in_order else self._schema.arguments_from(found)), handles.pop
             )
-        except StopIteration:
+        except IndexError:
+            if handles:
+                raise
             raise FormatError(f"{self._class.name} lists fewer outputs than its rule gives") from None
         if [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs] != outputs:
             inferred = ", ".join(map(str, op.outputs))

@@ -52,9 +52,10 @@ class GraphReader:
                 self._outputs[name] = tensor
                 self._trees.pop("result", None)
             case ("parameters" | "result" as part, nesting):
-                self._trees[part] = _tree_from(nesting, len(self._inputs if part == "parameters" else self._outputs))
-                if part == "parameters" and self._trees[part].kind != "dict":
+                tree = _tree_from(nesting, len(self._inputs if part == "parameters" else self._outputs))
+                if part == "parameters" and tree.kind != "dict":
                     raise FormatError("the graph's parameters are not a dict")
+                self._trees[part] = tree
             case _:
                 raise FormatError(f"the record {record!r:.120} is unknown or out of place")
 
@@ -88,8 +89,8 @@ class GraphReader:
 
 def _tree_from(record: Any, leaves: int) -> Tree:
     tree = _subtree(record, 0)
-    if (found := sum(1 for _ in tree.paths())) != leaves:
-        raise FormatError(f"a nesting has {found} places for {leaves} tensors")
+    if tree.leaf_count != leaves:
+        raise FormatError(f"a nesting has {tree.leaf_count} places for {leaves} tensors")
     return tree
 
 

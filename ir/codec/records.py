@@ -1,6 +1,7 @@
 """The middle layer of a stream: msgpack records, tensors' bytes, and the tables that keep op records short."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgpack
 import numpy as np
@@ -15,6 +16,7 @@ from ir.schema import Role
 from ir.tensor import Scalar, TensorIr
 
 _FRAME_BYTES = 1 << 16
+_TINY_FRAME = 512
 _MAX_ORIGIN = 1024
 _MAX_ITEMS = 1 << 20
 MAX_TABLE_ENTRIES = 1 << 16
@@ -128,6 +130,33 @@ class RecordWriter:
         return index
 
 
+def _unpacked(payload: memoryview) -> Iterable[Record]:
+    """The records of a frame.
+
+    msgpack allocates for the length that an array claims, so a frame is first walked to see that it holds all that it
+    claims, unless it is too short to claim much.
+    """
+    if len(payload) <= _TINY_FRAME:
+        records: Iterable[Record] = msgpack.unpackb(payload, use_list=False, unicode_errors="surrogatepass")
+        return records
+    unpacker = msgpack.Unpacker(
+        use_list=False,
+        unicode_errors="surrogatepass",
+        max_buffer_size=len(payload),
+        max_array_len=_MAX_ITEMS,
+        max_map_len=_MAX_ITEMS,
+    )
+    unpacker.feed(payload)
+    try:
+        unpacker.skip()
+    except msgpack.OutOfData:
+        raise FormatError("a record is malformed: it claims more than its frame holds") from None
+    if unpacker.tell() != len(payload):
+        raise FormatError("a frame is malformed: bytes follow its records")
+    unpacker.feed(payload)
+    return itertools.islice(unpacker, unpacker.read_array_header())
+
+
 class RecordReader:
     """Gives a stream's records one by one. Use it inside ``decoding``."""
 
@@ -145,10 +174,7 @@ class RecordReader:
             payload = self.frames.records()
             if kind is Kind.END:
                 return
-            limit = min(len(payload), _MAX_ITEMS)
-            for record in msgpack.unpackb(
-                payload, use_list=False, max_array_len=limit, max_map_len=limit, unicode_errors="surrogatepass"
-            ):
+            for record in _unpacked(payload):
                 if record[0] not in ("type", "origin") or not self._fills_table(record):
                     yield record
 

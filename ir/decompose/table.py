@@ -9,6 +9,7 @@ from ir.op import OP_CLASSES, OpIr, schema_of
 from ir.ops.random import Draw
 from ir.ops.shape import Movement
 from ir.tensor import TensorIr
+from ir.unknown import Unknown
 
 Rule: TypeAlias = Callable[[Builder, Any], TensorIr | Sequence[TensorIr]]
 R = TypeVar("R", bound=Rule)
@@ -39,7 +40,7 @@ def decompose(op: OpIr) -> list[OpIr] | None:
 
 def widened(op: OpIr) -> list[OpIr] | None:
     """A half-precision op as the same op in f32 between casts, or None if it is not one."""
-    if not _computes_in_half(op) or isinstance(op, ops.CastOpIr | Draw):
+    if not _computes_in_half(op) or isinstance(op, ops.CastOpIr | Draw | Unknown):
         return None
     build = Builder(op.origin)
     wide = _in_f32(build, op)

@@ -28,6 +28,7 @@ from router.tools.comparing import Comparison, compare
 @options.rtol
 @options.atol
 @click.option("--reproducer", type=options.PATH, metavar="FILE", help="Save the first difference as a small stream.")
+@options.max_memory
 @options.recover
 @options.as_json
 def command(
@@ -38,6 +39,7 @@ def command(
     rtol: float | None,
     atol: float | None,
     reproducer: Path | None,
+    max_memory: int | None,
     recover: bool,
     as_json: bool,
 ) -> None:
@@ -45,7 +47,7 @@ def command(
     if len(runners) not in (1, 2):
         raise BadInputError("name the two runners, as in --runner numpy --runner torch")
     runners = ("numpy", *runners)[-2:]
-    graph = open_graph(file, recover=recover)
+    graph = open_graph(file, recover=recover, max_memory=max_memory)
     arrays = read_inputs(graph, inputs, all_needed=False)
     if reproducer:
         check_destination(reproducer, source=file)

@@ -1,21 +1,15 @@
 """Arguments and options that mean the same in every command."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
+from ir.memory import parse_size
+
 # click is not asked to check paths: the code that opens a file says better what is wrong with it.
 PATH = click.Path(path_type=Path, readable=False)
-
-
-def size(text: str | int) -> int:
-    """Bytes, from text such as 512M or 1.5GiB. The units go up by 1024."""
-    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", str(text).lower())
-    if not match or not (count := int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))):
-        raise ValueError(f"{text!r} is not a size above 0, such as 512M or 8G")
-    return min(count, 1 << 62)
+SIZE = click.types.FuncParamType(parse_size)
 
 
 def _routes(given: Iterable[str]) -> dict[str, str]:
@@ -38,6 +32,9 @@ routes = click.option(
     help="Send some ops to another runner. KEY is a glob over op names, or scope:GLOB. The first match wins.",
 )
 strict = click.option("--strict", is_flag=True, help="Fail if a runner declines an op, in place of falling back.")
+max_memory = click.option(
+    "--max-memory", type=SIZE, metavar="SIZE", help="The most that a run here may take.  [default: half of the RAM]"
+)
 file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 recover = click.option("--recover", is_flag=True, help="If FILE is cut off or damaged, use the ops before the damage.")

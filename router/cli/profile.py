@@ -31,6 +31,7 @@ _FIGURES = ("time", "share", "FLOP/s", "output", "live")
 @click.option("--repeats", type=click.IntRange(1), default=REPEATS, help="The runs that each median is taken over.")
 @click.option("--top", type=click.IntRange(0), default=20, help="The most rows in a table; 0 for all.")
 @click.option("--trace", type=options.PATH, metavar="FILE.json", help="Save a Chrome trace, which Perfetto opens.")
+@options.max_memory
 @options.recover
 @options.as_json
 def command(
@@ -42,6 +43,7 @@ def command(
     repeats: int,
     top: int,
     trace: Path | None,
+    max_memory: int | None,
     recover: bool,
     as_json: bool,
 ) -> None:
@@ -50,7 +52,7 @@ def command(
     Each op is timed by itself, where it runs, and then the whole graph as the runner optimises it. Memory is worked
     out from shapes: "output" is what is made, and "live" the most inputs and results that are held meanwhile.
     """
-    graph = open_graph(file, recover=recover)
+    graph = open_graph(file, recover=recover, max_memory=max_memory)
     arrays = read_inputs(graph, inputs, all_needed=False)
     with open_destination(trace, source=file) if trace else nullcontext() as destination:
         with progress_bar("profiling") as progress:

@@ -31,10 +31,10 @@ _SECONDS = click.FloatRange(0, 1e6)
 @click.option("--cert", type=options.PATH, help="The certificate chain for TLS, as PEM.")
 @click.option("--key", type=options.PATH, help="Its private key, as PEM.")
 @click.option("--insecure", is_flag=True, help="Let other machines connect without a token or TLS.")
-@click.option("--max-memory", type=options.size, metavar="SIZE", help="For all clients.  [default: half of the RAM]")
-@click.option("--max-client-memory", type=options.size, metavar="SIZE", help="For one client.  [default: --max-memory]")
+@click.option("--max-memory", type=options.SIZE, metavar="SIZE", help="For all clients.  [default: half of the RAM]")
+@click.option("--max-client-memory", type=options.SIZE, metavar="SIZE", help="For one client.  [default: --max-memory]")
 @click.option(
-    "--max-frame", type=options.size, default=format_bytes(_DEFAULTS.frame), metavar="SIZE", help="For one upload."
+    "--max-frame", type=options.SIZE, default=format_bytes(_DEFAULTS.frame), metavar="SIZE", help="For one upload."
 )
 @click.option("--max-connections", type=click.IntRange(1), default=_DEFAULTS.connections, help="Clients at once.")
 @click.option("--handshake-timeout", type=_SECONDS, default=_DEFAULTS.handshake, help="Seconds to prove the token in.")

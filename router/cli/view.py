@@ -29,6 +29,7 @@ from runners.routing.runner import RoutingRunner
 @click.option("--profile", "timed", is_flag=True, help="Run the graph, and colour it by time.")
 @click.option("--compare", "other", metavar="SPEC", help="Run each op on this runner too, and colour it by error.")
 @options.some_inputs
+@options.max_memory
 @options.recover
 @options.as_json
 def command(
@@ -39,6 +40,7 @@ def command(
     timed: bool,
     other: str | None,
     inputs: Sequence[str],
+    max_memory: int | None,
     recover: bool,
     as_json: bool,
 ) -> None:
@@ -48,7 +50,7 @@ def command(
     """
     if inputs and not timed and other is None:
         raise BadInputError("--input is for a run: add --profile or --compare")
-    graph = open_graph(file, recover=recover)
+    graph = open_graph(file, recover=recover, max_memory=max_memory)
     arrays = read_inputs(graph, inputs, all_needed=False)
     output = output or Path(f"{file.stem}.html")
     routing = timings = comparison = None

@@ -114,7 +114,7 @@ def compare(
     """
     if isinstance(runners, str) or len(runners) != 2:
         raise InvalidOpError(f"compare takes two runners, the reference first, not {runners!r}")
-    tolerance, arrays = Tolerance(rtol, atol), complete_inputs(graph, inputs, seed)
+    tolerance, arrays = Tolerance(rtol, atol), complete_inputs(graph, inputs, seed, local_runs=2)
     pair = [resolve(runner) for runner in runners]
     names = (pair[0].name, pair[1].name + " (second)" * (pair[0].name == pair[1].name))
     with Client(pair[0], strict=True) as first, Client(pair[1], strict=True) as second, Client() as numpy:

@@ -14,10 +14,17 @@ from ir.ops.shape import Movement
 from router.arguments import checked_input
 from router.arrays import frozen_copy
 from router.errors import CaptureError
+from runners.footprint import check_steps
+
+_DRAWING_BYTES = 16  # For each element, since it is drawn in 64 bits and then converted.
 
 
-def complete_inputs(graph: Graph, inputs: Mapping[str, Any] | None, seed: int = 0) -> dict[str, Array]:
+def complete_inputs(
+    graph: Graph, inputs: Mapping[str, Any] | None, seed: int = 0, *, local_runs: int = 1
+) -> dict[str, Array]:
     """An array for each input: the given one, checked, or the graph's own default, or else a seeded one.
+
+    It first holds the seeded ones, with that many ``local_runs`` of all the ops at once, to the graph's memory limit.
 
     Seeded floats are normal, and positive where a root or a logarithm follows. Seeded integers are in range for the
     ops that take them as indices, 1 or 2 where they divide, and otherwise 0 or 1, which suits a mask.
@@ -27,7 +34,10 @@ def complete_inputs(graph: Graph, inputs: Mapping[str, Any] | None, seed: int = 
     given = dict(inputs or {})
     if unknown := [name for name in given if name not in graph.inputs]:
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
-    limits, positive = _demands(graph) if graph.inputs.keys() - given.keys() else ({}, set())
+    seeded = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
+    drawing = _DRAWING_BYTES * max((tensor.size for tensor in seeded), default=0)
+    check_steps(graph, sum(tensor.nbytes for tensor in seeded) + drawing, local_runs)
+    limits, positive = _demands(graph) if seeded else ({}, set())
     arrays = {}
     for position, (name, tensor) in enumerate(graph.inputs.items()):
         if name in given:

@@ -139,8 +139,8 @@ def profile(
     if not isinstance(repeats, int) or repeats < 1:
         raise InvalidOpError(f"repeats must be a whole number above 0, not {repeats!r}")
     verify(graph)
-    arrays = complete_inputs(graph, inputs)
     routing = RoutingRunner(runner, routes, strict=strict)
+    arrays = complete_inputs(graph, inputs, local_runs=int(routing._in_process))
     routing.placer.check(graph)
     runs, done = repeats + 1, 0
 

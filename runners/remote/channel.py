@@ -30,6 +30,7 @@ class Channel:
         deadline: The time on the monotonic clock at which waiting ends, if any.
         patience: The longest that one wait may take, if there is a limit.
         listener: Called for input that arrives while output is held up, and must take some of it.
+        on_input: Called each time that input is taken from the socket. It may write.
     """
 
     def __init__(self, connection: socket.socket, deadline: float) -> None:
@@ -48,6 +49,7 @@ class Channel:
         self.deadline: float | None = deadline
         self.patience: float | None = None
         self.listener: Callable[[], None] | None = None
+        self.on_input: Callable[[], None] | None = None
         _channels.add(self)
 
     def start_tls(self, context: ssl.SSLContext, hostname: str | None) -> None:
@@ -65,7 +67,7 @@ class Channel:
         """Whether there is input to read at once."""
         if not self._input:
             try:
-                self._input = memoryview(_unless_closed(self._socket.recv(_SMALL)))
+                self._input = memoryview(self._arrived(self._socket.recv(_SMALL)))
             except _WOULD_BLOCK:
                 return False
         return True
@@ -81,7 +83,7 @@ class Channel:
         while not self._input:
             if len(view) >= _SMALL:
                 try:
-                    return _unless_closed(self._socket.recv_into(view))
+                    return self._arrived(self._socket.recv_into(view))
                 except _WOULD_BLOCK:
                     self._wait(EVENT_READ)
             else:
@@ -110,8 +112,15 @@ class Channel:
             socket.socket.shutdown(self._socket, how)  # A TLS socket's own method would turn TLS off.
 
     def close(self) -> None:
-        self.listener = None
+        self.listener = self.on_input = None
         self._socket.close()
+
+    def _arrived(self, received: T) -> T:
+        if not received:
+            raise ConnectionError("the connection was closed")
+        if self.on_input:
+            self.on_input()
+        return received
 
     def _await_input(self) -> None:
         """Looks for a moment before it sleeps: a thread takes longer to wake than a near peer takes to answer."""
@@ -138,12 +147,6 @@ class Channel:
         seconds = self.patience if self.deadline is None else self.deadline - time.monotonic()
         if (seconds is not None and seconds <= 0) or not self._selector.select(seconds):
             raise TimeoutError("no answer came in time")
-
-
-def _unless_closed(received: T) -> T:
-    if not received:
-        raise ConnectionError("the connection was closed")
-    return received
 
 
 def _close_inherited() -> None:

@@ -1,6 +1,7 @@
 """One client as the server knows it, from its first connection until it leaves."""
 
 import logging
+import reprlib
 import secrets
 import threading
 from typing import Any
@@ -21,16 +22,21 @@ log = logging.getLogger("opstream.server")
 
 
 class Heartbeat:
-    """Tells the client that the server lives, while the connection's own thread is inside this context, and busy."""
+    """Tells the client that the server lives, while the connection's own thread is inside this context, and busy.
+
+    Outside it that thread has the wire, and sends the beats that fall due as it reads its way through a long message.
+    """
 
     def __init__(self, wire: Wire, interval: float) -> None:
         self._wire, self._interval = wire, interval
         self._turn = threading.Lock()  # To use the wire. The connection's thread has it, except while it is busy.
         self._turn.acquire()
         self._stopped = threading.Event()
+        self._due = False
+        self.acknowledged = 0
+        wire.channel.on_input = self._beat_if_due
         self._thread = threading.Thread(target=self._beat, name="opstream heartbeat", daemon=True)
         self._thread.start()
-        self.acknowledged = 0
 
     def __enter__(self) -> None:
         self._turn.release()
@@ -44,13 +50,19 @@ class Heartbeat:
 
     def _beat(self) -> None:
         while not self._stopped.wait(self._interval):
+            self._due = True
             if self._turn.acquire(blocking=False):
                 try:
-                    self._wire.send("done", self.acknowledged)
+                    self._beat_if_due()
                 except OSError:
                     return
                 finally:
                     self._turn.release()
+
+    def _beat_if_due(self) -> None:
+        if self._due:
+            self._due = False
+            self._wire.send("done", self.acknowledged)
 
 
 class Guest:
@@ -129,7 +141,7 @@ class Guest:
             case ("usage",):
                 data = attrs.asdict(self._session.usage())
             case _:
-                return ("error", "refused", f"it does not know the request {request!r:.80}"), None
+                return ("error", "refused", f"it does not know the request {reprlib.repr(request):.80}"), None
         return ("data", data), None
 
     def _answer(self, wire: Wire) -> None:

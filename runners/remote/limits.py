@@ -1,23 +1,11 @@
-"""What a server allows, and what the machine has."""
+"""What a server allows."""
 
 import contextlib
 import ctypes
-import os
 
 import attrs
 
-
-def default_memory() -> int:
-    """Half of this machine's memory, or of its container's if that is less."""
-    sizes = []
-    if hasattr(os, "sysconf"):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    try:
-        with open("/sys/fs/cgroup/memory.max") as file:
-            sizes.append(int(file.read()))
-    except (OSError, ValueError):
-        pass
-    return min(sizes, default=8 << 30) // 2
+from ir.memory import NO_LIMIT, default_memory
 
 
 @attrs.frozen(kw_only=True)
@@ -34,7 +22,7 @@ class Limits:
     """
 
     memory: int = attrs.field(factory=default_memory)
-    client_memory: int = 1 << 62
+    client_memory: int = NO_LIMIT
     frame: int = 16 << 30
     connections: int = 256
     handshake: float = 10

@@ -117,7 +117,9 @@ class Link:
     def _queue(self, batch: Batch, request: Record | None) -> None:
         if not self._lost:
             self._numbered += 1
-            self._unacknowledged.append(Message(self._numbered, batch, request))
+            message = Message(self._numbered, batch, request)
+            batch.taken = True
+            self._unacknowledged.append(message)
 
     def _has_room(self) -> bool:
         waiting = self._unacknowledged

@@ -7,6 +7,7 @@ import os
 import ssl
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -34,6 +35,8 @@ class RemoteRunner(Runner):
         ca: A PEM file of the certificates to trust; by default ``$OPSTREAM_CA``, or else the system's.
         timeout: The seconds after which a server that gives no sign of life is lost. A kernel may take longer.
     """
+
+    _in_process = False
 
     def __init__(
         self, address: str, token: str | None = None, ca: str | os.PathLike[str] | None = None, timeout: float = 30
@@ -93,13 +96,14 @@ class RemoteSession(Session):
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
         with self._guard():
-            if batch.upload_bytes >= _LARGE:
-                batch = self._making_room(batch)
-            held, self._held = self._held, batch
-            if held is not _NOTHING:
-                self._held = Batch([*held.commands, *batch.commands], [*held.dropped, *batch.dropped])
+            held = Batch([*self._held.commands, *batch.commands], [*self._held.dropped, *batch.dropped])
+            if large := held.upload_bytes >= _LARGE:
+                held = Batch(list(map(self._within_limit, held.commands)), held.dropped)
+            self._held, batch.taken = held, True
+            if large:
+                self._make_room()
             if not more:
-                self._link.send(self._release())
+                self._release(self._link.send)
 
     def read(self, tensor: TensorIr) -> Array:
         array: Array = self.request("read", wire_id(tensor.id))
@@ -113,7 +117,7 @@ class RemoteSession(Session):
     def time(self, command: OpIr | Run) -> float:
         with self._guard():
             if self._held is not _NOTHING:
-                self._link.send(self._release())
+                self._release(self._link.send)
             seconds = self._link.request(Batch([command]), "time")
         if type(seconds) is not float or not 0 <= seconds < math.inf:
             raise RemoteError(f"the server at {self._link.endpoint.address} sent something else than a time")
@@ -128,7 +132,7 @@ class RemoteSession(Session):
 
     def request(self, *request: object) -> Any:
         with self._guard():
-            return self._link.request(self._release(), *request)
+            return self._release(self._link.request, *request)
 
     def close(self) -> None:
         if os.getpid() == self._process:
@@ -144,20 +148,21 @@ class RemoteSession(Session):
             )
         return self._lock
 
-    def _release(self) -> Batch:
+    def _release(self, send: Callable[..., Any], *request: object) -> Any:
+        """Hands the held batch to the link, and holds it again if Ctrl-C comes first."""
         batch, self._held = self._held, _NOTHING
-        return batch
+        try:
+            return send(batch, *request)
+        except KeyboardInterrupt:
+            if not batch.taken:
+                self._held = batch
+            raise
 
-    def _making_room(self, batch: Batch) -> Batch:
-        """Has the server free what it can before large uploads come, and keeps back those that it would refuse."""
-        touched = {tensor.id for command in batch.commands for tensor in command.inputs + command.outputs}
-        early = [handle for handle in batch.dropped if handle not in touched]
-        if early and self._held is _NOTHING:
-            batch = Batch(batch.commands, touched.intersection(batch.dropped))
-            self._held = batch  # So that an interruption of the first message does not lose the second.
+    def _make_room(self) -> None:
+        """Has the server free what it can before large uploads come. It ignores the drops when they come again."""
+        touched = {tensor.id for command in self._held.commands for tensor in command.inputs + command.outputs}
+        if early := [handle for handle in self._held.dropped if handle not in touched]:
             self._link.send(Batch((), early))
-            self._held = _NOTHING
-        return Batch(list(map(self._within_limit, batch.commands)), batch.dropped)
 
     def _within_limit(self, command: Command) -> Command:
         limit = self._link.welcome.get("max_tensor_bytes", math.inf)

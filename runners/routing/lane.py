@@ -52,9 +52,15 @@ class Lane:
 
     def submit_alone(self, *, more: bool) -> None:
         """For when no other lane has work, and so nothing crosses."""
-        batch = Batch(cast("list[Command]", self._items), self._dropped)
-        self._clear()
-        self._submit(batch, more=more)
+        items, dropped = self._items, self._dropped
+        batch = Batch(cast("list[Command]", items), dropped)
+        try:
+            self._clear()
+            self._submit(batch, more=more)
+        except KeyboardInterrupt:
+            if not batch.taken:
+                self._items, self._dropped = items, dropped
+            raise
 
     def start(self) -> Future[None]:
         self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")

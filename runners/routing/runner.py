@@ -30,6 +30,7 @@ class RoutingRunner(Runner):
             stricter = {runner: runner._without_fallback() for runner in runners}
             first, *targets = runners = [stricter[runner] for runner in runners]
         self._arguments = first, dict(zip(routes or {}, targets, strict=True))
+        self._in_process = any(runner._in_process for runner in runners)
         numpy = next((runner for runner in runners if type(runner) is NumpyRunner), None) or NumpyRunner()
         self.placer = Placer(first, list(map(Rule.of, routes or {}, targets)), numpy, strict=strict)
 

@@ -67,6 +67,7 @@ class RoutingSession(Session):
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
         with interrupts_deferred():  # Half a batch, dealt out, could not be taken up again.
+            batch.taken = True
             for command in _without_dead_ops(batch):
                 self._deal(command)
             gone = [*batch.dropped, *self._temporaries]

@@ -1,0 +1,79 @@
+"""How much memory a graph takes to prepare and to run, reckoned from shapes."""
+
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from ir import Graph, OpIr
+from ir.passes.liveness import last_uses, without_dead_ops
+from ir.text import format_bytes
+from runners.errors import ExecutionError, Failure
+from runners.plan import grows
+from runners.scratch import scratch_bytes
+
+
+@attrs.frozen
+class Footprint:
+    """Bytes beyond the graph's inputs and constants.
+
+    Attributes:
+        folded: The results that preparing works out once, and keeps.
+        peak: The most that results and scratch take at once, while it prepares or runs.
+        greediest: The op at which that is so.
+    """
+
+    folded: int
+    peak: int
+    greediest: OpIr | None
+
+    @classmethod
+    def of(cls, graph: Graph, ops: Sequence[OpIr], constants: Iterable[int], limit: int) -> "Footprint":
+        """For ``ops`` of the graph. It stops at the first that is past ``limit``, which is the one to name."""
+        foldable = dict.fromkeys(constants, 0)  # For each handle, what keeping it would add.
+        outputs = [tensor.id for tensor in graph.outputs.values()]
+        held = [*foldable, *outputs, *(tensor.id for tensor in graph.inputs.values())]
+        kept, live, peak, greediest = set(outputs), 0, 0, None
+        for op, freed in zip(ops, last_uses(ops, held), strict=True):
+            sources = [tensor.id for tensor in op.inputs if tensor.id in foldable]
+            if len(sources) == len(op.inputs) and not grows(op):
+                foldable.update({tensor.id: tensor.nbytes for tensor in op.outputs})
+            else:
+                kept.update(sources)
+            live += sum([tensor.nbytes for tensor in op.outputs])
+            if (during := live + scratch_bytes(op)) > peak:
+                peak, greediest = during, op
+            if peak > limit:
+                break
+            live -= sum([tensor.nbytes for tensor in freed])
+        return cls(sum(foldable.get(handle, 0) for handle in kept), peak, greediest)
+
+
+def check_replay(graph: Graph) -> None:
+    """Raises unless a replay in this process, with a copy of each output for the caller, fits the graph's limit."""
+    if graph.max_memory is not None:
+        ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
+        _check(graph, ops, graph.max_memory, 0, 1)
+
+
+def check_steps(graph: Graph, made_inputs: int, runners: int = 1) -> None:
+    """The same for a tool that runs every op, dead ones too, on that many runners and on inputs that it makes."""
+    if graph.max_memory is not None:
+        if made_inputs > graph.max_memory:
+            raise _refusal("making up the graph's inputs", made_inputs, graph.max_memory)
+        _check(graph, graph.ops, graph.max_memory, made_inputs, runners)
+
+
+def _check(graph: Graph, ops: Sequence[OpIr], limit: int, held: int, runners: int) -> None:
+    found = Footprint.of(graph, ops, (constant.ir.id for constant in graph.constants.values()), limit)
+    copies = sum(tensor.nbytes for tensor in graph.outputs.values())
+    results = sum({tensor.id: tensor.nbytes for tensor in graph.outputs.values()}.values())
+    if (needed := held + runners * (found.folded + max(found.peak, results + copies))) > limit:
+        raise _refusal(found.greediest if found.peak >= max(found.folded, copies) else "a replay", needed, limit)
+
+
+def _refusal(subject: object, needed: int, limit: int) -> Exception:
+    problem = (
+        f"it needs {format_bytes(needed)} of memory, past the limit of {format_bytes(limit)} for a loaded graph; "
+        "raise that with ir.load(path, max_memory=SIZE), or on the command line with --max-memory SIZE"
+    )
+    return Failure.of(subject, ExecutionError(problem)).error()

@@ -1,0 +1,93 @@
+"""Real streams to start from: files and conversations, which between them hold every op and every kind of record."""
+
+import collections
+import functools
+
+import attrs
+import numpy as np
+
+import ir
+import router
+from ir.codec.records import RecordWriter
+from ir.codec.writer import write_graph
+from router import ops
+from runners import testing
+from runners.commands import Batch, Define, Fail, Forget, Run, Upload
+from runners.errors import Failure
+from runners.remote.messages import Message, write_message
+from runners.remote.wire import PROTOCOL
+from tests.fuzz.sketch import Sketcher, joined
+
+CASES_AN_OP = 3
+Pair = collections.namedtuple("Pair", ["values", "rest"])
+
+
+@functools.cache
+def cases():
+    """For each op, a few small cases that set different fields."""
+    found = collections.defaultdict(dict)
+    for case in testing.cases():
+        if sum(array.nbytes for array in case.inputs) <= 4096:
+            found[case.name].setdefault(frozenset(case.arguments), case)
+    return [case for kinds in found.values() for case in list(kinds.values())[:CASES_AN_OP]]
+
+
+def files():
+    for turn, graph in enumerate([*(_graph(case, bound=turn % 2) for turn, case in enumerate(cases())), *_programs()]):
+        records = RecordWriter(sketcher := Sketcher())
+        write_graph(graph, records)
+        records.end()
+        yield joined(turn % 4, sketcher.frames)
+
+
+def conversations():
+    for turn, case in enumerate(cases()):
+        uploads = list(map(Upload, case.op.inputs, case.inputs))
+        read = ("read", case.op.outputs[0].id)
+        yield _conversation((Batch([*uploads, case.op]), read), (Batch((), [case.op.outputs[0].id]), ("usage",)))
+        if turn % 3 == 0:
+            bound, free = case.op.inputs[turn % 2 :], case.op.inputs[: turn % 2]
+            define = Define(0, ir.Graph([case.op], _named(bound + free), _named(case.op.outputs)), bound)
+            run = Batch([Run(0, free, case.op.outputs)])
+            yield _conversation((Batch([*uploads, define]), None), (run, ("time",)), (Batch([Forget(0)]), read))
+    spoiled = ir.TensorIr(0, (2,), ir.DType.F32)
+    yield _conversation((Batch([Fail((spoiled,), Failure("it failed on the client"))]), ("sync",)))
+
+
+def _named(tensors, prefix="t"):
+    return {f"{prefix}{place}": tensor for place, tensor in enumerate(tensors)}
+
+
+def _graph(case, *, bound):
+    """The op, whose operands are constants if ``bound``, and else inputs with defaults."""
+    inputs, outputs = _named(case.op.inputs), _named(case.op.outputs, "out")
+    values = dict(zip(inputs, map(ir.Constant, case.op.inputs, case.inputs), strict=True))
+    return ir.Graph([case.op], {}, outputs, values) if bound else ir.Graph([case.op], inputs, outputs, defaults=values)
+
+
+def _programs():
+    """Nested inputs and outputs, origins, recorded values and an op that is not installed."""
+
+    def program(x, more):
+        with router.scope("body"):
+            hidden = ops.relu(ops.linear(x, np.ones((3, 2), np.float32))) * more["scales"][0]
+        return {"pair": Pair(hidden, None), 1: [hidden.sum(), (x,)]}
+
+    graph = router.capture(program, ir.Spec((2, 3)), {"scales": [ir.Spec((2,))]})
+    yield graph
+    expected = {name: ir.Constant(out, np.ones(out.shape, np.float32)) for name, out in graph.outputs.items()}
+    yield attrs.evolve(graph, expected=expected)
+    unknown = ir.unknown.unknown_class("mystery", [(str(role), role) for role in ir.schema.Role])
+    x, y, z = (ir.TensorIr(handle, (2,), ir.DType.F32) for handle in range(3))
+    yield ir.Graph([unknown(x, (x, x), (1, "two"), y, (z,))], {"x": x}, {"y": y})
+
+
+def _conversation(*messages):
+    records = RecordWriter(sketcher := Sketcher())
+    records.add("hello", PROTOCOL)
+    records.add("join", {"proof": b"", "session": None, "session_proof": b"", "strict": False, "heartbeat": 1.0})
+    records.flush()
+    for number, (batch, request) in enumerate(messages, 1):
+        write_message(Message(number, batch, request), records)
+    records.end()
+    return joined(0, sketcher.frames)

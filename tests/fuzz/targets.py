@@ -1,0 +1,134 @@
+"""What is fuzzed. A target takes a sketch, says whether it was accepted, and raises if the product misbehaves."""
+
+import contextlib
+import logging
+import socket
+import struct
+import tempfile
+import threading
+import tracemalloc
+from pathlib import Path
+from unittest import mock
+
+import ir
+from router import Client
+from router.tools.inputs import complete_inputs
+from router.tools.stepping import run_graph
+from router.tools.summary import summarize
+from runners import NumpyRunner
+from runners.remote.limits import Limits
+from runners.remote.server import Server
+from tests.fuzz.sketch import Flag, parted, stream_of
+
+MEMORY_LIMIT = 8 << 20
+MAX_ALLOCATED = MEMORY_LIMIT + (24 << 20)  # A thread's blocks for kernels to work in are not part of the limit.
+
+
+@contextlib.contextmanager
+def tracing():
+    """Once for all inputs, since each start of tracemalloc leaks."""
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+
+
+@contextlib.contextmanager
+def no_large_allocation():
+    tracemalloc.reset_peak()
+    before = tracemalloc.get_traced_memory()[0]
+    yield
+    allocated = tracemalloc.get_traced_memory()[1] - before
+    assert allocated <= MAX_ALLOCATED, f"it allocated {allocated:,} bytes"
+
+
+@contextlib.contextmanager
+def file_reader():
+    """Loads a file. What loads must be a sound graph, which can be printed, summed up, saved again and replayed."""
+
+    def target(sketch):
+        flags, stream = Flag(parted(sketch)[0]), stream_of(sketch)
+        path.unlink(missing_ok=True)  # The last one may still be mapped.
+        path.write_bytes(stream)
+        with no_large_allocation():
+            try:
+                graph = ir.load(path, mmap=Flag.MAP in flags, recover=Flag.RECOVER in flags, max_memory=MEMORY_LIMIT)
+                for value in (*graph.constants.values(), *graph.defaults.values(), *graph.expected.values()):
+                    value.numpy()
+            except ir.FormatError as error:
+                if not str(error).isprintable():
+                    raise
+                return False
+            assert str(graph).replace("\n", "").isprintable()
+            summarize(graph)
+            saved = ir.dumps(graph)
+            assert ir.dumps(ir.loads(saved)) == saved
+            _replay(graph)
+        return True
+
+    with tracing(), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "fuzzed.ops")
+        yield target
+
+
+def _replay(graph):
+    with Client() as client:
+        try:
+            for tensor in run_graph(client, graph, complete_inputs(graph, None)).values():
+                tensor.numpy()
+        except ir.OpstreamError as error:
+            if "MemoryError" in str(error):
+                raise
+
+
+class _Log(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.records = []
+
+    def emit(self, record):
+        self.records.append(record)
+
+
+@contextlib.contextmanager
+def server():
+    """Says it all to a real server on loopback, in this process, which must then hold no memory and no thread."""
+
+    def target(sketch):
+        log.records.clear()
+        with no_large_allocation():
+            _say(served, stream_of(sketch))
+        for error in [*escaped, *(record.exc_info[1] for record in log.records if record.exc_info)]:
+            raise error
+        lines = [record.getMessage() for record in log.records]
+        assert all(line.isprintable() and "MemoryError" not in line for line in lines), lines
+        assert served._budget.used == 0
+        return any(line.endswith("because it left") for line in lines)
+
+    served, log, escaped = Server(NumpyRunner(), limits=Limits(memory=MEMORY_LIMIT)), _Log(), []
+    logger = logging.Logger("fuzzed")
+    logger.addHandler(log)
+    with (
+        tracing(),
+        served._listener,
+        mock.patch("runners.remote.server.log", logger),
+        mock.patch("runners.remote.guest.log", logger),
+        mock.patch("threading.excepthook", lambda hook: escaped.append(hook.exc_value)),
+    ):
+        yield target
+
+
+def _say(served, stream):
+    before = set(threading.enumerate())
+    with socket.create_connection(("127.0.0.1", served.address.port)) as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # Frees the port at once.
+        served._accept()
+        with contextlib.suppress(OSError):
+            connection.sendall(stream)
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(1 << 16):
+                pass
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    served._expire(float("inf"))
