@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ from runners.runner import Runner
 
 RunnerLike: TypeAlias = str | Runner
 
-BUILT_IN = {"numpy": "NumpyRunner", "torch": "TorchRunner", "onnxruntime": "OnnxRuntimeRunner"}
+BUILT_IN = {"numpy": "NumpyRunner", "torch": "TorchRunner", "onnxruntime": "OnnxRuntimeRunner", "dask": "DaskRunner"}
 """Each is in the sub-package of its name, which is imported when it is first asked for."""
 
 
@@ -29,14 +30,21 @@ def factories() -> dict[str, Callable[[], Any]]:
 
 
 def resolve(spec: RunnerLike) -> Runner:
-    """A spec is an address, or a runner's name, which a colon and an argument for the runner may follow."""
+    """A spec is an address, or a runner's name, which a colon and an argument for the runner may follow.
+
+    A ``distributed.Client`` stands for its cluster.
+    """
     if isinstance(spec, Runner):
         return spec
+    if isinstance(spec, getattr(sys.modules.get("distributed"), "Client", ())):
+        return _cluster(spec)
     if not isinstance(spec, str):
         raise BadRunnerError(f"a runner is a spec, such as 'numpy', or an instance of runners.Runner, not {spec!r}")
     name, colon, argument = spec.partition(":")
     if name in ("tcp", "tls"):
         return RemoteRunner(spec)
+    if name.partition("+")[0] == "dask":
+        return _cluster(spec)
     try:
         factory = built_in(name) if name in BUILT_IN else _plugin(name)
         runner = factory(argument) if colon else factory()
@@ -49,11 +57,15 @@ def resolve(spec: RunnerLike) -> Runner:
     return runner
 
 
+def _cluster(spec: object) -> Runner:
+    runner: Runner = built_in("dask")(spec)
+    return runner
+
+
 def _plugin(name: str) -> Any:
     known = factories()
     if name not in known:
         near = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, known, 1))
-        raise BadRunnerError(
-            f"{name!r} is not a runner; use {', '.join(known)}, tcp://HOST:PORT or tls://HOST:PORT.{near}"
-        )
+        names = ", ".join("dask+tcp://HOST:PORT" if other == "dask" else other for other in known)
+        raise BadRunnerError(f"{name!r} is not a runner; use {names}, tcp://HOST:PORT or tls://HOST:PORT.{near}")
     return known[name]()

@@ -7,25 +7,23 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import click
-import numpy as np
 
 import ir
-from ir.dtype import Array
 from ir.text import Printer
 from router import Client
 from router.cli import options
 from router.cli.arrays import read_inputs, write_outputs
+from router.cli.batches import Batches
 from router.cli.destination import open_destination
-from router.cli.failures import Status
-from router.cli.jsonform import mismatch_json, op_json, print_json, tensor_json
+from router.cli.failures import BadInputError, Status
+from router.cli.jsonform import mismatch_json, op_json, print_json
+from router.cli.outputs import Summary, outputs_json, print_outputs
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
-from router.cli.terminal import print_lines, print_table
+from router.cli.terminal import print_lines
 from router.tools.checking import NonFinite, first_non_finite, mismatches, require_expected
 from router.tools.mismatch import Mismatch, Tolerance
 from router.tools.stepping import run_graph
-
-_STATISTICS = ("min", "mean", "max")
 
 
 @click.command("replay")
@@ -35,11 +33,14 @@ _STATISTICS = ("min", "mean", "max")
 @options.strict
 @click.option("--explain", is_flag=True, help="Show where each op would run and why, and run nothing.")
 @options.inputs
+@click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Run over any number of rows, N at a time.")
+@click.option("--whole", multiple=True, metavar="NAME", help="With --batch-size, an input that is not cut into rows.")
 @click.option("--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs by name; bf16 as f32.")
 @click.option("--check", is_flag=True, help="Hold the outputs to the values in a recording or a reproducer.")
 @options.rtol
 @options.atol
 @click.option("--check-finite", is_flag=True, help="Name the first op that makes a NaN or an infinity.")
+@options.max_memory
 @options.recover
 @options.as_json
 def command(
@@ -49,16 +50,27 @@ def command(
     strict: bool,
     explain: bool,
     inputs: Sequence[str],
+    batch_size: int | None,
+    whole: Sequence[str],
     output: Path | None,
     check: bool,
     rtol: float | None,
     atol: float | None,
     check_finite: bool,
+    max_memory: int | None,
     recover: bool,
     as_json: bool,
 ) -> None:
-    """Run a stream and describe its outputs."""
-    graph = open_graph(file, recover=recover)
+    """Run a stream and describe its outputs.
+
+    A graph's shapes are fixed, so --batch-size must be the one that it was captured with. It assumes that no row of
+    the inputs affects another's outputs.
+    """
+    if batch_size and (check or check_finite):
+        raise BadInputError("--check and --check-finite look at one run, so they can't be used with --batch-size")
+    if whole and not batch_size:
+        raise BadInputError("--whole is for a run in batches: add --batch-size")
+    graph = open_graph(file, recover=recover, max_memory=max_memory)
     if explain:
         with Client(runner, routes, strict) as client:
             explanation = client.explain(graph)
@@ -67,7 +79,8 @@ def command(
         else:
             print_lines(str(explanation).split("\n"))
         return
-    arrays, tolerance = read_inputs(graph, inputs), Tolerance(rtol, atol)
+    batches = Batches(graph, inputs, batch_size, whole) if batch_size else None
+    arrays, tolerance = {} if batches else read_inputs(graph, inputs), Tolerance(rtol, atol)
     if check:
         require_expected(graph)
     with (
@@ -77,15 +90,21 @@ def command(
         with progress_bar("Looking for NaN") if check_finite else nullcontext() as progress:
             birth = first_non_finite(graph, arrays, client, progress=progress) if check_finite else None
         start = time.perf_counter()
-        results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
-        seconds = time.perf_counter() - start
-        if archive is not None:
-            write_outputs(archive, results)
+        if batches:
+            summaries = batches.replay(client, archive, output)
+            seconds = time.perf_counter() - start
+        else:
+            results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
+            seconds = time.perf_counter() - start
+            summaries = {name: Summary(graph.outputs[name], array) for name, array in results.items()}
+            if archive is not None:
+                write_outputs(archive, results)
     wrong = mismatches(graph, results, tolerance) if check else {}
 
     if as_json:
-        outputs = [tensor_json(name, graph.outputs[name]) | _statistics(array) for name, array in results.items()]
-        report = {"runner": runner, "op_count": len(graph.ops), "seconds": seconds, "outputs": outputs}
+        report = {"runner": runner, "op_count": len(graph.ops), "seconds": seconds, "outputs": outputs_json(summaries)}
+        if batches:
+            report |= {"rows": batches.rows, "batches": batches.count}
         if check:
             report |= {"ok": not wrong, "mismatches": {name: mismatch_json(found) for name, found in wrong.items()}}
         if check_finite:
@@ -95,10 +114,10 @@ def command(
             }
         print_json(report)
     else:
-        rows = ((name, str(graph.outputs[name]), *_cells(array)) for name, array in results.items())
-        print_table(("output", "type", *_STATISTICS), rows, right=_STATISTICS)
+        print_outputs(summaries)
+        over = f" over {batches.rows:,} rows in {batches.count:,} batches," if batches else ""
         saved = f" Saved the outputs to {output}." if output else ""
-        print_lines(["", f"Ran {len(graph.ops):,} ops on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
+        print_lines(["", f"Ran {len(graph.ops):,} ops{over} on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
         print_lines(_check_lines(graph, wrong) if check else [])
         print_lines(_finite_lines(graph, birth) if check_finite else [])
     if wrong or birth:
@@ -119,15 +138,3 @@ def _finite_lines(graph: ir.Graph, birth: NonFinite | None) -> list[str]:
         f"Op {birth.index} is the first to make a value that is not finite, {birth.value} at {list(birth.element)}:"
     )
     return [heading, f"  {Printer(graph).line(birth.op)}"]
-
-
-def _statistics(array: Array) -> dict[str, float | None]:
-    if array.size == 0:
-        return dict.fromkeys(_STATISTICS)
-    with np.errstate(all="ignore"):
-        values = (array.min().item(), array.mean(dtype=np.float64).item(), array.max().item())
-    return dict(zip(_STATISTICS, values, strict=True))
-
-
-def _cells(array: Array) -> list[str]:
-    return ["-" if value is None else f"{value:.6g}" for value in _statistics(array).values()]

@@ -1,0 +1,196 @@
+"""Replays one graph over many batches, here or on a cluster's workers."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import attrs
+import numpy as np
+
+import ir
+from ir import Graph, InvalidOpError, OpstreamError
+from ir.dtype import Array
+from router.arguments import bind_inputs
+from router.arrays import frozen_copy, is_literal
+from router.client import Client
+from router.tensor import Tensor
+from router.tools.stepping import run_graph
+from runners.routing.runner import RoutingRunner
+from runners.runner import Runner
+from runners.specs import RunnerLike, resolve
+
+if TYPE_CHECKING:
+    import distributed
+
+    from runners.dask import DaskRunner
+
+BATCHES_A_WORKER = 3  # One that runs, one that waits its turn, and one on its way there or back.
+
+Pending: TypeAlias = Callable[[], list[Array]]
+"""Waits for the outputs of a batch."""
+
+
+def map(
+    graph: Graph,
+    batches: Iterable[Any],
+    runner: "RunnerLike | Client | distributed.Client" = "numpy",
+    *,
+    in_flight: int | None = None,
+    progress: bool = False,
+) -> Generator[Any, None, None]:
+    """Replays ``graph`` on each batch, and yields the results in order, as arrays that nest as the graph's result does.
+
+    An error comes in its batch's turn, with the batch's position from 0. To stop early, close or drop the iterator.
+
+    Args:
+        batches: Each is the graph's one argument, or a tuple of its arguments, or a dict of them by name.
+        runner: Any runner, or a client to run on. A Dask cluster, by its spec or as a ``distributed.Client``, shares
+            the batches among its workers.
+        in_flight: The most batches that are taken and not yet yielded: by default 1, or 3 for each Dask worker.
+        progress: Draw a bar on standard error.
+    """
+    if not isinstance(graph, Graph):
+        raise InvalidOpError(f"map takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+    if in_flight is not None and (type(in_flight) is not int or in_flight < 1):
+        raise InvalidOpError(f"in_flight must be a whole number above 0, not {in_flight!r}")
+    if isinstance(batches, Mapping):
+        raise InvalidOpError("map takes an iterable of batches, and a dict is one batch; put it in a list")
+    place = runner if isinstance(runner, Client) else resolve(runner)
+    try:
+        source = iter(batches)
+    except TypeError as error:
+        raise InvalidOpError(f"map takes an iterable of batches: {error}") from None
+    results = _results(graph, source, place, in_flight)
+    return _with_bar(results, operator.length_hint(batches) or None) if progress else results
+
+
+def _results(
+    graph: Graph, batches: Iterator[Any], place: Runner | Client, in_flight: int | None
+) -> Generator[Any, None, None]:
+    cluster = _cluster_of(place)
+    with contextlib.closing(_Spread(graph, cluster) if cluster else _Replayer(graph, place)) as pool:
+        queue: collections.deque[Pending] = collections.deque()
+        started = _started(graph, batches, pool)
+        while True:
+            queue.extend(itertools.islice(started, max((in_flight or pool.capacity) - len(queue), 0)))
+            if not queue:
+                return
+            yield graph.result.build(iter(queue.popleft()()))
+
+
+def _started(graph: Graph, batches: Iterator[Any], pool: "_Pool") -> Iterator[Pending]:
+    """Starts a batch each time that it is asked. An error ends it, and waits behind the batches before."""
+    try:
+        for position, batch in enumerate(batches):
+            with _naming(position):
+                pending = pool.start(_inputs(graph, batch))
+            yield _naming(position)(pending)
+    except Exception as error:
+        yield functools.partial(_raise, error)
+
+
+def _raise(error: Exception) -> list[Array]:
+    raise error
+
+
+@contextlib.contextmanager
+def _naming(position: int) -> Iterator[None]:
+    try:
+        yield
+    except OpstreamError as error:
+        error.args = (f"batch {position}: {error}",)
+        raise
+
+
+def _inputs(graph: Graph, batch: Any) -> list[Any]:
+    """A batch as the graph's inputs. Where it has just the form of the graph's only argument, it is that argument."""
+    only = graph.parameters.children[0] if len(graph.parameters.children) == 1 else None
+    if isinstance(batch, Mapping):
+        if not (only and only.kind == "dict" and batch.keys() == set(only.keys)):
+            return bind_inputs(graph, (), batch)
+    elif isinstance(batch, tuple | list):
+        is_sequence = only and only.kind in ("tuple", "list", "namedtuple") and len(batch) == len(only.keys)
+        if not (is_sequence or (only and is_literal(batch))):
+            return bind_inputs(graph, batch, {})
+    return bind_inputs(graph, (batch,), {})
+
+
+def _with_bar(results: Generator[Any, None, None], total: int | None) -> Generator[Any, None, None]:
+    from rich.console import Console  # It takes long to import.
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with contextlib.closing(results), Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("batches", total=total)
+        for result in results:
+            bar.advance(task)
+            yield result
+
+
+class _Pool(Protocol):
+    """Where batches run. ``capacity`` is how many it takes to keep it busy."""
+
+    @property
+    def capacity(self) -> int: ...
+    def start(self, inputs: list[Any]) -> Pending: ...
+    def close(self) -> None: ...
+
+
+class _Replayer:
+    """Runs batches through one client: in this process, or as the tenant of a worker."""
+
+    capacity = 1
+
+    def __init__(self, graph: Graph, place: Runner | Client) -> None:
+        self._graph, self._place = graph, place
+        self._client = place if isinstance(place, Client) else Client(place)
+
+    @classmethod
+    def load(cls, max_memory: int | None, runner: Runner, data: bytes) -> "_Replayer":
+        return cls(attrs.evolve(ir.loads(data), max_memory=max_memory), runner)
+
+    def __call__(self, inputs: list[Any]) -> list[Array]:
+        return self.start(inputs)()
+
+    def start(self, inputs: list[Any]) -> Pending:
+        inputs = [value.to(self._client) if isinstance(value, Tensor) else value for value in inputs]
+        outputs = run_graph(self._client, self._graph, dict(zip(self._graph.inputs, inputs, strict=True)))
+        return lambda: [tensor.numpy() for tensor in outputs.values()]
+
+    def close(self) -> None:
+        if self._client is not self._place:
+            self._client.close()
+
+
+class _Spread:
+    """Runs each batch as a Dask task, on a worker that has the graph prepared or then prepares it."""
+
+    def __init__(self, graph: Graph, cluster: "DaskRunner") -> None:
+        data = ir.dumps(attrs.evolve(graph, expected={}, defaults={}))
+        self._lease = cluster._lease(functools.partial(_Replayer.load, graph.max_memory), data)
+
+    @property
+    def capacity(self) -> int:
+        return BATCHES_A_WORKER * max(self._lease.workers, 1)
+
+    def start(self, inputs: list[Any]) -> Pending:
+        # Copies, because the source may fill the same arrays again.
+        task = self._lease.start(self._lease.ask_any([frozen_copy(value) for value in inputs]))
+        return lambda: [np.require(array, requirements="W") for array in self._lease.wait(task)]
+
+    def close(self) -> None:
+        self._lease.close()
+
+
+def _cluster_of(place: Runner | Client) -> "DaskRunner | None":
+    """The cluster that takes every op, if there is one."""
+    runner = place._routing if isinstance(place, Client) else place
+    while isinstance(runner, RoutingRunner) and not runner.placer.rules:
+        runner = runner.placer.default
+    dask = sys.modules.get("runners.dask")
+    return runner if dask and isinstance(runner, dask.DaskRunner) else None

@@ -1,0 +1,208 @@
+"""A client's hold on a cluster, on which no wait lasts for ever.
+
+Dask's blocking calls can wait without end, so all is done by coroutines on the Dask client's event loop.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import math
+import os
+import sys
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+import distributed
+from distributed.protocol import to_serialize
+
+from ir import OpstreamError
+from ir.text import printable
+from runners.dask.scheduler import Registry
+from runners.dask.worker import visit
+from runners.errors import Failure, RemoteError
+from runners.remote.address import Address
+
+T = TypeVar("T")
+
+_CENSUS_SECONDS = 0.5
+_GOODBYE_SECONDS = 2
+
+
+class Lease:
+    """While it lasts, each worker that is given work keeps a tenant: what the pickled ``recipe`` makes of ``data``.
+
+    Attributes:
+        workers: How many workers the cluster had a moment ago.
+    """
+
+    def __init__(
+        self, cluster: Address | distributed.Client, name: str, timeout: float, recipe: bytes, data: bytes
+    ) -> None:
+        self.name, self.workers = name, 0
+        self._id, self._timeout, self._process = uuid.uuid4().hex, timeout, os.getpid()
+        self._owns_client = isinstance(cluster, Address)
+        self._client: Any = None if self._owns_client else cluster
+        if not self._owns_client and self._client.status != "running":
+            raise RemoteError(f"cannot use the cluster at {name}: its distributed.Client is {self._client.status}")
+        self._loop = _own_loop(self._process) if self._owns_client else self._client.loop.asyncio_loop
+        self._counting, self._counted = asyncio.Lock(), -math.inf
+        self._work: set[asyncio.Future[Any]] = set()
+        self._ended = False
+        try:
+            self.wait(self.start(self._begin(cluster, [recipe, data])))
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        """Starts a coroutine, from any thread."""
+        if os.getpid() != self._process:
+            problem = "belongs to the process that this one was forked from; make a new one here"
+        elif self._loop.is_closed():
+            problem = "is lost: its distributed.Client has been closed"
+        else:
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+        work.close()
+        raise RemoteError(f"the connection to {self.name} {problem}")
+
+    def wait(self, started: concurrent.futures.Future[T]) -> T:
+        """The result of what ``start`` started. The user may close a Dask client, and its loop, at any time."""
+        while not started.done() and not self._loop.is_closed():
+            concurrent.futures.wait([started], _CENSUS_SECONDS)
+        if not started.done() or started.cancelled():
+            raise self._error("its distributed.Client has been closed")
+        return started.result()
+
+    async def ask_any(self, argument: Any) -> Any:
+        """A tenant's answer. It is a Dask task: the scheduler picks a worker, and another if that one dies."""
+        self._check_connected()
+        with warnings.catch_warnings():  # Dask advises scattering large arguments, which would die with their worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            task = self._client.submit(visit, self._id, argument, key=f"opstream-{uuid.uuid4().hex}")
+        del argument
+        try:
+            return _opened(await self._watch(task, needs_worker=True))
+        finally:
+            task.release()
+
+    async def ask(self, worker: str, argument: Any) -> Any:
+        """The answer of the tenant that ``worker`` has."""
+        self._check_connected()
+        relay = self._client.scheduler.opstream_relay(lease=self._id, worker=worker, argument=to_serialize(argument))
+        if (answer := await self._watch(relay)) is None:
+            raise self._error(f"its worker {worker} has died or left")
+        return _opened(answer[0])
+
+    def abandon(self) -> concurrent.futures.Future[None] | None:
+        """Starts to free all that the lease holds on the cluster. It does not block, so a finalizer may call it."""
+        with contextlib.suppress(RemoteError):
+            return self.start(self._end())
+        return None
+
+    def close(self) -> None:
+        ending = self.abandon()
+        # The collector may call this on the loop's own thread, or at exit when that thread has stopped.
+        if ending and not sys.is_finalizing() and asyncio._get_running_loop() is not self._loop:
+            concurrent.futures.wait([ending], 2 * _GOODBYE_SECONDS)
+
+    async def _begin(self, cluster: Address | distributed.Client, terms: list[bytes]) -> None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                if isinstance(cluster, Address):
+                    await self._connect(cluster)
+                await self._client.register_plugin(Registry())
+        except Exception as error:
+            raise self._error(self._explained(error)) from None
+        scheduler, client = self._client.scheduler, self._client.id
+        await self._watch(scheduler.opstream_begin(lease=self._id, client=client, terms=list(map(to_serialize, terms))))
+
+    async def _connect(self, address: Address) -> None:
+        _, probe = await asyncio.open_connection(address.host, address.port)  # Dask would retry a refusal for long.
+        probe.close()
+        self._client = distributed.Client(str(address), timeout=self._timeout, set_as_default=False, asynchronous=True)
+        await self._client
+
+    async def _watch(self, awaitable: Awaitable[T], *, needs_worker: bool = False) -> T:
+        """Awaits work that may take any time, for as long as the cluster is fit to finish it."""
+        work, staffed = asyncio.ensure_future(awaitable), time.monotonic()
+        self._work.add(work)
+        try:
+            while not work.done():
+                await self._take_census()
+                if self.workers or not needs_worker:
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > self._timeout:
+                    raise self._error(f"it has had no worker that takes tasks for {self._timeout:g} s")
+                await asyncio.wait([work], timeout=_CENSUS_SECONDS)
+            if work.cancelled():
+                raise concurrent.futures.CancelledError
+            return work.result()
+        except OpstreamError:
+            raise
+        except Exception as error:
+            raise self._error(self._explained(error)) from None
+        finally:
+            self._work.discard(work)
+            if not work.cancel() and not work.cancelled():
+                work.exception()  # Or asyncio would log that nobody has seen it.
+
+    async def _take_census(self) -> None:
+        """Counts the workers, which shows too that the scheduler lives. One count serves all who wait."""
+        async with asyncio.timeout(self._timeout), self._counting:
+            self._check_connected()
+            if time.monotonic() - self._counted > _CENSUS_SECONDS:
+                self.workers = await self._client.scheduler.opstream_census()
+                self._counted = time.monotonic()
+
+    async def _end(self) -> None:
+        if self._ended or self._client is None:
+            return
+        self._ended = True
+        for work in self._work:
+            work.cancel()
+        with contextlib.suppress(Exception):  # A scheduler that cannot be told will notice that the client has gone.
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                if self._owns_client:
+                    await self._client.close()
+                else:
+                    await self._client.scheduler.opstream_end(lease=self._id)
+
+    def _check_connected(self) -> None:
+        if self._ended or self._client.status != "running":
+            raise self._error("the connection to its scheduler is closed")
+
+    def _error(self, problem: str) -> RemoteError:
+        return RemoteError(f"cannot use the cluster at {self.name}: {printable(problem)}")
+
+    def _explained(self, error: Exception) -> str:
+        match error:
+            case TimeoutError():
+                return f"its scheduler gave no answer for {self._timeout:g} s"
+            case ConnectionRefusedError():
+                return "connection refused; is a Dask scheduler running there?"
+            case distributed.KilledWorker():
+                return f"{error.allowed_failures + 1} workers died while they had this work; has it too little memory?"
+            case concurrent.futures.CancelledError():
+                return "the work was cancelled; its scheduler has been stopped or restarted"
+            case ImportError():
+                return f"{error}; its scheduler and its workers all need opstream installed"
+        return f"{type(error).__name__}: {error}"
+
+
+def _opened(answer: Any) -> Any:
+    if isinstance(answer, Failure):
+        raise answer.error()
+    return answer
+
+
+@functools.cache
+def _own_loop(process: int) -> asyncio.AbstractEventLoop:
+    """The loop of the Dask clients that we make. A forked process has not its thread, so it gets another."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="opstream dask", daemon=True).start()
+    return loop
