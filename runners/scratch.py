@@ -35,6 +35,9 @@ def scratch_bytes(op: OpIr) -> int:
         return widening + cells * width
     if isinstance(op, Draw | ir.DropoutOpIr):
         return 64 * op.out.size
+    for tensor in op.inputs + op.outputs:
+        if 0 in tensor.shape:  # It has no cells, but a kernel may build something as long as its other axes.
+            cells += math.prod(filter(None, tensor.shape))
     return widening + 4 * max(width, 4) * (cells + _hidden_cells(op))
 
 

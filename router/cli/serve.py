@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import ssl
 import sys
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from ir.text import format_bytes
 from router.cli import options
 from router.cli.failures import BadInputError, warn
 from runners.remote.address import DEFAULT_PORT
-from runners.remote.limits import Limits
+from runners.remote.credentials import read_token, server_context, token_from
+from runners.remote.limits import Limits, share_one_heap
 from runners.remote.server import Server
 from runners.routing.runner import RoutingRunner
 
@@ -59,6 +59,7 @@ def command(
     record: Path | None,
 ) -> None:
     """Run streams for clients, until SIGTERM or Ctrl-C. The log goes to standard error."""
+    share_one_heap()
     limits = Limits(
         memory=max_memory or _DEFAULTS.memory,
         client_memory=max_client_memory or _DEFAULTS.client_memory,
@@ -72,7 +73,10 @@ def command(
             record.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInputError(f"cannot record to {record}: {error.strerror}") from None
-    token, tls = _token(token_file), _tls(cert, key)
+    if key and not cert:
+        raise BadInputError("--key needs --cert")
+    token = read_token(token_file) if token_file else token_from(None)
+    tls = server_context(cert, key) if cert else None
     server = Server(
         RoutingRunner(runner, routes, strict=strict),
         host,
@@ -93,34 +97,3 @@ def command(
     if not server.serve():
         sys.stderr.flush()
         os._exit(0)  # A kernel is still running, and the interpreter cannot safely shut down under it.
-
-
-def _token(path: Path | None) -> bytes | None:
-    if path is None:
-        return os.environ.get("OPSTREAM_TOKEN", "").strip().encode() or None
-    try:
-        with path.open("rb") as file:
-            data = file.read(1 << 16)
-        token = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip()
-    except OSError as error:
-        raise BadInputError(f"cannot read the token from {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise BadInputError(f"the token file {path} is not text") from None
-    if len(token.splitlines()) != 1:
-        raise BadInputError(f"the token file {path} must hold one line, but {'has more' if token else 'is empty'}")
-    return token.encode()
-
-
-def _tls(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
-    if cert is None and key is None:
-        return None
-    if cert is None:
-        raise BadInputError("--key needs --cert")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(cert, key, password="")
-    except OSError as error:
-        raise BadInputError(
-            f"cannot load the certificate {cert} with the unencrypted key {key or cert}: {error}"
-        ) from None
-    return context

@@ -45,8 +45,8 @@ def index_select(op: ir.IndexSelectOpIr, x: Array, index: Array) -> Array:
 
 
 def rows_at(x: Array, dim: int, index: Array) -> Array:
-    """``take`` is the faster, but would first copy all of an ``x`` that is not contiguous."""
-    return x.take(index, dim) if x.flags.c_contiguous else x[(slice(None),) * dim + (index,)]
+    """``take`` is faster, but would first copy all of an ``x`` that is not contiguous, and loop over an empty one."""
+    return x.take(index, dim) if x.size and x.flags.c_contiguous else x[(slice(None),) * dim + (index,)]
 
 
 @kernel(ir.GatherOpIr, widen=False)

@@ -7,6 +7,8 @@ import attrs
 
 from ir.memory import NO_LIMIT, default_memory
 
+_M_ARENA_MAX = -8
+
 
 @attrs.frozen(kw_only=True)
 class Limits:
@@ -33,3 +35,9 @@ def release_free_memory() -> None:
     """Returns freed memory to the system, where the C library is one that would otherwise keep it."""
     with contextlib.suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def share_one_heap() -> None:
+    """Keeps glibc from giving each thread a heap, whose free end ``release_free_memory`` could not return."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL("libc.so.6").mallopt(_M_ARENA_MAX, 1)

@@ -4,7 +4,6 @@ import atexit
 import copy
 import math
 import os
-import ssl
 import threading
 import weakref
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from ir.text import format_bytes
 from runners.commands import Batch, Command, Fail, Run, Upload
 from runners.errors import BadRunnerError, Failure, RefusedError, RemoteError
 from runners.remote.address import Address
+from runners.remote.credentials import client_context, token_from
 from runners.remote.link import Endpoint, Link
 from runners.remote.messages import wire_id
 from runners.runner import Runner
@@ -46,9 +46,8 @@ class RemoteRunner(Runner):
         place = Address.parse(address)
         if ca is not None and not place.tls:
             raise BadRunnerError(f"ca is given, but {place} is not encrypted; use tls://")
-        token = os.environ.get("OPSTREAM_TOKEN", "") if token is None else token
-        tls = _tls_context(ca or os.environ.get("OPSTREAM_CA") or None) if place.tls else None
-        self._endpoint = Endpoint(place, token.strip().encode() or None, tls, min(timeout, 1e6))
+        tls = client_context(ca) if place.tls else None
+        self._endpoint = Endpoint(place, token_from(token), tls, min(timeout, 1e6))
 
     @property
     def name(self) -> str:
@@ -64,13 +63,6 @@ class RemoteRunner(Runner):
         strict = copy.copy(self)
         strict._endpoint = attrs.evolve(self._endpoint, strict=True)
         return strict
-
-
-def _tls_context(ca: str | os.PathLike[str] | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise BadRunnerError(f"cannot read certificates from {ca}: {error}") from None
 
 
 class RemoteSession(Session):

@@ -52,6 +52,8 @@ def mutated(sketch, random):
         holder, key = random.choice(random.choice([places, core]))
         with contextlib.suppress(LookupError):  # An earlier change has taken the place away.
             _change(holder, key, random, places)
+    if random.random() < 0.3:
+        _stretch(core, random)
     if random.random() < 0.8:
         with contextlib.suppress(Exception):  # What cannot be mended is a good input too.
             _mend(frames)
@@ -103,6 +105,19 @@ def _change(holder, key, random, places):
         holder[key] = _copy(random.choice(random.choice([SIZES, FLOATS, WORDS, ODDITIES])))
     else:
         holder[key] = _alike(old, random.choice(SIZES), random)
+
+
+def _stretch(places, random):
+    """Changes one or two sizes in every shape that has them, so that operands still fit together."""
+    shapes = []
+    for holder, _ in places:
+        match holder:
+            case [int(), str(), list(shape)] if all(type(size) is int for size in shape):
+                shapes.append(shape)
+    sizes = sorted({size for shape in shapes for size in shape})
+    changes = dict(zip(random.sample(sizes, len(sizes)), [random.choice(SIZES), random.choice([0, 1])], strict=False))
+    for shape in shapes:
+        shape[:] = [changes.get(size, size) for size in shape]
 
 
 def _alike(value, size, random):

@@ -11,6 +11,7 @@ import ir
 
 RECORDS, TENSOR, END = 1, 2, 3
 INPUT = ["input", "x", [0, "f32", [2]]]
+SPLIT = ["type", "split", [["x", "input"], ["sizes", "option"], ["dim", "option"], ["parts", "outputs"]]]
 
 
 def stream(*frames, version=1):
@@ -47,6 +48,8 @@ def test_a_stream_built_by_hand_runs(client):
         pytest.param(one_op(shape=(3,)), r"rule gives f32\[2\]", id="false shape"),
         pytest.param(stream(records(INPUT, INPUT)), "out of place", id="input twice"),
         pytest.param(stream(records(["input", "x", [0, "f32", [-1]]])), "negative", id="negative size"),
+        pytest.param(stream(records(INPUT, SPLIT, [0, None, 0, [1, 1], 0, []])), "fewer outputs", id="outputs missing"),
+        pytest.param(stream((RECORDS, records(["x" * 999])[1] + b"\0")), "bytes follow", id="bytes after records"),
         pytest.param(stream((RECORDS, b"\xc1")), "malformed", id="not msgpack"),
         pytest.param(stream((TENSOR, b"1234")), "without a record", id="stray tensor"),
     ],
@@ -63,10 +66,11 @@ def test_sound_checksums_do_not_excuse_a_record(data, message):
         [(RECORDS, b"", 2**23)],
         [(RECORDS, b"", 2**64 - 1)],
         [(RECORDS, b"\xdd\x10\x00\x00\x00")],
+        [(RECORDS, b"\xdc\x80\x00" * 1000 + bytes(2**15))],
         [records(["constant", "w", [0, "u8", [2**30]]]), (TENSOR, b"", 2**30)],
         [records(["constant", "w", [0, "u8", [2**50]]]), (TENSOR, b"1234")],
     ],
-    ids=["records", "largest length", "msgpack array", "tensor frame", "tensor shape"],
+    ids=["records", "largest length", "msgpack array", "nested arrays", "tensor frame", "tensor shape"],
 )
 def test_a_huge_claim_is_refused_before_anything_is_allocated(tmp_path, frames, mmap):
     (tmp_path / "tiny.ops").write_bytes(stream(*frames))
@@ -82,3 +86,8 @@ def test_an_op_that_is_not_installed_can_be_read_and_saved():
     graph = ir.loads(one_op(name="teleport"))
     assert "teleport(x)" in str(graph)
     assert ir.loads(ir.dumps(graph)) == graph
+
+
+def test_recovery_does_not_keep_the_nesting_that_it_stopped_at():
+    graph = ir.loads(stream(records(INPUT, ["parameters", ["leaf", [], []]])), recover=True)
+    assert ir.loads(ir.dumps(graph)).parameters.keys == ("x",)

@@ -13,6 +13,7 @@ from router.cli import serve as serve_command
 from runners import RemoteError, RemoteRunner
 from runners.errors import BadRunnerError
 from runners.remote import link
+from runners.remote.credentials import client_context, read_token, server_context, token_from
 from runners.remote.wire import PROTOCOL, proof
 from tests.remote.peer import Peer
 from tests.servers import ServerProcess
@@ -50,7 +51,7 @@ def test_the_token_is_needed_but_is_never_on_the_wire_or_in_the_log(serve, proxy
     monkeypatch.setenv("OPSTREAM_TOKEN", TOKEN)
     with Client(proxy.address) as client:
         assert client.tensor(2).item() == 2
-        assert TOKEN not in repr(client) + repr(vars(client.runner))
+        assert TOKEN not in repr(client) + repr(vars(RemoteRunner(proxy.address)))
     assert b"join" in proxy.up
     assert TOKEN.encode() not in proxy.up + proxy.down
     assert "token is wrong" in server.log
@@ -80,6 +81,38 @@ def test_a_certificate_for_another_host_is_refused(serve, pems):
     server = serve("--cert", pems / "misnamed.crt", "--key", pems / "misnamed.key")
     with pytest.raises(RemoteError, match=r"not trusted.*mismatch"):
         server.client(ca=pems / "ca")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_token_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "token").write_bytes(f"{TOKEN} \r\n\r\n".encode(encoding))
+    assert read_token(tmp_path / "token") == token_from(f"\ufeff{TOKEN}\r") == TOKEN.encode()
+
+
+SPOILED_PEMS = {
+    "is empty": lambda data: b"",
+    "UTF-16": lambda data: data.decode().encode("utf-16"),
+    "no line feeds": lambda data: data.replace(b"\n", b"\r"),
+    "no line -----BEGIN": lambda data: b"".join(data.splitlines(keepends=True)[1:-1]),
+}
+
+
+@pytest.mark.parametrize("cause", SPOILED_PEMS)
+def test_a_pem_file_that_openssl_refuses_is_named_with_the_cause(pems, tmp_path, cause):
+    cert, key = tmp_path / "bad.crt", tmp_path / "bad.key"
+    cert.write_bytes(SPOILED_PEMS[cause]((pems / "right.crt").read_bytes()))
+    key.write_bytes(SPOILED_PEMS[cause]((pems / "right.key").read_bytes()))
+    with pytest.raises(BadRunnerError, match=f"bad.crt: .*{cause}"):
+        server_context(cert, pems / "right.key")
+    with pytest.raises(BadRunnerError, match=f"bad.key: .*{cause}"):
+        server_context(pems / "right.crt", key)
+    with pytest.raises(BadRunnerError, match=f"bad.crt: .*{cause}"):
+        client_context(cert)
+
+
+def test_the_key_of_another_certificate(pems):
+    with pytest.raises(BadRunnerError, match="do not belong together"):
+        server_context(pems / "right.crt", pems / "misnamed.key")
 
 
 def test_the_wrong_scheme_gets_a_hint(server, secure):

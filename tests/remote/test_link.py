@@ -14,6 +14,7 @@ import router
 from router import Client, ops
 from runners import RemoteError, RemoteRunner
 from runners.remote import link
+from tests.remote.peer import Peer
 from tests.servers import ROOT, SLOW_ERF, wait_until
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals or fork")
@@ -96,6 +97,26 @@ def test_a_slow_kernel_outlasts_the_timeout_even_across_a_cut(slow_server, proxy
         threading.Timer(0.8, proxy.cut).start()
         assert ops.erf(client.tensor(1.75)).item() == 1.75
         assert client.stats().ops_executed == 1
+
+
+SLOW_DECODING = """
+import time
+from ir.codec.records import RecordReader
+
+decode = RecordReader.op
+RecordReader.op = lambda *arguments: time.sleep(0.0001) or decode(*arguments)
+"""
+
+
+def test_the_server_shows_that_it_lives_while_it_reads_a_long_message(serve):
+    with Peer(serve(prelude=SLOW_DECODING).port) as peer:
+        peer.join(heartbeat=0.01)
+        peer.writer.add("upload", (0, "f32", ()), bytes(4))
+        peer.writer.add("type", "relu", (("x", "input"), ("out", "output")))
+        for handle in range(10_000):
+            peer.writer.add(0, None, handle, (handle + 1, "f32", ()))
+        peer.flush()
+        assert peer.receive() == ("done", 0)  # With no commit, it has had nothing to do but read.
 
 
 def test_a_slow_kernel_holds_up_no_other_client(serve):

@@ -16,11 +16,15 @@ BAD_RECORDS = {
     "its rule gives f32[2]": [RELU, (0, None, 0, (1, "f64", (2,)))],
     "handle 5 is used where it is not defined": [RELU, (0, None, 5, (1, "f32", (2,)))],
     "not free": [RELU, (0, None, 0, (0, "f32", (2,)))],
-    "does not know": [("type", "launch", ())],
+    "has no output": [("type", "launch", ()), (0, None)],
+    "fewer outputs": [
+        ("type", "split", (("x", "input"), ("sizes", "option"), ("dim", "option"), ("parts", "outputs"))),
+        (0, None, 0, (1, 1), 0, [(1, "f32", (1,))]),
+    ],
     "malformed": [(3, None, 0)],
     "unknown or out of place": [("run", 4, (), ())],
     "'dance'": [("dance",)],
-    "handle 6 is used": [("drop", (6,))],
+    "handle 0 is used": [("drop", (0,)), ("commit", 2, ("read", 0))],
     "handle 7 is used": [("commit", 2, ("read", 7))],
     "comes after message 1": [("commit", 1, None)],
     "'two'": [("commit", "two", None)],
@@ -88,6 +92,14 @@ def test_a_frame_of_records_past_the_limit_is_refused_from_its_header(peer):
     peer.writer.frames.frame(Kind.RECORDS, bytes(MAX_RECORDS_BYTES + 1))
     peer.channel.write(pieces[0])
     assert f"past the limit of {MAX_RECORDS_BYTES}" in peer.refusal()
+
+
+def test_an_op_that_is_not_installed_fails_alone_in_half_precision_too(peer):
+    peer.writer.add("upload", (1, "f16", (2,)), bytes(4))
+    peer.writer.add("type", "teleport", RELU[2])
+    peer.writer.add(0, None, 1, (2, "f16", (2,)))
+    peer.send("commit", 2, ("read", 2))
+    assert peer.receive()[:4] == ("reply", 2, "error", "unsupported")
 
 
 def test_a_client_cannot_read_anothers_handle(peer, server):

@@ -74,6 +74,8 @@ def hostile():
     for queries, keys in [(3000, 3000), (200, 30000), (30000, 200)]:
         keyed = {"key": f(1, 1, keys, 1), "value": f(1, 1, keys, 1)}
         yield Case("attention", {"query": f(1, 1, queries, 1), "is_causal": True} | keyed)
+    yield Case("linear_bias_backward", {"output_grad": f(16 * N, 0)})
+    yield Case("topk", {"x": f(16 * N, 0), "k": 0, "dim": 1})
     yield Case("rfft", {"signal": f(2), "dim": 0, "n": N})
     yield Case("irfft", {"re": f(2), "im": f(2), "dim": 0, "n": N})
     yield Case("matmul", {"lhs": f(64, 1, 1, 2048), "rhs": f(1, 64, 2048, 1)})

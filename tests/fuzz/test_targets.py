@@ -1,0 +1,40 @@
+"""Keeps the fuzzer's targets working, without atheris: the seeds are accepted, and a few mutants do no harm."""
+
+import random
+
+import pytest
+
+import ir
+from tests.fuzz import seeds, targets
+from tests.fuzz.mutation import mutated
+
+both = pytest.mark.parametrize(
+    ("open_target", "sketches"),
+    [(targets.file_reader, seeds.files), (targets.server, seeds.conversations)],
+    ids=["file", "server"],
+)
+
+
+def test_the_seeds_hold_every_built_in_op():
+    built_in = {name for name, op_class in ir.OP_CLASSES.items() if op_class.__module__.startswith("ir.")}
+    assert {case.name for case in seeds.cases()} == built_in
+
+
+@both
+def test_seeds_are_accepted_and_mutants_get_past_the_checksums(open_target, sketches):
+    chance = random.Random(0)
+    with open_target() as target:
+        assert all(map(target, sketches()))
+        accepted = [target(mutated(sketch, chance)) for sketch in sketches()]
+    assert 0.05 < sum(accepted) / len(accepted) < 0.95
+
+
+@both
+@pytest.mark.parametrize(
+    ("fault", "error"), [(lambda: next(iter(())), RuntimeError), (lambda: bytearray(1 << 26), AssertionError)]
+)
+def test_a_planted_fault_is_noticed(open_target, sketches, fault, error, monkeypatch):
+    header = ir.codec.frames.FrameReader.header
+    monkeypatch.setattr(ir.codec.frames.FrameReader, "header", lambda frames: (fault(), header(frames))[1])
+    with open_target() as target, pytest.raises(error):
+        target(next(sketches()))
