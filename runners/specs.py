@@ -5,7 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ir import OpstreamError
 from ir.plugins import entry_points
@@ -13,9 +13,18 @@ from runners.errors import BadRunnerError
 from runners.remote.runner import RemoteRunner
 from runners.runner import Runner
 
+if TYPE_CHECKING:
+    import distributed
+
 RunnerLike: TypeAlias = str | Runner
 
-BUILT_IN = {"numpy": "NumpyRunner", "torch": "TorchRunner", "onnxruntime": "OnnxRuntimeRunner", "dask": "DaskRunner"}
+BUILT_IN = {
+    "numpy": "NumpyRunner",
+    "numba": "NumbaRunner",
+    "torch": "TorchRunner",
+    "onnxruntime": "OnnxRuntimeRunner",
+    "dask": "DaskRunner",
+}
 """Each is in the sub-package of its name, which is imported when it is first asked for."""
 
 
@@ -29,7 +38,7 @@ def factories() -> dict[str, Callable[[], Any]]:
     return {name: functools.partial(built_in, name) for name in BUILT_IN} | plugins
 
 
-def resolve(spec: RunnerLike) -> Runner:
+def resolve(spec: "RunnerLike | distributed.Client") -> Runner:
     """A spec is an address, or a runner's name, which a colon and an argument for the runner may follow.
 
     A ``distributed.Client`` stands for its cluster.

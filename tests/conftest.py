@@ -1,6 +1,7 @@
 """Fixtures that the tests of every package share."""
 
 import contextlib
+import os
 
 import numpy as np
 import pytest
@@ -10,6 +11,11 @@ import router
 import runners
 from router import Client, ops
 from tests.servers import ServerProcess
+
+
+def pytest_configure(config):
+    """Compiled kernels are kept with the checkout, not in the home of whoever runs the tests."""
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(config.rootpath / ".pytest_cache"))
 
 
 @pytest.fixture

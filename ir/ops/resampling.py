@@ -1,10 +1,11 @@
-"""Which cells of one axis an interpolation or an adaptive pool reads, and with what weights, for any runner to use."""
+"""Which cells of one axis an interpolation or a pool reads, and with what weights, for any runner to use."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ir.dtype import Array
+from ir.ops.window import Window
 from ir.options import InterpolateOptions
 
 
@@ -29,6 +30,14 @@ def adaptive_taps(size: int, count: int) -> Taps:
     targets = index.repeat(lengths)
     sources = np.arange(len(targets)) + (starts + lengths - lengths.cumsum())[targets]
     return Taps(targets, sources, np.ones(len(targets)))
+
+
+def window_taps(size: int, count: int, window: Window, axis: int) -> Taps:
+    """The cells of each of ``count`` sliding windows, without padding. A tap's weight is its place in the kernel."""
+    places = np.arange(window.kernel[axis])
+    cells = (np.arange(count) * window.stride[axis] - window.padding[axis][0])[:, None] + places * window.dilation[axis]
+    targets, inside = np.nonzero((cells >= 0) & (cells < size))
+    return Taps(targets, cells[targets, inside], inside.astype(np.float64))
 
 
 def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Taps:

@@ -7,16 +7,16 @@ from runners.numpy.resampling import resampled
 from runners.numpy.table import kernel
 
 
-def _taps(op: InterpolateOpIr | InterpolateBackwardOpIr) -> list[Taps]:
+def taps_of(op: InterpolateOpIr | InterpolateBackwardOpIr) -> list[Taps]:
     sizes = zip(op.x.shape[2:], op.output_size, strict=True)
     return [interpolation_taps(size, count, op.options) for size, count in sizes]
 
 
 @kernel(InterpolateOpIr)
 def interpolate(op: InterpolateOpIr, x: Array) -> Array:
-    return resampled(x, _taps(op), op.output_size, picks=op.options.mode.startswith("nearest"))
+    return resampled(x, taps_of(op), op.output_size, picks=op.options.mode.startswith("nearest"))
 
 
 @kernel(InterpolateBackwardOpIr)
 def interpolate_backward(op: InterpolateBackwardOpIr, x: Array, output_grad: Array) -> Array:
-    return resampled(output_grad, [taps.transposed() for taps in _taps(op)], x.shape[2:])
+    return resampled(output_grad, [taps.transposed() for taps in taps_of(op)], x.shape[2:])

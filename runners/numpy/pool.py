@@ -106,8 +106,8 @@ def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Array, output_grad: Arr
     return out
 
 
-def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape) -> Array:
-    """How many cells count in each window."""
+def window_lengths(options: AvgPoolOptions, sizes: Shape, positions: Shape) -> list[Array]:
+    """For each axis, how many cells count in each window."""
     lengths = []
     for size, count, length, step, (begin, end) in zip(
         sizes, positions, options.kernel_size, options.stride, options.padding, strict=True
@@ -117,7 +117,7 @@ def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape) -> Array:
             lengths.append(np.minimum(length, (size - starts).astype(np.float64) + end))
         else:
             lengths.append(np.minimum(starts + length, size) - starts.clip(min=0))
-    return _outer(lengths)
+    return lengths
 
 
 def _outer(lengths: list[Array]) -> Array:
@@ -128,7 +128,7 @@ def _outer(lengths: list[Array]) -> Array:
 @unbuffered()
 def avg_pool(op: AvgPool, x: Array) -> Array:
     out = _reduced(np.add, 0, x, window_of(op.options), op.out.shape[2:])
-    out /= _divisors(op.options, x.shape[2:], out.shape[2:]).astype(x.dtype)
+    out /= _outer(window_lengths(op.options, x.shape[2:], out.shape[2:])).astype(x.dtype)
     return out
 
 
@@ -136,7 +136,7 @@ def avg_pool(op: AvgPool, x: Array) -> Array:
 @unbuffered()
 def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Array:
     sizes, positions = x.shape[2:], output_grad.shape[2:]
-    grad: Array = output_grad / _divisors(op.options, sizes, positions).astype(x.dtype)
+    grad: Array = output_grad / _outer(window_lengths(op.options, sizes, positions)).astype(x.dtype)
     for axis in axes_to_resize(positions, sizes):
         line, size, count = along(window_of(op.options), axis), sizes[axis], positions[axis]
         out, lead = _resized(grad, axis, size), (slice(None),) * (2 + axis)

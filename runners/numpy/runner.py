@@ -40,26 +40,28 @@ class NumpyRunner(Runner):
             if isinstance(op, Conv) and op.weight.id in constants and self._own_kernel(op):
                 constants[op.weight.id] = packed(constants[op.weight.id])
         ops = [_with_tiled_bias(op, constants) if self._own_kernel(op) else op for op in ops]
-        return StepPlan(ops, self._calls(ops, outputs), constants, outputs)
+        return StepPlan(ops, self._calls(ops, outputs, self._bind), constants, outputs)
 
     def _own_kernel(self, op: OpIr) -> Kernel | None:
         """The function that will run ``op``, if it is a built-in one, whose promises the plan can rely on."""
         entry = self._kernel_for(op)
         return BARE.get(entry) if entry and not self.declines(op) else None
 
-    def _calls(self, ops: Sequence[OpIr], outputs: Collection[int]) -> Iterator[Callable[..., Any]]:
+    def _calls(
+        self, ops: Sequence[OpIr], outputs: Collection[int], bind: Callable[[OpIr], Callable[..., Any]]
+    ) -> Iterator[Callable[..., Any]]:
         """Binds each op, so that it writes over an input where that is at its last use and nothing else can see it."""
         exclusive: set[int] = set()
         for op, last in zip(ops, last_uses(ops, outputs), strict=True):
             function = self._own_kernel(op)
             if function is None or isinstance(op, Movement):
                 exclusive.difference_update(tensor.id for tensor in op.inputs)
-                yield self._bind(op)
+                yield bind(op)
                 continue
             exclusive.update(tensor.id for tensor in op.outputs)
             out = op.outputs[0]
             if not out.shape or any(tensor.dtype.is_half for tensor in op.inputs + op.outputs):
-                yield self._bind(op)
+                yield bind(op)
                 continue
             spare = [
                 position

@@ -31,6 +31,14 @@ def runner():
     return runners.NumpyRunner()
 
 
+@pytest.fixture(params=["numpy", "numba"])
+def cpu_runner(request):
+    """Each runner whose kernels are our own."""
+    from tests.compiled import Eager
+
+    return Eager() if request.param == "numba" else runners.NumpyRunner()
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _one_torch_thread():
     """The references are tiny, and PyTorch's threads would only spin."""

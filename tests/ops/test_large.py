@@ -15,6 +15,11 @@ from runners.testing.table import ROWS
 
 
 @pytest.fixture
+def runner(cpu_runner):
+    return cpu_runner
+
+
+@pytest.fixture
 def draw():
     return Draw(ir.DType.F32, 2, 0)
 

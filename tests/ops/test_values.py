@@ -1,4 +1,4 @@
-"""The NumPy runner gives each op's defined result."""
+"""The NumPy runner and the compiled one give each op's defined result."""
 
 import attrs
 import numpy as np
@@ -12,6 +12,11 @@ from runners.testing.case import samples
 from runners.testing.table import ROWS
 
 WINDOWED = [name for name in ROWS if name.startswith(("conv", "max_pool", "avg_pool", "adaptive", "interpolate"))]
+
+
+@pytest.fixture
+def runner(cpu_runner):
+    return cpu_runner
 
 
 def test_each_case_in_each_dtype(runner, cases):

@@ -1,0 +1,59 @@
+"""Loops and branches in a kernel. Python runs the body of such a ``for`` once for each copy that the code needs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from numba.core import cgutils
+
+from runners.numba.compiler.memory import Index, Lanes
+from runners.numba.compiler.values import INDEX, Value, builder, typed
+
+
+def span(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+    """A loop, as over ``range``."""
+    bounds = [typed(bound, INDEX).code for bound in (start, stop, step)]
+    with cgutils.for_range_slice(builder.get(), *bounds) as (index, _):
+        yield Value(index, INDEX)
+
+
+def unrolled(start: Index, stop: Index, times: int) -> Iterator[Value]:
+    """A loop whose body is written ``times`` over, and a second one for the turns that are left."""
+    whole = stop - (stop - start) % times
+    for index in span(start, whole, times):
+        yield from (index + turn for turn in range(times))
+    yield from span(whole, stop)
+
+
+def vectors(start: Index, stop: Index, width: int) -> Iterator[Lanes]:
+    """A loop over whole vectors, and then the part of one that is left."""
+    left = typed(stop - start, INDEX) % width
+    for index in span(start, stop - left, width):
+        yield Lanes(index, width)
+    with when(left > 0):
+        yield Lanes(stop - left, width, left)
+
+
+@contextlib.contextmanager
+def when(condition: Value) -> Iterator[None]:
+    with builder.get().if_then(condition.code):
+        yield
+
+
+def either(condition: Value) -> Iterator[bool]:
+    """A branch: the body is written for each way that ``condition`` can turn out, and is told which."""
+    with builder.get().if_else(condition.code) as branches:
+        for holds, branch in zip((True, False), branches, strict=True):
+            with branch:
+                yield holds
+
+
+def until(condition: Callable[[], Value]) -> Iterator[None]:
+    """A loop that looks at ``condition`` before each turn."""
+    top, body, end = (builder.get().append_basic_block() for _ in range(3))
+    builder.get().branch(top)
+    builder.get().position_at_end(top)
+    builder.get().cbranch(condition().code, end, body)
+    builder.get().position_at_end(body)
+    yield
+    builder.get().branch(top)
+    builder.get().position_at_end(end)

@@ -1,0 +1,105 @@
+"""The processor that code is made for, and the way from a function's text to its address."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+from llvmlite import binding
+from llvmlite import ir as llvm
+from numba.core import codegen, config
+
+from runners.numba.compiler import cache
+from runners.numba.compiler.values import Type, builder
+
+_settings: Any = config
+_lock = threading.RLock()
+_libraries = itertools.count()
+
+
+@attrs.frozen
+class Target:
+    """A processor, as LLVM names it. Numba's settings can ask for less than the host has."""
+
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    @classmethod
+    def host(cls) -> "Target":
+        features = _settings.CPU_FEATURES
+        if features is None:
+            features = codegen.get_host_cpu_features()  # type: ignore[no-untyped-call]
+        has = features.split(",")
+        size = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
+        registers = 16 if binding.get_process_triple().startswith("x86") and size < 64 else 32
+        return cls(_settings.CPU_NAME or binding.get_host_cpu_name(), features, size, registers)
+
+    def lanes(self, dtype: Type) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+
+TARGET = Target.host()
+
+
+@attrs.frozen(eq=False)
+class Code:
+    """A function in memory. It is unloaded when this is dropped."""
+
+    address: int
+    _library: Any
+
+
+def compiled(identity: str, parameters: list[Any], write: Callable[..., None]) -> Code:
+    """The function whose body ``write`` writes, given its parameters. Equal identities must mean equal bodies."""
+    key = cache.key_of(identity, repr(TARGET), binding.get_process_triple(), repr(binding.llvm_version_info))
+    with _lock:
+        if (image := cache.read(key)) is None:
+            image = _object_code(_text(parameters, write))
+            cache.write(key, image)
+        linker = binding.JITLibraryBuilder().add_object_img(image).add_current_process().export_symbol("entry")
+        library = linker.link(_loader(), f"kernel{next(_libraries)}")
+    return Code(library["entry"], library)
+
+
+def _text(parameters: list[Any], write: Callable[..., None]) -> str:
+    module = llvm.Module()
+    module.triple = binding.get_process_triple()
+    function = llvm.Function(module, llvm.FunctionType(llvm.VoidType(), parameters), "entry")
+    function.attributes.add("nounwind")
+    entry, body = (llvm.IRBuilder(function.append_basic_block()) for _ in range(2))
+    entry.branch(body.block)  # The first block is for the stack's variables alone.
+    token = builder.set(body)
+    try:
+        write(*function.args)
+    finally:
+        builder.reset(token)
+    body.ret_void()
+    return str(module)
+
+
+def _object_code(text: str) -> bytes:
+    machine, module = _machine(), binding.parse_assembly(text)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False  # Kernels do their own.
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _machine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(TARGET.cpu, TARGET.features, opt=2, reloc="pic", codemodel="small", jit=True)
+
+
+@functools.cache
+def _loader() -> Any:
+    return binding.create_lljit_compiler(_machine())

@@ -1,0 +1,143 @@
+"""Arrays in a kernel."""
+
+import math
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+from llvmlite import ir as llvm
+
+from runners.numba.compiler.values import (
+    BOOL,
+    INDEX,
+    Like,
+    Type,
+    Value,
+    builder,
+    call,
+    constant,
+    on_stack,
+    suffix,
+    type_of,
+    typed,
+    vector,
+    where,
+)
+
+Index: TypeAlias = Value | int
+
+_I32, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
+
+
+@attrs.frozen(eq=False)
+class Lanes:
+    """As an array's last index, ``width`` cells from ``start``. Given a ``count``, only that many are touched."""
+
+    start: Index
+    width: int
+    count: Value | None = None
+
+    @property
+    def mask(self) -> Value:
+        assert self.count is not None
+        return self.numbers < self.count.to(_I32)
+
+    @property
+    def numbers(self) -> Value:
+        return Value(llvm.Constant(type_of(_I32, self.width), list(range(self.width))), _I32, self.width)
+
+    def only(self, value: Value, neutral: float) -> Value:
+        """``value``, with ``neutral`` in the lanes that are past the count."""
+        return value if self.count is None else where(self.mask, value, neutral)
+
+
+@attrs.frozen(eq=False)
+class Cells:
+    """An array whose strides count cells. A last stride that is known to be 0 or 1 gives faster code."""
+
+    address: Any
+    dtype: Type
+    shape: tuple[Index, ...]
+    strides: tuple[Index, ...]
+
+    @classmethod
+    def local(cls, dtype: Type, *shape: int) -> "Cells":
+        """A new array on the stack."""
+        address = on_stack(type_of(_stored(dtype)), math.prod(shape))
+        return cls(address, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    def shifted(self, cells: Index) -> "Cells":
+        offset, kind = typed(cells, INDEX).code, type_of(_stored(self.dtype))
+        return attrs.evolve(self, address=builder.get().gep(self.address, [offset], source_etype=kind))
+
+    def part(self, *index: Index) -> "Cells":
+        """What is left once the first axes are indexed."""
+        moved = self.shifted(sum(at * stride for at, stride in zip(index, self.strides, strict=False)))
+        return Cells(moved.address, self.dtype, self.shape[len(index) :], self.strides[len(index) :])
+
+    def transposed(self) -> "Cells":
+        return Cells(self.address, self.dtype, self.shape[::-1], self.strides[::-1])
+
+    def unless(self, condition: Value, other: "Cells") -> "Cells":
+        """This array or, if ``condition`` holds, ``other``, which has the same strides."""
+        return attrs.evolve(self, address=builder.get().select(condition.code, other.address, self.address))
+
+    def prefetch(self, *, level: int) -> None:
+        """Asks for the first cell's line to be brought into the first or second cache. Any address will do."""
+        read, nearness, data = (constant(number, _I32).code for number in (0, 4 - level, 1))
+        call("llvm.prefetch.p0", llvm.VoidType(), self.address, read, nearness, data)
+
+    def __getitem__(self, index: Any) -> Value:
+        line, lanes = self._line(index)
+        stored = _stored(self.dtype)
+        if line._steps(0):
+            return Value(builder.get().load(line.address, typ=type_of(stored), align=1), stored).to(self.dtype)
+        if not line._steps(1):
+            return vector([line[at] for at in _clamped(lanes)])
+        address, kind = line.shifted(lanes.start).address, type_of(stored, lanes.width)
+        if lanes.count is None:
+            code = builder.get().load(address, typ=kind, align=1)
+        else:
+            name, zeros = f"llvm.masked.load.{suffix(stored, lanes.width)}.p0", llvm.Constant(kind, None)
+            code = call(name, kind, address, constant(1, _I32).code, lanes.mask.code, zeros)
+        return Value(code, stored, lanes.width).to(self.dtype)
+
+    def __setitem__(self, index: Any, given: Like) -> None:
+        line, lanes = self._line(index)
+        value = typed(given, self.dtype).to(_stored(self.dtype)).spread(lanes.width)
+        if line._steps(0):
+            builder.get().store(value.lane(0).code, line.address, align=1)
+        elif not line._steps(1):
+            # From the last lane down, so that the last cell ends up with its own lane's value.
+            for lane, at in reversed(list(enumerate(_clamped(lanes)))):
+                line[at] = value.lane(lane)
+        elif lanes.count is None:
+            builder.get().store(value.code, line.shifted(lanes.start).address, align=1)
+        else:
+            name, address = (
+                f"llvm.masked.store.{suffix(value.dtype, lanes.width)}.p0",
+                line.shifted(lanes.start).address,
+            )
+            call(name, llvm.VoidType(), value.code, address, constant(1, _I32).code, lanes.mask.code)
+
+    def _line(self, index: Any) -> tuple["Cells", Lanes]:
+        """The array of one axis that ``index`` leads to, and the lanes on it. A lone cell is one with a stride of 0."""
+        *outer, last = index if isinstance(index, tuple) else (index,)
+        if isinstance(last, Lanes):
+            return self.part(*outer), last
+        return Cells(self.part(*outer, last).address, self.dtype, (1,), (0,)), Lanes(0, 1)
+
+    def _steps(self, stride: int) -> bool:
+        (known,) = self.strides
+        return isinstance(known, int) and known == stride
+
+
+def _stored(dtype: Type) -> Type:
+    return _BYTE if dtype == BOOL else dtype
+
+
+def _clamped(lanes: Lanes) -> list[Index]:
+    """Each lane's index, with the last one that counts in place of those that do not."""
+    if lanes.count is None:
+        return [lanes.start + lane for lane in range(lanes.width)]
+    return [lanes.start + where(lanes.count > lane, lane, lanes.count - 1) for lane in range(lanes.width)]

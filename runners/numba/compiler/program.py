@@ -1,0 +1,135 @@
+"""A list of jobs, worked out once from the shapes and strides of their inputs, and then run many times."""
+
+import ctypes
+import math
+import struct
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from ir.dtype import Array
+from runners.numba.compiler.kernels import Kernel, code_for, encoded
+from runners.numba.compiler.machine import Code
+from runners.numba.compiler.threads import Pool
+from runners.numba.compiler.views import Buffer, View
+
+Derived: TypeAlias = dict[Hashable, View]
+"""What has been made of constants, such as packed weights, for the programs of one graph to share."""
+
+_ALIGNMENT = 64
+_KEPT_SCRATCH = 64 << 20
+_SHARES_A_THREAD = 16
+
+_local = threading.local()
+
+
+class UnfitError(Exception):
+    """The compiled kernels are no good for these shapes or options."""
+
+
+@attrs.frozen
+class _Job:
+    words: Array
+    address: int
+    shared: bool
+    code: Code
+
+
+class Stage:
+    """Gathers the jobs of a program. Nothing runs meanwhile, except what depends on constants alone."""
+
+    def __init__(self, pool: Pool, derived: Derived) -> None:
+        self.pool, self._derived = pool, derived
+        self.jobs: list[_Job] = []
+        self.slots: dict[Buffer, int] = {}
+
+    def launch(self, kernel: Kernel, grid: Sequence[int], *arguments: Any, **fixed: Hashable) -> None:
+        """Adds a job: a call of ``kernel`` for each place in ``grid``, in any order and on any thread."""
+        tasks = math.prod(grid)
+        if not tasks:
+            return
+        words: list[int | float] = [0, tasks, min(tasks, _SHARES_A_THREAD * self.pool.threads)]
+        code = code_for(kernel, encoded([grid, *arguments], words, self.slot_of), tuple(fixed.items()))
+        words[0] = code.address
+        packed = struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
+        array = np.frombuffer(packed, np.int64).copy()
+        self.jobs.append(_Job(array, array.ctypes.data, tasks > 1, code))
+
+    def once(self, make: Callable[..., View], *arguments: Hashable) -> View:
+        """``make(stage, *arguments)``: right now if the views among them are constant, and else on each run."""
+        if any(isinstance(argument, View) and not argument.is_constant for argument in arguments):
+            return make(self, *arguments)
+        if (make, arguments) not in self._derived:
+            stage = Stage(self.pool, self._derived)
+            results = Program(stage, [], [make(stage, *arguments)]).run([])
+            if results is None:
+                raise UnfitError
+            self._derived[make, arguments] = View.of(results[0])
+        return self._derived[make, arguments]
+
+    def slot_of(self, buffer: Buffer) -> int:
+        """Where a buffer's address is put for the kernels. The first word is for them to give up in."""
+        return self.slots.setdefault(buffer, len(self.slots) + 1)
+
+
+class Program:
+    """It keeps nothing from one run to the next, so threads may share it."""
+
+    def __init__(self, stage: Stage, inputs: Sequence[View], results: Sequence[View]) -> None:
+        self._pool, self._jobs = stage.pool, stage.jobs
+        self._inputs = [(at, stage.slot_of(view.buffer)) for at, view in enumerate(inputs) if not view.is_constant]
+        self._results = [
+            (view, stage.slot_of(view.buffer), [stride * view.dtype.itemsize for stride in view.strides])
+            for view in results
+        ]
+        self._addresses = (ctypes.c_int64 * (len(stage.slots) + 1))()
+        self._constants: list[Array] = []
+        self._scratch: list[tuple[int, int]] = []
+        self._scratch_bytes = 0
+        outside = {view.buffer for view in (*inputs, *results)}
+        for buffer, slot in stage.slots.items():
+            if buffer.array is not None:
+                self._constants.append(buffer.array)
+                self._addresses[slot] = buffer.array.ctypes.data
+            elif buffer not in outside:
+                self._scratch.append((slot, self._scratch_bytes))
+                self._scratch_bytes += buffer.size + -buffer.size % _ALIGNMENT
+
+    def run(self, arrays: Sequence[Array]) -> list[Array] | None:
+        """The results in new memory, or None if a kernel gave up."""
+        addresses = type(self._addresses).from_buffer_copy(self._addresses)
+        for index, slot in self._inputs:
+            addresses[slot] = arrays[index].ctypes.data
+        results = []
+        for view, slot, strides in self._results:
+            memory, skipped, addresses[slot] = _aligned(view.buffer.size)
+            results.append(np.ndarray(view.shape, view.dtype, memory, skipped, strides))
+        if self._scratch:
+            _memory, _, start = _scratch(self._scratch_bytes)
+            for slot, offset in self._scratch:
+                addresses[slot] = start + offset
+        for job in self._jobs:
+            self._pool.run(job.address, addresses, shared=job.shared)
+            if addresses[0]:
+                return None
+        return results
+
+
+def _aligned(size: int) -> tuple[Array, int, int]:
+    """New memory, how much of it to skip for ``size`` bytes to start on a cache line, and the address there."""
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    return memory, -address % _ALIGNMENT, address + -address % _ALIGNMENT
+
+
+def _scratch(size: int) -> tuple[Array, int, int]:
+    """Memory that is good until this thread asks again. Reuse keeps it in the cache, and spares page faults."""
+    if size > _KEPT_SCRATCH:
+        return _aligned(size)
+    if getattr(_local, "size", -1) < size:
+        _local.memory, _local.size = _aligned(size), size
+    kept: tuple[Array, int, int] = _local.memory
+    return kept

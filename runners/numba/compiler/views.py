@@ -1,0 +1,145 @@
+"""Arrays as they are known before a program runs: their shapes, and where their cells lie in a buffer."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ir.dtype import Array
+from ir.tensor import Shape
+from runners.numba.compiler.values import Type
+
+
+@attrs.frozen(eq=False)
+class Buffer:
+    """Memory that a program makes or is given when it runs, or else that of a constant ``array``."""
+
+    size: int = 0
+    array: Array | None = None
+
+
+@attrs.frozen
+class View:
+    """``strides`` and ``offset`` count cells. An axis of one cell has a stride of 0."""
+
+    buffer: Buffer
+    dtype: Type
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        strides = tuple([stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)])
+        object.__setattr__(self, "strides", strides)
+
+    @classmethod
+    def of(cls, array: Array, *, constant: bool = True) -> "View":
+        strides = tuple([stride // array.itemsize for stride in array.strides])
+        return cls(Buffer(array=array if constant else None), array.dtype, array.shape, strides)
+
+    @classmethod
+    def empty(cls, shape: Sequence[int], dtype: Type, order: Iterable[int] | None = None) -> "View":
+        """All of a new buffer, with the axes in ``order`` from the outermost to the innermost."""
+        strides, size = [0] * len(shape), 1
+        for axis in reversed(list(range(len(shape)) if order is None else order)):
+            strides[axis], size = size, size * shape[axis]
+        return cls(Buffer(size * dtype.itemsize), dtype, tuple(shape), tuple(strides))
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer.array is not None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes from the outermost in memory to the innermost."""
+        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]) or -math.inf)
+
+    def __getitem__(self, index: Any) -> "View":
+        """Takes integers, slices, None and one ellipsis, as NumPy does."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        items += [...] * (... not in items)
+        at, used = items.index(...), sum(item is not None for item in items) - 1
+        items[at : at + 1] = [slice(None)] * (self.ndim - used)
+        axes, kept, offset = zip(self.shape, self.strides, strict=True), [], self.offset
+        for item in items:
+            size, stride = (1, 0) if item is None else next(axes)
+            cells = range(size)[slice(None) if item is None else item]
+            offset += stride * (cells if isinstance(cells, int) else cells.start)
+            if isinstance(cells, range):
+                kept.append((len(cells), stride * cells.step))
+        return self._with(kept, offset)
+
+    def transpose(self, *order: int) -> "View":
+        return self._with([(self.shape[axis], self.strides[axis]) for axis in order])
+
+    def moved(self, source: int, target: int) -> "View":
+        order = [axis for axis in range(self.ndim) if axis != source % self.ndim]
+        order.insert(target % self.ndim, source)
+        return self.transpose(*order)
+
+    def split(self, axis: int, parts: int) -> "View":
+        """One axis as two, of which the first has ``parts`` cells."""
+        axes, axis = self._axes, axis % self.ndim
+        size, stride = axes[axis]
+        axes[axis : axis + 1] = [(parts, stride * (size // parts)), (size // parts, stride)]
+        return self._with(axes)
+
+    def flat(self, start: int, stop: int) -> "View":
+        """Some axes as one. They must follow each other in memory."""
+        (merged,) = coalesced([self._with(self._axes[start:stop])])
+        (axis,) = merged._axes or [(1, 0)]
+        return self._with([*self._axes[:start], axis, *self._axes[stop:]])
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        return attrs.evolve(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + self.strides)
+
+    def windows(self, axis: int, count: int, step: int, taps: int, gap: int) -> "View":
+        """One axis as ``count`` windows, with a new last axis for their taps."""
+        axes = self._axes
+        size, stride = axes[axis]
+        if (count - 1) * step + (taps - 1) * gap >= size:
+            raise IndexError(f"{count} windows of {taps} taps do not fit in {size} cells")
+        axes[axis] = (count, stride * step)
+        return self._with([*axes, (taps, stride * gap)])
+
+    def offsets(self, start: int, stop: int) -> "View":
+        """A table of where each cell of some axes lies, in order."""
+        return _offsets(tuple(self._axes[start:stop]))
+
+    @property
+    def _axes(self) -> list[tuple[int, int]]:
+        return list(zip(self.shape, self.strides, strict=True))
+
+    def _with(self, axes: list[tuple[int, int]], offset: int | None = None) -> "View":
+        shape, strides = tuple([size for size, _ in axes]), tuple([stride for _, stride in axes])
+        return View(self.buffer, self.dtype, shape, strides, self.offset if offset is None else offset)
+
+
+@functools.lru_cache(16)
+def _offsets(axes: tuple[tuple[int, int], ...]) -> View:
+    table = np.zeros(1, np.int64)
+    for size, stride in axes:
+        table = np.add.outer(table, np.arange(size, dtype=np.int64) * stride).ravel()
+    return View.of(table)
+
+
+def coalesced(views: Sequence[View]) -> list[View]:
+    """Views of one shape, with as few axes as will go through the cells of them all in the same order."""
+    axes: list[tuple[int, Shape]] = []
+    for size, strides in zip(views[0].shape, zip(*(view.strides for view in views), strict=True), strict=True):
+        if axes and axes[-1][1] == tuple([stride * size for stride in strides]):
+            axes[-1] = (axes[-1][0] * size, strides)
+        elif size > 1:
+            axes.append((size, strides))
+    return [view._with([(size, strides[index]) for size, strides in axes]) for index, view in enumerate(views)]

@@ -1,0 +1,109 @@
+"""Softmax and the norms: a few passes over each row, which stays in the cache meanwhile."""
+
+import functools
+import math
+import operator
+
+import ir
+from runners.numba.compiler.flow import vectors
+from runners.numba.compiler.machine import TARGET
+from runners.numba.compiler.maths import across, falling_exp, log, most, total
+from runners.numba.compiler.memory import Cells, Lanes
+from runners.numba.compiler.program import Stage
+from runners.numba.compiler.values import Value, Variable, constant, intrinsic
+from runners.numba.compiler.views import View, coalesced
+from runners.numba.elementwise import per_channel
+from runners.numba.loops import fill, unit_stride
+from runners.numba.sink import Sink, Steps, Tail, pour
+from runners.numba.table import stager
+
+
+def _width(row: int, x: View) -> int:
+    return TARGET.lanes(x.dtype) * (4 if row >= 256 else 1)
+
+
+@stager(ir.SoftmaxOpIr, ir.LogSoftmaxOpIr)
+def softmax(stage: Stage, op: ir.SoftmaxOpIr | ir.LogSoftmaxOpIr, x: View) -> View:
+    rows = unit_stride(stage, x.moved(op.dim, -1), -1)
+    out, logarithm = View.empty(rows.shape, x.dtype), isinstance(op, ir.LogSoftmaxOpIr)
+    stage.launch(_softmax, rows.shape[:-1], rows, out, width=_width(rows.shape[-1], x), logarithm=logarithm)
+    return out.moved(-1, op.dim)
+
+
+def _softmax(place: list[Value], rows: Cells, results: Cells, *, width: int, logarithm: bool) -> None:
+    x, out, (count,) = rows.part(*place), results.part(*place), rows.shape[-1:]
+    peaks = Variable(constant(-math.inf, x.dtype, width))
+    for lanes in vectors(0, count, width):
+        peaks.set(most(lanes.only(x[lanes], -math.inf), peaks))
+    peak = across("fmax", peaks)
+
+    def weight(lanes: Lanes) -> Value:
+        out[lanes] = found = falling_exp(x[lanes] - peak)
+        return found
+
+    whole = total(count, weight, x.dtype, width)
+    correction = (log(whole) if logarithm else 1 / whole).to(x.dtype)
+    for lanes in vectors(0, count, width):
+        out[lanes] = x[lanes] - peak - correction if logarithm else out[lanes] * correction
+
+
+def _standardised(stage: Stage, x: View, axes: int, epsilon: float, sink: Sink, *, centre: bool) -> None:
+    """Gives each row, which is the last ``axes`` of ``x``, a mean square of 1, and with ``centre`` a mean of 0."""
+    if len(coalesced([view[(0,) * (x.ndim - axes)] for view in (x, *sink.views)])[0].shape) > 1:
+        copy = View.empty(x.shape, x.dtype)
+        fill(stage, x, Sink.into(copy))
+        _standardised(stage, copy, axes, epsilon, Sink.into(copy), centre=centre)
+        fill(stage, copy, sink)
+        return
+    rows, *targets = (view.flat(x.ndim - axes, x.ndim) for view in (x, *sink.views))
+    rows, width = unit_stride(stage, rows, -1), _width(rows.shape[-1], x)
+    stage.launch(_standardise, rows.shape[:-1], rows, targets, epsilon, width=width, centre=centre, steps=sink.steps)
+
+
+def _standardise(
+    place: list[Value], rows: Cells, targets: list[Cells], epsilon: Value, *, width: int, centre: bool, steps: Steps
+) -> None:
+    x, count = rows.part(*place), rows.shape[-1]
+    assert isinstance(count, Value)
+    means: list[Value] = []
+
+    def centred(lanes: Lanes) -> Value:
+        return functools.reduce(operator.sub, means, x[lanes])
+
+    # The mean is taken twice: what rounding leaves of it matters where it is large beside the spread.
+    for _ in range(2 * centre):
+        means.append((total(count, centred, x.dtype, width) / count.to(epsilon.dtype)).to(x.dtype))
+    square = total(count, lambda lanes: centred(lanes) * centred(lanes), x.dtype, width) / count.to(epsilon.dtype)
+    scale = (1 / intrinsic("sqrt", square + epsilon)).to(x.dtype)
+    for lanes in vectors(0, count, width):
+        pour(centred(lanes) * scale, [target.part(*place) for target in targets], lanes, steps)
+
+
+def _affine(out: View, weight: View | None, bias: View | None) -> Sink:
+    sink = Sink.into(out)
+    return (sink if weight is None else sink.then("mul", 0, weight)).plus(bias)
+
+
+@stager(ir.LayerNormOpIr)
+def layer_norm(stage: Stage, op: ir.LayerNormOpIr, x: View, gamma: View, beta: View | None, *, tail: Tail) -> View:
+    sink = tail(_affine(View.empty(x.shape, x.dtype), gamma, beta))
+    _standardised(stage, x, 1, op.epsilon, sink, centre=True)
+    return sink.out
+
+
+@stager(ir.RmsNormOpIr)
+def rms_norm(stage: Stage, op: ir.RmsNormOpIr, x: View, weight: View | None, *, tail: Tail) -> View:
+    sink = tail(_affine(View.empty(x.shape, x.dtype), weight, None))
+    _standardised(stage, x, len(op.normalized_shape), op.eps, sink, centre=False)
+    return sink.out
+
+
+@stager(ir.GroupNormOpIr)
+def group_norm(
+    stage: Stage, op: ir.GroupNormOpIr, x: View, weight: View | None, bias: View | None, *, tail: Tail
+) -> View:
+    scale, shift = (view and per_channel(view, x.ndim) for view in (weight, bias))
+    sink = tail(_affine(View.empty(x.shape, x.dtype), scale, shift))
+    groups = sink.viewed(lambda view: view.split(1, op.num_groups))
+    _standardised(stage, x.split(1, op.num_groups), x.ndim - 1, op.eps, groups, centre=True)
+    return sink.out

@@ -1,0 +1,99 @@
+"""Sums over axes."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import attrs
+
+import ir
+from ir.ops.conv import ConvBiasBackward
+from ir.tensor import Shape
+from runners.numba.compiler.flow import span
+from runners.numba.compiler.machine import TARGET
+from runners.numba.compiler.maths import F64, least, total
+from runners.numba.compiler.memory import Cells, Lanes
+from runners.numba.compiler.program import Stage, UnfitError
+from runners.numba.compiler.values import Value, Variable, constant
+from runners.numba.compiler.views import View, coalesced
+from runners.numba.product import panel_lanes
+from runners.numba.stencil import vector_width
+from runners.numba.table import stager
+
+_SHORTEST_LINE = 8
+_LONG_TABLE = 1 << 16
+_RUN = 128  # So many terms are summed in their own dtype, and such sums in f64.
+
+
+def add_up(stage: Stage, factors: Sequence[View], axes: Shape, shape: Shape, *, mean: bool = False) -> View:
+    """The sum over ``axes`` of the product of ``factors``, in a new array of ``shape``."""
+    first = factors[0]
+    if first.dtype.kind != "f":
+        raise UnfitError
+    summed = [axis for axis in first.order if axis in axes]
+    kept = [axis for axis in range(first.ndim) if axis not in axes]
+    out = View.empty([first.shape[axis] for axis in kept], first.dtype)
+    terms = coalesced([view.transpose(*kept, *summed)[(0,) * len(kept)] for view in factors])
+    heads = coalesced([out, *(view.transpose(*summed, *kept)[(0,) * len(summed)] for view in factors)])
+    heads = [view[(None,) * (not view.ndim)] for view in heads]
+    divisor = float(terms[0].size if mean else 1)
+    if terms[0].ndim and terms[0].strides[-1] == 1 and terms[0].shape[-1] >= _SHORTEST_LINE:
+        width = TARGET.lanes(first.dtype) * (4 if terms[0].shape[-1] > 256 else 1)
+        lines = [[view[(0,) * (view.ndim - 1)], view.offsets(0, -1)] for view in terms]
+        stage.launch(_sum_along, heads[0].shape, heads, lines, divisor, width=width)
+    else:
+        inner = min(range(heads[0].ndim), key=lambda axis: abs(heads[1].strides[axis]))
+        heads = [view.moved(inner, -1) for view in heads]
+        if heads[0].shape[-1] < _SHORTEST_LINE and terms[0].size > _LONG_TABLE:
+            raise UnfitError
+        width = vector_width(heads[0].shape[-1], first.dtype, 4)
+        grid = (*heads[0].shape[:-1], -(-heads[0].shape[-1] // width))
+        stage.launch(_sum_across, grid, heads, [view.offsets(0, view.ndim) for view in terms], divisor, width=width)
+    return attrs.evolve(View.empty(shape, first.dtype), buffer=out.buffer)
+
+
+def _product(lines: list[Cells], lanes: Lanes) -> Value:
+    first, *others = (line[lanes] for line in lines)
+    return math.prod(others, start=first)
+
+
+def _sum_along(place: list[Value], heads: list[Cells], lines: list[list[Cells]], divisor: Value, *, width: int) -> None:
+    """One result for each task, with vectors along the last axis that is summed."""
+    out, *starts = heads
+    result = Variable(constant(0, F64))
+    for row in span(0, lines[0][1].shape[0]):
+        found = [
+            attrs.evolve(line, address=start.part(*place).shifted(offsets[row]).address)
+            for start, (line, offsets) in zip(starts, lines, strict=True)
+        ]
+        result += total(found[0].shape[0], functools.partial(_product, found), out.dtype, width)
+    out[tuple(place)] = (result / divisor).to(out.dtype)
+
+
+def _sum_across(place: list[Value], heads: list[Cells], tables: list[Cells], divisor: Value, *, width: int) -> None:
+    """A vector of results for each task."""
+    out, *lines = (head.part(*place[:-1]) for head in heads)
+    count = tables[0].shape[0]
+    for lanes in panel_lanes(place[-1], out.shape[0], width):
+        result = Variable(constant(0, F64, width))
+        for start in span(0, count, _RUN):
+            run = Variable(constant(0, out.dtype, width))
+            for term in span(start, least(start + _RUN, count)):
+                run += _product([line.shifted(table[term]) for line, table in zip(lines, tables, strict=True)], lanes)
+            result += run.to(F64)
+        out[lanes] = (result / divisor).to(out.dtype)
+
+
+@stager(ir.SumOpIr, ir.MeanOpIr)
+def sum_or_mean(stage: Stage, op: ir.SumOpIr | ir.MeanOpIr, x: View) -> View:
+    return add_up(stage, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
+
+
+@stager(ir.LinearBiasBackwardOpIr)
+def linear_bias_backward(stage: Stage, op: ir.LinearBiasBackwardOpIr, output_grad: View) -> View:
+    return add_up(stage, [output_grad], tuple(range(output_grad.ndim - 1)), op.out.shape)
+
+
+@stager(ConvBiasBackward)
+def conv_bias_backward(stage: Stage, op: ir.OpIr, x: View, bias: View, output_grad: View) -> View:
+    return add_up(stage, [output_grad], (0, *range(2, output_grad.ndim)), bias.shape)

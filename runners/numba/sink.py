@@ -1,0 +1,66 @@
+"""What becomes of a kernel's results: elementwise steps, while they are still in registers, and then the store."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from runners.numba.compiler.memory import Cells, Lanes
+from runners.numba.compiler.values import Value
+from runners.numba.compiler.views import View
+from runners.numba.formulas import FORMULAS
+
+Operand: TypeAlias = int | View
+"""An array, or the number of the step that gave a value. The kernel's own result is number 0."""
+Steps: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
+"""Each is a formula's name and its operands: a step's number, or minus the place of a view."""
+
+
+@attrs.frozen
+class Sink:
+    """``views`` have one shape. The first is written, and ``steps`` read the others."""
+
+    views: tuple[View, ...]
+    steps: Steps = ()
+
+    @classmethod
+    def into(cls, out: View) -> "Sink":
+        return cls((out,))
+
+    @property
+    def out(self) -> View:
+        return self.views[0]
+
+    @property
+    def latest(self) -> int:
+        return len(self.steps)
+
+    def then(self, formula: str, *operands: Operand) -> "Sink":
+        views, places = list(self.views), []
+        for operand in operands:
+            if isinstance(operand, View):
+                view = operand.broadcast_to(self.out.shape)
+                views += [view] * (view not in views[1:])
+                operand = -views.index(view, 1)
+            places.append(operand)
+        return Sink(tuple(views), (*self.steps, (formula, tuple(places))))
+
+    def plus(self, term: View | None) -> "Sink":
+        return self if term is None else self.then("add", self.latest, term)
+
+    def viewed(self, change: Callable[[View], View]) -> "Sink":
+        """The same work on other cells, or on the same ones in another order."""
+        return Sink(tuple(map(change, self.views)), self.steps)
+
+
+Tail: TypeAlias = Callable[[Sink], Sink]
+"""Adds the steps of the ops that are fused after one."""
+
+
+def pour(value: Value, lines: Sequence[Cells], lanes: Lanes, steps: Steps) -> None:
+    """In a kernel, takes ``value`` through a sink. ``lines`` has one axis of each of its views."""
+    values = [value]
+    for formula, places in steps:
+        operands = [values[place] if place >= 0 else lines[-place][lanes] for place in places]
+        values.append(FORMULAS[formula](*operands))
+    lines[0][lanes] = values[-1]

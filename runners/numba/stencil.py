@@ -1,0 +1,173 @@
+"""Combining some cells of each spatial axis, for many channels at once.
+
+Pools, interpolations, depthwise convolutions and their gradients differ only in their taps: the cells that each place
+of the result reads. Padding is simply left out of those.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ir.ops.resampling import Taps, window_taps
+from ir.ops.window import Window
+from ir.tensor import MAX_SIZE, Shape
+from runners.numba.compiler.flow import span, vectors
+from runners.numba.compiler.machine import TARGET
+from runners.numba.compiler.maths import least, multiply_add
+from runners.numba.compiler.memory import Cells, Lanes
+from runners.numba.compiler.program import Stage, UnfitError
+from runners.numba.compiler.values import Type, Value, Variable, constant, where
+from runners.numba.compiler.views import View
+from runners.numba.loops import channels_last, fill
+from runners.numba.sink import Sink, Steps, pour
+from runners.numpy.blocks import LONG_SUM
+
+_FEWEST_CHANNELS = 8
+_MOST_TAPS = 1 << 18
+_RUN = 64  # A task makes this many places of one line.
+
+
+def vector_width(count: int, dtype: Type, most: int) -> int:
+    """A width of up to ``most`` registers, which divides ``count`` if it can."""
+    lanes = TARGET.lanes(dtype)
+    return lanes * next(
+        (many for many in range(most, 0, -1) if count % (lanes * many) == 0), min(2, -(-count // lanes))
+    )
+
+
+def sliding_taps(window: Window, sizes: Shape, positions: Shape) -> list[Taps]:
+    tables = [count * taps for count, taps in zip(positions, window.kernel, strict=True)]
+    reach = [count * step + span for count, step, span in zip(positions, window.stride, window.span, strict=True)]
+    if max(tables) > _MOST_TAPS or max(reach) > MAX_SIZE:
+        raise UnfitError
+    return [window_taps(size, positions[axis], window, axis) for axis, size in enumerate(sizes)]
+
+
+class Planes:
+    """How the arrays of an op that treats all planes alike are laid out, so that planes lie side by side.
+
+    If there are too few channels to fill a vector, those of the whole batch are put together.
+    """
+
+    def __init__(self, x: View) -> None:
+        self._together = x.shape[1] < _FEWEST_CHANNELS
+
+    def empty(self, shape: Sequence[int], dtype: Type) -> View:
+        if self._together:
+            return View.empty(shape, dtype, (*range(2, len(shape)), 0, 1))
+        return channels_last(shape, dtype)
+
+    def fit(self, stage: Stage, x: View) -> View:
+        """``x``, or a copy of it, as if from ``empty``."""
+        if x.strides[1] == 1 and not self._together:
+            return x
+        sink = Sink.into(self.empty(x.shape, x.dtype))
+        fill(stage, x, sink)
+        return sink.out
+
+    def last(self, view: View) -> View:
+        """Such an array as ``[batch, *spatial, channels]``."""
+        return (view.flat(0, 2)[None] if self._together else view).moved(1, -1)
+
+
+def resampled(stage: Stage, x: View, *passes: Sequence[Taps], shape: Sequence[int]) -> View:
+    """``x``, ``[batch, channels, *spatial]``, weighed by the taps of each pass in turn, which ends in ``shape``."""
+    planes = Planes(x)
+    x = planes.fit(stage, x)
+    for done, taps in enumerate(passes, 1):
+        out = planes.empty((*shape[: 2 + done], *x.shape[2 + done :]) if done < len(passes) else shape, x.dtype)
+        weigh(stage, planes.last(x), taps, Sink.into(planes.last(out)))
+        x = out
+    return x
+
+
+def weigh(stage: Stage, x: View, taps: Sequence[Taps], sink: Sink, factors: View | None = None) -> None:
+    """Sums the cells of ``x``, ``[batch, *spatial, channels]``, with the product of their taps' weights on each axis.
+
+    With ``factors``, ``[*kernel, channels]``, a tap's weight is instead its place in those.
+    """
+    kind = np.int64 if factors else x.dtype
+    tables = [_tables(axis, count, kind) for axis, count in zip(taps, sink.out.shape[1:-1], strict=True)]
+    width = vector_width(x.shape[-1], x.dtype, 6)
+    stage.launch(_weigh, _grid(sink.out), x, tables, factors, sink.views, width=width, steps=sink.steps)
+
+
+def find_largest(stage: Stage, x: View, taps: Sequence[Taps], out: View, indices: View | None = None) -> None:
+    """The largest of the cells and, if asked for, its flat position in its plane."""
+    if math.prod(x.shape[1:-1]) >= 1 << 31:
+        raise UnfitError
+    tables = [_tables(axis, count, x.dtype) for axis, count in zip(taps, out.shape[1:-1], strict=True)]
+    width = vector_width(x.shape[-1], x.dtype, 2 if indices else 4)
+    stage.launch(_find_largest, _grid(out), x, tables, out, indices, width=width)
+
+
+def _grid(out: View) -> tuple[int, ...]:
+    return (*out.shape[:-2], -(-out.shape[-2] // _RUN))
+
+
+def _tables(taps: Taps, count: int, kind: Type | type) -> list[View]:
+    """Where each target's taps start, and their sources and weights."""
+    starts = taps.targets.searchsorted(np.arange(count + 1))
+    if np.diff(starts).max() > LONG_SUM:
+        raise UnfitError
+    return [View.of(np.array(column, np.int64)) for column in (starts, taps.sources)] + [
+        View.of(taps.weights.astype(kind))
+    ]
+
+
+def _places(place: list[Value], out: Cells, width: int) -> Iterator[tuple[list[Value], Lanes]]:
+    """Loops over a task's positions and channels."""
+    *line, block = place[1:]
+    for position in span(block * _RUN, least((block + 1) * _RUN, out.shape[-2])):
+        for lanes in vectors(0, out.shape[-1], width):
+            yield [*line, position], lanes
+
+
+def _taps_at(tables: list[list[Cells]], position: list[Value]) -> Iterator[list[tuple[Value, Value]]]:
+    """Nested loops over a position's taps, which give a cell and a weight for each axis."""
+    if not tables:
+        yield []
+        return
+    (starts, cells, weights), *others = tables
+    for tap in span(starts[position[0]], starts[position[0] + 1]):
+        found = cells[tap], weights[tap]
+        yield from ([found, *rest] for rest in _taps_at(others, position[1:]))
+
+
+def _weigh(
+    place: list[Value],
+    x: Cells,
+    tables: list[list[Cells]],
+    factors: Cells | None,
+    targets: list[Cells],
+    *,
+    width: int,
+    steps: Steps,
+) -> None:
+    for position, lanes in _places(place, targets[0], width):
+        total = Variable(constant(0, x.dtype, width))
+        for found in _taps_at(tables, position):
+            cell, weights = zip(*found, strict=True)
+            factor = math.prod(weights[1:], start=weights[0]) if factors is None else factors[*weights, lanes]
+            total.set(multiply_add(x[place[0], *cell, lanes], factor, total))
+        pour(total, [target.part(place[0], *position) for target in targets], lanes, steps)
+
+
+def _find_largest(
+    place: list[Value], x: Cells, tables: list[list[Cells]], out: Cells, indices: Cells | None, *, width: int
+) -> None:
+    small = np.dtype(f"i{x.dtype.itemsize}")
+    for position, lanes in _places(place, out, width):
+        best, winner = Variable(constant(-math.inf, x.dtype, width)), Variable(constant(-1, small, width))
+        for found in _taps_at(tables, position):
+            cell = [index for index, _ in found]
+            value, flat = x[place[0], *cell, lanes], cell[0]
+            for index, size in zip(cell[1:], x.shape[2:], strict=False):
+                flat = flat * size + index
+            wins = (value > best) | value.differs(value)
+            winner.set(where(wins | (winner < 0), flat.to(small), winner))
+            best.set(where(wins, value, best))
+        out[place[0], *position, lanes] = best
+        if indices is not None:
+            indices[place[0], *position, lanes] = winner.to(indices.dtype)

@@ -1,0 +1,183 @@
+"""3x3 convolutions by Winograd's method, which needs up to four times fewer multiplications.
+
+The image is cut into squares. Each square and each kernel is taken as a polynomial and evaluated at a few points; the
+values are multiplied, in one matrix product for each point; and the results are interpolated. The error stays near 1e-6
+of the largest result in f32. But a NaN or an infinity would spoil a whole square, so the kernel gives up on one.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ir.dtype import Array
+from ir.ops.window import Window
+from runners.numba.compiler.flow import span, vectors
+from runners.numba.compiler.kernels import give_up_if
+from runners.numba.compiler.machine import TARGET
+from runners.numba.compiler.maths import across, least, multiply_add
+from runners.numba.compiler.memory import Cells, Lanes
+from runners.numba.compiler.program import Stage
+from runners.numba.compiler.values import Value, Variable, constant
+from runners.numba.compiler.views import View
+from runners.numba.loops import unit_stride
+from runners.numba.product import empty_panels, multiply_packed, panel_lanes
+from runners.numba.sink import Sink, Steps, pour
+
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+"""For each side of a square of results. These give a smaller error than whole numbers, and are as exact."""
+
+# Costs, in multiply-adds.
+_FETCH, _TRANSFORM, _PACK = 16, 24, 64
+_BATCH_BYTES = 2 << 20
+_CHANNELS = 128  # So many are interpolated at a time.
+
+
+class _Matrices(NamedTuple):
+    image: Array
+    kernel: Array
+    result: Array
+
+
+@functools.cache
+def _matrices(side: int) -> _Matrices:
+    """Toom and Cook's, with infinity as the last point."""
+    points = np.array(_POINTS[side], np.float64)
+    others = [np.delete(points, index) for index in range(len(points))]
+    image = np.array([[*np.poly(roots)[::-1], 0] for roots in others] + [np.poly(points)[::-1]])
+    scales = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+    kernel, result = (np.vstack([np.vander(points, size, True), np.eye(size)[-1]]) for size in (3, side))
+    return _Matrices(image, kernel / np.array([*scales, 1])[:, None], result.T)
+
+
+def best_side(weight: View, window: Window, out: View) -> int | None:
+    """The side of the squares that should be fastest, if that beats the direct way. ``out`` has its channels last."""
+    if (window.kernel, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)):
+        return None
+    (batch, height, width, _), (outputs, inputs) = out.shape, weight.shape[:2]
+    each_weight = _FETCH if weight.is_constant else _PACK
+    costs: dict[int | None, float] = {None: 9 * (batch * height * width + each_weight)}
+    for side in _POINTS:
+        squares = batch * -(-height // side) * -(-width // side)
+        costs[side] = (side + 2) ** 2 * (squares * (1 + _TRANSFORM / inputs + _TRANSFORM / outputs) + each_weight)
+    return min(costs, key=costs.__getitem__)
+
+
+def correlate(stage: Stage, x: View, weight: View, window: Window, sink: Sink, side: int) -> None:
+    """``x`` and ``sink`` have their channels last."""
+    x, panels = unit_stride(stage, x, -1), stage.once(_kernel_values, weight, side)
+    (batch, height, width, outputs), inputs, points = sink.out.shape, x.shape[-1], (side + 2) ** 2
+    layout = [-(-height // side), -(-width // side)]
+    squares, fitting = batch * math.prod(layout), _BATCH_BYTES // (points * (inputs + outputs) * x.dtype.itemsize)
+    step = -(-squares // -(-squares // max(fitting, 96)))
+    # A spare square keeps the points from lying a power of two apart, in the same few lines of the cache.
+    values, products = (View.empty((points, step + 1, channels), x.dtype) for channels in (inputs, outputs))
+    zeros, starts = View.of(np.zeros(inputs, x.dtype)), [-begin for begin, _ in window.padding]
+    fixed = {"side": side, "width": TARGET.lanes(x.dtype)}
+    for first in range(0, squares, step):
+        count = min(step, squares - first)
+        stage.launch(_evaluate_image, (count,), x, zeros, values, first, layout, starts, **fixed)
+        multiply_packed(stage, values[:, :count], panels, Sink.into(products[:, :count]), 1)
+        stage.launch(_interpolate, (count,), products, sink.views, first, layout, steps=sink.steps, **fixed)
+
+
+def _kernel_values(stage: Stage, weight: View, side: int) -> View:
+    outputs, inputs = weight.shape[:2]
+    panels = empty_panels((side + 2) ** 2, inputs, outputs, weight.dtype)
+    stage.launch(_evaluate_kernel, panels.shape[1:3], weight.moved(0, -1), panels, side=side, width=panels.shape[3])
+    return panels
+
+
+def _combined(factors: Sequence[float], values: Sequence[Value]) -> Value:
+    terms = sorted([term for term in zip(factors, values, strict=True) if term[0]], key=lambda term: term[0] != 1)
+    result = terms[0][1] * float(terms[0][0])
+    for factor, value in terms[1:]:
+        result = multiply_add(value, float(factor), result)
+    return result
+
+
+def _transformed(matrix: Array, square: Sequence[Sequence[Value]]) -> list[Value]:
+    """``matrix @ square @ matrix.T``, row by row."""
+    columns = list(zip(*[[_combined(factors, row) for factors in matrix] for row in square], strict=True))
+    return [_combined(factors, column) for factors in matrix for column in columns]
+
+
+def _corner(square: Value, layout: list[Value], side: int) -> tuple[Value, Value, Value]:
+    """The image, row and column at which a square of results starts."""
+    line = square // layout[1]
+    return line // layout[0], line % layout[0] * side, square % layout[1] * side
+
+
+def _evaluate_kernel(place: list[Value], weight: Cells, panels: Cells, *, side: int, width: int) -> None:
+    panel, channel = place
+    taps, piece = Cells.local(weight.dtype, 9, width), min(width, TARGET.lanes(weight.dtype))
+    for lanes in panel_lanes(panel, weight.shape[-1], width):
+        for tap in span(0, 9):
+            taps[tap, Lanes(0, width)] = weight[channel, tap // 3, tap % 3, lanes]
+    for start in span(0, width, piece):
+        lanes = Lanes(start, piece)
+        square = [[taps[3 * row + column, lanes] for column in range(3)] for row in range(3)]
+        for point, value in enumerate(_transformed(_matrices(side).kernel, square)):
+            panels[point, panel, channel, lanes] = value
+
+
+def _evaluate_image(
+    place: list[Value],
+    x: Cells,
+    zeros: Cells,
+    values: Cells,
+    first: Value,
+    layout: list[Value],
+    starts: list[Value],
+    *,
+    side: int,
+    width: int,
+) -> None:
+    image, top, left = _corner(first + place[0], layout, side)
+    rows, columns = (
+        [at + start + step for step in range(side + 2)] for at, start in zip((top, left), starts, strict=True)
+    )
+
+    def line_at(row: Value, column: Value) -> Cells:
+        outside = (row < 0) | (row >= x.shape[1]) | (column < 0) | (column >= x.shape[2])
+        return x.part(image, row, column).unless(outside, zeros)
+
+    lines = [[line_at(row, column) for column in columns] for row in rows]
+    for lanes in vectors(0, x.shape[3], width):
+        square = [[line[lanes] for line in row] for row in lines]
+        for point, value in enumerate(_transformed(_matrices(side).image, square)):
+            values[point, place[0], lanes] = value
+
+
+def _interpolate(
+    place: list[Value],
+    products: Cells,
+    targets: list[Cells],
+    first: Value,
+    layout: list[Value],
+    *,
+    side: int,
+    width: int,
+    steps: Steps,
+) -> None:
+    image, top, left = _corner(first + place[0], layout, side)
+    _, height, breadth, channels = targets[0].shape
+    results, spoilt = Cells.local(products.dtype, side, side, _CHANNELS), Variable(constant(0, products.dtype, width))
+    for start in span(0, channels, _CHANNELS):
+        stop = least(start + _CHANNELS, channels)
+        kept = results.shifted(-start)
+        for lanes in vectors(start, stop, width):
+            points = [products[point, place[0], lanes] for point in range((side + 2) ** 2)]
+            square = [points[row:][: side + 2] for row in range(0, len(points), side + 2)]
+            found = _transformed(_matrices(side).result, square)
+            for cell, value in enumerate(found):
+                kept[*divmod(cell, side), Lanes(lanes.start, width)] = value
+            spoilt.set(multiply_add(sum(found[1:], found[0]), 0, spoilt))
+        for row in span(0, least(side, height - top)):
+            for column in span(0, least(side, breadth - left)):
+                lines = [target.part(image, top + row, left + column) for target in targets]
+                for lanes in vectors(start, stop, width):
+                    pour(kept[row, column, Lanes(lanes.start, width)], lines, lanes, steps)
+    give_up_if(across("fadd", spoilt).differs(0))

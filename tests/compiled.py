@@ -1,0 +1,21 @@
+"""The compiled runner, as tests need it."""
+
+import runners
+
+
+class Eager(runners.NumbaRunner):
+    """Compiles even the smallest op, and notes each that goes back to NumPy after all."""
+
+    _least_work = 0
+
+    def __init__(self, threads=None):
+        super().__init__(threads)
+        self.programs, self.fallbacks = [], []
+
+    def _compiled(self, ops, constants):
+        self.programs.append([op.name for op in ops])
+        return super()._compiled(ops, constants)
+
+    def _on_numpy(self, fused):
+        self.fallbacks.append([op.name for op in fused.ops])
+        return super()._on_numpy(fused)

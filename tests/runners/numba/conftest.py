@@ -1,0 +1,8 @@
+import pytest
+
+from tests.compiled import Eager
+
+
+@pytest.fixture
+def runner():
+    return Eager()

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from torch.nn import functional
+
+import ir
+import router
+import runners
+from router import Client, ops
+from tests.compiled import Eager
+from tests.models import MODELS, NAMES
+
+
+def replayed(runner, function, *inputs):
+    with Client(runner) as client:
+        results = client.run(router.capture(function, *inputs), *inputs)
+        return [result.numpy() for result in results] if isinstance(results, tuple) else results.numpy()
+
+
+@pytest.mark.parametrize(("channels", "groups", "stride"), [(5, 1, 1), (64, 1, 1), (24, 24, 1), (12, 3, 2)])
+def test_a_conv_takes_its_norm_residual_and_activation(runner, normal, channels, groups, stride):
+    x, weight, bias = normal(2, channels, 30, 30), normal(channels, channels // groups, 3, 3), normal(channels)
+    residual, (gamma, beta, mean, root) = normal(2, channels, 30 // stride, 30 // stride), normal(4, channels)
+
+    def block(x, residual):
+        y = ops.conv2d(x, weight, bias, padding=1, groups=groups, stride=stride)
+        return ops.relu(ops.batch_norm(y, gamma, beta, mean, root**2 + 1) + residual)
+
+    y = functional.conv2d(*map(torch.tensor, (x, weight, bias)), stride, 1, 1, groups)
+    expected = (functional.batch_norm(y, *map(torch.tensor, (mean, root**2 + 1, gamma, beta))).numpy() + residual).clip(
+        0
+    )
+    assert_allclose(replayed(runner, block, x, residual), expected, atol=1e-5 * expected.max())
+    assert (runner.programs, runner.fallbacks) == ([["conv2d", "batch_norm", "add", "relu"]], [])
+
+
+def test_a_chain_with_branches_broadcasts_and_other_dtypes_is_one_loop(runner, normal):
+    x, row, counts = normal(50, 37), normal(37), np.arange(50, dtype=np.int16)[:, None]
+
+    def chain(x, row, counts):
+        y = x * row + 1
+        return ops.where((y > 0) & (counts + ops.cast(x < 0, "i16") < 30), y * y, -y / 3)
+
+    y = x * row + 1
+    assert_array_equal(
+        replayed(runner, chain, x, row, counts), np.where((y > 0) & (counts + (x < 0) < 30), y * y, -y / 3)
+    )
+    assert len(runner.programs) == 1
+
+
+def test_a_tail_may_change_the_dtype(runner, normal):
+    x, weight = normal(9, 20).round(), normal(20, 33).round()
+    assert_array_equal(replayed(runner, lambda x: ops.linear(x, weight) > 0.5, x), x @ weight > 0.5, strict=True)
+    assert runner.programs == [["linear", "greater"]]
+
+
+def test_a_value_that_is_read_elsewhere_is_kept(runner, normal):
+    x, weight = normal(8, 8).round(), normal(8, 8).round()
+
+    def branches(x):
+        y = ops.linear(x, weight)
+        z = y + 1
+        return z, ops.linear(z * 2, weight) + y
+
+    y = x @ weight
+    assert_array_equal(replayed(runner, branches, x), [y + 1, (y + 1) * 2 @ weight + y])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_give_what_numpy_does(runner, seed):
+    random = np.random.default_rng(seed)
+    inputs = [random.standard_normal(shape) for shape in [(19, 19), (19,), (19, 1)]]
+    steps = random.integers(0, [7, 4, 4], (70, 3))
+
+    def program(library, *values):
+        values = list(values)
+        for kind, first, second in steps:
+            a, b = values[-1 - first % len(values)], values[-1 - second % len(values)]
+            square = a.shape == b.shape == (19, 19)
+            make = [
+                lambda a, b: a + b,
+                lambda a, b: a * b / 2,
+                lambda a, b: library.tanh(a) - b,
+                library.maximum,
+                lambda a, b: library.where(a < b, a, 0.5),
+                lambda a, b, square=square: library.tanh(a @ b) if square else a - 1,
+                lambda a, b, square=square: a - b.sum(0) / 19 if square else -a,
+            ][kind]
+            values.append(make(a, b))
+        return values[-1], values[-2], values[40]
+
+    found = replayed(runner, lambda a, b, c: program(ops, a, b, c), *inputs)
+    for ours, theirs in zip(found, program(np, *inputs), strict=True):
+        assert_allclose(ours, theirs, atol=1e-9 * np.abs(theirs).max())
+    assert max(map(len, runner.programs)) > 2
+
+
+@pytest.mark.parametrize("name", ["Conv2d", "Add", "Relu"])
+def test_no_fusion_bypasses_an_override(normal, name):
+    class Custom(Eager): ...
+
+    Custom.kernel(getattr(ir, f"{name}OpIr"))(lambda op, x, *_: np.full(op.out.shape, 7.0))
+    x, weight = np.ones((1, 8, 6, 6), np.float32), np.ones((8, 8, 1, 1), np.float32)
+    found = replayed(Custom(), lambda x: ops.relu(ops.conv2d(x, weight) + x) * 2, x)
+    assert_array_equal(found, {"Conv2d": 16, "Add": 14, "Relu": 14}[name])
+
+
+def test_a_failure_spoils_only_what_depends_on_it(runner, normal):
+    table, x = normal(4, 8), normal(2, 8)
+    graph = router.capture(lambda i, x: (ops.embedding(table, i) * 2 + x, x * 2 + 1), np.array([0, 1]), x)
+    with Client(runner) as client:
+        spoilt, sound = client.run(graph, np.array([0, 9]), x)
+        assert_array_equal(sound, x * 2 + 1)
+        with pytest.raises(runners.ExecutionError, match=r"embedding.*index 9"):
+            spoilt.numpy()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_compare_finds_it_in_agreement_with_numpy(name):
+    module, inputs = MODELS[name]()
+    arrays = {key: tensor.numpy() for key, tensor in inputs.items()}
+    report = router.compare(router.from_torch(module, **inputs), arrays, ("numpy", "numba"))
+    assert report.ok, report
