@@ -96,7 +96,7 @@ def test_a_model_runs_on_a_server_and_fails_without_it(net, serve):
 def test_routes_pick_ops_by_module_path(net, server):
     head = Watched()
     torch.testing.assert_close(compiled(net, runner=server.address, routes={"scope:head": head})(X), net(X))
-    assert sorted(head.uploads) == [(3,), (4, 3), (5, 4)]
+    assert sorted(head.uploads) == [(3,), (3, 4), (5, 4)]
 
 
 def test_layers_with_graph_breaks_keep_their_paths(tmp_path):
@@ -151,7 +151,7 @@ def test_a_weight_is_uploaded_once_and_again_when_it_changes(net, change):
     runner.uploads.clear()
     change(net.head)
     torch.testing.assert_close(model(X), net(X))
-    assert sorted(runner.uploads) == [(4, 3), X.shape]
+    assert sorted(runner.uploads) == [net.head.weight.shape, X.shape]
 
 
 def test_old_weights_leave_the_runner(net):
