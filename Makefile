@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS ?= startup capture live ops replay resnet18 scale remote routing torch_runner view diff onnxruntime_runner training
+BENCHMARKS ?= startup capture live ops replay whole_models compiled scale remote routing view diff training cluster
+FUZZ_SECONDS ?= 600
 
-.PHONY: demo lint test bench
+.PHONY: demo lint test bench fuzz
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/digits.py
@@ -21,6 +22,10 @@ test: lint
 
 bench: .venv/installed-dev
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet atheris
+	set -e; for target in file server; do $(BIN)/python -m tests.fuzz.run $$target $(FUZZ_SECONDS); done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("opstream needs Python 3.11 or newer: set PYTHON")'

@@ -47,13 +47,26 @@ def median_seconds_by_suite(suites: Sequence[Sequence[Work]], rounds: int) -> li
 
 def report(races: Iterable[Race], rounds: int = ROUNDS) -> None:
     """Run the races and print a table of their times, ratios and targets."""
-    table = Table("work", "opstream", "peer", "its time", "ratio", "target", box=box.MARKDOWN)
+    table = new_table("work", "opstream", "peer", "its time", "ratio", "target")
     for race in races:
         ours, theirs = (seconds / race.units for seconds in median_seconds([race.ours, race.theirs], rounds))
         ratio = ours / theirs
-        target = f"{race.target:g}x, {'met' if ratio <= race.target else 'MISSED'}"
-        table.add_row(race.name, duration(ours), race.peer, duration(theirs), f"{ratio:.2f}x", target)
-    Console(markup=False, width=120).print(table)
+        table.add_row(
+            race.name, duration(ours), race.peer, duration(theirs), f"{ratio:.2f}x", verdict(ratio, race.target)
+        )
+    show(table)
+
+
+def verdict(ratio: float, target: float) -> str:
+    return f"{target:g}x, {'met' if ratio <= target else 'MISSED'}"
+
+
+def new_table(*headings: str) -> Table:
+    return Table(*headings, box=box.MARKDOWN)
+
+
+def show(table: Table) -> None:
+    Console(markup=False, width=140).print(table)
 
 
 def _take_turn(suite: Sequence[Work], seconds: float) -> list[float]:

@@ -1,10 +1,13 @@
 """Real models for the runners' benchmarks, each as a PyTorch module and as a graph."""
 
+import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
+import onnxruntime
 import torch
 import transformers
 
@@ -35,13 +38,21 @@ class Model:
 
     def replay_on(self, client: Client) -> Callable[[], Any]:
         """The work to time, once its result is found to be PyTorch's."""
+        return self._checked(lambda: client.run(self.graph, *self.inputs.values()).numpy())
 
-        def replay() -> Any:
-            return client.run(self.graph, *self.inputs.values()).numpy()
+    def on_onnx_runtime(self) -> Callable[[], Any]:
+        """A run of PyTorch's own export with ONNX Runtime's default options, which owes nothing to opstream."""
+        file: Any = io.BytesIO()
+        with warnings.catch_warnings(action="ignore"):
+            names = list(self.inputs)
+            torch.onnx.export(self.module, self.tensors, file, input_names=names, dynamo=False, opset_version=20)
+        session = onnxruntime.InferenceSession(file.getvalue())
+        return self._checked(lambda: session.run(None, self.inputs)[0])
 
+    def _checked(self, work: Callable[[], Any]) -> Callable[[], Any]:
         expected = self.eager()
-        np.testing.assert_allclose(replay(), expected, atol=1e-4 * np.abs(expected).max())
-        return replay
+        np.testing.assert_allclose(work(), expected, atol=1e-4 * np.abs(expected).max())
+        return work
 
 
 class _FirstOutput(torch.nn.Module):

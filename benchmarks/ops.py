@@ -6,16 +6,14 @@ from typing import Any
 
 import click
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
-from benchmarks.harness import Work, duration, median_seconds_by_suite
+from benchmarks.harness import Work, duration, median_seconds_by_suite, new_table, show, verdict
 from benchmarks.op_cases import Case, cases
 from ir import OpstreamError
 from router import Client
 
-MEAN_TARGET, WORST_TARGET = 2, 10
+TARGETS = {"numpy": (2, 10), "numba": (1, 3)}
+"""For the geometric mean of the ratios, and for the worst."""
 
 
 def prepared(client: Client, case: Case) -> Work:
@@ -36,36 +34,32 @@ def _arrays(result: Any) -> Iterator[Any]:
     return (tensor.numpy() for tensor in (result if isinstance(result, tuple) else [result]))
 
 
-def _verdict(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}x (target {target}x, {'met' if ratio <= target else 'MISSED'})"
-
-
 @click.command()
 @click.argument("names", nargs=-1)
-@click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to time.")
+@click.option("--runner", "specs", multiple=True, default=list(TARGETS), metavar="SPEC", help="A runner to time.")
 @click.option("--rounds", default=5, show_default=True, type=click.IntRange(1), help="Turns for each library.")
-def main(names: tuple[str, ...], runner: str, rounds: int) -> None:
+def main(names: tuple[str, ...], specs: tuple[str, ...], rounds: int) -> None:
     """Time the module ops beside PyTorch: all, or those whose name holds one of NAMES."""
     try:
-        client = Client(runner)
+        clients = list(map(Client, specs))
     except OpstreamError as error:
         raise click.BadParameter(str(error), param_hint="--runner") from error
-    with client:
-        chosen = [case for case in cases() if not names or any(name in case.name for name in names)]
-        if not chosen:
-            raise click.UsageError(f"no case has {' or '.join(map(repr, names))} in its name")
-        suites = [prepared(client, case) for case in chosen], [case.theirs for case in chosen]
-        times = median_seconds_by_suite(suites, rounds)
-    table, ratios = Table("op", "as in", "opstream", "PyTorch", "ratio", box=box.MARKDOWN), {}
-    for case, ours, theirs in zip(chosen, *times, strict=True):
-        ratios[case.name] = ours / theirs
-        table.add_row(case.op, case.source, duration(ours), duration(theirs), f"{ours / theirs:.2f}x")
-    console, worst = Console(markup=False, width=120), max(ratios, key=ratios.__getitem__)
-    console.print(table)
-    console.print(
-        f"geometric mean of {len(ratios)}: {_verdict(statistics.geometric_mean(ratios.values()), MEAN_TARGET)}"
-    )
-    console.print(f"worst, {worst}: {_verdict(ratios[worst], WORST_TARGET)}")
+    chosen = [case for case in cases() if not names or any(name in case.name for name in names)]
+    if not chosen:
+        raise click.UsageError(f"no case has {' or '.join(map(repr, names))} in its name")
+    suites = [[prepared(client, case) for case in chosen] for client in clients]
+    theirs, *ours = median_seconds_by_suite([[case.theirs for case in chosen], *suites], rounds)
+    ratios = np.divide(ours, theirs)
+    table = new_table("op", "as in", "PyTorch", *specs)
+    for case, seconds, found in zip(chosen, theirs, ratios.T, strict=True):
+        table.add_row(case.op, case.source, duration(seconds), *[f"{ratio:.2f}x" for ratio in found])
+    show(table)
+    summary = new_table("runner", "geometric mean", "target", "worst", "ratio", "target")
+    for spec, found in zip(specs, ratios, strict=True):
+        mean, worst = statistics.geometric_mean(found), found.max()
+        on_mean, on_worst = map(verdict, (mean, worst), TARGETS[spec]) if spec in TARGETS else ("", "")
+        summary.add_row(spec, f"{mean:.2f}x", on_mean, chosen[found.argmax()].name, f"{worst:.2f}x", on_worst)
+    show(summary)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Shapes that fill several tiles, panels and blocks, and leave a part of each. The op table's are too small for that."""
+"""Shapes that fill several tiles, panels and blocks, and leave a part of each. The op table's are too small."""
 
 import os
 import subprocess
