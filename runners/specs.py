@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ir import OpstreamError
 from ir.plugins import entry_points
 from runners.errors import BadRunnerError
-from runners.remote.runner import RemoteRunner
 from runners.runner import Runner
 
 if TYPE_CHECKING:
@@ -51,6 +50,8 @@ def resolve(spec: "RunnerLike | distributed.Client") -> Runner:
         raise BadRunnerError(f"a runner is a spec, such as 'numpy', or an instance of runners.Runner, not {spec!r}")
     name, colon, argument = spec.partition(":")
     if name in ("tcp", "tls"):
+        from runners.remote.runner import RemoteRunner
+
         return RemoteRunner(spec)
     if name.partition("+")[0] == "dask":
         return _cluster(spec)

@@ -13,12 +13,12 @@ import sys
 import threading
 import time
 import uuid
-import warnings
 from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
+import dask.config
 import distributed
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 
 from ir import OpstreamError
 from ir.text import printable
@@ -46,9 +46,11 @@ class Lease:
         self.name, self.workers = name, 0
         self._id, self._timeout, self._process = uuid.uuid4().hex, timeout, os.getpid()
         self._owns_client = isinstance(cluster, Address)
-        self._client: Any = None if self._owns_client else cluster
-        if not self._owns_client and self._client.status != "running":
-            raise RemoteError(f"cannot use the cluster at {name}: its distributed.Client is {self._client.status}")
+        self._client: Any = None
+        if not self._owns_client:
+            self._client = cluster
+            if self._client.status != "running":
+                raise self._error(f"its distributed.Client is {self._client.status}")
         self._loop = _own_loop(self._process) if self._owns_client else self._client.loop.asyncio_loop
         self._counting, self._counted = asyncio.Lock(), -math.inf
         self._work: set[asyncio.Future[Any]] = set()
@@ -81,8 +83,8 @@ class Lease:
     async def ask_any(self, argument: Any) -> Any:
         """A tenant's answer. It is a Dask task: the scheduler picks a worker, and another if that one dies."""
         self._check_connected()
-        with warnings.catch_warnings():  # Dask advises scattering large arguments, which would die with their worker.
-            warnings.filterwarnings("ignore", "Sending large graph")
+        # Dask would advise scattering a large argument, but that would die with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             task = self._client.submit(visit, self._id, argument, key=f"opstream-{uuid.uuid4().hex}")
         del argument
         try:
@@ -122,8 +124,9 @@ class Lease:
         await self._watch(scheduler.opstream_begin(lease=self._id, client=client, terms=list(map(to_serialize, terms))))
 
     async def _connect(self, address: Address) -> None:
-        _, probe = await asyncio.open_connection(address.host, address.port)  # Dask would retry a refusal for long.
-        probe.close()
+        if not address.tls:  # Dask retries a refusal until the timeout. A TLS scheduler would log this probe.
+            _, probe = await asyncio.open_connection(address.host, address.port)
+            probe.close()
         self._client = distributed.Client(str(address), timeout=self._timeout, set_as_default=False, asynchronous=True)
         await self._client
 
@@ -156,7 +159,7 @@ class Lease:
         async with asyncio.timeout(self._timeout), self._counting:
             self._check_connected()
             if time.monotonic() - self._counted > _CENSUS_SECONDS:
-                self.workers = await self._client.scheduler.opstream_census()
+                self.workers = await self._client.scheduler.opstream_census() or 0
                 self._counted = time.monotonic()
 
     async def _end(self) -> None:
@@ -186,9 +189,9 @@ class Lease:
             case ConnectionRefusedError():
                 return "connection refused; is a Dask scheduler running there?"
             case distributed.KilledWorker():
-                return f"{error.allowed_failures + 1} workers died while they had this work; has it too little memory?"
+                return f"each worker that took this work died, {error.allowed_failures + 1} in all; is memory short?"
             case concurrent.futures.CancelledError():
-                return "the work was cancelled; its scheduler has been stopped or restarted"
+                return "the work was cancelled: the scheduler stopped or restarted, or the Dask client was closed"
             case ImportError():
                 return f"{error}; its scheduler and its workers all need opstream installed"
         return f"{type(error).__name__}: {error}"

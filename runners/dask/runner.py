@@ -6,8 +6,8 @@ import math
 import urllib.parse
 from collections.abc import Callable
 
-import cloudpickle
 import distributed
+from distributed.protocol import pickle
 
 from runners.dask.lease import Lease
 from runners.dask.session import DaskSession, StreamTenant
@@ -62,7 +62,7 @@ class DaskRunner(RemoteRunner):
     def _lease(self, tenant: Callable[[Runner, bytes], Tenant], data: bytes = b"") -> Lease:
         """Has each worker, when it is first given work, make a ``tenant`` of its runner and ``data``."""
         try:
-            recipe = cloudpickle.dumps(functools.partial(_tenant, tenant, self._hosted, self._strict))
+            recipe = pickle.dumps(functools.partial(_tenant, tenant, self._hosted, self._strict))
         except Exception as error:
             raise BadRunnerError(f"the runner of {self.name} cannot be pickled ({error}); give its spec") from None
         return Lease(self._cluster, f"dask+{self._scheduler}", self._timeout, recipe, data)

@@ -102,6 +102,7 @@ class DaskSession(Session):
         try:
             return self._lease.wait(delivery)
         except RemoteError as error:
+            self._unsent = []
             raise _gone(error) from None
 
 

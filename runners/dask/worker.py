@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import attrs
 from distributed import Worker, get_worker
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 
 from ir import OpstreamError
 from runners.errors import Failure, RemoteError
@@ -64,7 +64,8 @@ class _House:
 
     def _admit(self, lease: str) -> Tenant:
         fetching = self._worker.scheduler.opstream_fetch(lease=lease, worker=self._worker.address)
-        terms = asyncio.run_coroutine_threadsafe(fetching, self._worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
+        loop: Any = self._worker.loop
+        terms = asyncio.run_coroutine_threadsafe(fetching, loop.asyncio_loop).result()
         if terms is None:
             self.rooms.pop(lease, None)
             raise RemoteError("the scheduler no longer knows this client's work")

@@ -1,0 +1,54 @@
+"""`router.map` of ResNet-18 on two one-thread Dask workers, against one. It needs two idle cores.
+
+A time is that of a whole `map`: connecting, sending the graph and preparing it are in it.
+"""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+
+import distributed
+import numpy as np
+
+import router
+from benchmarks.harness import median_seconds
+from benchmarks.models import Model, resnet18
+from ir.dtype import Array
+
+BATCH, BATCHES, ROUNDS, TARGET = 4, 80, 3, 1.7
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@contextlib.contextmanager
+def cluster(workers: int) -> Iterator[str]:
+    with distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        env=ONE_THREAD,
+        memory_limit=0,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.ERROR,
+    ) as local:
+        yield f"dask+{local.scheduler_address}"
+
+
+def classify(model: Model, expected: Array, spec: str) -> None:
+    results = np.stack(list(router.map(model.graph, [model.inputs] * BATCHES, spec)))
+    np.testing.assert_allclose(results, np.stack([expected] * BATCHES), atol=1e-4 * np.abs(expected).max())
+
+
+def main() -> None:
+    model = resnet18(BATCH)
+    work = functools.partial(classify, model, model.eager())
+    with cluster(1) as small, cluster(2) as large:
+        one, two = median_seconds([functools.partial(work, small), functools.partial(work, large)], ROUNDS)
+    verdict = "met" if one / two >= TARGET else "MISSED"
+    print(f"{model.name}, {BATCHES} batches, one worker: {BATCH * BATCHES / one:.1f} images/s")
+    print(f"two workers: {BATCH * BATCHES / two:.1f} images/s, {one / two:.2f}x (target {TARGET}x, {verdict})")
+
+
+if __name__ == "__main__":
+    main()
