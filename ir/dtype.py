@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,11 +52,9 @@ class DType(enum.StrEnum):
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         """NumPy's dtype. That of bf16 is loaded on first use, since ``ml_dtypes`` 0.7 takes over a second to import."""
-        if self is not DType.BF16:
-            return np.dtype(_LONG_NAMES[self])
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        if self is DType.BF16:
+            importlib.import_module("ml_dtypes")  # Teaches NumPy the name.
+        return np.dtype(_LONG_NAMES[self])
 
     @property
     def compute(self) -> "DType":

@@ -25,9 +25,9 @@ def test_the_command_loads_no_extra():
 
 
 def test_what_is_slow_to_load_waits_until_it_is_used():
-    slow = {"ml_dtypes", "router.tools.view"}
+    slow = {"ml_dtypes", "router.tools.view", "runners.remote"}
     assert loaded_by("import router; router.Client().tensor([1.0], 'f16').relu().numpy()") & slow == set()
-    assert loaded_by("import router; router.Client().tensor([1.0], 'bf16'); router.view") >= slow
+    assert loaded_by("import ir, router, runners; ir.DType.BF16.numpy, router.view, runners.RemoteRunner") >= slow
 
 
 def test_tools_that_are_not_loaded_yet_are_listed():

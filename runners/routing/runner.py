@@ -6,7 +6,6 @@ from typing import Any
 from ir import OpIr
 from runners.errors import BadRunnerError
 from runners.numpy import NumpyRunner
-from runners.remote.runner import RemoteRunner
 from runners.routing.placement import Placer
 from runners.routing.rules import Rule
 from runners.routing.session import RoutingSession
@@ -47,7 +46,12 @@ class RoutingRunner(Runner):
 
     def open(self) -> Session:
         default = self.placer.default
-        needs_no_fallback = isinstance(default, RemoteRunner | RoutingRunner) or (
-            isinstance(default, NumpyRunner) and type(default).declines is Runner.declines
-        )
-        return default.open() if needs_no_fallback and not self.placer.rules else RoutingSession(self.placer)
+        return RoutingSession(self.placer) if self.placer.rules or _needs_fallback(default) else default.open()
+
+
+def _needs_fallback(runner: Runner) -> bool:
+    if isinstance(runner, NumpyRunner):
+        return type(runner).declines is not Runner.declines
+    from runners.remote.runner import RemoteRunner
+
+    return not isinstance(runner, RemoteRunner | RoutingRunner)
