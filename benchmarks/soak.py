@@ -172,7 +172,7 @@ def soak(seconds: float) -> list[str]:
             after = Sample.of(served)
         log.seek(0)
         text = log.read()
-    fifths = [Sample.median(samples[len(samples) * n // 5 : len(samples) * (n + 1) // 5]) for n in range(5)]
+    fifths = [Sample.median(samples[len(samples) * n // 5 : len(samples) * (n + 1) // 5 + 1]) for n in range(5)]
     events["connections resumed"] = text.count(" resumed from ")
     print(", ".join(f"{count:,} {event}" for event, count in events.items()))
     print(f"idle before: {before}", *(f"fifth {n}: {fifth}" for n, fifth in enumerate(fifths, 1)), sep="\n")

@@ -28,7 +28,7 @@ class GraphReader:
         self._constants: dict[str, Constant] = {}
         self._expected: dict[str, Constant] = {}
         self._defaults: dict[str, Constant] = {}
-        self._trees: dict[str, Tree] = {}
+        self._trees: dict[str, Any] = {}  # By the name of the field of a graph that each is.
         self.ops: list[OpIr] = []
 
     def take(self, record: Record) -> None:

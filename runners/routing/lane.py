@@ -33,7 +33,9 @@ class Lane:
         self.session = session
         self._failures = failures
         self._thread: ThreadPoolExecutor | None = None
-        self._clear()
+        self._items: list[Item] = []
+        self._exports: dict[int, Transfer] = {}
+        self._dropped: set[int] = set()
 
     @property
     def has_work(self) -> bool:
@@ -74,9 +76,7 @@ class Lane:
         self.session.close()
 
     def _clear(self) -> None:
-        self._items: list[Item] = []
-        self._exports: dict[int, Transfer] = {}
-        self._dropped: set[int] = set()
+        self._items, self._exports, self._dropped = [], {}, set()
 
     def _submit(self, batch: Batch, *, more: bool) -> None:
         try:

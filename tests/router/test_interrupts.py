@@ -52,6 +52,7 @@ def test_handing_a_batch_over(client, call):
     assert point > 20
 
 
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*__del__")  # Python drops one that strikes in a finalizer.
 def test_the_first_replay_of_a_graph(client):
     x = np.arange(3)
     for point in itertools.count():
