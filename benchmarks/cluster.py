@@ -8,6 +8,7 @@ import functools
 import logging
 from collections.abc import Iterator
 
+import dask.config
 import distributed
 import numpy as np
 
@@ -18,6 +19,8 @@ from ir.dtype import Array
 
 BATCH, BATCHES, ROUNDS, TARGET = 4, 80, 3, 1.7
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Dask's sampling profiler and its ticks take some of a core in each process, those of the idle cluster too.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 @contextlib.contextmanager
@@ -43,7 +46,7 @@ def classify(model: Model, expected: Array, spec: str) -> None:
 def main() -> None:
     model = resnet18(BATCH)
     work = functools.partial(classify, model, model.eager())
-    with cluster(1) as small, cluster(2) as large:
+    with dask.config.set(QUIET), cluster(1) as small, cluster(2) as large:
         one, two = median_seconds([functools.partial(work, small), functools.partial(work, large)], ROUNDS)
     verdict = "met" if one / two >= TARGET else "MISSED"
     print(f"{model.name}, {BATCHES} batches, one worker: {BATCH * BATCHES / one:.1f} images/s")
