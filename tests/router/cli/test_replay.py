@@ -103,7 +103,7 @@ def test_a_pickled_input_is_never_loaded(opstream, folder):
 
 
 def test_a_failed_run_keeps_the_old_output(opstream, dense, folder, failing_runner, monkeypatch):
-    monkeypatch.setattr("router.cli.replay.Client", lambda spec: router.Client(failing_runner))
+    monkeypatch.setattr("router.cli.replay.Client", lambda *_: router.Client(failing_runner))
     router.capture(lambda x: (x + 1, ops.exp(x)), dense.x).save("failing.ops")
     (folder / "out.npz").write_bytes(b"old")
     before = {path: path.read_bytes() for path in folder.iterdir()}
