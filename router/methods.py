@@ -76,5 +76,5 @@ def add_methods() -> None:
         setattr(Tensor, f"__{name}__", function)
     for name in ops.__all__:
         function = getattr(ops, name)
-        if next(iter(inspect.signature(function).parameters)) in ("x", "lhs"):
+        if next(iter(inspect.signature(function).parameters)) in ("x", "lhs") and not name.endswith("_backward"):
             setattr(Tensor, name, _spreading(function) if name in ("reshape", "permute", "expand") else function)

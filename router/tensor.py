@@ -24,7 +24,7 @@ class Tensor:
     """A handle to a value that may not have been computed yet. Clients and ops make them.
 
     Its shape and dtype are known at once. Reading it runs what is queued, and dropping it frees its value. The
-    functions of ``router.ops`` that take a tensor first are its methods too.
+    functions of ``router.ops`` that take a tensor first, but for the backward ones, are its methods too.
     """
 
     __slots__ = ("__weakref__", "_ir", "_owner", "name")
@@ -51,7 +51,10 @@ class Tensor:
         self.name = name
 
     def __del__(self) -> None:
-        self._owner._dropped.append(self._ir.id)
+        try:  # noqa: SIM105
+            self._owner._dropped.append(self._ir.id)
+        except AttributeError:  # Ctrl-C cut its making short.
+            pass
 
     @property
     def shape(self) -> Shape:
