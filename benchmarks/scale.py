@@ -1,7 +1,7 @@
 """Whether time grows in step with a graph: the cost of an op among 100,000, beside its cost among 10,000.
 
 With `ops` or `weights` as arguments it goes ten times further, to a million ops or 5 GiB, and measures memory too. That
-takes minutes, and for the weights 11 GiB of memory and 6 GiB in the folder for temporary files.
+takes minutes, and for the weights 6 GiB of memory and as much in the folder for temporary files.
 """
 
 import multiprocessing
