@@ -88,7 +88,7 @@ def correlate(stage: Stage, x: View, weight: View, window: Window, groups: int, 
     if _is_depthwise(weight, groups):
         stage.once(require_finite, weight)  # Else it would matter that the padding is left out.
         taps = sliding_taps(window, x.shape[1:-1], positions)
-        weigh(stage, unit_stride(stage, x, -1), taps, sink, stage.once(_factors, weight))
+        weigh(stage, x, taps, sink, stage.once(_factors, weight))
     elif groups == 1 and (side := winograd.best_side(weight, window, sink.out)):
         winograd.correlate(stage, x, weight, window, sink, side)
     else:
@@ -103,7 +103,9 @@ def weight_gradient(stage: Stage, x: View, weight: View, grad: View, window: Win
         patches = _patches(stage, x, window, grad.shape[1:-1])
         grads = unit_stride(stage, grad, -1)[(*[slice(None)] * split, *[None] * len(window.kernel))]
         factors = [patches, grads.broadcast_to(patches.shape)]
-        return add_up(stage, factors, tuple(range(split)), (*window.kernel, 1, groups)).moved(-1, 0).moved(-1, 1)
+        # Line by line first, so that all the taps read a line while it is in the cache.
+        lines = add_up(stage, factors, (split - 1,), patches.shape[: split - 1] + patches.shape[split:])
+        return add_up(stage, [lines], tuple(range(split - 1)), (*window.kernel, 1, groups)).moved(-1, 0).moved(-1, 1)
     out = View.empty(weight.shape, x.dtype, (*range(1, weight.ndim), 0))
     patches = _by_group(_patches(stage, x, window, grad.shape[1:-1], planar=True), groups)
     left = patches.transpose(0, -1, *range(1 + split, patches.ndim - 1), *range(1, 1 + split))
@@ -116,7 +118,7 @@ def spread(stage: Stage, grad: View, weight: View, window: Window, groups: int, 
     sizes, positions = sink.out.shape[1:-1], grad.shape[1:-1]
     if _is_depthwise(weight, groups):
         taps = [axis.transposed() for axis in sliding_taps(window, sizes, positions)]
-        weigh(stage, unit_stride(stage, grad, -1), taps, sink, stage.once(_factors, weight))
+        weigh(stage, grad, taps, sink, stage.once(_factors, weight))
         return
     if math.prod(window.stride) > _MOST_PHASES:
         raise UnfitError

@@ -95,10 +95,10 @@ def _transpose(place: list[Value], out: Cells, source: Cells, down: Value, acros
     out, source = out.part(*place[:-2]), source.part(*place[:-2])
     top, bottom, left, right = _tile(place, out.shape, down, across)
     source = Cells(source.address, source.dtype, source.shape[::-1], (source.strides[1], 1))
-    for row_start in span(top, bottom, width):
-        row = least(row_start, out.shape[0] - width)
-        for column_start in span(left, right, width):
-            column = least(column_start, out.shape[1] - width)
+    for column_start in span(left, right, width):
+        column = least(column_start, out.shape[1] - width)
+        for row_start in span(top, bottom, width):
+            row = least(row_start, out.shape[0] - width)
             square = transposed([source[column + index, Lanes(row, width)] for index in range(width)])
             for index, line in enumerate(square):
                 out[row + index, Lanes(column, width)] = line

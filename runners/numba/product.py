@@ -8,7 +8,7 @@ A tile of the result, a few rows of one panel, is summed in registers.
 import math
 from collections.abc import Iterable
 
-from runners.numba.compiler.flow import either, span, unrolled, when
+from runners.numba.compiler.flow import either, lanes_of, span, unrolled, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import least, multiply_add
 from runners.numba.compiler.memory import Cells, Lanes
@@ -21,7 +21,7 @@ _DEPTH = 256  # Of a panel, this many rows at a time stay in the first cache whi
 _BLOCK_BYTES = 192 << 10  # Of the left factor, this much stays in the second cache while the panels go by.
 _FEWEST_TILES, _MOST_TILES = 12, 32
 _TASKS_A_THREAD = 8
-_LINE = 64
+_LINE_BYTES = 64
 
 
 def tile_width(columns: int, dtype: Type) -> int:
@@ -29,7 +29,7 @@ def tile_width(columns: int, dtype: Type) -> int:
     lanes = TARGET.lanes(dtype)
     if 2 * columns <= lanes:
         return max(2, 1 << (columns - 1).bit_length())
-    costs = {2: 1.0, 3: 1.02, 1: 1.3} if TARGET.registers == 16 else {4: 1.0, 3: 1.0, 2: 1.1, 1: 1.6}
+    costs = {2: 1.0, 1: 1.3} if TARGET.registers == 16 else {4: 1.0, 2: 1.1, 1: 1.6}
     return lanes * min(costs, key=lambda count: -(-columns // (lanes * count)) * count * costs[count])
 
 
@@ -44,11 +44,9 @@ def tile_sums(rows: list[Cells], panel: Cells, depth: Iterable[Value], offsets: 
 
     With ``offsets``, a row's cell is that far from its start instead.
     """
-    width = panel.shape[1]
-    assert isinstance(width, int)
-    sums = [Variable(constant(0, panel.dtype, width)) for _ in rows]
+    sums = [Variable(constant(0, panel.dtype, panel.whole.width)) for _ in rows]
     for k in depth:
-        line, offset = panel[k, Lanes(0, width)], offsets and offsets[k]
+        line, offset = panel[k, panel.whole], offsets and offsets[k]
         for row, so_far in zip(rows, sums, strict=True):
             so_far.set(multiply_add(row[k] if offset is None else row.shifted(offset)[0], line, so_far))
     return sums
@@ -74,18 +72,12 @@ def _line(view: View) -> View:
     return view[(0,) * (view.ndim - 1)]
 
 
-def panel_lanes(panel: Value, columns: Value | int, width: int) -> Iterable[Lanes]:
-    """In a kernel, a branch for a whole panel's columns and one for those of a last, narrower one."""
-    left = columns - panel * width
-    return (Lanes(panel * width, width, None if whole else left) for whole in either(left >= width))
-
-
 def _pack(
     place: list[Value], line: Cells, groups: Cells, depths: Cells, panels: Cells, run: Value, *, width: int
 ) -> None:
     group, block, panel = place
     source, target = line.shifted(groups[group]), panels.part(group, panel)
-    for lanes in panel_lanes(panel, line.shape[0], width):
+    for lanes in lanes_of(panel, line.shape[0], width):
         for k in span(block * run, least((block + 1) * run, depths.shape[0])):
             target[k, Lanes(0, width)] = source.shifted(depths[k])[lanes]
 
@@ -145,23 +137,37 @@ def _multiply(
     _, count, depth, _ = panels.shape
     first, end = block * tiles // blocks, (block + 1) * tiles // blocks
     tall = rows - tiles * (height - 1)
-    sums, whole = Cells.local(panels.dtype, _MOST_TILES, height, width), Lanes(0, width)
+    sums = Cells.local(panels.dtype, _MOST_TILES, height, width)
     for panel in span(strip * count // strips, (strip + 1) * count // strips):
         right = Cells(panels.part(group, panel).address, panels.dtype, (depth, width), (width, 1))
         for start in span(0, depth, run):
             stop = least(start + run, depth)
             for tile in span(first, end):
                 top, kept = tile * (height - 1) + least(tile, tall), sums.part(tile - first)
+                bottom = top + height - (tile >= tall).to(tile.dtype)
+                with when(stop.equals(depth)):
+                    _fetch(targets, group, span(top, bottom), Lanes(panel * width, width))
                 for is_tall in either(tile < tall):
                     lines = [_row_of(left, group, top + row) for row in range(height - (not is_tall))]
-                    found = tile_sums(lines, right, unrolled(start, stop, 4 if is_tall else 2), depths)
-                    with when(start > 0):
-                        for row, so_far in enumerate(found):
-                            so_far += kept[row, whole]
-                    for row, so_far in enumerate(found):
-                        kept[row, whole] = so_far
+                    _keep(tile_sums(lines, right, unrolled(start, stop, 4 if is_tall else 2), depths), kept, start > 0)
                 with when(stop.equals(depth)):
-                    for lanes in panel_lanes(panel, targets[0][0].shape[0], width):
-                        for index in span(0, (tile < tall).to(tile.dtype) + height - 1):
-                            lines = [_row_of(target, group, top + index) for target in targets]
-                            pour(kept[index, whole], lines, lanes, steps)
+                    for lanes in lanes_of(panel, targets[0][0].shape[0], width):
+                        for row in span(top, bottom):
+                            lines = [_row_of(target, group, row) for target in targets]
+                            pour(kept[row - top, kept.whole], lines, lanes, steps)
+
+
+def _fetch(targets: list[list[Cells]], group: Value, rows: Iterable[Value], lanes: Lanes) -> None:
+    """Asks for the memory that a tile's results will need, while the tile is summed."""
+    for row in rows:
+        for target in targets:
+            for cell in range(0, lanes.width, _LINE_BYTES // target[0].dtype.itemsize) if target[2] else ():
+                _row_of(target, group, row).part(lanes.start + cell).prefetch()
+
+
+def _keep(sums: list[Variable], kept: Cells, adding: Value) -> None:
+    with when(adding):
+        for row, so_far in enumerate(sums):
+            so_far += kept[row, kept.whole]
+    for row, so_far in enumerate(sums):
+        kept[row, kept.whole] = so_far

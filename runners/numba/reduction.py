@@ -9,15 +9,13 @@ import attrs
 import ir
 from ir.ops.conv import ConvBiasBackward
 from ir.tensor import Shape
-from runners.numba.compiler.flow import span
+from runners.numba.compiler.flow import lanes_of, span
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import F64, least, total
 from runners.numba.compiler.memory import Cells, Lanes
 from runners.numba.compiler.program import Stage, UnfitError
 from runners.numba.compiler.values import Value, Variable, constant
 from runners.numba.compiler.views import View, coalesced
-from runners.numba.product import panel_lanes
-from runners.numba.stencil import vector_width
 from runners.numba.table import stager
 
 _SHORTEST_LINE = 8
@@ -46,7 +44,7 @@ def add_up(stage: Stage, factors: Sequence[View], axes: Shape, shape: Shape, *, 
         heads = [view.moved(inner, -1) for view in heads]
         if heads[0].shape[-1] < _SHORTEST_LINE and terms[0].size > _LONG_TABLE:
             raise UnfitError
-        width = vector_width(heads[0].shape[-1], first.dtype, 4)
+        width = TARGET.width_for(heads[0].shape[-1], first.dtype, 8)
         grid = (*heads[0].shape[:-1], -(-heads[0].shape[-1] // width))
         stage.launch(_sum_across, grid, heads, [view.offsets(0, view.ndim) for view in terms], divisor, width=width)
     return attrs.evolve(View.empty(shape, first.dtype), buffer=out.buffer)
@@ -74,7 +72,7 @@ def _sum_across(place: list[Value], heads: list[Cells], tables: list[Cells], div
     """A vector of results for each task."""
     out, *lines = (head.part(*place[:-1]) for head in heads)
     count = tables[0].shape[0]
-    for lanes in panel_lanes(place[-1], out.shape[0], width):
+    for lanes in lanes_of(place[-1], out.shape[0], width):
         result = Variable(constant(0, F64, width))
         for start in span(0, count, _RUN):
             run = Variable(constant(0, out.dtype, width))

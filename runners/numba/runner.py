@@ -1,6 +1,5 @@
 """The compiled runner: which ops it compiles, and how it prepares a graph."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from numba.core import config
 
 from ir import Graph, OpIr, TensorIr
+from ir.op import schema_of
 from ir.passes.fusion import Fused, chains
 from runners.errors import BadRunnerError
 from runners.interpreter import Values
@@ -20,6 +20,7 @@ from runners.numpy import NumpyRunner
 from runners.plan import Plan, StepPlan, as_function
 
 _MOST_THREADS = 1024
+_MOST_LIVE = 256
 _LONGEST_CHAIN = 32
 _CALL_COST = 2048  # The arithmetic that takes as long as one call of NumPy.
 
@@ -39,7 +40,7 @@ class NumbaRunner(NumpyRunner):
         if not (str(count).isdecimal() and 1 <= int(count) <= _MOST_THREADS):
             raise BadRunnerError(f"the numba runner takes a count of threads from 1 to {_MOST_THREADS}, not {count!r}")
         self._threads = int(count)
-        self._live = functools.lru_cache(256)(lambda op: self._compiled([op], Constants({})))
+        self._live: dict[tuple[Any, ...], Compiled] = {}
 
     @property
     def name(self) -> str:
@@ -87,7 +88,17 @@ class NumbaRunner(NumpyRunner):
         return None if op_class in FOLLOWERS or stager_for(op_class) else super()._direct_kernel(op_class, inputs)
 
     def _bind(self, op: OpIr) -> Callable[..., Any]:
-        if not self._is_worth_compiling([op]):
+        if op.flops + _CALL_COST < self._least_work or self._own_kernel(op) is None:
             return super()._bind(op)
-        handles = itertools.count()  # Ops that differ only in their handles share a program.
-        return self._live(op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype)))
+        # Ops that differ only in their handles share a program.
+        fields = schema_of(type(op)).declared(op)
+        form = type(op), *[(field.shape, field.dtype) if type(field) is TensorIr else field for field in fields]
+        if (found := self._live.get(form)) is None:
+            if not self._is_worth_compiling([op]):
+                return super()._bind(op)
+            if len(self._live) >= _MOST_LIVE:
+                self._live.clear()
+            handles = itertools.count()
+            apart = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
+            found = self._live[form] = self._compiled([apart], Constants({}))
+        return found

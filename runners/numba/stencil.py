@@ -4,8 +4,10 @@ Pools, interpolations, depthwise convolutions and their gradients differ only in
 of the result reads. Padding is simply left out of those.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +27,8 @@ from runners.numpy.blocks import LONG_SUM
 
 _FEWEST_CHANNELS = 8
 _MOST_TAPS = 1 << 18
+_PIECE_BYTES = 1 << 20
 _RUN = 64  # A task makes this many places of one line.
-
-
-def vector_width(count: int, dtype: Type, most: int) -> int:
-    """A width of up to ``most`` registers, which divides ``count`` if it can."""
-    lanes = TARGET.lanes(dtype)
-    return lanes * next(
-        (many for many in range(most, 0, -1) if count % (lanes * many) == 0), min(2, -(-count // lanes))
-    )
 
 
 def sliding_taps(window: Window, sizes: Shape, positions: Shape) -> list[Taps]:
@@ -58,26 +53,44 @@ class Planes:
             return View.empty(shape, dtype, (*range(2, len(shape)), 0, 1))
         return channels_last(shape, dtype)
 
+    def last(self, view: View) -> View:
+        """Such an array as ``[batch, *spatial, channels]``."""
+        return (view.flat(0, 2)[None] if self._together else view).moved(1, -1)
+
     def fit(self, stage: Stage, x: View) -> View:
-        """``x``, or a copy of it, as if from ``empty``."""
-        if x.strides[1] == 1 and not self._together:
+        """``x``, or if need be a copy, for ``last`` to take."""
+        if not self._together:
             return x
         sink = Sink.into(self.empty(x.shape, x.dtype))
         fill(stage, x, sink)
         return sink.out
 
-    def last(self, view: View) -> View:
-        """Such an array as ``[batch, *spatial, channels]``."""
-        return (view.flat(0, 2)[None] if self._together else view).moved(1, -1)
+
+def _pieces(stage: Stage, x: View) -> Iterator[tuple[View, tuple[Any, ...]]]:
+    """Parts of ``x``, ``[batch, *spatial, channels]``, with the channels side by side in memory, and each one's index.
+
+    If that takes a copy, it is made a little at a time, to be read while it is still in the cache.
+    """
+    (batch, *sizes, channels), plane = x.shape, math.prod(x.shape[1:-1]) * x.dtype.itemsize
+    if x.strides[-1] == 1:
+        yield x, (..., slice(None))
+        return
+    across = min(channels, max(1, _PIECE_BYTES // plane // 64) * 64)
+    images = min(batch, max(1, _PIECE_BYTES // (plane * across)))
+    copy = View.empty((images, *sizes, across), x.dtype)
+    for image, channel in itertools.product(range(0, batch, images), range(0, channels, across)):
+        part = (slice(image, image + images), ..., slice(channel, channel + across))
+        piece = copy[: batch - image, ..., : channels - channel]
+        fill(stage, x[part], Sink.into(piece))
+        yield piece, part
 
 
 def resampled(stage: Stage, x: View, *passes: Sequence[Taps], shape: Sequence[int]) -> View:
     """``x``, ``[batch, channels, *spatial]``, weighed by the taps of each pass in turn, which ends in ``shape``."""
     planes = Planes(x)
-    x = planes.fit(stage, x)
     for done, taps in enumerate(passes, 1):
         out = planes.empty((*shape[: 2 + done], *x.shape[2 + done :]) if done < len(passes) else shape, x.dtype)
-        weigh(stage, planes.last(x), taps, Sink.into(planes.last(out)))
+        weigh(stage, planes.last(planes.fit(stage, x)), taps, Sink.into(planes.last(out)))
         x = out
     return x
 
@@ -89,8 +102,10 @@ def weigh(stage: Stage, x: View, taps: Sequence[Taps], sink: Sink, factors: View
     """
     kind = np.int64 if factors else x.dtype
     tables = [_tables(axis, count, kind) for axis, count in zip(taps, sink.out.shape[1:-1], strict=True)]
-    width = vector_width(x.shape[-1], x.dtype, 6)
-    stage.launch(_weigh, _grid(sink.out), x, tables, factors, sink.views, width=width, steps=sink.steps)
+    for piece, part in _pieces(stage, x):
+        targets, width = [view[part] for view in sink.views], TARGET.width_for(piece.shape[-1], x.dtype, 8)
+        own = factors and factors[..., part[-1]]
+        stage.launch(_weigh, _grid(targets[0]), piece, tables, own, targets, width=width, steps=sink.steps)
 
 
 def find_largest(stage: Stage, x: View, taps: Sequence[Taps], out: View, indices: View | None = None) -> None:
@@ -98,8 +113,9 @@ def find_largest(stage: Stage, x: View, taps: Sequence[Taps], out: View, indices
     if math.prod(x.shape[1:-1]) >= 1 << 31:
         raise UnfitError
     tables = [_tables(axis, count, x.dtype) for axis, count in zip(taps, out.shape[1:-1], strict=True)]
-    width = vector_width(x.shape[-1], x.dtype, 2 if indices else 4)
-    stage.launch(_find_largest, _grid(out), x, tables, out, indices, width=width)
+    for piece, part in _pieces(stage, x):
+        width = TARGET.width_for(piece.shape[-1], x.dtype, 2 if indices else 4)
+        stage.launch(_find_largest, _grid(out[part]), piece, tables, out[part], indices and indices[part], width=width)
 
 
 def _grid(out: View) -> tuple[int, ...]:

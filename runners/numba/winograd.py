@@ -14,16 +14,16 @@ import numpy as np
 
 from ir.dtype import Array
 from ir.ops.window import Window
-from runners.numba.compiler.flow import span, vectors
+from runners.numba.compiler.flow import lanes_of, span, vectors
 from runners.numba.compiler.kernels import give_up_if
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import across, least, multiply_add
+from runners.numba.compiler.maths import across, combination, least, multiply_add
 from runners.numba.compiler.memory import Cells, Lanes
 from runners.numba.compiler.program import Stage
 from runners.numba.compiler.values import Value, Variable, constant
 from runners.numba.compiler.views import View
 from runners.numba.loops import unit_stride
-from runners.numba.product import empty_panels, multiply_packed, panel_lanes
+from runners.numba.product import empty_panels, multiply_packed
 from runners.numba.sink import Sink, Steps, pour
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -31,6 +31,7 @@ _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 # Costs, in multiply-adds.
 _FETCH, _TRANSFORM, _PACK = 16, 24, 64
+_ROOMY = 6 << 20
 _BATCH_BYTES = 2 << 20
 _CHANNELS = 128  # So many are interpolated at a time.
 
@@ -61,6 +62,8 @@ def best_side(weight: View, window: Window, out: View) -> int | None:
     costs: dict[int | None, float] = {None: 9 * (batch * height * width + each_weight)}
     for side in _POINTS:
         squares = batch * -(-height // side) * -(-width // side)
+        if (side + 2) ** 2 * inputs * outputs > max(_ROOMY, 8 * out.size):
+            break  # Its weights would be most of the memory.
         costs[side] = (side + 2) ** 2 * (squares * (1 + _TRANSFORM / inputs + _TRANSFORM / outputs) + each_weight)
     return min(costs, key=costs.__getitem__)
 
@@ -90,18 +93,10 @@ def _kernel_values(stage: Stage, weight: View, side: int) -> View:
     return panels
 
 
-def _combined(factors: Sequence[float], values: Sequence[Value]) -> Value:
-    terms = sorted([term for term in zip(factors, values, strict=True) if term[0]], key=lambda term: term[0] != 1)
-    result = terms[0][1] * float(terms[0][0])
-    for factor, value in terms[1:]:
-        result = multiply_add(value, float(factor), result)
-    return result
-
-
 def _transformed(matrix: Array, square: Sequence[Sequence[Value]]) -> list[Value]:
     """``matrix @ square @ matrix.T``, row by row."""
-    columns = list(zip(*[[_combined(factors, row) for factors in matrix] for row in square], strict=True))
-    return [_combined(factors, column) for factors in matrix for column in columns]
+    columns = list(zip(*[[combination(factors, row) for factors in matrix] for row in square], strict=True))
+    return [combination(factors, column) for factors in matrix for column in columns]
 
 
 def _corner(square: Value, layout: list[Value], side: int) -> tuple[Value, Value, Value]:
@@ -113,7 +108,7 @@ def _corner(square: Value, layout: list[Value], side: int) -> tuple[Value, Value
 def _evaluate_kernel(place: list[Value], weight: Cells, panels: Cells, *, side: int, width: int) -> None:
     panel, channel = place
     taps, piece = Cells.local(weight.dtype, 9, width), min(width, TARGET.lanes(weight.dtype))
-    for lanes in panel_lanes(panel, weight.shape[-1], width):
+    for lanes in lanes_of(panel, weight.shape[-1], width):
         for tap in span(0, 9):
             taps[tap, Lanes(0, width)] = weight[channel, tap // 3, tap % 3, lanes]
     for start in span(0, width, piece):

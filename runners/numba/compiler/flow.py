@@ -33,6 +33,12 @@ def vectors(start: Index, stop: Index, width: int) -> Iterator[Lanes]:
         yield Lanes(stop - left, width, left)
 
 
+def lanes_of(number: Value, count: Index, width: int) -> Iterator[Lanes]:
+    """One of the vectors that ``count`` cells make, with a branch for a last one that is not whole."""
+    left = count - number * width
+    return (Lanes(number * width, width, None if whole else left) for whole in either(left >= width))
+
+
 @contextlib.contextmanager
 def when(condition: Value) -> Iterator[None]:
     with builder.get().if_then(condition.code):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,11 @@ class Target:
 
     def lanes(self, dtype: Type) -> int:
         return self.vector_bytes // dtype.itemsize
+
+    def width_for(self, count: int, dtype: Type, most: int) -> int:
+        """The widest vector, of up to ``most`` registers, that divides ``count`` cells; or else a narrow one."""
+        lanes = self.lanes(dtype)
+        return math.gcd(count, most * lanes) if count % lanes == 0 else lanes * (1 + (count > lanes))
 
 
 TARGET = Target.host()

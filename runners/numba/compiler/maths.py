@@ -51,6 +51,15 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def combination(factors: Sequence[float], values: Sequence[Value]) -> Value:
+    """The sum of products, with no work spent on factors of 0 or 1."""
+    terms = sorted([term for term in zip(factors, values, strict=True) if term[0]], key=lambda term: term[0] != 1)
+    result = terms[0][1] * float(terms[0][0])
+    for factor, value in terms[1:]:
+        result = multiply_add(value, float(factor), result)
+    return result
+
+
 def across(operation: str, x: Value) -> Value:
     """The lanes combined by ``fadd`` or ``fmax``, in any order."""
     start = [constant(0, x.dtype).code] if operation == "fadd" else []

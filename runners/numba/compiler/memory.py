@@ -66,6 +66,13 @@ class Cells:
         address = on_stack(type_of(_stored(dtype)), math.prod(shape))
         return cls(address, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
+    @property
+    def whole(self) -> Lanes:
+        """All of the last axis, whose size must be fixed in the code."""
+        width = self.shape[-1]
+        assert isinstance(width, int)
+        return Lanes(0, width)
+
     def shifted(self, cells: Index) -> "Cells":
         offset, kind = typed(cells, INDEX).code, type_of(_stored(self.dtype))
         return attrs.evolve(self, address=builder.get().gep(self.address, [offset], source_etype=kind))
@@ -82,9 +89,9 @@ class Cells:
         """This array or, if ``condition`` holds, ``other``, which has the same strides."""
         return attrs.evolve(self, address=builder.get().select(condition.code, other.address, self.address))
 
-    def prefetch(self, *, level: int) -> None:
-        """Asks for the first cell's line to be brought into the first or second cache. Any address will do."""
-        read, nearness, data = (constant(number, _I32).code for number in (0, 4 - level, 1))
+    def prefetch(self) -> None:
+        """Asks for the first cell's line to be brought into the cache. Any address will do."""
+        read, nearness, data = (constant(number, _I32).code for number in (0, 3, 1))
         call("llvm.prefetch.p0", llvm.VoidType(), self.address, read, nearness, data)
 
     def __getitem__(self, index: Any) -> Value:

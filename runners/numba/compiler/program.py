@@ -80,7 +80,7 @@ class Program:
 
     def __init__(self, stage: Stage, inputs: Sequence[View], results: Sequence[View]) -> None:
         self._pool, self._jobs = stage.pool, stage.jobs
-        self._inputs = [(at, stage.slot_of(view.buffer)) for at, view in enumerate(inputs) if not view.is_constant]
+        self._inputs = [(at, stage.slots[view.buffer]) for at, view in enumerate(inputs) if view.buffer in stage.slots]
         self._results = [
             (view, stage.slot_of(view.buffer), [stride * view.dtype.itemsize for stride in view.strides])
             for view in results

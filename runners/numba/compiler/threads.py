@@ -5,6 +5,7 @@ has not begun, and a job gets done even if none wakes, as after a fork. Between 
 millisecond or so before it sleeps: the next kernel is mostly microseconds away, and waking takes longer than that.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -53,7 +54,8 @@ class Pool:
         with self._busy:
             while self._unborn:
                 self._unborn -= 1
-                threading.Thread(target=self._work, name="opstream kernels", daemon=True).start()
+                with contextlib.suppress(RuntimeError):  # The system has no thread to spare.
+                    threading.Thread(target=self._work, name="opstream kernels", daemon=True).start()
             while self._asleep:
                 self._asleep.pop().release()
             self._lead(self._board, job, buffers)

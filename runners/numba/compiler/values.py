@@ -43,7 +43,11 @@ def _comparison(sign: str) -> Callable[["Value", Like], "Value"]:
 
 
 class Value:
-    """``width`` numbers of one dtype. ``//`` and ``%`` are for integers that are not negative."""
+    """``width`` numbers of one dtype. ``//`` and ``%`` are for integers that are not negative.
+
+    A vector may take several registers. Its width should be a power of two: LLVM carries any other from one block of
+    code to the next a lane at a time.
+    """
 
     def __init__(self, code: Any, dtype: Type, width: int = 1) -> None:
         self._code, self.dtype, self.width = code, dtype, width

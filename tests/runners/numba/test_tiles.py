@@ -95,7 +95,15 @@ def deformable_convs(draw):
     yield from with_gradients(draw, "deform_conv2d", ["_backward"], **layer)
 
 
-FAMILIES = [convs, depthwise_convs, products, pools, attentions, rows, deformable_convs]
+def ffts(draw):
+    for n in (2, draw.choice(12, 64, 90), draw.choice(400, 2048)):
+        dim = draw.size(0, 2)
+        signal, re, im = (np.moveaxis(draw(2, 19, size), -1, dim) for size in (n, n // 2 + 1, n // 2 + 1))
+        yield testing.Case("rfft", {"signal": signal, "dim": dim})
+        yield testing.Case("irfft", {"re": re, "im": im, "dim": dim})
+
+
+FAMILIES = [ffts, convs, depthwise_convs, products, pools, attentions, rows, deformable_convs]
 
 
 @pytest.mark.parametrize("seed", range(6))
