@@ -12,8 +12,8 @@ from router import Client, ops
 
 
 @pytest.fixture
-def client():
-    with Client("numpy") as client:
+def client(cpu_runner):
+    with Client(cpu_runner) as client:
         yield client
 
 
@@ -77,6 +77,7 @@ def test_resampling_keeps_nan_and_infinity_local(client, size, spoil, channels_l
 @pytest.mark.parametrize("has_mask", [False, True])
 def test_deform_conv_agrees_with_grid_sample_in_many_blocks(client, monkeypatch, has_mask):
     monkeypatch.setattr("runners.numpy.deform_conv.SCRATCH_BYTES", 60_000)
+    monkeypatch.setattr("runners.numba.deform_conv._BLOCK_BYTES", 3_000)
     torch.manual_seed(0)
     x, offset, weight, bias = normal(2, 6, 5, 7), normal(2, 36, 3, 5), normal(4, 3, 2, 3), normal(4)
     mask, grad = normal(2, 18, 3, 5) if has_mask else None, normal(2, 4, 3, 5)
