@@ -31,6 +31,11 @@ class Window:
             padding = [(total // 2, total - total // 2) for total in totals]
         return cls(kernel, stride, pairs(op, padding, count), dilation)
 
+    @classmethod
+    def of_conv(cls, op: Any) -> "Window":
+        """That of any op with a convolution's ``weight`` and ``options``."""
+        return cls(op.weight.shape[2:], op.options.stride, op.options.padding, op.options.dilation)
+
     @property
     def span(self) -> Shape:
         """The cells from a window's first tap to its last."""

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
@@ -31,6 +31,8 @@ from runners.numba.reduction import add_up
 from runners.numba.sink import Sink, Tail
 from runners.numba.stencil import sliding_taps, weigh
 from runners.numba.table import stager
+
+_Backward: TypeAlias = ConvBackward | ConvTransposeBackward
 
 _FEW_CHANNELS = 8
 _MOST_PHASES = 64
@@ -169,26 +171,29 @@ def _phases(window: Window, axis: int, size: int) -> Iterator[_Phase]:
         yield _Phase(slice(cell, None, step), slice(last, None, -(step // shared)), gap // shared, first, end)
 
 
-def _window(op: Conv | ConvBackward | ConvTranspose | ConvTransposeBackward) -> Window:
-    return Window(op.weight.shape[2:], op.options.stride, op.options.padding, op.options.dilation)
-
-
 @stager(Conv, ConvTranspose)
-def conv(stage: Stage, op: Conv | ConvTranspose, x: View, weight: View, bias: View | None, *, tail: Tail) -> View:
+def conv(
+    stage: Stage, op: Conv | ConvTranspose | _Backward, x: View, weight: View, bias: View | None, *, tail: Tail
+) -> View:
     sink = tail(Sink.into(channels_last(op.out.shape, x.dtype)).plus(bias and per_channel(bias, x.ndim)))
     apply = correlate if isinstance(op, Conv | ConvTransposeXBackward) else spread
-    apply(stage, x.moved(1, -1), weight, _window(op), op.options.groups, sink.viewed(lambda view: view.moved(1, -1)))
+    apply(
+        stage,
+        x.moved(1, -1),
+        weight,
+        Window.of_conv(op),
+        op.options.groups,
+        sink.viewed(lambda view: view.moved(1, -1)),
+    )
     return sink.out
 
 
 @stager(ConvXBackward, ConvTransposeXBackward)
-def conv_x_backward(stage: Stage, op: Any, x: View, weight: View, output_grad: View, *, tail: Tail) -> View:
+def conv_x_backward(stage: Stage, op: _Backward, x: View, weight: View, output_grad: View, *, tail: Tail) -> View:
     return conv(stage, op, output_grad, weight, None, tail=tail)
 
 
 @stager(ConvWeightBackward, ConvTransposeWeightBackward)
-def conv_weight_backward(
-    stage: Stage, op: ConvBackward | ConvTransposeBackward, x: View, weight: View, output_grad: View
-) -> View:
+def conv_weight_backward(stage: Stage, op: _Backward, x: View, weight: View, output_grad: View) -> View:
     image, grad = (x, output_grad) if isinstance(op, ConvBackward) else (output_grad, x)
-    return weight_gradient(stage, image.moved(1, -1), weight, grad.moved(1, -1), _window(op), op.options.groups)
+    return weight_gradient(stage, image.moved(1, -1), weight, grad.moved(1, -1), Window.of_conv(op), op.options.groups)

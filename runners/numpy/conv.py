@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from ir.dtype import Array
-from ir.ops.conv import Conv, ConvBackward, ConvBiasBackward, ConvWeightBackward, ConvXBackward
+from ir.ops.conv import Conv, ConvBiasBackward, ConvWeightBackward, ConvXBackward
 from ir.ops.window import Window
 from ir.tensor import Shape
 from runners.numpy.blocks import SCRATCH_BYTES, scratch, unbuffered
@@ -204,23 +204,19 @@ def _reversed(window: Window) -> Window:
     return Window(window.kernel, window.stride, tuple(padding), window.dilation)
 
 
-def _window(op: Conv | ConvBackward) -> Window:
-    return Window(op.weight.shape[2:], op.options.stride, op.options.padding, op.options.dilation)
-
-
 @kernel(Conv)
 def conv(op: Conv, x: Array, weight: Array, bias: Array | None) -> Array:
-    return correlate(x, weight, bias, _window(op), op.options.groups, op.out.shape[2:])
+    return correlate(x, weight, bias, Window.of_conv(op), op.options.groups, op.out.shape[2:])
 
 
 @kernel(ConvXBackward)
 def conv_x_backward(op: ConvXBackward, x: Array, weight: Array, output_grad: Array) -> Array:
-    return spread(output_grad, weight, None, _window(op), op.options.groups, x.shape[2:])
+    return spread(output_grad, weight, None, Window.of_conv(op), op.options.groups, x.shape[2:])
 
 
 @kernel(ConvWeightBackward)
 def conv_weight_backward(op: ConvWeightBackward, x: Array, weight: Array, output_grad: Array) -> Array:
-    return weight_gradient(x, weight, output_grad, _window(op), op.options.groups)
+    return weight_gradient(x, weight, output_grad, Window.of_conv(op), op.options.groups)
 
 
 @kernel(ConvBiasBackward)
