@@ -46,7 +46,7 @@ def tile_sums(rows: list[Cells], panel: Cells, depth: Iterable[Value], offsets: 
     """
     sums = [Variable(constant(0, panel.dtype, panel.whole.width)) for _ in rows]
     for k in depth:
-        line, offset = panel[k, panel.whole], offsets and offsets[k]
+        line, offset = panel[k, panel.whole], None if offsets is None else offsets[k]
         for row, so_far in zip(rows, sums, strict=True):
             so_far.set(multiply_add(row[k] if offset is None else row.shifted(offset)[0], line, so_far))
     return sums
