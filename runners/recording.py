@@ -14,8 +14,6 @@ from ir.dtype import Array
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
 from runners.session import Session, SessionWrapper
 
-Numbers = dict[int, int]
-
 
 class RecordingError(OpstreamError, OSError):
     """A recording cannot be written. The program's tensors are unharmed."""
