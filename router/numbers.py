@@ -25,6 +25,8 @@ class RuntimeNumber(Tensor):
         return int(self.item())
 
     def __repr__(self) -> str:
+        if not (active_capture.get() or self._owner._is_capture):
+            return super().__repr__()
         return f"<{self._subject}, known only at run time unless it is in jit's static>"
 
     @property
@@ -87,6 +89,8 @@ def _common_dtype(op_class: type[OpIr], values: Sequence[Any], numbers: Containe
             _refuse(op_class, "a float" if DType.F64 in kinds else "an int", firm)
         return firm.dtype
     kinds |= {NUMBER_DTYPES[type(number)] for value in values if (number := as_number(value)) is not None}
+    if op_class is ir.PowOpIr and (as_number(values[1]) or 0) < 0:  # As in Python, where 2 ** -1 is 0.5.
+        kinds.add(DType.F64)
     chooses = op_class in (ir.WhereOpIr, ir.ClampOpIr)
     if DType.F64 in kinds or not (chooses or DType.I64 in getattr(op_class, "accepts", ())):
         return DType.F64 if only_numbers else DType.F32

@@ -9,9 +9,12 @@ import attrs
 from ir import Graph, InvalidOpError
 from ir.passes.liveness import last_uses, without_dead_ops
 from ir.tree import Tree
+from router import ops
 from router.capturing import Capture, is_list_of_numbers, name_arguments
 from router.client import client_for
+from router.errors import CaptureError
 from router.gradients.backward import backward
+from router.numbers import RuntimeNumber, as_runtime_number
 from router.recorder import Recorder
 from router.tensor import Tensor, active_capture
 
@@ -65,7 +68,13 @@ def _differentiate(
     sources: list[Tensor] = []
     for position in dict.fromkeys(positions):
         Tree.of(args[position], leaves, is_list_of_numbers)
-        _, arguments[position] = capture.argument(names[position], args[position])
+        try:
+            _, arguments[position] = capture.argument(names[position], args[position])
+        except CaptureError:
+            raise CaptureError(
+                "only float tensors, arrays and numbers have gradients, in lists, tuples and dicts, "
+                f"but the argument {names[position]!r} holds something else"
+            ) from None
         Tree.of(arguments[position], sources)
     for source in sources:
         if not source.dtype.is_float:
@@ -80,13 +89,20 @@ def _differentiate(
         found = dict(zip(map(id, sources), gradients, strict=True))
         tree = Tree.of((result, tuple(arguments[position] for position in positions)), results)
         first = sum(1 for _ in tree.children[0].paths())
+        is_number = [type(leaf) is RuntimeNumber for leaf in results]  # The gradient of a number is a number.
         results[first:] = [found[id(source)] for source in results[first:]]
         graph = capture.finish([leaf for leaf in results if isinstance(leaf, Tensor)], Tree("none"))
 
     recorder = active_capture.get() or client_for(leaves, graph)
     outputs = iter(_record(recorder, graph, [recorder._as_tensor(leaf) for leaf in leaves]))
-    value, gradient = tree.build(next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in results)
+    results = [next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in results]
+    value, gradient = tree.build(_number(leaf) if flag else leaf for leaf, flag in zip(results, is_number, strict=True))
     return value, gradient
+
+
+def _number(tensor: Tensor) -> Tensor:
+    """Marks a copy, since ``tensor`` may also be a result that is no number."""
+    return as_runtime_number(ops.reshape(tensor, ()))
 
 
 def _loss(result: Any, has_aux: bool) -> Tensor:
@@ -95,7 +111,10 @@ def _loss(result: Any, has_aux: bool) -> Tensor:
         raise InvalidOpError(f"with has_aux, the function must give a pair of a loss and anything, not {result!r}")
     loss = result[0] if has_aux else result
     if not isinstance(loss, Tensor) or loss.shape or not loss.dtype.is_float:
-        advice = "pass has_aux=True" if is_pair and not has_aux else "reduce it with sum or mean"
+        if isinstance(loss, Tensor):
+            advice = "reduce it with sum or mean" if loss.dtype.is_float else "integers and bools have none"
+        else:
+            advice = "pass has_aux=True" if is_pair and not has_aux else "compute it with ops on tensors"
         raise InvalidOpError(f"a gradient is of a float tensor with no axes, but the function gave {loss!r}; {advice}")
     return loss
 

@@ -40,6 +40,39 @@ def test_aux_and_other_arguments_pass_through(client):
     assert (aux["kind"], aux["twice"].tolist(), aux["none"]) == ("cube", [2, 4], None)
 
 
+@pytest.mark.parametrize("wrap", [lambda fn: fn, router.jit])
+def test_a_number_among_the_parameters_stays_a_number(client, wrap):
+    @wrap
+    def step(w, b):
+        by_w, by_b = router.grad(lambda w, b: ops.sum((w + b) ** 2), argnums=(0, 1))(w, b)
+        return w - by_w / 8, b - by_b / 8
+
+    w, b = step(*step(client.tensor([1.0], "f32"), 3.0))
+    assert (w.item(), w.dtype, b.item()) == (-0.5, "f32", 1.5)
+
+
+def test_a_number_in_aux_stays_a_number(client):
+    @router.jit
+    def step(x, rate):
+        gradient, doubled = router.grad(lambda x: (ops.sum(x * x), rate * 2), has_aux=True)(x)
+        return gradient * doubled
+
+    assert step(client.tensor([3.0], "f32"), 0.25).tolist() == [3]
+
+
+def test_a_tensor_that_shares_its_gradient_with_a_number_gets_a_tensor(client):
+    by_tensor, by_number = router.grad(ops.add, argnums=(0, 1))(client.tensor(1.0), 2.0)
+    x = client.tensor([5.0], "f32")
+    assert (x * by_number).tolist() == [5]
+    with pytest.raises(ir.InvalidOpError, match="differ in dtype"):
+        x * by_tensor
+
+
+def test_what_cannot_be_nested_is_named(client):
+    with pytest.raises(ir.OpstreamError, match="the argument 'model' holds something else"):
+        router.grad(lambda model: model)({"w": client.tensor(1.0), "layer": object()})
+
+
 def test_one_tensor_in_two_arguments_and_a_closure_is_three_variables(client):
     x = client.tensor(3.0)
     by_a, by_b, again = router.grad(lambda a, b: a * b * b * x, argnums=(0, -1, 0))(x, x)
@@ -148,6 +181,8 @@ def test_ops_without_a_rule_are_all_named(client):
     [
         (lambda x: router.grad(lambda x: x * 2)(x), r"f64\[2\].*sum or mean"),
         (lambda x: router.grad(lambda x: (ops.sum(x), x))(x), "has_aux=True"),
+        (lambda x: router.grad(ops.argmax)(x), "integers and bools have none"),
+        (lambda x: router.grad(lambda x: 1.0)(x), "gave 1.0; compute it with ops"),
         (lambda x: router.grad(ops.sum, has_aux=True)(x), "must give a pair"),
         (lambda x: router.grad(lambda p: ops.sum(p["w"]))({"w": x, "count": np.array(3)}), "'p.count' is i64"),
         (lambda x: router.grad(ops.sum, argnums=1)(x), "1 arguments were given"),

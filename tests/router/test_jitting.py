@@ -44,6 +44,7 @@ def test_a_number_is_an_input(client):
         lambda x, a, n: x * a,
         lambda x, a, n: a / x + n,
         lambda x, a, n: x / (1 - 0.9**n) * (n / 2),
+        lambda x, a, n: x * (n + 1) ** -2,
         lambda x, a, n: x > a,
         lambda x, a, n: ops.clamp(x, a, n),
         lambda x, a, n: ops.where(x > 1, a, x),
@@ -71,6 +72,7 @@ def test_a_number_that_is_returned_is_a_number_still(client):
     for _ in range(3):
         x, step = fast(x, step)
     assert (x.item(), x.dtype, range(step), fn.calls) == (1, "f32", range(4), 1)
+    assert repr(step) == repr(client.tensor(4))
 
 
 def test_a_condition_on_numbers_alone_keeps_their_precision(client):
