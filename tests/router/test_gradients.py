@@ -231,3 +231,18 @@ def test_other_constants_must_fit(client):
         router.with_constants(graph, {"wieght": weight})
     with pytest.raises(router.CaptureError, match=r"the constant 'weight' must be f64\[3\], but is f64\[2\]"):
         router.with_constants(graph, {"weight": np.ones(2)})
+
+
+def test_an_import_keeps_what_detach_and_padding_hide_from_the_gradient(client):
+    class Model(torch.nn.Embedding):
+        def forward(self, tokens):
+            rows = super().forward(tokens) + 1
+            return (rows * rows.detach()).sum()
+
+    torch.manual_seed(0)
+    model, tokens = Model(5, 3, padding_idx=2), torch.tensor([[0, 2, 2, 4, 0]])
+    graph = router.from_torch(model, tokens)
+    loss = router.grad(lambda params: client.run(router.with_constants(graph, params), tokens.numpy()))
+    found = loss(client.tensors({"weight": graph.constants["weight"]}))
+    model(tokens).backward()
+    np.testing.assert_allclose(found["weight"].numpy(), model.weight.grad.numpy(), rtol=1e-6)

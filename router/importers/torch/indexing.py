@@ -16,8 +16,9 @@ _SUM, _MEAN = 0, 1
 
 
 @rule("embedding")
-def _embedding(call: Call, weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
-    return ops.embedding(weight, indices)
+def _embedding(call: Call, weight: Tensor, indices: Tensor, padding: int, *_: Any) -> Tensor:
+    rows = ops.embedding(weight, indices)
+    return rows if padding < 0 else ops.where(ops.equal(indices, padding)[..., None], ops.stop_gradient(rows), rows)
 
 
 @rule("_embedding_bag _embedding_bag_forward_only")

@@ -11,9 +11,14 @@ from router.importers.torch.table import Call, Refusal, cast, constant, expand, 
 from router.tensor import Tensor
 
 
-@rule("alias clone detach lift_fresh_copy _to_copy")
+@rule("alias clone lift_fresh_copy _to_copy")
 def _same(call: Call, x: Tensor, *_: Any) -> Tensor:
     return x
+
+
+@rule("detach")
+def _detach(call: Call, x: Tensor) -> Tensor:
+    return ops.stop_gradient(x) if x.dtype.is_float else x
 
 
 @rule("view.default _unsafe_view squeeze unsqueeze")
