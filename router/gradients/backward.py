@@ -11,8 +11,9 @@ from ir.text import printable
 from router import ops
 from router.capturing import Capture
 from router.gradients.pool import keeping_indices
-from router.gradients.table import FLAT, RULES, reshaped, zeros
+from router.gradients.table import FLAT, RULES, zeros
 from router.origins import attributed_to
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 
@@ -55,7 +56,7 @@ class _Walk:
         sizes = (1,) * (gradient.ndim - tensor.ndim) + tensor.shape
         if axes := [axis for axis, size in enumerate(sizes) if size != gradient.shape[axis]]:
             gradient = ops.sum(gradient, axes)
-        gradient = reshaped(gradient, tensor.shape)
+        gradient = reshape(gradient, tensor.shape)
         earlier = self._gradients.get(tensor.id)
         self._gradients[tensor.id] = gradient if earlier is None else earlier + gradient
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import ir
 from router import ops
-from router.gradients.table import fitted, reshaped, rule, zeros
+from router.gradients.table import fitted, rule, zeros
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 
@@ -14,8 +15,8 @@ def added_at(grad: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
     moved = ops.transpose(grad, 0, dim) if dim else grad
     width = math.prod(moved.shape[1:])
     table = grad.client.zeros((size, width), grad.dtype)
-    rows = ops.embedding_backward(table, reshaped(moved, (index.size, width)), reshaped(index, (index.size,)))
-    rows = reshaped(rows, (size, *moved.shape[1:]))
+    rows = ops.embedding_backward(table, reshape(moved, (index.size, width)), reshape(index, (index.size,)))
+    rows = reshape(rows, (size, *moved.shape[1:]))
     return ops.transpose(rows, 0, dim) if dim else rows
 
 

@@ -2,7 +2,8 @@
 
 import ir
 from router import ops
-from router.gradients.table import reshaped, rule
+from router.gradients.table import rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 
@@ -17,6 +18,6 @@ def matmul(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Tensor, rhs: Tensor) -> 
         return ops.linear_x_backward(rhs, grad), ops.linear_weight_backward(lhs, grad)
     rows, columns = lhs[None] if lhs.ndim == 1 else lhs, rhs[:, None] if rhs.ndim == 1 else rhs
     batch = out.shape[: max(rows.ndim, columns.ndim) - 2]
-    grad = reshaped(grad, (*batch, rows.shape[-2], columns.shape[-1]))
+    grad = reshape(grad, (*batch, rows.shape[-2], columns.shape[-1]))
     by_rhs = ops.transpose(rows, -1, -2) @ grad
     return grad @ ops.transpose(columns, -1, -2), by_rhs[..., 0] if rhs.ndim == 1 else by_rhs

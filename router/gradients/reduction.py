@@ -5,13 +5,14 @@ import math
 import ir
 from ir.ops.reduction import Reduction
 from router import ops
-from router.gradients.table import reshaped, rule, zeros
+from router.gradients.table import rule, zeros
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 
 def _kept(op: Reduction, reduced: Tensor) -> Tensor:
     """With the reduced axes in place, so that it broadcasts against the input."""
-    return reshaped(reduced, tuple([1 if axis in op.dim else size for axis, size in enumerate(op.x.shape)]))
+    return reshape(reduced, tuple([1 if axis in op.dim else size for axis, size in enumerate(op.x.shape)]))
 
 
 @rule(ir.SumOpIr)

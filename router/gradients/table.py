@@ -58,10 +58,6 @@ def zeros(like: Tensor) -> Tensor:
     return like.client.zeros(like.shape, like.dtype)
 
 
-def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else ops.reshape(x, shape)
-
-
 def fitted(x: Tensor, shape: Shape) -> Tensor:
     """``x`` cut, or padded with zeros, at the end of each axis."""
     x = x[tuple(map(slice, shape))]

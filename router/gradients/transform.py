@@ -88,7 +88,7 @@ def _differentiate(
         gradients = backward(capture, _loss(result, has_aux), sources)
         found = dict(zip(map(id, sources), gradients, strict=True))
         tree = Tree.of((result, tuple(arguments[position] for position in positions)), results)
-        first = sum(1 for _ in tree.children[0].paths())
+        first = tree.children[0].leaf_count
         is_number = [type(leaf) is RuntimeNumber for leaf in results]  # The gradient of a number is a number.
         results[first:] = [found[id(source)] for source in results[first:]]
         graph = capture.finish([leaf for leaf in results if isinstance(leaf, Tensor)], Tree("none"))

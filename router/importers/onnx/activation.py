@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 
 from router import ops
-from router.importers.onnx.table import (
-    Node,
-    along,
-    axis_of,
-    cast,
-    direct,
-    reshape,
-    rule,
-    widened,
-)
+from router.importers.onnx.table import Node, along, axis_of, direct, rule, widened
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 direct(

@@ -6,16 +6,8 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import (
-    Node,
-    capture,
-    cast,
-    direct,
-    number_or_tensor,
-    rule,
-    static,
-    widened,
-)
+from router.importers.onnx.table import Node, capture, direct, number_or_tensor, rule, static, widened
+from router.shorthands import cast
 from router.tensor import Tensor
 
 

@@ -2,7 +2,8 @@
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, Refusal, capture, permute, reshape, rule
+from router.importers.onnx.table import Node, Refusal, capture, permute, rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 

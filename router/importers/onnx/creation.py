@@ -12,7 +12,6 @@ from router.importers.onnx.table import (
     along,
     axis_of,
     capture,
-    cast,
     constant,
     direct,
     dtype_of,
@@ -21,6 +20,7 @@ from router.importers.onnx.table import (
     rule,
     static,
 )
+from router.shorthands import cast
 from router.tensor import Tensor
 
 direct(Size=lambda x: constant(x.size, DType.I64))

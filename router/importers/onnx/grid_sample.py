@@ -6,7 +6,8 @@ import math
 
 from ir import DType, InvalidOpError
 from router import ops
-from router.importers.onnx.table import Node, Refusal, cast, expand, reshape, rule
+from router.importers.onnx.table import Node, Refusal, rule
+from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 

@@ -8,21 +8,8 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import (
-    Node,
-    Refusal,
-    along,
-    axis_of,
-    capture,
-    cast,
-    constant,
-    cut,
-    expand,
-    integer,
-    reshape,
-    rule,
-    static,
-)
+from router.importers.onnx.table import Node, Refusal, along, axis_of, capture, constant, cut, integer, rule, static
+from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 

@@ -10,16 +10,8 @@ from ir import InterpolateOptions, InvalidOpError
 from ir.dtype import Array
 from ir.ops.resampling import interpolation_taps
 from router import ops
-from router.importers.onnx.table import (
-    Node,
-    Refusal,
-    axis_of,
-    cast,
-    constant,
-    reshape,
-    rule,
-    static,
-)
+from router.importers.onnx.table import Node, Refusal, axis_of, constant, rule, static
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 

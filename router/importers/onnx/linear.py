@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from ir import InvalidOpError
 from router import ops
-from router.importers.onnx.table import Node, capture, cast, expand, permute, reshape, rule
+from router.importers.onnx.table import Node, capture, permute, rule
+from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 

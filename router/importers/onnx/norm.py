@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from router import ops
-from router.importers.onnx.table import Node, Refusal, axis_of, capture, cast, dtype_of, reshape, rule
+from router.importers.onnx.table import Node, Refusal, axis_of, capture, dtype_of, rule
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, Refusal, capture, cast, direct, permute, reshape, rule
+from router.importers.onnx.table import Node, Refusal, capture, direct, permute, rule
 from router.importers.onnx.window import padding, spatial_rank
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 direct(

@@ -7,7 +7,8 @@ import numpy as np
 from ir import DType
 from router import ops
 from router.importers.onnx.conv import conv
-from router.importers.onnx.table import Node, along, axis_of, cast, dtype_of, reshape, rule
+from router.importers.onnx.table import Node, along, axis_of, dtype_of, rule
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 

@@ -9,18 +9,8 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import (
-    Ints,
-    Node,
-    axis_of,
-    capture,
-    cast,
-    cut,
-    integer,
-    ints,
-    reshape,
-    rule,
-)
+from router.importers.onnx.table import Ints, Node, axis_of, capture, cut, integer, ints, rule
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 Reducer = Callable[..., Tensor]

@@ -14,17 +14,15 @@ from router.importers.onnx.table import (
     Refusal,
     axis_of,
     capture,
-    cast,
     cut,
     direct,
     dtype_of,
-    expand,
     ints,
     permute,
-    reshape,
     rule,
     static,
 )
+from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 direct(

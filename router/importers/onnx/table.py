@@ -15,6 +15,7 @@ from ir import DType, InvalidOpError
 from ir.dtype import Array
 from router import ops
 from router.importers.onnx.folding import FoldingCapture
+from router.shorthands import cast
 from router.tensor import Tensor, active_capture
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -109,21 +110,9 @@ def along(vector: Any, axis: int, rank: int) -> Any:
     return vector.reshape((-1,) + (1,) * (rank - axis - 1))
 
 
-def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else ops.cast(x, dtype)
-
-
 def widened(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """``function``, computed in f32 for the half types and rounded once."""
     return lambda x: cast(function(cast(x, x.dtype.compute)), x.dtype)
-
-
-def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else ops.reshape(x, tuple(shape))
-
-
-def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else ops.expand(x, tuple(shape))
 
 
 def permute(x: Tensor, order: Sequence[int]) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 from ir import DType
 from router import ops
 from router.importers.torch.arithmetic import atan2
-from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, as_complex, cast, constant, expand, rule
+from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, as_complex, cast, constant, rule
+from router.shorthands import expand
 from router.tensor import Tensor
 
 

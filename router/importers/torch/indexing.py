@@ -9,7 +9,8 @@ from ir import DType
 from ir.dtype import Array
 from router import ops
 from router.importers.torch.arrays import to_array
-from router.importers.torch.table import Call, Refusal, cast, constant, expand, full, reshape, rule
+from router.importers.torch.table import Call, Refusal, cast, constant, full, rule
+from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
 _SUM, _MEAN = 0, 1

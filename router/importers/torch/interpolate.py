@@ -8,7 +8,8 @@ import torch
 
 from router import ops
 from router.importers.torch.arrays import to_array
-from router.importers.torch.table import TORCH_DTYPES, Call, cast, constant, reshape, rule
+from router.importers.torch.table import TORCH_DTYPES, Call, cast, constant, rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 

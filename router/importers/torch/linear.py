@@ -6,7 +6,8 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import Call, Refusal, cast, constant, expand, reshape, rule
+from router.importers.torch.table import Call, Refusal, cast, constant, rule
+from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
 

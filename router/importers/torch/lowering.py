@@ -16,6 +16,7 @@ from router.importers.torch.arrays import to_array
 from router.importers.torch.patterns import restore_gelus
 from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, Refusal, dtype_of, rule_for
 from router.origins import attributed_to
+from router.shorthands import expand
 from router.tensor import Tensor
 
 _PLACES_SHOWN = 3
@@ -175,7 +176,7 @@ def _constant(value: torch.Tensor) -> Any:
     if value.numel() > 1 and value.any().item() is False:
         return table.full(value.shape, 0, dtype)
     core = value[tuple(slice(None) if stride else slice(1) for stride in value.stride())]
-    return table.expand(table.constant(to_array(core)), value.shape)
+    return expand(table.constant(to_array(core)), value.shape)
 
 
 def _conformed(result: Any, expected: Any) -> Any:

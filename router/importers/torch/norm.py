@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from router import ops
-from router.importers.torch.table import Call, Refusal, cast, full, reshape, rule
+from router.importers.torch.table import Call, Refusal, cast, full, rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 

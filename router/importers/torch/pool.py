@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from router import ops
-from router.importers.torch.table import Call, Refusal, constant, reshape, rule
+from router.importers.torch.table import Call, Refusal, constant, rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 

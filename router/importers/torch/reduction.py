@@ -5,7 +5,8 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import RULES, Call, cast, reshape, rule
+from router.importers.torch.table import RULES, Call, cast, rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from router import ops
-from router.importers.torch.table import Call, Refusal, cast, constant, expand, full, reshape, rule
+from router.importers.torch.table import Call, Refusal, cast, constant, full, rule
+from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
 

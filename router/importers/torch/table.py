@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ir import DType
-from router import ops
+from router import shorthands
 from router.tensor import Tensor, active_capture
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -103,17 +103,9 @@ def _capture() -> Any:
 def cast(value: Any, dtype: DType) -> Any:
     """A tensor, a number or None, in ``dtype``."""
     if isinstance(value, Tensor):
-        return value if value.dtype is dtype else ops.cast(value, dtype)
+        return shorthands.cast(value, dtype)
     if value is None:
         return None
     if dtype.is_integer:
         return np.asarray(int(value)).astype(dtype.numpy).item()  # Wraps, as PyTorch does.
     return float(value) if dtype.is_float else bool(value)
-
-
-def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else ops.reshape(x, shape)
-
-
-def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else ops.expand(x, shape)

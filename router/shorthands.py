@@ -1,0 +1,19 @@
+"""Ops for code that writes programs, such as importers. Each records nothing where it would change nothing."""
+
+from collections.abc import Sequence
+
+from ir import DType
+from router import ops
+from router.tensor import Tensor
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else ops.cast(x, dtype)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else ops.reshape(x, tuple(shape))
+
+
+def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else ops.expand(x, tuple(shape))
