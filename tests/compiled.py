@@ -12,9 +12,9 @@ class Eager(runners.NumbaRunner):
         super().__init__(threads)
         self.programs, self.fallbacks = [], []
 
-    def _compiled(self, ops, constants):
-        self.programs.append([op.name for op in ops])
-        return super()._compiled(ops, constants)
+    def _compiled(self, fused, constants):
+        self.programs.append([op.name for op in fused.ops])
+        return super()._compiled(fused, constants)
 
     def _on_numpy(self, fused):
         self.fallbacks.append([op.name for op in fused.ops])

@@ -17,7 +17,7 @@ rule(ops.Conv1dOpIr, ops.ConvTranspose1dOpIr)(in_two_dimensions)
 @rule(ConvXBackward)
 def conv_x_backward(b: Builder, op: ConvXBackward) -> TensorIr:
     given = op.options
-    span = Window(op.weight.shape[2:], given.stride, given.padding, given.dilation).span
+    span = Window.of_conv(op).span
     axes = zip(op.x.shape[2:], given.padding, span, given.stride, strict=True)
     unread = [(size + sum(pair) - cells) % step for size, pair, cells, step in axes]
     options = ConvTransposeOptions(given.stride, given.padding, unread, given.dilation, given.groups)

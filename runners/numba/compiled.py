@@ -15,6 +15,7 @@ from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import View
 from runners.numba.sink import Sink
 from runners.numba.table import stager_for, takes_tail
+from runners.numpy.table import is_half
 
 _MOST_LAYOUTS = 4
 
@@ -83,7 +84,7 @@ class Compiled:
 def _readable(value: Any) -> Array:
     """The value as an array that kernels can read: aligned, and in f32 if it is in half precision."""
     array = np.asarray(value)
-    if array.dtype.itemsize == 2 and array.dtype.kind != "i":
+    if is_half(array):
         return array.astype(np.float32)
     return array if array.flags.aligned else array.copy()
 

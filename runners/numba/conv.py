@@ -25,7 +25,7 @@ from runners.numba import winograd
 from runners.numba.compiler.program import Stage, UnfitError
 from runners.numba.compiler.views import View
 from runners.numba.elementwise import per_channel
-from runners.numba.loops import channels_last, fill, number, require_finite, unit_stride
+from runners.numba.loops import channels_last, copied, fill, number, require_finite, unit_stride
 from runners.numba.product import multiply
 from runners.numba.reduction import add_up
 from runners.numba.sink import Sink, Tail
@@ -44,9 +44,8 @@ def _is_depthwise(weight: View, groups: int) -> bool:
 
 def _factors(stage: Stage, weight: View) -> View:
     """A depthwise weight as ``[*kernel, channels]``."""
-    sink = Sink.into(View.empty((*weight.shape[2:], weight.shape[0]), weight.dtype))
-    fill(stage, weight[:, 0].moved(0, -1), sink)
-    return sink.out
+    factors = weight[:, 0].moved(0, -1)
+    return copied(stage, factors, View.empty(factors.shape, factors.dtype))
 
 
 def _region(stage: Stage, x: View, starts: list[int], sizes: list[int], *, planar: bool) -> View:

@@ -32,9 +32,13 @@ def unit_stride(stage: Stage, x: View, axis: int) -> View:
     if x.shape[axis] == 1 or x.strides[axis] == 1:
         return x
     axis %= x.ndim
-    copy = View.empty(x.shape, x.dtype, [*(other for other in range(x.ndim) if other != axis), axis])
-    fill(stage, x, Sink.into(copy))
-    return copy
+    return copied(stage, x, View.empty(x.shape, x.dtype, [*(other for other in range(x.ndim) if other != axis), axis]))
+
+
+def copied(stage: Stage, source: View, out: View) -> View:
+    """``out``, filled from ``source``."""
+    fill(stage, source, Sink.into(out))
+    return out
 
 
 def fill(stage: Stage, source: View, sink: Sink) -> None:

@@ -13,7 +13,7 @@ from runners.numba.compiler.program import Stage
 from runners.numba.compiler.values import Value, Variable, constant, intrinsic
 from runners.numba.compiler.views import View, coalesced
 from runners.numba.elementwise import per_channel
-from runners.numba.loops import fill, unit_stride
+from runners.numba.loops import copied, fill, unit_stride
 from runners.numba.sink import Sink, Steps, Tail, pour
 from runners.numba.table import stager
 
@@ -50,8 +50,7 @@ def _softmax(place: list[Value], rows: Cells, results: Cells, *, width: int, log
 def _standardised(stage: Stage, x: View, axes: int, epsilon: float, sink: Sink, *, centre: bool) -> None:
     """Gives each row, which is the last ``axes`` of ``x``, a mean square of 1, and with ``centre`` a mean of 0."""
     if len(coalesced([view[(0,) * (x.ndim - axes)] for view in (x, *sink.views)])[0].shape) > 1:
-        copy = View.empty(x.shape, x.dtype)
-        fill(stage, x, Sink.into(copy))
+        copy = copied(stage, x, View.empty(x.shape, x.dtype))
         _standardised(stage, copy, axes, epsilon, Sink.into(copy), centre=centre)
         fill(stage, copy, sink)
         return

@@ -54,7 +54,7 @@ class NumbaRunner(NumpyRunner):
         shared = Constants(constants)
 
         def bind(op: OpIr) -> Callable[..., Any]:
-            return self._compiled(op.ops, shared) if isinstance(op, Fused) else self._bind(op)
+            return self._compiled(op, shared) if isinstance(op, Fused) else self._bind(op)
 
         plan = StepPlan(ops, self._calls(ops, outputs, bind), constants, outputs)
         plan.op_count = sum(len(op.ops) if isinstance(op, Fused) else 1 for op in ops)
@@ -75,8 +75,8 @@ class NumbaRunner(NumpyRunner):
             return False
         return sum(op.flops + _CALL_COST for op in ops) >= self._least_work and self._can_compile(ops[0])
 
-    def _compiled(self, ops: Sequence[OpIr], constants: Constants) -> Compiled:
-        return Compiled(Fused.of(ops), pool_of(self._threads), constants, self._on_numpy)
+    def _compiled(self, fused: Fused, constants: Constants) -> Compiled:
+        return Compiled(fused, pool_of(self._threads), constants, self._on_numpy)
 
     def _on_numpy(self, fused: Fused) -> Callable[..., Any]:
         bind = super()._bind
@@ -100,5 +100,5 @@ class NumbaRunner(NumpyRunner):
                 self._live.clear()
             handles = itertools.count()
             apart = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
-            found = self._live[form] = self._compiled([apart], Constants({}))
+            found = self._live[form] = self._compiled(Fused.of([apart]), Constants({}))
         return found

@@ -21,7 +21,7 @@ from runners.numba.compiler.memory import Cells, Lanes
 from runners.numba.compiler.program import Stage, UnfitError
 from runners.numba.compiler.values import Type, Value, Variable, constant, where
 from runners.numba.compiler.views import View
-from runners.numba.loops import channels_last, fill
+from runners.numba.loops import channels_last, copied
 from runners.numba.sink import Sink, Steps, pour
 from runners.numpy.blocks import LONG_SUM
 
@@ -59,11 +59,7 @@ class Planes:
 
     def fit(self, stage: Stage, x: View) -> View:
         """``x``, or if need be a copy, for ``last`` to take."""
-        if not self._together:
-            return x
-        sink = Sink.into(self.empty(x.shape, x.dtype))
-        fill(stage, x, sink)
-        return sink.out
+        return copied(stage, x, self.empty(x.shape, x.dtype)) if self._together else x
 
 
 def _pieces(stage: Stage, x: View) -> Iterator[tuple[View, tuple[Any, ...]]]:
@@ -80,9 +76,7 @@ def _pieces(stage: Stage, x: View) -> Iterator[tuple[View, tuple[Any, ...]]]:
     copy = View.empty((images, *sizes, across), x.dtype)
     for image, channel in itertools.product(range(0, batch, images), range(0, channels, across)):
         part = (slice(image, image + images), ..., slice(channel, channel + across))
-        piece = copy[: batch - image, ..., : channels - channel]
-        fill(stage, x[part], Sink.into(piece))
-        yield piece, part
+        yield copied(stage, x[part], copy[: batch - image, ..., : channels - channel]), part
 
 
 def resampled(stage: Stage, x: View, *passes: Sequence[Taps], shape: Sequence[int]) -> View:

@@ -48,16 +48,16 @@ def writes_in_place(function: Kernel) -> bool:
     return "out" in inspect.signature(function).parameters
 
 
-def _is_half(argument: Any) -> bool:
+def is_half(argument: Any) -> bool:
     return type(argument) is np.ndarray and argument.itemsize == 2 and argument.dtype.kind != "i"
 
 
 def _widened(function: Kernel) -> Kernel:
     def run(op: OpIr, *arguments: Any) -> Any:
-        if getattr(arguments[0], "dtype", None) is _F32 or not any(map(_is_half, arguments)):  # No op mixes floats.
+        if getattr(arguments[0], "dtype", None) is _F32 or not any(map(is_half, arguments)):  # No op mixes floats.
             result = function(op, *arguments)
             return result if type(result) is _ARRAY or isinstance(result, tuple) else np.asarray(result)
-        result = function(op, *[value.astype(np.float32) if _is_half(value) else value for value in arguments])
+        result = function(op, *[value.astype(np.float32) if is_half(value) else value for value in arguments])
         values = [value for value in result if value is not None] if isinstance(result, tuple) else [result]
         rounded = [np.asarray(value, out.dtype.numpy) for value, out in zip(values, op.outputs, strict=True)]
         return tuple(rounded) if isinstance(result, tuple) else rounded[0]
