@@ -1,10 +1,10 @@
 """Limits on memory: as users write them, and where they stand by default."""
 
-import contextlib
 import os
 import re
 import sys
 
+from ir import cgroups
 from ir.errors import InvalidOpError
 
 NO_LIMIT = 1 << 62
@@ -23,14 +23,12 @@ def parse_size(text: str | float) -> int:
 
 
 def default_memory() -> int:
-    """Half of this machine's memory, or of what its container or this process may have if that is less."""
+    """Half of this machine's memory, or of what this process or its control group may have if that is less."""
     if sys.platform == "win32":
         return 4 << 30
     import resource
 
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *cgroups.memory_limits()]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         sizes.append(address_space)
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
-        sizes.append(int(file.read()))
     return min(sizes) // 2
