@@ -1,22 +1,29 @@
 """Writing a file so that a failure leaves the old one whole."""
 
 import contextlib
+import io
 import os
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
+_MAX_LINKS = 40
+
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file beside ``path``, which takes its place if the block ends well and is removed if not."""
-    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device must not be replaced.
-        with open(path, "wb") as file:
-            yield file
-        return
+    """A new file beside ``path``, which takes its place if the block ends well and is removed if not.
+
+    A pipe, a device or an open descriptor such as ``/dev/stdout`` is never replaced: it is written to, without seeking.
+    """
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".{os.urandom(6).hex()}.partial")
     try:
+        if not is_replaceable(path):
+            descriptor = _descriptor(path)
+            with io.BufferedWriter(_Sequential(path if descriptor is None else os.dup(descriptor), "w")) as stream:
+                yield stream
+            return
         with open(temporary, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
                 os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
@@ -31,3 +38,32 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
+
+
+def is_replaceable(path: str | os.PathLike[str]) -> bool:
+    """Whether ``path`` names a regular file, or nothing yet."""
+    # A path that leads nowhere, such as absent/../pipe, may still resolve to something.
+    spellings = (path, os.path.realpath(path))
+    return _descriptor(path) is None and all(os.path.isfile(name) or not os.path.exists(name) for name in spellings)
+
+
+def _descriptor(path: str | os.PathLike[str]) -> int | None:
+    """The descriptor of this process that ``path`` leads to, as ``/dev/stdout`` leads to 1."""
+    for _ in range(_MAX_LINKS):
+        folder, name = os.path.split(path)
+        if os.path.realpath(folder) == os.path.realpath("/dev/fd") and name.isdecimal() and os.path.exists(path):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
+class _Sequential(io.FileIO):
+    """A file with no position. ``/dev/null`` and files opened for appending accept a seek, and then ignore it."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation("a pipe or a device has no position")

@@ -46,6 +46,13 @@ def load(
         max_memory: The most that running the graph in this process may take, beyond the file's own data: bytes, or a
             size such as ``"32G"``. The default is half of the machine's memory.
     """
+    return read_file(path, mmap=mmap, recover=recover, max_memory=max_memory)[0]
+
+
+def read_file(
+    path: str | os.PathLike[str], *, mmap: bool, recover: bool, max_memory: int | str | None
+) -> tuple[Graph, FormatError | None]:
+    """What ``load`` gives, and the damage that it recovered from, if any."""
     name, limit = printable(os.fsdecode(path)), _limit(max_memory)
     try:
         with open(path, "rb") as file:
@@ -69,7 +76,7 @@ def loads(data: bytes | bytearray | memoryview, *, recover: bool = False, max_me
     """Reads a graph from what ``dumps`` gave. The options are those of ``load``."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise FormatError(f"loads takes bytes, not {type(data).__name__}; to read a file, use ir.load")
-    return _read(io.BytesIO(data), memoryview(data).nbytes, "the data", recover, None, _limit(max_memory))
+    return _read(io.BytesIO(data), memoryview(data).nbytes, "the data", recover, None, _limit(max_memory))[0]
 
 
 def _limit(max_memory: int | str | None) -> int:
@@ -99,7 +106,7 @@ class _MappedTensor:
 
 def _read(
     file: io.BufferedIOBase, size: int, name: str, recover: bool, mapping: memoryview | None, limit: int
-) -> Graph:
+) -> tuple[Graph, FormatError | None]:
     if problem := mistaken_for_stream(file.read(64)):
         raise FormatError(f"{name} is not an opstream file: {problem}", 0)
     file.seek(0)
@@ -125,9 +132,9 @@ def _read(
             raise FormatError(f"{size - frames.offset} bytes follow its end frame", frames.offset)
     except FormatError as error:
         if recover:
-            return attrs.evolve(reader.recovered(), max_memory=limit)
+            return attrs.evolve(reader.recovered(), max_memory=limit), error
         count = len(reader.ops)
         advice = "; recover=True (on the command line, --recover) gives those" if count else ""
         message = f"{name} cannot be read at byte {error.offset}, after {count} whole ops: {printable(str(error))}"
         raise FormatError(message + advice, error.offset, count) from None
-    return attrs.evolve(reader.graph(), max_memory=limit)
+    return attrs.evolve(reader.graph(), max_memory=limit), None

@@ -3,13 +3,18 @@
 from ir.codec.frames import MAGIC
 
 
+def is_safetensors(start: bytes) -> bool:
+    """Whether a file that begins with ``start`` is one: it has the length of a header, and then JSON."""
+    return start[8:9] == b"{" and start[4:8] == bytes(4)
+
+
 def mistaken_for_stream(start: bytes) -> str | None:
     """What a file that begins with ``start`` is, or None if it is a stream, or the start of one."""
     if not start:
         return "it is empty"
     if MAGIC.startswith(start[: len(MAGIC)]):
         return None
-    if start[8:9] == b"{" and start[4:8] == bytes(4):
+    if is_safetensors(start):
         return "it is a safetensors file, which holds weights but no ops; give its arrays to client.tensors"
     if start[0] == 0x80 and b"\x02" <= start[1:2] <= b"\x05":
         return "it is a Python pickle, which opstream never opens"

@@ -1,9 +1,7 @@
 """`replay --batch-size`: a graph of fixed shapes, run over inputs with any number of rows."""
 
 import contextlib
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import IO
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -12,9 +10,8 @@ import ir
 import router
 from ir.dtype import Array
 from ir.tree import Tree
-from router.arguments import checked_input
-from router.cli.arrays import input_paths, map_input, read_input, row_writer
 from router.cli.failures import BadInputError
+from router.cli.inputs import Input
 from router.cli.outputs import Summary
 from router.cli.progress import progress_bar
 
@@ -28,22 +25,16 @@ class Batches:
         whole: Inputs that every batch gets whole, though their first axis is `size`.
     """
 
-    def __init__(self, graph: ir.Graph, assignments: Sequence[str], size: int, whole: Collection[str]) -> None:
+    def __init__(self, graph: ir.Graph, inputs: Mapping[str, Input], size: int, whole: Collection[str]) -> None:
         self._graph, self.size = graph, size
-        paths = input_paths(graph, assignments)
         for name in whole:
             if name not in graph.inputs:
                 raise BadInputError(f"--whole: there is no input {name!r}")
-        shapes = {name: map_input(name, path).shape for name, path in paths.items()}
-        self._cut = {name: path for name, path in paths.items() if name not in whole and self._is_cut(name, shapes)}
+        self._cut = {name: given for name, given in inputs.items() if name not in whole and self._is_cut(given)}
         if not self._cut:
             raise self._wrong_size({name: tensor for name, tensor in graph.inputs.items() if name not in whole})
-        self.rows = self._common_rows({name: shapes[name][0] for name in self._cut})
-        self._whole = {
-            name: checked_input(name, graph.inputs[name], read_input(name, path, graph.inputs[name]))
-            for name, path in paths.items()
-            if name not in self._cut
-        }
+        self.rows = self._common_rows({name: given.stored.shape[0] for name, given in self._cut.items()})
+        self._whole = {name: given.read() for name, given in inputs.items() if name not in self._cut}
         if not graph.outputs:
             raise BadInputError("the graph has no outputs, so there is nothing to replay in batches")
         for name, tensor in graph.outputs.items():
@@ -57,29 +48,28 @@ class Batches:
     def count(self) -> int:
         return -(-self.rows // self.size)
 
+    @property
+    def outputs(self) -> dict[str, ir.TensorIr]:
+        """The types of the joined outputs."""
+        outputs = self._graph.outputs.items()
+        return {name: attrs.evolve(tensor, shape=(self.rows, *tensor.shape[1:])) for name, tensor in outputs}
+
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        """The files are mapped anew for each block of rows, so that the pages behind it are let go."""
+        """The files are read a block of rows at a time."""
         batch_bytes = sum(self._graph.inputs[name].nbytes for name in self._cut)
         step = self.size * max(_BLOCK_BYTES // max(batch_bytes, 1), 1)
         for first in range(0, self.rows, step):
             rows = slice(first, first + step)
-            block = {name: read_input(name, path, self._graph.inputs[name], rows) for name, path in self._cut.items()}
+            block = {name: given.read(rows) for name, given in self._cut.items()}
             for start in range(0, min(step, self.rows - first), self.size):
                 yield self._whole | {
                     name: self._filled(part[start : start + self.size]) for name, part in block.items()
                 }
 
-    def replay(self, client: router.Client, archive: IO[bytes] | None, path: Path | None) -> dict[str, Summary]:
-        """Run every batch, and write the outputs as they come to `archive`, which is to become the file at `path`."""
-        # Temporary files go beside it, where there must be room: the system's folder for them is often in memory.
-        folder = path.resolve().parent if path and (path.is_file() or not path.exists()) else None
-        joined = {
-            name: attrs.evolve(tensor, shape=(self.rows, *tensor.shape[1:]))
-            for name, tensor in self._graph.outputs.items()
-        }
-        summaries = {name: Summary(tensor) for name, tensor in joined.items()}
+    def replay(self, client: router.Client, write: Callable[[str, Array], object] | None) -> dict[str, Summary]:
+        """Run every batch, and give each output's rows to `write` as they come."""
+        summaries = {name: Summary(tensor) for name, tensor in self.outputs.items()}
         with (
-            row_writer(archive, joined, folder) if archive else contextlib.nullcontext() as write,
             contextlib.closing(self._outputs(client)) as results,
             progress_bar("Replaying") as progress,
         ):
@@ -103,8 +93,8 @@ class Batches:
         """A short batch repeats its last row. Zeros might be no valid input: a divisor, say, or an empty mask."""
         return rows if len(rows) == self.size else rows[np.minimum(np.arange(self.size), len(rows) - 1)]
 
-    def _is_cut(self, name: str, shapes: Mapping[str, tuple[int, ...]]) -> bool:
-        tensor, shape = self._graph.inputs[name], shapes[name]
+    def _is_cut(self, given: Input) -> bool:
+        name, tensor, shape = given.name, given.tensor, given.stored.shape
         if not shape or len(shape) != len(tensor.shape) or shape[1:] != tensor.shape[1:]:
             if shape == tensor.shape:
                 return False

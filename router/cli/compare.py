@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from router.cli import options
-from router.cli.arrays import read_inputs
 from router.cli.destination import check_destination
 from router.cli.failures import BadInputError, Status
+from router.cli.inputs import Inputs
 from router.cli.jsonform import mismatch_json, op_json, print_json
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
@@ -48,9 +48,10 @@ def command(
         raise BadInputError("name the two runners, as in --runner numpy --runner torch")
     runners = ("numpy", *runners)[-2:]
     graph = open_graph(file, recover=recover, max_memory=max_memory)
-    arrays = read_inputs(graph, inputs, all_needed=False)
+    given = Inputs(graph, file, inputs, all_needed=False)
     if reproducer:
-        check_destination(reproducer, source=file)
+        check_destination(reproducer, [".ops"], given.sources)
+    arrays = given.read()
     with progress_bar("Comparing") as progress:
         report = compare(graph, arrays, runners, rtol, atol, seed=seed, progress=progress)
     saved = reproducer if report.reproducer else None

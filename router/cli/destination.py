@@ -1,33 +1,71 @@
 """The file that a command writes."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import IO
 
-from ir.files import atomic_write
-from router.cli.failures import BadInputError
+import click
+
+from ir.files import atomic_write, is_replaceable
+from router.cli.failures import BadInputError, warn
+from router.cli.paths import is_same_file
+
+_STDOUT = 1
 
 
 @contextmanager
-def open_destination(path: Path, *, source: Path) -> Iterator[IO[bytes]]:
-    """Give a file that replaces `path` only if the block succeeds. Enter it before long work, to fail early."""
+def open_destination(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> Iterator[IO[bytes]]:
+    """Give a file that replaces `path` only if the block succeeds. Enter it before long work, to fail early.
+
+    Args:
+        suffixes: Those of the formats that the command writes, with the default first.
+        sources: The files that the command reads.
+    """
+    _claim(path, suffixes, sources)
+    with _opened(path) as file:
+        yield file
+
+
+def check_destination(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
+    """Fail early as `open_destination` does, for a command that saves by path or may have nothing to write."""
+    _claim(path, suffixes, sources)
+    if is_replaceable(path):  # Opening a pipe only to close it would end its reader.
+        with suppress(_Probed), _opened(path):
+            raise _Probed
+
+
+def protect_sources(path: Path, sources: Iterable[Path]) -> None:
+    """Refuse to write `path` if it is one of `sources`, under any name."""
+    # What gets replaced is the resolved path, which for absent/../x.npy exists though the path does not.
+    for source in sources:
+        if is_same_file(path, source) or is_same_file(Path(os.path.realpath(path)), source):
+            raise BadInputError(f"can't write {path}: it is the file being read{f' as {source}' * (source != path)}")
+
+
+def _claim(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
+    if os.path.isdir(path):
+        raise BadInputError(f"can't write {path}: it is a folder")
+    protect_sources(path, sources)
+    if is_same_file(path, _STDOUT) and not is_same_file(path, Path(os.devnull)):
+        context = click.get_current_context()
+        if context.params["as_json"]:
+            raise BadInputError(f"can't write {path}: it is standard output, where --json prints")
+        context.with_resource(redirect_stdout(sys.stderr))  # The report would spoil the data.
+    if path.suffix.lower() not in ("", *suffixes):
+        warn(f"{path} will be in the {suffixes[0]} format: this command cannot write {path.suffix} files")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         try:
-            if path.is_dir():
-                raise BadInputError(f"can't write {path}: it is a folder")
-            if path.exists() and path.samefile(source):
-                raise BadInputError(f"can't write {path}: it is the file being read")
             file = stack.enter_context(atomic_write(path))
         except OSError as error:
             raise BadInputError(f"can't write {path}: {error.strerror}") from error
         yield file
-
-
-def check_destination(path: Path, *, source: Path) -> None:
-    """Fail early if `path` could not be written, for a command that may turn out to have nothing to write."""
-    with suppress(_Probed), open_destination(path, source=source):
-        raise _Probed
 
 
 class _Probed(Exception):

@@ -8,6 +8,7 @@ import click
 from router.cli import options
 from router.cli.failures import Status
 from router.cli.jsonform import print_json
+from router.cli.paths import is_same_file
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines
@@ -25,13 +26,13 @@ def command(a: Path, b: Path, recover: bool, as_json: bool) -> None:
     Each line is something added (+), removed (-), changed (~) or moved (>). Ids and origins play no part, and nothing
     is run. The exit status is 1 if the streams differ.
     """
-    graphs = [open_graph(path, recover=recover) for path in (a, b)]
+    first = open_graph(a, recover=recover)
+    second = first if is_same_file(a, b) else open_graph(b, recover=recover)  # A pipe can be read only once.
     with progress_bar("comparing") as progress:
-        found = diff(*graphs, progress=progress)
+        found = diff(first, second, progress=progress)
     if as_json:
         print_json(found.to_json())
     else:
         print_lines(str(found).split("\n"))
     if not found.same:
-        sys.stdout.flush()  # Here, a closed pipe is still handled.
         sys.exit(Status.DIFFERENT)

@@ -1,13 +1,15 @@
 """`opstream import`: write an ONNX model as a stream."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from router.cli import options
-from router.cli.destination import check_destination
+from router.cli.destination import check_destination, protect_sources
 from router.cli.jsonform import print_json, tensor_json
 from router.cli.terminal import print_lines
 from router.importers.onnx import from_onnx
@@ -25,6 +27,24 @@ def _shapes(given: Iterable[str]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def _weight_files(model: Path) -> set[Path]:
+    """The files in which the model's tensors, at any depth, keep their data."""
+    import onnx
+    from google.protobuf.message import Message
+
+    files: set[Path] = set()
+    pending: list[Any] = [onnx.load(model, "protobuf", load_external_data=False)]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):
+            files |= {model.parent / entry.value for entry in message.external_data if entry.key == "location"}
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                pending += [value] if isinstance(value, Message) else value
+    return files
+
+
 @click.command("import")
 @click.argument("model", type=options.PATH)
 @click.argument("out", type=options.PATH)
@@ -39,9 +59,10 @@ def _shapes(given: Iterable[str]) -> dict[str, tuple[int, ...]]:
 @options.as_json
 def command(model: Path, out: Path, shapes: dict[str, tuple[int, ...]], as_json: bool) -> None:
     """Write an ONNX model as a stream."""
-    if model.exists():
-        check_destination(out, source=model)
+    check_destination(out, [".ops"], [model])
     graph = from_onnx(model, shapes)
+    if model.is_file() and os.path.isfile(os.path.realpath(out)):  # Only then is it worth a second reading.
+        protect_sources(out, _weight_files(model))
     graph.save(out)
     sides = {"inputs": graph.inputs, "outputs": graph.outputs}
     if as_json:

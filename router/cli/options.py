@@ -1,14 +1,22 @@
 """Arguments and options that mean the same in every command."""
 
+import functools
 from collections.abc import Iterable
-from pathlib import Path
+from typing import Any
 
 import click
 
 from ir.memory import parse_size
+from router.cli.paths import user_path
+
+
+class _UserPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return user_path(value)
+
 
 # click is not asked to check paths: the code that opens a file says better what is wrong with it.
-PATH = click.Path(path_type=Path, readable=False)
+PATH = _UserPath(readable=False)
 SIZE = click.types.FuncParamType(parse_size)
 
 
@@ -38,15 +46,9 @@ max_memory = click.option(
 file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 recover = click.option("--recover", is_flag=True, help="If FILE is cut off or damaged, use the ops before the damage.")
-inputs = click.option(
-    "--input",
-    "inputs",
-    multiple=True,
-    metavar="NAME=FILE.npy",
-    help="The array for an input; give one for each. A graph with one input needs no NAME.",
-)
-some_inputs = click.option(
-    "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="The array for an input. The rest are seeded."
-)
+_input = functools.partial(click.option, "--input", "inputs", multiple=True, metavar="[NAME=]FILE")
+_ARRAYS = "An .npy, .npz or .safetensors file for the input NAME, or for each input that the file names."
+inputs = _input(help=_ARRAYS)
+some_inputs = _input(help=f"{_ARRAYS} The rest are seeded.")
 rtol = click.option("--rtol", type=float, help="Allowed error, over the largest magnitude.  [default: by dtype]")
 atol = click.option("--atol", type=float, help="Allowed error beyond that.  [default: 0]")

@@ -8,8 +8,8 @@ import click
 
 from ir.text import format_bytes, format_count, format_seconds
 from router.cli import options
-from router.cli.arrays import read_inputs
 from router.cli.destination import open_destination
+from router.cli.inputs import Inputs
 from router.cli.jsonform import print_json
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
@@ -25,9 +25,7 @@ _FIGURES = ("time", "share", "FLOP/s", "output", "live")
 @options.runner
 @options.routes
 @options.strict
-@click.option(
-    "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="The array for an input; others are seeded."
-)
+@options.some_inputs
 @click.option("--repeats", type=click.IntRange(1), default=REPEATS, help="The runs that each median is taken over.")
 @click.option("--top", type=click.IntRange(0), default=20, help="The most rows in a table; 0 for all.")
 @click.option("--trace", type=options.PATH, metavar="FILE.json", help="Save a Chrome trace, which Perfetto opens.")
@@ -53,8 +51,9 @@ def command(
     out from shapes: "output" is what is made, and "live" the most inputs and results that are held meanwhile.
     """
     graph = open_graph(file, recover=recover, max_memory=max_memory)
-    arrays = read_inputs(graph, inputs, all_needed=False)
-    with open_destination(trace, source=file) if trace else nullcontext() as destination:
+    given = Inputs(graph, file, inputs, all_needed=False)
+    with open_destination(trace, [".json"], given.sources) if trace else nullcontext() as destination:
+        arrays = given.read()
         with progress_bar("profiling") as progress:
             found = profile(graph, arrays, runner, routes=routes, strict=strict, repeats=repeats, progress=progress)
         if destination is not None:

@@ -12,10 +12,11 @@ import ir
 from ir.text import Printer
 from router import Client
 from router.cli import options
-from router.cli.arrays import read_inputs, write_outputs
+from router.cli.array_writer import SUFFIXES, ArrayWriter
 from router.cli.batches import Batches
 from router.cli.destination import open_destination
 from router.cli.failures import BadInputError, Status
+from router.cli.inputs import Inputs
 from router.cli.jsonform import mismatch_json, op_json, print_json
 from router.cli.outputs import Summary, outputs_json, print_outputs
 from router.cli.progress import progress_bar
@@ -35,7 +36,7 @@ from router.tools.stepping import run_graph
 @options.inputs
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Run over any number of rows, N at a time.")
 @click.option("--whole", multiple=True, metavar="NAME", help="With --batch-size, an input that is not cut into rows.")
-@click.option("--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs by name; bf16 as f32.")
+@click.option("--output", type=options.PATH, metavar="FILE", help="Save the outputs as .npz, .safetensors or .npy.")
 @click.option("--check", is_flag=True, help="Hold the outputs to the values in a recording or a reproducer.")
 @options.rtol
 @options.atol
@@ -79,26 +80,29 @@ def command(
         else:
             print_lines(str(explanation).split("\n"))
         return
-    batches = Batches(graph, inputs, batch_size, whole) if batch_size else None
-    arrays, tolerance = {} if batches else read_inputs(graph, inputs), Tolerance(rtol, atol)
+    given, tolerance = Inputs(graph, file, inputs), Tolerance(rtol, atol)
+    batches = Batches(graph, given.by_name, batch_size, whole) if batch_size else None
+    writer = ArrayWriter(output, batches.outputs if batches else graph.outputs) if output else None
     if check:
         require_expected(graph)
     with (
-        open_destination(output, source=file) if output else nullcontext() as archive,
+        open_destination(output, SUFFIXES, given.sources) if output else nullcontext() as saved_to,
         Client(runner, routes, strict) as client,
     ):
+        arrays = {} if batches else given.read()
         with progress_bar("Looking for NaN") if check_finite else nullcontext() as progress:
             birth = first_non_finite(graph, arrays, client, progress=progress) if check_finite else None
         start = time.perf_counter()
         if batches:
-            summaries = batches.replay(client, archive, output)
+            with writer.in_parts(saved_to) if writer and saved_to else nullcontext() as write:
+                summaries = batches.replay(client, write)
             seconds = time.perf_counter() - start
         else:
             results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
             seconds = time.perf_counter() - start
             summaries = {name: Summary(graph.outputs[name], array) for name, array in results.items()}
-            if archive is not None:
-                write_outputs(archive, results)
+            if writer and saved_to:
+                writer.write(saved_to, results)
     wrong = mismatches(graph, results, tolerance) if check else {}
 
     if as_json:

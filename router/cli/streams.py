@@ -3,18 +3,13 @@
 from pathlib import Path
 
 import ir
+from ir.codec.files import read_file
 from router.cli.failures import warn
 
 
 def open_graph(path: Path, *, recover: bool, max_memory: int | None = None) -> ir.Graph:
     """Load `path`, leaving each weight unread until it is used. Recovery reads them all, to find damage in them too."""
-    if not recover:
-        return ir.load(path, mmap=True, max_memory=max_memory)
-    try:
-        graph = ir.load(path, mmap=True, max_memory=max_memory)
-        for constant in (*graph.constants.values(), *graph.expected.values(), *graph.defaults.values()):
-            constant.numpy()
-    except ir.FormatError as error:
-        graph = ir.load(path, mmap=True, recover=True, max_memory=max_memory)
-        warn(f"{path} is cut off or damaged at byte {error.offset}; using the {len(graph.ops):,} ops before that")
+    graph, damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
+    if damage:
+        warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {len(graph.ops):,} ops before that")
     return graph

@@ -8,9 +8,9 @@ from click.core import ParameterSource
 
 from router import Client
 from router.cli import options
-from router.cli.arrays import read_inputs
 from router.cli.destination import open_destination
 from router.cli.failures import BadInputError, warn
+from router.cli.inputs import Inputs
 from router.cli.jsonform import print_json
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
@@ -51,10 +51,11 @@ def command(
     if inputs and not timed and other is None:
         raise BadInputError("--input is for a run: add --profile or --compare")
     graph = open_graph(file, recover=recover, max_memory=max_memory)
-    arrays = read_inputs(graph, inputs, all_needed=False)
+    given = Inputs(graph, file, inputs, all_needed=False)
     output = output or Path(f"{file.stem}.html")
     routing = timings = comparison = None
-    with open_destination(output, source=file) as page:
+    with open_destination(output, [".html", ".htm"], given.sources) as page:
+        arrays = given.read()
         if routes or click.get_current_context().get_parameter_source("runner") is not ParameterSource.DEFAULT:
             with Client(runner, routes) as client:
                 routing = client.explain(graph)
@@ -70,8 +71,8 @@ def command(
 
     if comparison is not None and (first := comparison.first):
         warn(f"the runners differ, first at op {first.index} ({first.op.name})")
-    given = {"runner": routing, "time": timings, "error": comparison}
-    colourings = [name for name, overlay in given.items() if overlay is not None]
+    overlays = {"runner": routing, "time": timings, "error": comparison}
+    colourings = [name for name, overlay in overlays.items() if overlay is not None]
     if as_json:
         print_json({"output": str(output), "bytes": len(text), "op_count": len(graph.ops), "colourings": colourings})
     else:

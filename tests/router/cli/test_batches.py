@@ -90,7 +90,7 @@ def test_bf16_goes_in_and_out_exactly(replay, stored_as):
         (ops.neg, (), 2, np.zeros((4, 3), "f4"), "use --batch-size 4"),
         (ops.neg, (), 4, np.zeros((8, 5), "f4"), "[8, 5]; only the first axis may differ"),
         (ops.neg, (), 4, np.float32(1), "only the first axis may differ"),
-        (ops.neg, (), 4, np.zeros((8, 3)), "convert it"),
+        (ops.neg, (), 4, np.full((8, 3), 1e39), "overflows f32"),
         (lambda x: x.sum(0), (), 4, np.zeros((8, 3), "f4"), "output 'output' (f32[3]) has not one row"),
         (ops.neg, ("--whole", "x"), 4, np.zeros((4, 3), "f4"), "needs an --input"),
         (ops.neg, ("--whole", "y"), 4, np.zeros((8, 3), "f4"), "no input 'y'"),

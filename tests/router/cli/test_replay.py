@@ -57,7 +57,7 @@ def test_bf16_goes_in_and_out_exactly(opstream, stored_as):
     opstream("replay", "half.ops", "--input", "x.npy", "--output", "out.npz")
     assert_array_equal(saved()["output"], np.array([3, 2.0**101], np.float32), strict=True)
     np.save("x.npy", np.array([1.5, 0.1], np.float32))
-    assert "bf16[2]" in opstream("replay", "half.ops", "--input", "x.npy", status=2).stderr
+    assert "rounded to bf16" in opstream("replay", "half.ops", "--input", "x.npy").stderr
 
 
 @pytest.mark.parametrize(
@@ -67,21 +67,27 @@ def test_bf16_goes_in_and_out_exactly(opstream, stored_as):
         ("--input y=x.npy", ["'y'", "'x'"]),
         ("--input x=x.npy --input x.npy", ["twice"]),
         ("--input x=absent.npy", ["absent.npy", "No such file"]),
+        ("--input x=~nobody-here/x.npy", ["~nobody-here/x.npy", "No such file"]),
+        (f"--input {'y' * 5000}=x.npy", ["there is no input"]),
+        ("--input x=.", ["directory"]),
+        ("--input x=many.npz:c", ["no array 'c'", "'a', 'b'"]),
         ("--input x=dense.ops", ["dense.ops", "numpy.save"]),
-        ("--input x=many.npz", ["archive"]),
+        ("--input x=many.npz", ["'a', 'b'", "x=many.npz:KEY"]),
         ("--input x=cut.npy", ["cut off"]),
         ("--input x=huge.npy", ["cut off"]),
-        ("--input x=wide.npy", ["f32[2,3]", "f64[2,3]"]),
+        ("--input x=wide.npy", ["f32[2,3]", "[2, 4]"]),
         ("--input x=text.npy", ["x", "U1"]),
         ("--input x.npy --runner nunpy", ["nunpy"]),
         ("--input x.npy --output absent/out.npz", ["absent/out.npz"]),
+        ("--input x.npy --output ~nobody-here/out.npz", ["~nobody-here/out.npz"]),
         ("--input x.npy --output .", ["folder"]),
         ("--input x.npy --output ./dense.ops", ["being read"]),
     ],
+    ids=lambda value: value[:50] if isinstance(value, str) else "",
 )
 def test_bad_input_is_named_and_changes_no_file(opstream, dense, folder, options, named):
-    np.savez("many.npz", x=dense.x)
-    np.save("wide.npy", dense.x.astype(np.float64))
+    np.savez("many.npz", a=dense.x, b=dense.x)
+    np.save("wide.npy", np.ones((2, 4), np.float32))
     np.save("text.npy", np.full((2, 3), "a"))
     (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
     with open("huge.npy", "wb") as file:

@@ -1,0 +1,166 @@
+"""`--input`: which array goes to which of a graph's inputs, and in what dtype."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+import ir
+from ir.dtype import Array
+from router.cli.array_reader import UNNAMED, Contents, StoredArray, list_arrays
+from router.cli.failures import BadInputError, warn
+from router.cli.paths import is_same_file, user_path
+
+_MAX_LISTED = 12
+
+
+@attrs.define
+class Input:
+    """An input of a graph, and the array that was given for it."""
+
+    name: str
+    tensor: ir.TensorIr
+    path: Path
+    stored: StoredArray
+    _has_warned: bool = False
+
+    def read(self, rows: slice | None = None) -> Array:
+        """The array, or some rows of it, in the input's dtype."""
+        if rows is None and self.stored.shape != self.tensor.shape:
+            raise self._refusal(f"has the shape {list(self.stored.shape)}; a graph's shapes are fixed")
+        array, dtype = self.stored.read(rows), self.tensor.dtype
+        if array.dtype.name == dtype.numpy.name:
+            return array
+        if array.dtype.name == "bfloat16":
+            array = array.astype(np.float32)
+        if array.dtype.kind not in "biuf":
+            raise self._refusal(f"has the dtype {array.dtype}, which is not one of real numbers")
+        with np.errstate(all="ignore"):
+            return self._as_floats(array) if dtype.is_float else self._as_integers(array)
+
+    def _as_floats(self, array: Array) -> Array:
+        dtype = self.tensor.dtype
+        converted = array.astype(dtype.numpy)
+        if (overflows := np.isinf(converted) & np.isfinite(array)).any():
+            raise self._refusal(f"holds {array[overflows][0]}, which overflows {dtype}")
+        if not self._has_warned and not np.array_equal(converted.astype(array.dtype), array, equal_nan=True):
+            self._has_warned = True
+            warn(f"input {self.name!r}: the {_dtype_name(array)} values in {self.path} are rounded to {dtype}")
+        return converted
+
+    def _as_integers(self, array: Array) -> Array:
+        dtype = self.tensor.dtype
+        if array.dtype.kind == "f" and (fractions := array % 1 != 0).any():
+            raise self._refusal(f"holds {array[fractions][0]}, which is not a whole number")
+        low, high = (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) if dtype.is_integer else (0, 1)
+        for extreme in (array.min(initial=0), array.max(initial=0)):
+            if not low <= int(extreme) <= high:
+                raise self._refusal(f"holds {extreme}, which overflows {dtype}")
+        return array.astype(dtype.numpy)
+
+    def _refusal(self, problem: str) -> BadInputError:
+        return BadInputError(f"the input {self.name!r} must be {self.tensor}, but {self.path} {problem}")
+
+
+class Inputs:
+    """The arrays that the values of `--input` give to the graph that was read from `stream`.
+
+    Attributes:
+        by_name: The inputs that have an array.
+        sources: The files that are read, the stream among them.
+    """
+
+    def __init__(self, graph: ir.Graph, stream: Path, assignments: Sequence[str], *, all_needed: bool = True) -> None:
+        self._wanted, self._stream = graph.inputs, stream
+        self._files: dict[Path, Contents] = {}
+        self.by_name: dict[str, Input] = {}
+        for assignment in assignments:
+            for found in self._assigned(assignment):
+                if self.by_name.setdefault(found.name, found) is not found:
+                    raise BadInputError(f"input {found.name!r} is given twice")
+        self.sources = [stream, *self._files]
+        supplied = {*self.by_name, *graph.defaults}
+        missing = {name: tensor for name, tensor in graph.inputs.items() if name not in supplied}
+        if missing and all_needed:
+            raise BadInputError(f"no array for {_typed(missing)}; give each with --input NAME=FILE.npy")
+
+    def read(self) -> dict[str, Array]:
+        return {name: found.read() for name, found in self.by_name.items()}
+
+    def _assigned(self, assignment: str) -> Iterator[Input]:
+        name, place = self._split(assignment)
+        path, key = _file_and_key(place)
+        contents = self._contents(path)
+        if name is not None:
+            keys = {name: _key_for(name, path, contents) if key is None else key}
+        else:
+            keys = {name: name for name in self._wanted if name in contents} if key is None else {}
+            if not keys:
+                problem = "is not NAME=FILE" if key or UNNAMED in contents else f"has only {_quoted(contents)}"
+                raise BadInputError(f"--input {assignment!r} {problem}; {self._takes()}")
+            if unused := [name for name in contents if name not in keys]:
+                warn(f"the graph has no input for {_quoted(unused)} in {path}")
+        for name, key in keys.items():
+            if key not in contents:
+                raise BadInputError(f"{path} has no array {key!r}, only {_quoted(contents)}")
+            yield Input(name, self._wanted[name], path, contents[key]())
+
+    def _split(self, assignment: str) -> tuple[str | None, str]:
+        """The input's name, or None if the file is to tell, and the rest."""
+        # A name or a path may itself hold "=", so the graph's names decide where to cut.
+        for name in sorted(self._wanted, key=len, reverse=True):
+            if assignment.startswith(f"{name}="):
+                return name, assignment.removeprefix(f"{name}=")
+        name, equals, _ = assignment.partition("=")
+        if not self._wanted or (equals and not os.path.exists(_file_and_key(assignment)[0])):
+            raise BadInputError(f"there is no input {name!r}; {self._takes()}")
+        return next(iter(self._wanted)) if len(self._wanted) == 1 else None, assignment
+
+    def _contents(self, path: Path) -> Contents:
+        """Opens each file once, however often it is named: a pipe has nothing for a second reader."""
+        if is_same_file(path, self._stream) and not path.is_file():
+            raise BadInputError(f"can't read {path}: the stream came from there")
+        path = next((known for known in self._files if is_same_file(path, known)), path)
+        if path not in self._files:
+            self._files[path] = list_arrays(path)
+        return self._files[path]
+
+    def _takes(self) -> str:
+        return f"the graph takes {_typed(self._wanted) or 'no inputs'}"
+
+
+def _file_and_key(place: str) -> tuple[Path, str | None]:
+    """Cuts FILE:KEY after the longest start that is a file. Both may hold colons."""
+    text = place
+    while text:
+        if os.path.exists(path := user_path(text)) and not os.path.isdir(path):
+            return path, None if text == place else place[len(text) + 1 :]
+        text = text.rpartition(":")[0]
+    return user_path(place), None
+
+
+def _key_for(name: str, path: Path, contents: Contents) -> str:
+    if name in contents:
+        return name
+    if len(contents) != 1:
+        raise BadInputError(
+            f"{path} has no array {name!r}, but {_quoted(contents) or 'none at all'}; choose one with "
+            f"--input {name}={path}:KEY"
+        )
+    return next(iter(contents))
+
+
+def _dtype_name(array: Array) -> str:
+    """As in f64 and u32."""
+    return f"{array.dtype.kind}{8 * array.dtype.itemsize}"
+
+
+def _typed(inputs: Mapping[str, ir.TensorIr]) -> str:
+    return ", ".join(f"{name!r} ({tensor})" for name, tensor in inputs.items())
+
+
+def _quoted(names: Iterable[str]) -> str:
+    quoted = [repr(name) if name != UNNAMED else "one without a name" for name in names]
+    return ", ".join(quoted[:_MAX_LISTED]) + ", ..." * (len(quoted) > _MAX_LISTED)
