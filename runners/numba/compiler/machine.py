@@ -103,7 +103,9 @@ def _machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(TARGET.cpu, TARGET.features, opt=2, reloc="pic", codemodel="small", jit=True)
+    # A function's code and its constants are mapped one by one, and may land any distance apart. The small code model
+    # reaches 2 GiB, and LLVM aborts the process if that is not enough.
+    return target.create_target_machine(TARGET.cpu, TARGET.features, opt=2, codemodel="large", jit=True)
 
 
 @functools.cache

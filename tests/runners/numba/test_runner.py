@@ -111,3 +111,26 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_it_works_on_both_sides_of_a_fork(tmp_path):
     assert run(tmp_path, "child = os.fork()\nwork()\nprint(os.waitpid(child, 0)[1]) if child else os._exit(0)") == 0
+
+
+FAR_APART = """
+import ctypes, mmap
+
+def address(memory):
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+x = np.linspace(1, 2, 1 << 16, dtype=np.float32)
+pages, weights, kept = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)], mmap.mmap(-1, 3 << 30), []
+with Client("numba") as client:
+    for name in ["exp", "log", "tanh", "log1p"]:
+        for size in [mmap.PAGESIZE << power for power in range(16, -1, -1)]:  # Fill each gap above the weights.
+            while len(kept) < 10_000 and address(filler := mmap.mmap(-1, size)) > address(weights):
+                kept.append(filler)
+        pages.pop(0).close()  # A part of the next kernel goes in this hole, and the rest below the weights.
+        np.testing.assert_allclose(getattr(ops, name)(client.tensor(x)), getattr(np, name)(x), rtol=1e-6)
+print(len(count))
+"""
+
+
+def test_a_kernel_loads_when_its_parts_land_gigabytes_apart(tmp_path):
+    assert run(tmp_path, FAR_APART) > 4
