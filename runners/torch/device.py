@@ -33,18 +33,29 @@ def _settings(kind: str, tf32: bool) -> list[tuple[Any, str, tuple[Any, ...]]]:
     """Each setting that bears on accuracy: its owner, its name, and the values that will do, the best first."""
     backends: Any = torch.backends
     precision = ("tf32",) if tf32 else ("ieee", "none")
-    by_op = hasattr(backends.mkldnn, "conv")  # From PyTorch 2.9.
     if kind != "cuda":
-        return (
-            [(op, "fp32_precision", precision) for op in (backends.mkldnn.matmul, backends.mkldnn.conv)]
-            if by_op
-            else []
-        )
+        return [(op, "fp32_precision", precision) for op in (backends.mkldnn.matmul, backends.mkldnn.conv)]
     matmul = backends.cuda.matmul
-    sums = [(matmul, f"allow_{half}_reduced_precision_reduction", (False,)) for half in ("fp16", "bf16")]
-    if by_op:
-        return [*sums, *((op, "fp32_precision", precision) for op in (matmul, backends.cudnn.conv))]
-    return [*sums, *((owner, "allow_tf32", (tf32,)) for owner in (matmul, backends.cudnn))]
+    return [
+        # CUDA's ops inherit from cudnn. It goes first, since nothing gives cudnn.conv back its default once it is set.
+        (backends.cudnn, "fp32_precision", precision[:1]),
+        *((op, "fp32_precision", precision) for op in (matmul, backends.cudnn.conv)),
+        *((matmul, f"allow_{half}_reduced_precision_reduction", (False,)) for half in ("fp16", "bf16")),
+        (matmul, "allow_fp16_accumulation", (False,)),
+    ]
+
+
+def _own_value(owner: Any, name: str) -> Any:
+    """What to put back. Reading ``fp32_precision`` gives an inherited value too, which writing back would pin."""
+    backends: Any = torch.backends
+    value = getattr(owner, name)
+    if name != "fp32_precision":
+        return value
+    if value == backends.fp32_precision != "none":
+        with backends.flags(fp32_precision="none"):
+            value = owner.fp32_precision
+    is_on_cpu = owner in (backends.mkldnn.matmul, backends.mkldnn.conv)
+    return "none" if is_on_cpu and value == backends.mkldnn.fp32_precision != backends.fp32_precision else value
 
 
 class Precision:
@@ -62,8 +73,8 @@ class Precision:
         with self._turn:
             self._turn.wait_for(lambda: not self._holders or self._tf32 == tf32)
             for owner, name, values in _settings(self._kind, tf32):
-                if (value := getattr(owner, name)) not in values:
-                    self._before.append((owner, name, value))
+                if getattr(owner, name) not in values:
+                    self._before.append((owner, name, _own_value(owner, name)))
                     setattr(owner, name, values[0])
             self._holders, self._tf32 = self._holders + 1, tf32
         try:

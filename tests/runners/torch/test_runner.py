@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -60,6 +61,53 @@ def test_cuda_precision_is_held_and_put_back(tf32):
     with Precision("cuda").held(tf32):
         assert [owner.fp32_precision == "tf32" for owner in owners] == [tf32, tf32]
     assert [owner.fp32_precision for owner in owners] == before
+
+
+SETTINGS = """
+import itertools, os, torch
+from runners.torch.device import Precision
+
+b = torch.backends
+OPS = {"cpu": [b.mkldnn.matmul, b.mkldnn.conv], "cuda": [b.cuda.matmul, b.cudnn.conv]}
+BEFORE = [
+    "pass",
+    "b.fp32_precision = 'tf32'",
+    "b.fp32_precision = 'bf16'",
+    "b.fp32_precision = 'ieee'",
+    "b.cudnn.fp32_precision = 'tf32'",
+    "b.fp32_precision = b.cudnn.fp32_precision = b.mkldnn.conv.fp32_precision = 'tf32'",
+    "b.mkldnn.set_flags(_fp32_precision='bf16')",
+    "b.cuda.matmul.allow_fp16_accumulation = b.cudnn.allow_tf32 = True",
+    "torch.set_float32_matmul_precision('medium')",
+]
+
+def shielded(kind, tf32):
+    with Precision(kind).held(tf32):
+        assert {op.fp32_precision for op in OPS[kind]} <= ({"tf32"} if tf32 else {"ieee", "none"})
+        assert kind == "cpu" or not b.cuda.matmul.allow_fp16_accumulation
+
+def later_changes():
+    for b.fp32_precision in (b.fp32_precision, "ieee", "none", "tf32"):
+        yield [op.fp32_precision for op in OPS["cpu"] + OPS["cuda"]], b.cuda.matmul.allow_fp16_accumulation
+    b.cudnn.fp32_precision = "ieee"
+    b.mkldnn.set_flags(_fp32_precision="ieee")
+    yield [op.fp32_precision for op in OPS["cpu"] + OPS["cuda"]]
+
+for before, held in itertools.product(BEFORE, [None, ("cpu", False), ("cuda", False), ("cuda", True)]):
+    if not os.fork():  # PyTorch has no way back to its defaults.
+        exec(before)
+        held and shielded(*held)
+        print(before, list(later_changes()), flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_the_callers_settings_go_on_as_if_no_kernel_had_run():
+    lines = subprocess.check_output([sys.executable, "-c", SETTINGS], text=True).splitlines()
+    assert len(lines) == 36
+    assert lines == [untouched for untouched in lines[::4] for _ in range(4)]
 
 
 def test_the_callers_autocast_does_not_reach_kernels():
