@@ -15,6 +15,7 @@ from runners.numba.compiler.views import View
 from runners.numba.loops import unit_stride
 from runners.numba.product import tile_height, tile_sums, tile_width
 from runners.numba.table import stager
+from runners.sums import LONG_SUM
 
 _KEYS = 96  # In a block. Any tile's height divides it.
 _MOST_FEATURES = 512  # The kernel keeps its queries and its results on the stack.
@@ -25,7 +26,7 @@ def attention(
     stage: Stage, op: ir.AttentionOpIr, query: View, key: View, value: View, mask: View | None, attn_bias: View | None
 ) -> View:
     (batch, heads, queries, features), shared = query.shape, key.shape[1]
-    if max(features, value.shape[3]) > _MOST_FEATURES:
+    if max(features, value.shape[3]) > _MOST_FEATURES or key.shape[2] > _KEYS * LONG_SUM:
         raise UnfitError
     # Memory in the order [batch, length, heads, dim], into which the heads are nearly always merged next.
     out = View.empty(op.out.shape, query.dtype, (0, 2, 1, 3))

@@ -13,11 +13,12 @@ from runners.numba.compiler.memory import Cells
 from runners.numba.compiler.program import Stage
 from runners.numba.compiler.values import INDEX, Value, Variable, constant, intrinsic
 from runners.numba.compiler.views import View
-from runners.numba.loops import channels_last, fill, number, unit_stride
+from runners.numba.loops import channels_last, copied, fill, number, unit_stride
 from runners.numba.product import multiply, multiply_packed, packed
 from runners.numba.reduction import conv_bias_backward
 from runners.numba.sink import Sink
 from runners.numba.table import stager
+from runners.sums import is_long_sum
 
 _Op: TypeAlias = DeformConv2dOpIr | DeformConv2dBackwardOpIr
 
@@ -103,11 +104,14 @@ def deform_conv2d_backward(
     bias: View | None,
     output_grad: View,
 ) -> tuple[View | None, ...]:
-    sampling, x_grad = _Sampling(stage, op, x, offset, mask), channels_last(x.shape, x.dtype)
+    sampling, x_grad = (
+        _Sampling(stage, op, x, offset, mask),
+        channels_last(x.shape, F64 if is_long_sum(op) else x.dtype),
+    )
     offset_grad, mask_grad = View.empty(offset.shape, x.dtype), mask and View.empty(mask.shape, x.dtype)
     weight_grad = View.empty(weight.shape, x.dtype, (2, 3, 1, 0))
     for grad in (x_grad, weight_grad):
-        fill(stage, number(0, x.dtype), Sink.into(grad))
+        fill(stage, number(0, grad.dtype), Sink.into(grad))
     panels = stage.once(packed, sampling.matrices(weight).moved(-1, 3), 3)
     grads, matrices_grad = unit_stride(stage, output_grad, 1).moved(1, -1), sampling.matrices(weight_grad)
     for images, rows, patches in sampling.blocks(stage):
@@ -122,6 +126,8 @@ def deform_conv2d_backward(
         ]
         by_group, arguments = sampling.by_offset_group(patches), sampling.arguments(images.start, rows.start)
         stage.launch(_scatter, by_group.shape[:2], *arguments, by_group, results, **sampling.fixed)
+    if x_grad.dtype != x.dtype:
+        x_grad = copied(stage, x_grad, channels_last(x.shape, x.dtype))
     return x_grad, offset_grad, weight_grad, mask_grad, bias and conv_bias_backward(stage, op, x, bias, output_grad)
 
 
@@ -219,7 +225,7 @@ def _scatter(
                 dots.append(across("fadd", dot))
                 with when(~corner.outside):
                     for lanes in vectors(0, x.shape[-1], width):
-                        x_grad[*corner.cell, lanes] += grad[lanes] * (corner.weight * factor)
+                        x_grad[*corner.cell, lanes] += (grad[lanes] * (corner.weight * factor)).to(x_grad.dtype)
             if mask is not None:
                 mask_grad[row, *sample, 0] = sum(dot * corner.weight for dot, corner in zip(dots, corners, strict=True))
             for axis in (0, 1):

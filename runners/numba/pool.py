@@ -21,7 +21,7 @@ from runners.numba.compiler.flow import either, span, vectors
 from runners.numba.compiler.kernels import give_up_if
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.memory import Cells
-from runners.numba.compiler.program import Stage
+from runners.numba.compiler.program import Stage, UnfitError
 from runners.numba.compiler.values import INDEX, Value
 from runners.numba.compiler.views import View
 from runners.numba.loops import fill, number
@@ -30,6 +30,7 @@ from runners.numba.sink import Sink
 from runners.numba.stencil import Planes, find_largest, resampled, sliding_taps
 from runners.numba.table import stager
 from runners.numpy.pool import window_lengths
+from runners.sums import is_long_sum
 
 
 @stager(MaxPool, MaxPoolWithIndices)
@@ -42,6 +43,8 @@ def max_pool(stage: Stage, op: MaxPool | MaxPoolWithIndices, x: View) -> tuple[V
 
 @stager(MaxPoolWithIndicesBackward)
 def max_pool_backward(stage: Stage, op: MaxPoolWithIndicesBackward, x: View, output_grad: View, indices: View) -> View:
+    if is_long_sum(op):
+        raise UnfitError
     out = View.empty(x.shape, x.dtype)
     images = [view[:, :, None] if view.ndim == 3 else view for view in (output_grad, indices)]
     stage.launch(_scatter, x.shape[:2], *images, out.flat(2, out.ndim), width=TARGET.lanes(x.dtype))

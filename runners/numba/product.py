@@ -12,10 +12,11 @@ from runners.numba.compiler.flow import either, lanes_of, span, unrolled, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import least, multiply_add
 from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage
+from runners.numba.compiler.program import Stage, UnfitError
 from runners.numba.compiler.values import Type, Value, Variable, constant
 from runners.numba.compiler.views import View
 from runners.numba.sink import Sink, Steps, pour
+from runners.sums import LONG_SUM
 
 _DEPTH = 256  # Of a panel, this many rows at a time stay in the first cache while the tiles go by.
 _BLOCK_BYTES = 192 << 10  # Of the left factor, this much stays in the second cache while the panels go by.
@@ -89,6 +90,8 @@ def multiply(stage: Stage, left: View, right: View, sink: Sink, group_axes: int 
 
 def multiply_packed(stage: Stage, left: View, panels: View, sink: Sink, group_axes: int) -> None:
     (groups, count, depth, width), end = panels.shape, sink.out.ndim - 1
+    if depth > 2 * _DEPTH * LONG_SUM:
+        raise UnfitError  # The sums of the runs would make a long sum themselves.
     rows = math.prod(sink.out.shape[group_axes:end])
     tiles = -(-rows // tile_height(width, left.dtype))
     height = -(-rows // tiles)  # The rows are shared out evenly, so each tile has this many or one fewer.

@@ -23,7 +23,7 @@ from runners.numba.compiler.values import Type, Value, Variable, constant, where
 from runners.numba.compiler.views import View
 from runners.numba.loops import channels_last, copied
 from runners.numba.sink import Sink, Steps, pour
-from runners.numpy.blocks import LONG_SUM
+from runners.sums import LONG_SUM
 
 _FEWEST_CHANNELS = 8
 _MOST_TAPS = 1 << 18
@@ -94,6 +94,8 @@ def weigh(stage: Stage, x: View, taps: Sequence[Taps], sink: Sink, factors: View
 
     With ``factors``, ``[*kernel, channels]``, a tap's weight is instead its place in those.
     """
+    if math.prod(np.bincount(axis.targets).max(initial=0) for axis in taps) > LONG_SUM:
+        raise UnfitError
     kind = np.int64 if factors else x.dtype
     tables = [_tables(axis, count, kind) for axis, count in zip(taps, sink.out.shape[1:-1], strict=True)]
     for piece, part in _pieces(stage, x):
@@ -119,8 +121,6 @@ def _grid(out: View) -> tuple[int, ...]:
 def _tables(taps: Taps, count: int, kind: Type | type) -> list[View]:
     """Where each target's taps start, and their sources and weights."""
     starts = taps.targets.searchsorted(np.arange(count + 1))
-    if np.diff(starts).max() > LONG_SUM:
-        raise UnfitError
     return [View.of(np.array(column, np.int64)) for column in (starts, taps.sources)] + [
         View.of(taps.weights.astype(kind))
     ]
@@ -175,7 +175,7 @@ def _find_largest(
             value, flat = x[place[0], *cell, lanes], cell[0]
             for index, size in zip(cell[1:], x.shape[2:], strict=False):
                 flat = flat * size + index
-            wins = (value > best) | value.differs(value)
+            wins = ~(value <= best) & best.equals(best)  # The first NaN wins, and stays.
             winner.set(where(wins | (winner < 0), flat.to(small), winner))
             best.set(where(wins, value, best))
         out[place[0], *position, lanes] = best

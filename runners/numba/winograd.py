@@ -2,7 +2,8 @@
 
 The image is cut into squares. Each square and each kernel is taken as a polynomial and evaluated at a few points; the
 values are multiplied, in one matrix product for each point; and the results are interpolated. The error stays near 1e-6
-of the largest result in f32. But a NaN or an infinity would spoil a whole square, so the kernel gives up on one.
+of a square's largest result in f32. So a NaN, an infinity or an outlier would reach results whose windows do not hold
+it, and the kernel gives up if any pixel of a square is much smaller than another.
 """
 
 import functools
@@ -17,11 +18,12 @@ from ir.ops.window import Window
 from runners.numba.compiler.flow import lanes_of, span, vectors
 from runners.numba.compiler.kernels import give_up_if
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import across, combination, least, multiply_add
+from runners.numba.compiler.maths import across, combination, least
 from runners.numba.compiler.memory import Cells, Lanes
 from runners.numba.compiler.program import Stage
-from runners.numba.compiler.values import Value, Variable, constant
+from runners.numba.compiler.values import Value, Variable, constant, intrinsic
 from runners.numba.compiler.views import View
+from runners.numba.formulas import maximum
 from runners.numba.loops import unit_stride
 from runners.numba.product import empty_panels, multiply_packed
 from runners.numba.sink import Sink, Steps, pour
@@ -34,6 +36,7 @@ _FETCH, _TRANSFORM, _PACK = 16, 24, 64
 _ROOMY = 6 << 20
 _BATCH_BYTES = 2 << 20
 _CHANNELS = 128  # So many are interpolated at a time.
+_WIDEST_RANGE = 32  # The most that one pixel of a square of results may be larger than another, over all channels.
 
 
 class _Matrices(NamedTuple):
@@ -159,20 +162,33 @@ def _interpolate(
 ) -> None:
     image, top, left = _corner(first + place[0], layout, side)
     _, height, breadth, channels = targets[0].shape
-    results, spoilt = Cells.local(products.dtype, side, side, _CHANNELS), Variable(constant(0, products.dtype, width))
+    rows, columns = least(side, height - top), least(side, breadth - left)
+    results, sizes = (Cells.local(products.dtype, side, side, count) for count in (_CHANNELS, width))
+    for pixel in np.ndindex(side, side):
+        sizes[*pixel, sizes.whole] = 0
     for start in span(0, channels, _CHANNELS):
         stop = least(start + _CHANNELS, channels)
         kept = results.shifted(-start)
         for lanes in vectors(start, stop, width):
             points = [products[point, place[0], lanes] for point in range((side + 2) ** 2)]
             square = [points[row:][: side + 2] for row in range(0, len(points), side + 2)]
-            found = _transformed(_matrices(side).result, square)
-            for cell, value in enumerate(found):
-                kept[*divmod(cell, side), Lanes(lanes.start, width)] = value
-            spoilt.set(multiply_add(sum(found[1:], found[0]), 0, spoilt))
-        for row in span(0, least(side, height - top)):
-            for column in span(0, least(side, breadth - left)):
+            for pixel, value in zip(np.ndindex(side, side), _transformed(_matrices(side).result, square), strict=True):
+                kept[*pixel, Lanes(lanes.start, width)] = value
+                sizes[*pixel, sizes.whole] += intrinsic("fabs", value)
+        for row in span(0, rows):
+            for column in span(0, columns):
                 lines = [target.part(image, top + row, left + column) for target in targets]
                 for lanes in vectors(start, stop, width):
                     pour(kept[row, column, Lanes(lanes.start, width)], lines, lanes, steps)
-    give_up_if(across("fadd", spoilt).differs(0))
+    _give_up_if_uneven(sizes, rows, columns)
+
+
+def _give_up_if_uneven(sizes: Cells, rows: Value, columns: Value) -> None:
+    """``sizes`` has a vector for each pixel, whose sum is that of the magnitudes of the pixel's results."""
+    smallest, largest = (Variable(constant(start, sizes.dtype)) for start in (math.inf, 0))
+    for row in span(0, rows):
+        for column in span(0, columns):
+            size = across("fadd", sizes[row, column, sizes.whole])
+            smallest.set(least(size, smallest))
+            largest.set(maximum(size, largest))
+    give_up_if(~((largest <= smallest * _WIDEST_RANGE) & (largest < math.inf)))

@@ -6,6 +6,7 @@ import ir
 from ir.dtype import Array
 from runners.numpy.blocks import blocks, scratch
 from runners.numpy.piecewise import row_sums
+from runners.numpy.sums import product
 from runners.numpy.table import kernel
 
 _BLOCK_BYTES = 1 << 20
@@ -31,7 +32,7 @@ def attention(
         seen = slice(max(last_visible[-1] + 1, 1) if op.options.is_causal else keys)
         scaled, shared = query[block] * op.scale, (block[0], block[1], None, seen)
         scores = scratch((*scaled.shape[:4], seen.stop), out.dtype)
-        np.matmul(scaled, key[shared].swapaxes(3, 4), out=scores)
+        product(scaled, key[shared].swapaxes(3, 4), scores)
         if op.options.softcap is not None:
             scores /= op.options.softcap
             np.tanh(scores, out=scores)
@@ -52,6 +53,6 @@ def _average(scores: Array, value: Array, out: Array) -> None:
     peaks = scores.max(-1, keepdims=True)
     scores -= peaks
     np.exp(scores, out=scores)
-    np.multiply(scores @ value, 1 / row_sums(scores), out=out)
+    np.multiply(product(scores, value), 1 / row_sums(scores), out=out)
     if (blind := peaks == -np.inf).any():
         np.copyto(out, 0, where=blind)

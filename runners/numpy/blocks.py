@@ -15,7 +15,6 @@ from ir.tensor import Shape
 Block: TypeAlias = tuple[slice, ...]
 
 SCRATCH_BYTES = 8 << 20
-LONG_SUM = 2048  # A running sum of more terms than this is kept in f64.
 
 _local = threading.local()
 

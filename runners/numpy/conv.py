@@ -14,8 +14,10 @@ from ir.ops.conv import Conv, ConvBiasBackward, ConvWeightBackward, ConvXBackwar
 from ir.ops.window import Window
 from ir.tensor import Shape
 from runners.numpy.blocks import SCRATCH_BYTES, scratch, unbuffered
+from runners.numpy.sums import product
 from runners.numpy.table import kernel
 from runners.numpy.window import allocate, channels_first, channels_last, patches, taps, window_blocks
+from runners.sums import LONG_PRODUCT, LONG_SUM
 
 _FEW_CHANNELS = 16
 
@@ -60,7 +62,7 @@ def _is_planar(weight: Array) -> bool:
 
 
 def _is_depthwise(weight: Array, groups: int) -> bool:
-    return weight.shape[:2] == (groups, 1) and groups >= _FEW_CHANNELS
+    return weight.shape[:2] == (groups, 1) and groups >= _FEW_CHANNELS and weight[0].size <= LONG_SUM
 
 
 def _matrices(weight: Array, groups: int) -> Array:
@@ -97,9 +99,9 @@ def _columns(x: Array, weight: Array, window: Window, positions: Shape, groups: 
 
 def _multiply(columns: Array, matrices: Array, out: Array) -> None:
     if 4 * out.shape[1] < out.shape[2]:  # BLAS is faster with the long side first, by more than the transpose costs.
-        out[...] = (matrices.mT @ columns.mT).mT
+        out[...] = product(matrices.mT, columns.mT).mT
     else:
-        np.matmul(columns, matrices, out=out)
+        product(columns, matrices, out)
 
 
 def _runs(x: Array, window: Window, positions: Shape) -> tuple[Array, str, str]:
@@ -135,7 +137,7 @@ def weight_gradient(x: Array, weight: Array, grad: Array, window: Window, groups
     """The adjoint of ``correlate`` in its weight."""
     x, grad, total = channels_last(x), channels_last(grad), None
     depthwise = _is_depthwise(weight, groups)
-    for block, moved, counts in window_blocks(window, grad.shape[:-1], _block_size(weight, groups)):
+    for block, moved, counts in window_blocks(window, grad.shape[:-1], min(_block_size(weight, groups), LONG_PRODUCT)):
         part = grad[block]
         if depthwise:
             runs, rows, cells = _runs(x[block[0]], moved, counts)
@@ -162,7 +164,8 @@ def spread(grad: Array, weight: Array, bias: Array | None, window: Window, group
         return correlate(grad, _mirrored(weight, groups), bias, _reversed(window), groups, sizes)
     planar, grad = _is_planar(weight) and not depthwise, channels_last(grad)
     factors = _depthwise_factors(weight) if depthwise else _matrices(weight, groups)
-    out = allocate((len(grad), *sizes, inner * groups), grad.dtype, planar)
+    is_long = math.prod(window.kernel) > LONG_SUM
+    out = allocate((len(grad), *sizes, inner * groups), np.dtype(np.float64) if is_long else grad.dtype, planar)
     out[...] = 0 if bias is None else bias
     for block, moved, counts in window_blocks(window, grad.shape[:-1], _block_size(weight, groups)):
         part, target = grad[block], out[block[0]]
@@ -175,7 +178,7 @@ def spread(grad: Array, weight: Array, bias: Array | None, window: Window, group
         target = target.reshape(*target.shape[:-1], groups, inner)
         for tap, cells, windows in taps(moved, sizes, counts):
             target[:, *cells] += shares[tap][:, *windows]
-    return channels_first(out)
+    return channels_first(out).astype(grad.dtype, copy=False)
 
 
 def _shares(grad: Array, matrices: Array, kernel: Shape, planar: bool) -> Array:
@@ -183,10 +186,10 @@ def _shares(grad: Array, matrices: Array, kernel: Shape, planar: bool) -> Array:
     (groups, _, width), windows = matrices.shape, grad.shape[:-1]
     rows = by_group(grad, groups)
     if planar:
-        shares = np.matmul(matrices.mT, rows.mT, out=scratch((groups, width, rows.shape[1]), grad.dtype))
+        shares = product(matrices.mT, rows.mT, scratch((groups, width, rows.shape[1]), grad.dtype))
         shares = shares.reshape(groups, -1, *kernel, *windows)
         return shares.transpose(*range(2, shares.ndim), 0, 1)
-    shares = np.matmul(rows, matrices, out=scratch((groups, rows.shape[1], width), grad.dtype))
+    shares = product(rows, matrices, scratch((groups, rows.shape[1], width), grad.dtype))
     shares, split = shares.reshape(groups, *windows, *kernel, -1), 1 + len(windows)
     return shares.transpose(*range(split, shares.ndim - 1), *range(1, split), 0, -1)
 

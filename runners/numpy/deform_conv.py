@@ -12,6 +12,7 @@ from ir.dtype import Array
 from ir.ops.deform_conv import DeformConv2dBackwardOpIr, DeformConv2dOpIr
 from runners.numpy.blocks import SCRATCH_BYTES, Block, blocks, scratch
 from runners.numpy.conv import add_bias, by_group, channel_sums
+from runners.numpy.sums import product, summing
 from runners.numpy.table import kernel
 from runners.numpy.window import channels_first, channels_last
 
@@ -87,7 +88,7 @@ def deform_conv2d(
         weights = _corners(along_y, along_x)
         if mask is not None:
             weights *= _by_sample(op, mask, 1)[block]
-        np.matmul(_columns(op, _gathered(table, rows), weights), matrices, out=by_group(out[block], len(matrices)))
+        product(_columns(op, _gathered(table, rows), weights), matrices, by_group(out[block], len(matrices)))
     add_bias(out, bias)
     return channels_first(out)
 
@@ -103,12 +104,12 @@ def deform_conv2d_backward(
     output_grad: Array,
 ) -> tuple[Array | None, ...]:
     table, matrices = _table(op, x), _matrices(op, weight)
-    table_grad, matrices_grad = np.zeros_like(table), np.zeros(matrices.shape, x.dtype)
+    table_grad, matrices_grad = summing(op, np.zeros_like(table)), np.zeros(matrices.shape, x.dtype)
     offset_grad, mask_grad = np.empty(offset.shape, x.dtype), None if mask is None else np.empty(mask.shape, x.dtype)
     groups, width = len(matrices), table.shape[1]
     for block, rows, along_y, along_x in _samples(op, offset):
         grad, values = by_group(channels_last(output_grad)[block], groups), _gathered(table, rows)
-        sample_grad = (grad @ matrices).reshape(groups, -1, rows.shape[3], weight.shape[1])
+        sample_grad = product(grad, matrices).reshape(groups, -1, rows.shape[3], weight.shape[1])
         sample_grad = sample_grad.transpose(1, 2, 0, 3).reshape(*rows.shape[:-1], width)
         weights, weights_grad = _corners(along_y, along_x), np.einsum("...c,...kc->...k", sample_grad, values)
         if mask is not None and mask_grad is not None:
@@ -117,9 +118,10 @@ def deform_conv2d_backward(
             weights_grad *= _by_sample(op, mask, 1)[block]
         for axis, slopes in enumerate([_corners(_SLOPE, along_x), _corners(along_y, _SLOPE)]):
             _by_sample(op, offset_grad, 2)[block][..., axis] = np.einsum("...k,...k", slopes, weights_grad)
-        matrices_grad += grad.mT @ _columns(op, values, weights)
+        matrices_grad += product(grad.mT, _columns(op, values, weights))
         np.einsum("...k,...c->...kc", weights, sample_grad, out=values)
-        np.add.at(table_grad.reshape(-1), (rows[..., None] * width + np.arange(width)).reshape(-1), values.reshape(-1))
-    x_grad = channels_first(table_grad[:-1].reshape(channels_last(x).shape))
+        places = rows[..., None] * width + np.arange(width)
+        np.add.at(table_grad.reshape(-1), places.reshape(-1), np.asarray(values, table_grad.dtype).reshape(-1))
+    x_grad = channels_first(table_grad[:-1].reshape(channels_last(x).shape)).astype(x.dtype, copy=False)
     weight_grad = channels_first(matrices_grad.reshape(channels_last(weight).shape))
     return x_grad, offset_grad, weight_grad, mask_grad, None if bias is None else channel_sums(output_grad)

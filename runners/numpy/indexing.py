@@ -9,6 +9,7 @@ from ir.dtype import Array
 from ir.tensor import Shape
 from runners.errors import ExecutionError
 from runners.numpy.shape import part_of
+from runners.numpy.sums import summing
 from runners.numpy.table import kernel
 
 
@@ -60,10 +61,11 @@ def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Array, index: Array, src:
     values = src[tuple(map(slice, index.shape))].reshape(-1) if isinstance(src, np.ndarray) else x.dtype.type(src)
     out = x.flatten()
     if isinstance(op, ir.ScatterAddOpIr):
-        np.add.at(out, places, values)
+        out = summing(op, out)
+        np.add.at(out, places, np.asarray(values, out.dtype))
     else:
         out[places] = values
-    return out.reshape(x.shape)
+    return out.reshape(x.shape).astype(x.dtype, copy=False)
 
 
 @kernel(ir.DynamicSliceOpIr, widen=False)

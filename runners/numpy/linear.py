@@ -6,7 +6,9 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
+from runners.numpy.sums import product
 from runners.numpy.table import kernel
+from runners.sums import LONG_PRODUCT
 
 
 def _rows(x: Array) -> Array:
@@ -16,7 +18,8 @@ def _rows(x: Array) -> Array:
 
 @kernel(ir.LinearOpIr)
 def linear(op: ir.LinearOpIr, x: Array, weight: Array, bias: Array | None) -> Array:
-    out: Array = x.dot(weight) if x.ndim == 2 else _rows(x).dot(weight).reshape(op.out.shape)
+    is_plain = x.ndim == 2 and len(weight) <= LONG_PRODUCT  # For tiny layers, `dot` is the quickest call.
+    out: Array = x.dot(weight) if is_plain else product(_rows(x), weight).reshape(op.out.shape)
     if bias is not None:
         out += bias
     return out
@@ -24,20 +27,20 @@ def linear(op: ir.LinearOpIr, x: Array, weight: Array, bias: Array | None) -> Ar
 
 @kernel(ir.LinearXBackwardOpIr)
 def linear_x_backward(op: ir.LinearXBackwardOpIr, weight: Array, output_grad: Array) -> Array:
-    return (_rows(output_grad) @ weight.T).reshape(op.out.shape)
+    return product(_rows(output_grad), weight.T).reshape(op.out.shape)
 
 
 @kernel(ir.LinearWeightBackwardOpIr)
 def linear_weight_backward(op: ir.OpIr, x: Array, output_grad: Array) -> Array:
-    return _rows(x).T @ _rows(output_grad)
+    return product(_rows(x).T, _rows(output_grad))
 
 
 @kernel(ir.LinearBiasBackwardOpIr)
 def linear_bias_backward(op: ir.OpIr, output_grad: Array) -> Array:
     rows = _rows(output_grad)
-    return np.ones(len(rows), rows.dtype) @ rows
+    return product(np.ones(len(rows), rows.dtype), rows)
 
 
 @kernel(ir.MatmulOpIr)
 def matmul(op: ir.MatmulOpIr, lhs: Array, rhs: Array) -> Array:
-    return (_rows(lhs) @ rhs).reshape(op.out.shape) if lhs.ndim > 2 == rhs.ndim else lhs @ rhs
+    return product(_rows(lhs), rhs).reshape(op.out.shape) if lhs.ndim > 2 == rhs.ndim else product(lhs, rhs)

@@ -9,6 +9,7 @@ from ir.dtype import Array
 from runners.numpy.blocks import unbuffered
 from runners.numpy.piecewise import by_rows, row_sums
 from runners.numpy.table import kernel
+from runners.sums import LONG_PRODUCT
 
 
 @kernel(ir.BatchNormOpIr)
@@ -29,7 +30,7 @@ def _standardise(rows: Array, out: Array, epsilon: float) -> None:
 
 
 def _inverse_rms(rows: Array, epsilon: float) -> Array:
-    squares = np.vecdot(rows, rows)[:, None] if rows.shape[1] <= 1 << 16 else row_sums(rows * rows)
+    squares = np.vecdot(rows, rows)[:, None] if rows.shape[1] <= LONG_PRODUCT else row_sums(rows * rows)
     return np.asarray(1 / np.sqrt(squares / rows.shape[1] + epsilon))
 
 

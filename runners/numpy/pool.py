@@ -19,11 +19,13 @@ from ir.ops.resampling import Taps, adaptive_taps
 from ir.ops.window import Window
 from ir.options import AvgPoolOptions
 from ir.tensor import Shape
-from runners.numpy.blocks import LONG_SUM, SCRATCH_BYTES, blocks, unbuffered
+from runners.numpy.blocks import SCRATCH_BYTES, blocks, unbuffered
 from runners.numpy.indexing import check_range
 from runners.numpy.resampling import axes_to_resize, resampled
+from runners.numpy.sums import summing
 from runners.numpy.table import kernel
 from runners.numpy.window import along, cells_of, taps
+from runners.sums import LONG_SUM
 
 
 def _resized(x: Array, axis: int, count: int) -> Array:
@@ -98,12 +100,13 @@ def _winners_by_tap(x: Array, out: Array, window: Window) -> Array:
 def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Array, output_grad: Array, indices: Array) -> Array:
     plane = math.prod(x.shape[2:])
     check_range(indices, plane)
-    out = np.zeros(x.shape, x.dtype)
+    output_grad = summing(op, output_grad)
+    out = np.zeros(x.shape, output_grad.dtype)
     for block in blocks(x.shape[:2], SCRATCH_BYTES // 128 // math.prod(indices.shape[2:])):
         part = out[block]
         starts = np.arange(0, part.size, plane).reshape(part.shape[:2] + (1,) * op.spatial)
         np.add.at(part.reshape(-1), (indices[block] + starts).reshape(-1), output_grad[block].reshape(-1))
-    return out
+    return out.astype(x.dtype, copy=False)
 
 
 def window_lengths(options: AvgPoolOptions, sizes: Shape, positions: Shape) -> list[Array]:
@@ -136,7 +139,7 @@ def avg_pool(op: AvgPool, x: Array) -> Array:
 @unbuffered()
 def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Array:
     sizes, positions = x.shape[2:], output_grad.shape[2:]
-    grad: Array = output_grad / _outer(window_lengths(op.options, sizes, positions)).astype(x.dtype)
+    grad: Array = summing(op, output_grad) / _outer(window_lengths(op.options, sizes, positions)).astype(x.dtype)
     for axis in axes_to_resize(positions, sizes):
         line, size, count = along(window_of(op.options), axis), sizes[axis], positions[axis]
         out, lead = _resized(grad, axis, size), (slice(None),) * (2 + axis)
@@ -148,7 +151,7 @@ def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Arra
             for _, cells, windows in taps(line, (size,), (count,)):
                 out[*lead, *cells] += grad[*lead, *windows]
         grad = out
-    return grad
+    return grad.astype(x.dtype, copy=False)
 
 
 def _adaptive(sizes: Shape, counts: Shape) -> tuple[list[Taps], Array]:

@@ -9,6 +9,7 @@ import ir
 from ir.dtype import Array
 from ir.ops.reduction import ArgExtreme, Reduction
 from ir.tensor import Shape
+from runners.numpy.sums import total
 from runners.numpy.table import kernel
 
 _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
@@ -18,15 +19,6 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.AnyOpIr: np.logical_or,
     ir.AllOpIr: np.logical_and,
 }
-_SHORT = 256
-
-
-def total(x: Array, axes: Shape, keepdims: bool = False) -> Array:
-    """The sum of floats. NumPy adds in pairs only along memory; a long sum in any other direction is done in f64."""
-    count = math.prod(x.shape[axis] for axis in axes)
-    pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
-    dtype = x.dtype if pairwise or count <= _SHORT else np.dtype(np.float64)
-    return np.asarray(x.sum(axes, dtype, keepdims=keepdims), x.dtype)
 
 
 def average(x: Array, axes: Shape, keepdims: bool = False) -> Array:

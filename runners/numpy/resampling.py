@@ -7,7 +7,8 @@ import numpy as np
 from ir.dtype import Array
 from ir.ops.resampling import Taps
 from ir.tensor import Shape
-from runners.numpy.blocks import LONG_SUM, SCRATCH_BYTES, blocks
+from runners.numpy.blocks import SCRATCH_BYTES, blocks
+from runners.sums import LONG_SUM
 
 _BAND_TARGETS, _BAND_SOURCES = 32, 256
 

@@ -8,6 +8,7 @@ import ir
 from ir.dtype import Array
 from runners.numpy.activation import softmax_along
 from runners.numpy.indexing import check_range
+from runners.numpy.sums import total
 from runners.numpy.table import kernel
 
 
@@ -18,7 +19,8 @@ def cross_entropy(op: ir.CrossEntropyOpIr, x: Array, target: Array, weight: Arra
     if weight is not None:
         surprises *= weight
     if op.target.dtype.is_float:
-        losses = np.vecdot(surprises, np.moveaxis(target, op.class_axis, -1) * (1 - smoothing) + smoothing / classes)
+        surprises *= np.moveaxis(target, op.class_axis, -1) * (1 - smoothing) + smoothing / classes
+        losses = total(surprises, (x.ndim - 1,))
         count = losses.size
     else:
         counted = target.astype(np.int64) != op.ignore_index

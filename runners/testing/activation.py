@@ -1,5 +1,7 @@
 """Rows for activations."""
 
+from typing import Any
+
 import numpy as np
 
 from runners.testing.draw import Draw
@@ -19,6 +21,10 @@ def _gelus(draw: Draw) -> Samples:
         yield from (sample, sample | {"approximate": "tanh"})
 
 
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    return functional.gelu(x, approximate=approximate)
+
+
 def _leaky(draw: Draw) -> Samples:
     yield from unary_samples(draw)
     for slope in (0.2, -0.5, 3.0):
@@ -29,6 +35,7 @@ def _logits(draw: Draw) -> Samples:
     yield {"x": draw(draw.batch, 7), "dim": -1}
     yield {"x": draw(draw.batch, *draw.sizes(2, 1, 9)), "dim": draw.size(-3, 2)}
     yield {"x": draw(3, draw.batch), "dim": 1}
+    yield {"x": draw.array(np.arange(-110, 10, 3.7)), "dim": 0}
     yield {"x": draw.array([[1000, 1004, 996], [-1000, -1004, -996]]), "dim": 1}
     yield {"x": draw.array([[0, -np.inf, 1], [-np.inf] * 3, [0, np.nan, 1], [0, np.inf, 1], [0, -200, 1]]), "dim": 1}
 
@@ -36,9 +43,10 @@ def _logits(draw: Draw) -> Samples:
 ROWS = [
     unary("relu", NUMBERS, exact=True),
     unary("sigmoid"),
-    Row("silu", _smooth, lambda x: functional.silu(x)),
-    Row("leaky_relu", _leaky, lambda x, **options: functional.leaky_relu(x, **options)),
-    Row("gelu", _gelus, lambda x, **options: functional.gelu(x, **options), invalid=[bad("fast", approximate="fast")]),
-    Row("softmax", _logits, lambda x, dim: torch.softmax(x, dim), invalid=[bad("dim 2", dim=2)]),
+    Row("silu", _smooth, lambda x: functional.silu(x), floor=0),
+    Row("leaky_relu", _leaky, lambda x, **options: functional.leaky_relu(x, **options), floor=0),
+    # In its lower tail, PyTorch's own gelu is the little that is left of 1 + erf.
+    Row("gelu", _gelus, _gelu, invalid=[bad("fast", approximate="fast")], floor=0.01),
+    Row("softmax", _logits, lambda x, dim: torch.softmax(x, dim), invalid=[bad("dim 2", dim=2)], floor=0),
     Row("log_softmax", _logits, lambda x, dim: torch.log_softmax(x, dim), invalid=[bad("dim -3", dim=-3)]),
 ]

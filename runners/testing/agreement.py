@@ -6,13 +6,21 @@ from ir import DType, TensorIr
 from ir.dtype import Array
 
 TOLERANCES = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 2e-3, DType.BF16: 2e-2}
-"""The error allowed to one op, relative to the largest magnitude in its result."""
+"""The error allowed to one op, relative to the largest magnitude in its result, or to each element's own."""
 
 _LEAST_NORMAL = {DType.F64: 2.0**-1022, DType.F32: 2.0**-126, DType.F16: 2.0**-14, DType.BF16: 2.0**-126}
+_NEAR_UNDERFLOW = {DType.F64: 1e-290, DType.F32: 1e-30, DType.F16: 2.0**-14, DType.BF16: 1e-30}
+"""A smaller element is held to the error of this one, since a step on the way to it may underflow."""
 
 
-def disagreement(found: Array, expected: Array, tensor: TensorIr, tolerance: float | None = None) -> str | None:
-    """What is wrong with ``found`` as the value of ``tensor``, if anything. NaNs and infinities must match exactly."""
+def disagreement(
+    found: Array, expected: Array, tensor: TensorIr, tolerance: float | None = None, floor: float | None = None
+) -> str | None:
+    """What is wrong with ``found`` as the value of ``tensor``, if anything. NaNs and infinities must match exactly.
+
+    Args:
+        floor: As a ``Row`` has it.
+    """
     if found.shape != tensor.shape or found.dtype != tensor.dtype.numpy:
         return f"it is {found.dtype}{list(found.shape)}, but the op declares {tensor}"
     is_float = tensor.dtype.is_float
@@ -21,7 +29,7 @@ def disagreement(found: Array, expected: Array, tensor: TensorIr, tolerance: flo
     ):
         return f"the op declares {tensor}, but the reference gives {expected.dtype}{list(expected.shape)}"
     if is_float:
-        wrong = _too_far(found, expected, TOLERANCES[tensor.dtype] if tolerance is None else tolerance)
+        wrong = _too_far(found, expected, TOLERANCES[tensor.dtype] if tolerance is None else tolerance, floor)
     else:
         wrong = found != expected
     if not wrong.any():
@@ -32,13 +40,15 @@ def disagreement(found: Array, expected: Array, tensor: TensorIr, tolerance: flo
     )
 
 
-def _too_far(found: Array, expected: Array, tolerance: float) -> Array:
+def _too_far(found: Array, expected: Array, tolerance: float, floor: float | None) -> Array:
     with np.errstate(all="ignore"):
         rounded = expected.astype(found.dtype).astype(np.float64)
         value, exact = found.astype(np.float64), expected.astype(np.float64)
         right = (value == rounded) | (np.isnan(value) & np.isnan(rounded))
         if tolerance:
-            finite = np.isfinite(rounded)
-            largest = np.abs(exact[finite]).max(initial=_LEAST_NORMAL[DType.of(found.dtype)])
-            right |= finite & (np.abs(value - exact) <= tolerance * largest)
+            finite, dtype = np.isfinite(rounded), DType.of(found.dtype)
+            scale = np.abs(exact[finite]).max(initial=_LEAST_NORMAL[dtype])
+            if floor is not None:
+                scale = np.minimum(scale, np.abs(exact).clip(max(floor, _NEAR_UNDERFLOW[dtype])))
+            right |= finite & (np.abs(value - exact) <= tolerance * scale)
     return np.asarray(~right)

@@ -25,6 +25,8 @@ def _powers(draw: Draw) -> Samples:
         yield {"lhs": draw(draw.batch, 9), "rhs": exponent}
     if draw.dtype.is_float:
         yield {"lhs": draw.edges()[:, None], "rhs": draw.edges()}
+        yield {"lhs": 2, "rhs": draw.array(np.arange(-110, 110, 3.7))}
+        yield from ({"lhs": draw.magnitudes(20), "rhs": exponent} for exponent in (2, 3, 0.5, -1, 1.7))
     elif draw.dtype is not DType.U8:
         yield {"lhs": draw.array([[-2], [-1], [1], [3]]), "rhs": draw.array([-3, -2, -1, 0, 3])}
 

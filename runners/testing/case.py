@@ -13,7 +13,9 @@ import numpy as np
 from ir import DType, OpIr, TensorIr
 from ir.dtype import Array
 from ir.op import OP_CLASSES, schema_of
+from runners.testing.agreement import disagreement
 from runners.testing.draw import Draw
+from runners.testing.long_sums import long_sums
 from runners.testing.reference import evaluate
 from runners.testing.row import Arguments, Row
 from runners.testing.table import ROWS
@@ -66,6 +68,17 @@ class Case:
         """The value of each of ``op.outputs``, with floats in f64."""
         return evaluate(ROWS[self.name].reference, self.arguments) if self._answer is None else self._answer
 
+    def disagreement(self, results: Sequence[Array]) -> str | None:
+        """What is wrong with ``results`` as the values of ``op.outputs``, if anything."""
+        if len(results) != len(self.expected):
+            return f"it has {len(results)} outputs, but the reference has {len(self.expected)}"
+        row = ROWS[self.name]
+        tolerance = 0 if row.exact else self._tolerance
+        for index, (found, expected, tensor) in enumerate(zip(results, self.expected, self.op.outputs, strict=True)):
+            if problem := disagreement(found, expected, tensor, tolerance, row.floor):
+                return f"output {index}: {problem}"
+        return None
+
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{name}={_brief(value)}' for name, value in self.arguments.items())})"
 
@@ -73,7 +86,8 @@ class Case:
 def cases(*patterns: str, seed: int = 0) -> Iterator[Case]:
     """The table's cases, in every dtype that each op takes.
 
-    Among them are empty batches, calls that must fail, and those that other libraries have got wrong.
+    Among them are empty batches, calls that must fail, sums of a million terms, and calls that other libraries have got
+    wrong.
 
     Args:
         patterns: Globs over op names. With none, all ops.
@@ -92,7 +106,7 @@ def cases(*patterns: str, seed: int = 0) -> Iterator[Case]:
             yield from (case for case in drawn if any(not tensor.size for tensor in case.op.inputs + case.op.outputs))
         for fault in row.faults:
             yield Case(name, next(samples(row, DType.F32)) | fault.changes, error=fault.message)
-        for trap in traps().get(name, ()):
+        for trap in (*traps().get(name, ()), *long_sums().get(name, ())):
             yield Case(name, trap.arguments, answer=trap.answer, tolerance=trap.tolerance)
 
 

@@ -13,10 +13,8 @@ from runners.commands import Batch, Command, Define, Run, Upload
 from runners.errors import ExecutionError
 from runners.runner import Runner
 from runners.session import Session
-from runners.testing.agreement import disagreement
 from runners.testing.case import Case
 from runners.testing.case import cases as all_cases
-from runners.testing.table import ROWS
 
 
 @attrs.frozen(repr=False)
@@ -92,10 +90,4 @@ def _problem(session: Session, case: Case, outputs: Sequence[TensorIr]) -> str |
         return None if case.error in str(error) else f"its error does not say {case.error!r}: {error}"
     if case.error is not None:
         return f"it must fail with an ExecutionError that says {case.error!r}"
-    if len(results) != len(case.expected):
-        return f"it has {len(results)} outputs, but the reference has {len(case.expected)}"
-    tolerance = 0 if ROWS[case.name].exact else case._tolerance
-    for index, (found, expected, tensor) in enumerate(zip(results, case.expected, outputs, strict=True)):
-        if problem := disagreement(found, expected, tensor, tolerance):
-            return f"output {index}: {problem}"
-    return None
+    return case.disagreement(results)

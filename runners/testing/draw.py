@@ -44,6 +44,12 @@ class Draw:
             return np.array([limits.min, limits.min + 1, 0, 1, 2, limits.max - 1, limits.max], self.dtype.numpy)
         return np.array([False, True])
 
+    def magnitudes(self, count: int) -> Array:
+        """Floats of both signs, with ``count`` sizes from near the dtype's least to near its greatest."""
+        reach = {DType.F16: 4, DType.F64: 280}.get(self.dtype, 29)
+        sizes = 10 ** (reach * np.linspace(-1, 1, count) ** 3) * self.rng.uniform(1, 2, count)
+        return self.array([*-sizes, *sizes])
+
     def mask(self, *shape: int) -> Array:
         return np.asarray(self.rng.random(shape) < 0.4)
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ir import DType
 from runners.testing.draw import Draw
 from runners.testing.reference import torch
@@ -16,6 +18,8 @@ def unary_samples(draw: Draw) -> Samples:
     if draw.dtype.is_float:
         yield {"x": draw.array([-1000, -100, -30, -9, -5, 5, 9, 30, 100, 1000])}
         yield {"x": draw.array([-3e-4, 1e-4, 2e-4])}
+        yield {"x": draw.magnitudes(160)}
+        yield {"x": draw.array(np.arange(-110, 110, 0.37))}
 
 
 def binary_samples(draw: Draw) -> Samples:
@@ -24,6 +28,8 @@ def binary_samples(draw: Draw) -> Samples:
     yield {"lhs": draw(draw.batch, 7), "rhs": draw.number}
     yield {"lhs": draw.number, "rhs": draw()}
     yield {"lhs": draw.edges()[:, None], "rhs": draw.edges()}
+    if draw.dtype.is_float:
+        yield {"lhs": draw.magnitudes(12)[:, None], "rhs": draw.array([-3e4, -7, -1e-3, 2e-4, 0.3, 900])}
 
 
 def as_tensor(value: Any, like: Any) -> Any:
@@ -33,7 +39,7 @@ def as_tensor(value: Any, like: Any) -> Any:
 
 def unary(name: str, dtypes: Sequence[DType] = FLOATS, *, exact: bool = False) -> Row:
     """The row for an op that PyTorch has under the same name."""
-    return Row(name, unary_samples, lambda x: getattr(torch, name)(x), dtypes, exact=exact)
+    return Row(name, unary_samples, lambda x: getattr(torch, name)(x), dtypes, exact=exact, floor=0)
 
 
 def binary(
@@ -47,4 +53,4 @@ def binary(
     def reference(lhs: Any, rhs: Any) -> Any:
         return getattr(torch, theirs)(as_tensor(lhs, rhs), as_tensor(rhs, lhs))
 
-    return Row(name, samples, reference, dtypes, invalid, **more)
+    return Row(name, samples, reference, dtypes, invalid, floor=0, **more)

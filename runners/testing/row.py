@@ -36,6 +36,8 @@ class Row:
         invalid: What the op's rule must refuse.
         faults: What must fail when the op runs.
         exact: Whether results must be right to the last bit.
+        floor: If given, each element's error is relative to that element, or to ``floor`` if that is larger. Otherwise
+            it is relative to the result's largest element.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Row:
     invalid: Sequence[Mistake] = ()
     faults: Sequence[Mistake] = ()
     exact: bool = False
+    floor: float | None = None
 
 
 def bad(message: str, /, **changes: Any) -> Mistake:

@@ -18,7 +18,7 @@ NAN, INF = np.nan, np.inf
 class Trap:
     name: str
     arguments: Arguments
-    answer: list[Array]
+    answer: list[Array] | None
     tolerance: float | None = None
 
 
@@ -50,6 +50,9 @@ def _pools(dtype: DType) -> Iterator[Trap]:
     yield _trap("max_pool1d", line([NAN]), x=line([1, NAN, 5, 6]), kernel_size=4)
     one = _cells(1, 3, DType.I64)
     yield _trap("max_pool1d_with_indices", line([NAN]), one, x=line([1, NAN, 5, 6]), kernel_size=4)
+    yield _trap("max_pool1d_with_indices", line([NAN]), one, x=line([INF, NAN, 5, NAN]), kernel_size=4)
+    nans, firsts = plane([[1, NAN, 3], [NAN, NAN, NAN], [INF, 8, NAN]]), _cells([[1, 1], [3, 4]], 4, DType.I64)
+    yield _trap("max_pool2d_with_indices", plane([[NAN] * 2] * 2), firsts, x=nans, kernel_size=2, stride=1)
     lowest, first = plane(np.full((2, 2), -INF)), _cells(0, 4, DType.I64)
     yield _trap("max_pool2d_with_indices", plane(-INF), first, x=lowest, kernel_size=2)
     yield _trap("max_pool2d_with_indices", lowest, _cells([[0, 1], [2, 3]], 4, DType.I64), x=lowest, **two)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import ir
+from runners.sums import LONG_SUM
 from runners.torch.table import kernel, plain
 
 kernel(ir.ReluOpIr, widen=False)(plain(torch.relu))
@@ -22,11 +23,22 @@ def gelu(op: ir.GeluOpIr, x: Tensor) -> Tensor:
     return functional.gelu(x, approximate=op.approximate)
 
 
-@kernel(ir.SoftmaxOpIr)
-def softmax(op: ir.SoftmaxOpIr, x: Tensor) -> Tensor:
-    return x.softmax(op.dim)
+kernel(ir.SoftmaxOpIr)(lambda op, x: softmax(x, op.dim))
+kernel(ir.LogSoftmaxOpIr)(lambda op, x: log_softmax(x, op.dim))
 
 
-@kernel(ir.LogSoftmaxOpIr)
-def log_softmax(op: ir.LogSoftmaxOpIr, x: Tensor) -> Tensor:
-    return x.log_softmax(op.dim)
+def _drifts(x: Tensor, dim: int) -> bool:
+    """Whether PyTorch's softmax has too long a running sum. Along the last axis it keeps one in each of 8 lanes."""
+    return x.shape[dim] > LONG_SUM * (8 if dim % x.ndim == x.ndim - 1 else 1)
+
+
+def softmax(x: Tensor, dim: int) -> Tensor:
+    out = x.softmax(dim)
+    return out.div_(out.sum(dim, keepdim=True)) if _drifts(x, dim) else out
+
+
+def log_softmax(x: Tensor, dim: int) -> Tensor:
+    if not _drifts(x, dim):
+        return x.log_softmax(dim)
+    shifted = x - x.amax(dim, keepdim=True)
+    return shifted.sub_(shifted.exp().sum(dim, keepdim=True).log_())

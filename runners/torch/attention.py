@@ -7,9 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 import ir
+from runners.torch.activation import softmax
+from runners.torch.sums import product
 from runners.torch.table import kernel
 
 _BLOCK_SCORES = 1 << 24
+_MOST_FUSED_KEYS = 1 << 16  # The fused kernel adds the results of its blocks of keys in one running sum.
 
 
 @kernel(ir.AttentionOpIr)
@@ -22,12 +25,12 @@ def attention(
     if (ratio := heads // key.shape[1]) > 1:
         key, value = (x.unsqueeze(2).expand(-1, -1, ratio, -1, -1).flatten(1, 2) for x in (key, value))
     softcap, causal = op.options.softcap, op.options.is_causal and queries > 1
-    if mask is None and bias is None and softcap is None and not causal and op.scale > 0:
+    if mask is None and bias is None and softcap is None and not causal and op.scale > 0 and keys <= _MOST_FUSED_KEYS:
         return functional.scaled_dot_product_attention(query, key, value, scale=op.scale)
     blocks, step = [], max(1, _BLOCK_SCORES // (batch * heads * keys))
     for start in range(0, queries, step):
         rows = slice(start, start + step)
-        scores = (query[:, :, rows] @ key.mT).mul_(op.scale)
+        scores = product(query[:, :, rows], key.mT).mul_(op.scale)
         if softcap is not None:
             scores.div_(softcap).tanh_().mul_(softcap)
         if bias is not None:
@@ -38,5 +41,5 @@ def attention(
             future = scores.new_ones(scores.shape[2:], dtype=torch.bool).triu(start + keys - queries + 1)
             scores.masked_fill_(future, -math.inf)
         blind = scores.amax(-1, keepdim=True) == -math.inf
-        blocks.append((scores.softmax(-1) @ value).masked_fill_(blind, 0))
+        blocks.append(product(softmax(scores, -1), value).masked_fill_(blind, 0))
     return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 2)

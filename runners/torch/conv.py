@@ -1,29 +1,87 @@
 """Convolutions and their gradients."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
 import torch
 from torch import Tensor
 
-from ir.ops.conv import Conv, ConvBackward, ConvBiasBackward
+from ir.ops.conv import Conv, ConvBiasBackward, ConvWeightBackward, ConvXBackward
+from ir.ops.window import Window
+from runners.sums import LONG_PRODUCT
+from runners.torch.sums import in_halves
 from runners.torch.table import kernel
 from runners.torch.window import cropped, padded, split_padding
 
 
+def _geometry(window: Window, groups: int) -> tuple[Any, ...]:
+    """PyTorch's arguments, for an input that has the uneven part of the padding already."""
+    return window.stride, split_padding(window.padding)[0], window.dilation, False, [0] * len(window.kernel), groups
+
+
+def over_channels(
+    convolve: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, axis: int, groups: int
+) -> Tensor:
+    """``convolve(x, weight, bias)``, which sums over the kernel and the channels on that ``axis`` of ``weight``."""
+    terms = weight.shape[2:].numel() * x.shape[1] // groups
+    if terms <= LONG_PRODUCT:
+        return convolve(x, weight, bias)
+    out = in_halves(functools.partial(convolve, bias=None), x, weight, (1, axis) if groups == 1 else None, terms)
+    return out if bias is None else out.add_(bias.reshape(-1, *[1] * (out.ndim - 2)))
+
+
+def correlate(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return torch.convolution(x, weight, bias, *_geometry(window, groups))
+
+    return over_channels(convolve, padded(x, split_padding(window.padding)[1]), weight, bias, 1, groups)
+
+
+def weight_gradient(x: Tensor, weight: Tensor, grad: Tensor, window: Window, groups: int) -> Tensor:
+    """The adjoint of ``correlate`` in its weight. On a CPU, a sum over many windows is done in halves."""
+    if grad.numel() > LONG_PRODUCT * grad.shape[1] and grad.is_cpu and grad.dtype is torch.float32:
+        axis = next(axis for axis in (0, *range(2, grad.ndim)) if grad.shape[axis] > 1)
+        if axis:
+            x, window = padded(x, window.padding), attrs.evolve(window, padding=((0, 0),) * len(window.kernel))
+        step, span = (window.stride[axis - 2], window.span[axis - 2]) if axis else (1, 1)
+        early, late = grad.chunk(2, axis)
+        middle = early.shape[axis] * step
+        out = weight_gradient(x.narrow(axis, 0, middle - step + span), weight, early, window, groups)
+        return out.add_(weight_gradient(x.narrow(axis, middle, x.shape[axis] - middle), weight, late, window, groups))
+    grads: list[Tensor] = torch.ops.aten.convolution_backward(
+        grad,
+        padded(x, split_padding(window.padding)[1]),
+        weight,
+        None,
+        *_geometry(window, groups),
+        [False, True, False],
+    )
+    return grads[1]
+
+
 @kernel(Conv)
 def conv(op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    options, (even, rest) = op.options, split_padding(op.options.padding)
-    return torch.convolution(
-        padded(x, rest), weight, bias, options.stride, even, options.dilation, False, [0] * op.spatial, options.groups
-    )
+    return correlate(x, weight, bias, Window.of_conv(op), op.options.groups)
 
 
-@kernel(ConvBackward)
-def conv_backward(op: ConvBackward, x: Tensor, weight: Tensor, output_grad: Tensor) -> Tensor:
-    options, (even, rest), for_x = op.options, split_padding(op.options.padding), op.target == "x"
-    geometry = options.stride, even, options.dilation, False, [0] * op.spatial, options.groups
-    grads: list[Tensor] = torch.ops.aten.convolution_backward(
-        output_grad, padded(x, rest), weight, None, *geometry, [for_x, not for_x, False]
-    )
-    return cropped(grads[0], rest) if for_x else grads[1]
+@kernel(ConvXBackward)
+def conv_x_backward(op: ConvXBackward, x: Tensor, weight: Tensor, output_grad: Tensor) -> Tensor:
+    rest, geometry = split_padding(op.options.padding)[1], _geometry(Window.of_conv(op), op.options.groups)
+
+    def spread(grad: Tensor, weight: Tensor, bias: None) -> Tensor:
+        grads: list[Tensor] = torch.ops.aten.convolution_backward(
+            grad, padded(x, rest).to(grad.dtype), weight, None, *geometry, [True, False, False]
+        )
+        return grads[0]
+
+    return cropped(over_channels(spread, output_grad, weight, None, 0, op.options.groups), rest)
+
+
+@kernel(ConvWeightBackward)
+def conv_weight_backward(op: ConvWeightBackward, x: Tensor, weight: Tensor, output_grad: Tensor) -> Tensor:
+    return weight_gradient(x, weight, output_grad, Window.of_conv(op), op.options.groups)
 
 
 @kernel(ConvBiasBackward)

@@ -1,32 +1,39 @@
-"""Transposed convolutions and their gradients."""
+"""Transposed convolutions. Their gradients are a convolution's, with the input and the output in each other's place."""
 
-from typing import Any
-
+import attrs
 import torch
 from torch import Tensor
 
-from ir.ops.conv_transpose import ConvTranspose, ConvTransposeBackward, ConvTransposeXBackward
-from ir.options import ConvTransposeOptions, Pairs
+from ir.ops.conv_transpose import (
+    ConvTranspose,
+    ConvTransposeBackward,
+    ConvTransposeXBackward,
+)
+from ir.ops.window import Window
+from runners.torch.conv import correlate, over_channels, weight_gradient
 from runners.torch.table import kernel
-from runners.torch.window import cropped, padded, split_padding
-
-
-def _geometry(options: ConvTransposeOptions) -> tuple[tuple[Any, ...], Pairs]:
-    """PyTorch's arguments, and what is left to crop."""
-    even, rest = split_padding(options.padding)
-    return (options.stride, even, options.dilation, True, options.padding_out, options.groups), rest
+from runners.torch.window import cropped, split_padding
 
 
 @kernel(ConvTranspose)
 def conv_transpose(op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    geometry, rest = _geometry(op.options)
-    return cropped(torch.convolution(x, weight, bias, *geometry), rest)
+    options, (even, rest) = op.options, split_padding(op.options.padding)
+    geometry = options.stride, even, options.dilation, True, options.padding_out, options.groups
+
+    def spread(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return torch.convolution(x, weight, bias, *geometry)
+
+    return cropped(over_channels(spread, x, weight, bias, 0, options.groups), rest)
 
 
 @kernel(ConvTransposeBackward)
 def conv_transpose_backward(op: ConvTransposeBackward, x: Tensor, weight: Tensor, output_grad: Tensor) -> Tensor:
-    (geometry, rest), for_x = _geometry(op.options), isinstance(op, ConvTransposeXBackward)
-    grads: list[Tensor] = torch.ops.aten.convolution_backward(
-        padded(output_grad, rest), x, weight, None, *geometry, [for_x, not for_x, False]
+    options = op.options
+    # What padding_out adds is in no window.
+    padding = tuple(
+        (begin, end - extra) for (begin, end), extra in zip(options.padding, options.padding_out, strict=True)
     )
-    return grads[0 if for_x else 1]
+    window = attrs.evolve(Window.of_conv(op), padding=padding)
+    if isinstance(op, ConvTransposeXBackward):
+        return correlate(output_grad, weight, None, window, options.groups)
+    return weight_gradient(output_grad, weight, x, window, options.groups)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ir.ops.deform_conv import DeformConv2dBackwardOpIr, DeformConv2dOpIr
+from runners.torch.sums import product
 from runners.torch.table import kernel
 
 _Op: TypeAlias = DeformConv2dOpIr | DeformConv2dBackwardOpIr
@@ -44,12 +45,12 @@ def deform_conv2d(
     if mask is not None:
         patches = patches * mask.reshape(*lead, *sizes)
     matrices = weight.reshape(op.options.weight_groups, -1, weight.shape[1:].numel())
-    out = matrices @ patches.reshape(batch, len(matrices), matrices.shape[2], sizes.numel())
+    out = product(matrices, patches.reshape(batch, len(matrices), matrices.shape[2], sizes.numel()))
     out = out.reshape(batch, len(weight), *sizes)
     return out if bias is None else out + bias[:, None, None]
 
 
-@kernel(DeformConv2dBackwardOpIr)
+@kernel(DeformConv2dBackwardOpIr, running_sum=True)
 def deform_conv2d_backward(op: DeformConv2dBackwardOpIr, *tensors: Any) -> tuple[Tensor, ...]:
     with torch.inference_mode(False), torch.enable_grad():
         *inputs, output_grad = (None if tensor is None else tensor.clone() for tensor in tensors)

@@ -26,11 +26,11 @@ def gather(op: ir.GatherOpIr, x: Tensor, index: Tensor) -> Tensor:
     return x.gather(op.dim, in_range(op, index, x.shape[op.dim]))
 
 
-@kernel(ir.ScatterOpIr, ir.ScatterAddOpIr)
+@kernel(ir.ScatterOpIr, ir.ScatterAddOpIr, running_sum=True)
 def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Tensor, index: Tensor, src: Any) -> Tensor:
     index = in_range(op, index, x.shape[op.dim])
     if not isinstance(src, Tensor):
-        src = as_tensor(src, op.out.dtype.compute, x.device).expand(index.shape)
+        src = as_tensor(src, op.out.dtype.compute, x.device).to(x.dtype).expand(index.shape)
     if isinstance(op, ir.ScatterAddOpIr):
         return x.scatter_add(op.dim, index, src)
     # A GPU writes repeated indices in any order, so each of them is given the value of the last.

@@ -52,7 +52,7 @@ def interpolate(op: InterpolateOpIr, x: Tensor) -> Tensor:
     return out
 
 
-@kernel(InterpolateBackwardOpIr)
+@kernel(InterpolateBackwardOpIr, running_sum=True)
 def interpolate_backward(op: InterpolateBackwardOpIr, x: Tensor, output_grad: Tensor) -> Tensor:
     if not _is_native(op):
         return _resampled(op, output_grad, backward=True)

@@ -4,9 +4,14 @@ import torch
 from torch import Tensor
 
 import ir
+from runners.sums import LONG_PRODUCT
+from runners.torch.sums import product
 from runners.torch.table import kernel, plain
 
-kernel(ir.MatmulOpIr, exact_on_cuda=True)(lambda op, lhs, rhs: lhs @ rhs if op.out.dtype.is_float else _whole(lhs, rhs))
+
+@kernel(ir.MatmulOpIr, exact_on_cuda=True)
+def matmul(op: ir.MatmulOpIr, lhs: Tensor, rhs: Tensor) -> Tensor:
+    return product(lhs, rhs) if op.out.dtype.is_float else _whole(lhs, rhs)
 
 
 def _whole(lhs: Tensor, rhs: Tensor) -> Tensor:
@@ -24,9 +29,13 @@ def _rows(x: Tensor) -> Tensor:
 
 @kernel(ir.LinearOpIr, exact_on_cuda=True)
 def linear(op: ir.LinearOpIr, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return x @ weight if bias is None else torch.addmm(bias, _rows(x), weight).reshape(op.out.shape)
+    if bias is None:
+        return product(x, weight)
+    if len(weight) > LONG_PRODUCT and x.dtype is torch.float32:
+        return product(x, weight).add_(bias)
+    return torch.addmm(bias, _rows(x), weight).reshape(op.out.shape)
 
 
-kernel(ir.LinearXBackwardOpIr, exact_on_cuda=True)(plain(lambda weight, output_grad: output_grad @ weight.T))
-kernel(ir.LinearWeightBackwardOpIr, exact_on_cuda=True)(plain(lambda x, output_grad: _rows(x).T @ _rows(output_grad)))
+kernel(ir.LinearXBackwardOpIr, exact_on_cuda=True)(plain(lambda weight, output_grad: product(output_grad, weight.T)))
+kernel(ir.LinearWeightBackwardOpIr, exact_on_cuda=True)(plain(lambda x, grad: product(_rows(x).T, _rows(grad))))
 kernel(ir.LinearBiasBackwardOpIr)(plain(lambda output_grad: _rows(output_grad).sum(0)))

@@ -69,6 +69,9 @@ def max_pool_with_indices(op: MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Te
     x = padded(x, _margins(window, sizes, positions), -math.inf)
     geometry = _two(window.kernel), _two(window.stride), 0, _two(window.dilation)
     out, found = (part.reshape(op.out.shape) for part in torch.ops.aten.max_pool2d_with_indices(_planes(x), *geometry))
+    if not x.is_cpu or out.isnan().any():  # Of several NaNs, PyTorch takes the last.
+        first_nans = torch.ops.aten.max_pool2d_with_indices(_planes(x).isnan().to(x.dtype), *geometry)[1]
+        found = torch.where(out.isnan(), first_nans.reshape(found.shape), found)
     cells = [found // x.shape[-1], found % x.shape[-1]][-op.spatial :]
     indices, tied = torch.zeros_like(found), out == -math.inf  # Padding ties with such a window, and must not win.
     for axis, cell in enumerate(cells):
@@ -78,7 +81,7 @@ def max_pool_with_indices(op: MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Te
     return out, indices.to(dtype)
 
 
-@kernel(MaxPoolWithIndicesBackward)
+@kernel(MaxPoolWithIndicesBackward, running_sum=True)
 def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Tensor, output_grad: Tensor, indices: Tensor) -> Tensor:
     """PyTorch's kernel for CUDA would pass over an index that is outside its window."""
     plane = x.shape[2:].numel()
@@ -96,7 +99,7 @@ def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape, device: t
     return functools.reduce(torch.mul, lengths)
 
 
-@kernel(AvgPool)
+@kernel(AvgPool, running_sum=True)
 def avg_pool(op: AvgPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
@@ -106,7 +109,7 @@ def avg_pool(op: AvgPool, x: Tensor) -> Tensor:
     return sums.reshape(op.out.shape) / _divisors(op.options, sizes, positions, x.device)
 
 
-@kernel(AvgPoolBackward)
+@kernel(AvgPoolBackward, running_sum=True)
 def avg_pool_backward(op: AvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
     if not x.numel():
         return x
@@ -117,7 +120,7 @@ def avg_pool_backward(op: AvgPoolBackward, x: Tensor, output_grad: Tensor) -> Te
     return cropped(torch.ops.aten.avg_pool2d_backward(_planes(shares), _planes(x), *geometry).reshape(x.shape), margins)
 
 
-@kernel(AdaptiveAvgPool)
+@kernel(AdaptiveAvgPool, running_sum=True)
 def adaptive_avg_pool(op: AdaptiveAvgPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
@@ -125,7 +128,7 @@ def adaptive_avg_pool(op: AdaptiveAvgPool, x: Tensor) -> Tensor:
     return out
 
 
-@kernel(AdaptiveAvgPoolBackward)
+@kernel(AdaptiveAvgPoolBackward, running_sum=True)
 def adaptive_avg_pool_backward(op: AdaptiveAvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
     if not x.numel():
         return x

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 import ir
+from runners.torch.activation import log_softmax
 from runners.torch.faults import in_range
 from runners.torch.table import kernel
 
@@ -11,7 +12,7 @@ from runners.torch.table import kernel
 @kernel(ir.CrossEntropyOpIr)
 def cross_entropy(op: ir.CrossEntropyOpIr, x: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """PyTorch's own reads a count back to the host when it smooths labels."""
-    surprises = -x.log_softmax(op.class_axis).movedim(op.class_axis, -1)
+    surprises = -log_softmax(x, op.class_axis).movedim(op.class_axis, -1)
     classes, smoothing = surprises.shape[-1], op.label_smoothing
     if weight is not None:
         surprises = surprises * weight

@@ -9,10 +9,9 @@ from ir.options import Pairs
 
 
 def split_padding(padding: Pairs) -> tuple[list[int], Pairs]:
-    """What both ends of each axis have, and the rest."""
-    return [min(pair) for pair in padding], tuple(
-        (begin - min(begin, end), end - min(begin, end)) for begin, end in padding
-    )
+    """What both ends of each axis have, and the rest, which is negative where it crops."""
+    even = [max(min(pair), 0) for pair in padding]
+    return even, tuple((begin - both, end - both) for (begin, end), both in zip(padding, even, strict=True))
 
 
 def padded(x: Tensor, padding: Sequence[tuple[int, int]], value: float = 0) -> Tensor:

@@ -30,6 +30,17 @@ def test_the_tolerance_is_relative_to_the_largest_magnitude(dtype, allowed):
     assert "1 of 3 elements differ; at [1]" in off_by(1.1 * allowed)
 
 
+def test_with_a_floor_the_tolerance_is_relative_to_each_element():
+    tensor, expected = ir.TensorIr(0, (3,), ir.DType.F32), np.array([64, 1e-20, 1e-37])
+
+    def off_by(error, floor):
+        return disagreement(np.float32(expected * [1, 1 + error, 0]), expected, tensor, floor=floor)
+
+    assert off_by(0.9e-4, floor=0) is None
+    assert "1 of 3 elements differ; at [1]" in off_by(1.1e-4, floor=0)
+    assert off_by(9e-4, floor=1e-19) is None
+
+
 @pytest.mark.parametrize(
     ("found", "expected"), [(np.nan, 1), (1, np.nan), (np.inf, -np.inf), (np.inf, np.nan), (1e38, np.inf)]
 )
@@ -53,6 +64,8 @@ def test_shapes_and_dtypes_must_match():
         ("embedding", lambda op, weight, indices: np.take(weight, indices, 0, mode="wrap"), "must fail"),
         ("embedding", lambda op, weight, indices: weight[np.where(indices < 0, 999, indices)], "does not say '-1'"),
         ("cumsum", lambda op, x: np.cumsum(x, op.dim, op.out.dtype.numpy), "it is 2048.0"),
+        ("sigmoid", lambda op, x: np.tanh(x.astype(float) / 2) / 2 + 0.5, "it is 0.0, not"),
+        ("cumsum", lambda op, x: np.cumsum(x, op.dim, op.out.dtype.compute.numpy), "f32[1000000,2]"),
     ],
 )
 def test_a_planted_fault_is_reported(name, kernel, complaint):

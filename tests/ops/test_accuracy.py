@@ -1,0 +1,73 @@
+"""Errors that a tolerance relative to the largest element would hide, on every local runner."""
+
+import numpy as np
+import pytest
+
+import router
+import runners
+from router import Client, ops
+from runners import testing
+from runners.testing.long_sums import long_sums
+from runners.testing.table import ROWS
+from tests.compiled import Eager
+
+
+@pytest.fixture(params=["numpy", "numba", "torch", "onnxruntime"])
+def runner(request):
+    return Eager() if request.param == "numba" else runners.specs.resolve(request.param)
+
+
+@pytest.fixture
+def client(runner):
+    with Client(runner) as client:
+        yield client
+
+
+def test_each_op_that_sums_has_a_case_with_a_million_terms():
+    parts = ("conv", "linear", "avg_pool", "_norm", "softmax", "backward", "fft")
+    whole = {"sum", "mean", "var", "cumsum", "matmul", "scatter_add", "attention", "cross_entropy"}
+    summing = whole | {name for name in ROWS if any(part in name for part in parts)} - {"batch_norm"}
+    assert summing == long_sums(16_000).keys()
+    # A million windows on one element would have a million million elements between them.
+    assert summing - long_sums().keys() == {"avg_pool1d_backward", "avg_pool2d_backward"}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("terms", "width"), [(16_000, 2), (60_000, 32), (180_000, 3)])
+def test_shorter_and_wider_sums_which_take_other_paths(runner, terms, width):
+    traps = [trap for found in long_sums(terms, width).values() for trap in found]
+    report = testing.check_runner(runner, [testing.Case(t.name, t.arguments, answer=t.answer) for t in traps])
+    assert len(report.passed) > 100
+    assert not report.failed, report
+
+
+WINDOWS = {
+    "conv2d": lambda x, weight: ops.conv2d(x, weight, padding=1),
+    "conv_transpose2d": lambda x, weight: ops.conv_transpose2d(x, weight, padding=1),
+    "conv2d_x_backward": lambda x, weight: ops.conv2d_x_backward(x, weight, x, padding=1),
+    "avg_pool2d": lambda x, weight: ops.avg_pool2d(x, 3, stride=1, padding=1),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+@pytest.mark.parametrize(("size", "channels"), [(6, 32), (30, 32), (30, 130)])
+def test_an_outlier_stays_in_its_windows(client, normal, name, size, channels):
+    x, weight = normal(1, channels, size, size), normal(channels, channels, 3, 3)
+    graph = router.capture(lambda x: WINDOWS[name](x, weight), x)
+    for background in (x, 0 * x):
+        without = client.run(graph, background).numpy()
+        for outlier, (row, column) in zip([1e8, -1e5, 1e3, 1e30], [(2, 3), (0, 0), (4, 4), (size - 1, 3)], strict=True):
+            changed, far = background.copy(), np.ones((size, size), bool)
+            changed[0, 7, row, column] = outlier
+            far[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = False
+            found = client.run(graph, changed).numpy()
+            np.testing.assert_allclose(found[..., far], without[..., far], rtol=0, atol=1e-4 * np.abs(without).max())
+
+
+def test_winograds_method_keeps_ordinary_data(normal):
+    runner, weight = Eager(), normal(32, 32, 3, 3)
+    with Client(runner) as client:
+        for x in (normal(2, 32, 30, 30).clip(0), np.zeros((2, 32, 30, 30), np.float32)):
+            ops.conv2d(client.tensor(x), weight, padding=1).numpy()
+    assert runner.programs
+    assert not runner.fallbacks
