@@ -34,6 +34,7 @@ class Finding:
         mismatch: The worst element, and the tolerance that would pass. None if a runner failed.
         nearer: The runner whose result is nearer to an f64 run, if one is.
         cause: What else there is to say: a runner's error, or whose replay is at fault.
+        failed: The runner that failed, if one did.
     """
 
     index: int
@@ -42,6 +43,7 @@ class Finding:
     mismatch: Mismatch | None
     nearer: str | None = None
     cause: str | None = None
+    failed: str | None = None
 
 
 @attrs.frozen(repr=False)
@@ -167,8 +169,8 @@ class _OpByOp:
         reference = next(iter(results.values()))
         if crashes:
             self.errors[index] = math.inf
-            cause = "; ".join(f"on {name}, {error}" for name, error in crashes.items())
-            self._found(Finding(index, op, (index,), None, None, cause), inputs, reference)
+            ((name, crash),) = crashes.items()
+            self._found(Finding(index, op, (index,), None, None, f"on {name}, {crash}", name), inputs, reference)
         elif len(results) == 2:
             self._judge(index, op, inputs, results)
         return reference

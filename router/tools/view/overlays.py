@@ -45,7 +45,10 @@ def _placement(row: Placement) -> dict[str, object]:
 
 
 def _verdict(finding: Finding) -> str:
-    """Why an op is marked. The worst element is left out, as the page holds no values."""
+    """Why an op is marked. The page holds no values, so not the worst element, nor an error, which may quote some."""
+    if finding.mismatch is None:
+        runner = printable(finding.failed or "one of them")
+        return f"The runners differ here: {runner} failed. To see its message, run opstream compare."
     nearer = f" Nearer to an f64 run: {finding.nearer}." if finding.nearer else ""
     return printable(f"The runners differ here: {finding.cause or 'the error is past the tolerance'}.{nearer}")
 

@@ -36,7 +36,7 @@ def view(
     """
     data = describe(graph) | overlays(graph, routing, profile, comparison)
     style = _asset("style.css")
-    library = f"/*\n{_asset('dagre/LICENSE')}*/\n{_asset('dagre/dagre.min.js')}"
+    library = f"{_asset('failure.js')}\n/*\n{_asset('dagre/LICENSE')}*/\n{_asset('dagre/dagre.min.js')}"
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     page = Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; script-src {_digest(library)} {_digest(script)}; style-src {_digest(style)}; "

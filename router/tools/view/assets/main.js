@@ -153,4 +153,5 @@ byId("colourings").hidden = colourings.size === 1;
 show("summary", summaryPanel(actions));
 buttons.fold();
 select(null);
+byId("waiting").remove();
 if (!followAddress() && findings.length) choose(findings[0]);

@@ -30,13 +30,12 @@ function adopt(entry, parent) {
   group.children = entry.children.map((child) => adopt(child, group));
   group.members = group.children.flatMap((child) => child.members);
   group.ops = group.members.filter((item) => item.kind === "op");
-  group.name = entry.name || runName(group.members);
+  group.name = parent ? entry.name || runName(group.members) : "";
   return group;
 }
 
 function runName(members) {
   const [first, last] = [members[0], members.at(-1)];
-  if (!first) return "";
   return first.kind === "op" ? `ops ${whole(first.index)}–${whole(last.index)}` : `${first.name} …`;
 }
 
