@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import signal
+import sys
 
 import numpy as np
 import pytest
@@ -12,10 +14,23 @@ import runners
 from router import Client, ops
 from tests.servers import ServerProcess
 
+_OF_THE_TERMINAL = {"COLUMNS", "LINES", "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"}
+
 
 def pytest_configure(config):
-    """Compiled kernels are kept with the checkout, not in the home of whoever runs the tests."""
+    """The tests, and the processes that they start, behave alike however they were started."""
+    # A background job ignores SIGINT, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in list(os.environ):
+        if name.startswith("OPSTREAM_") or name in _OF_THE_TERMINAL:
+            del os.environ[name]
+    # Hundreds of processes import the packages, and compiling those takes longer than most of them run.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    # Compiled kernels are kept with the checkout, not in the home of whoever runs the tests.
     os.environ.setdefault("NUMBA_CACHE_DIR", str(config.rootpath / ".pytest_cache"))
+    if config.getoption("numprocesses", None):  # The workers fill the cores, where a library's idle threads would spin.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ def interrupted(work, point):
         if event in ("call", "c_return") and not frame.f_code.co_flags & CO_GENERATOR and next(events) == point:
             signal.raise_signal(signal.SIGINT)
 
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:
         sys.setprofile(watch)
         work()
