@@ -2,24 +2,25 @@
 
 import math
 
-import numpy as np
-
 from ir import ops
-from ir.onnx.emitter import Emitter, Value, rule
+from ir.dtype import DType
+from ir.onnx.arithmetic import with_number
+from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, rule
 
 
 @rule(ops.AttentionOpIr)
 def attention(g: Emitter, op: ops.AttentionOpIr) -> Value | None:
-    if not g.guarded:
+    if not g.guarded or op.query.dtype is not DType.F32 or max(op.key.shape[2:]) > LONG_VECTOR_SUM:
         return None
     batch, heads, queries, _ = op.scores_shape
     grouped, stacked = op.key.shape[1] < heads, (batch, op.key.shape[1], heads // op.key.shape[1] * queries, -1)
     scores = g(
         "MatMul", g.reshape(op.query, stacked) if grouped else op.query, g("Transpose", op.key, perm=(0, 1, 3, 2))
     )
-    scores = g("Mul", g.reshape(scores, op.scores_shape) if grouped else scores, op.scale)
+    scores = with_number(g, "Mul", g.reshape(scores, op.scores_shape) if grouped else scores, op.scale, op.scores_shape)
     if (softcap := op.options.softcap) is not None:
-        scores = g("Mul", g("Tanh", g("Div", scores, softcap)), softcap)
+        scores = g("Tanh", with_number(g, "Div", scores, softcap, op.scores_shape))
+        scores = with_number(g, "Mul", scores, softcap, op.scores_shape)
     blind = None
     if bias := _bias(g, op):
         scores = g("Add", scores, bias)
@@ -44,6 +45,6 @@ def _bias(g: Emitter, op: ops.AttentionOpIr) -> Value | None:
     if op.mask:
         bias = g("Where", op.mask, -math.inf, bias)
     if op.options.is_causal:
-        future = g("Greater", g.constant(np.arange(keys)), g.constant(np.arange(keys - queries, keys)[:, None]))
+        future = g("Greater", g.range(keys), g.reshape(g.range(keys - queries, keys), (queries, 1)))
         bias = g("Where", future, -math.inf, bias)
     return bias

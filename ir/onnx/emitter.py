@@ -11,23 +11,32 @@ from ir.dtype import Array, DType
 from ir.errors import UnsupportedOpError
 from ir.op import OP_CLASSES, OpIr
 from ir.ops.shape import Movement
-from ir.tensor import Scalar, TensorIr
+from ir.options import Pairs
+from ir.passes.factors import factors
+from ir.tensor import Scalar, Shape, TensorIr
 
 OPSET = 20
 
+# ONNX Runtime adds f32 terms in turn, so its error grows with their number. Up to these it stays within our tolerance:
+LONG_SUM = 1 << 10  # where it keeps one running total,
+LONG_VECTOR_SUM = 1 << 13  # and where it keeps one for each lane of a vector.
+
 
 class Value(NamedTuple):
+    """``is_constant`` says that it depends on no input, so that a runtime may compute it ahead."""
+
     name: str
     dtype: DType
+    is_constant: bool = False
 
 
 class Node(NamedTuple):
-    """``dtype`` is the type that the node works on. An attribute may be a ``DType`` or an array."""
+    """``dtype`` is the type that the node works on. An attribute may be a ``DType``. An omitted input is None."""
 
     kind: str
     name: str
-    inputs: list[str]
-    outputs: list[str]
+    inputs: list[Value | None]
+    outputs: list[Value]
     attributes: dict[str, Any]
     dtype: DType
 
@@ -38,6 +47,12 @@ R = TypeVar("R", bound=Rule)
 
 _RULES: dict[type[OpIr], Rule] = {}
 _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
+_MOVES = {"Reshape", "Transpose", "Expand", "Slice"}
+
+
+def pads(padding: Pairs) -> list[int]:
+    """ONNX lists all beginnings, then all ends."""
+    return [pair[side] for side in (0, 1) for pair in padding]
 
 
 def rule(*families: type[OpIr]) -> Callable[[R], R]:
@@ -56,15 +71,17 @@ class Emitter:
     Args:
         guarded: Also compute ``doubts``: flags for data on which ONNX, or ONNX Runtime, parts from our definition.
         taken: Names that the nodes' own values must keep clear of.
+        factors: Handles whose small elements need no digits of their own, as ``ir.passes.factors`` finds them.
     """
 
-    def __init__(self, *, guarded: bool, taken: Iterable[str] = ()) -> None:
-        self.guarded = guarded
+    def __init__(self, *, guarded: bool, taken: Iterable[str] = (), factors: Iterable[int] = ()) -> None:
+        self.guarded, self.factors = guarded, set(factors)
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
         self.arrays: dict[str, Array] = {}
         self.doubts: list[Value] = []
         self._small: dict[object, Value] = {}
+        self._makers: dict[Value | None, str | None] = {}
         self._scope = ""
         names = set(taken)
         self._names = (name for number in itertools.count() if (name := f"t{number}") not in names)
@@ -72,12 +89,16 @@ class Emitter:
     def add(self, op: OpIr) -> None:
         """Adds the nodes for ``op``, whose inputs must be in ``values``."""
         self._scope = f"/{op.origin.scope}" if op.origin and op.origin.scope else ""
+        if op.outputs and not any(out.size for out in op.outputs):  # Many of ONNX Runtime's kernels refuse these.
+            self.values.update({out.id: self.constant(np.empty(out.shape), out.dtype) for out in op.outputs})
+            return
         steps = None if isinstance(op, Movement) else widened(op)
         results = _RULES[type(op)](self, op) if steps is None and type(op) in _RULES else None
         if results is not None:
             for out, result in zip(op.outputs, [results] if isinstance(results, Value) else results, strict=True):
                 self.values[out.id] = self.cast(result, out.dtype)
         elif steps := steps or decompose(op):
+            self.factors |= factors(steps, [out.id for out in op.outputs if out.id not in self.factors])
             for step in steps:
                 self.add(step)
         else:
@@ -92,12 +113,14 @@ class Emitter:
     ) -> list[Value]:
         typed = inputs[1:] if kind == "Where" else inputs
         dtype = next(value.dtype for value in typed if isinstance(value, Value | TensorIr))
-        names = ["" if value is None else self.value(value, dtype).name for value in inputs]
-        outputs = [Value(next(self._names), given or (DType.BOOL if kind in _TESTS else dtype)) for given in dtypes]
-        while not names[-1]:
-            names.pop()
-        label = f"{self._scope}/{kind}_{len(self.nodes)}"
-        self.nodes.append(Node(kind, label, names, [output.name for output in outputs], attributes, dtype))
+        values = [None if value is None else self.value(value, dtype) for value in inputs]
+        while values[-1] is None:
+            values.pop()
+        is_constant = all(value is None or value.is_constant for value in values)
+        usual = DType.BOOL if kind in _TESTS else dtype
+        outputs = [Value(next(self._names), given or usual, is_constant) for given in dtypes]
+        self.nodes.append(Node(kind, f"{self._scope}/{kind}_{len(self.nodes)}", values, outputs, attributes, dtype))
+        self._makers[outputs[0]] = self._makers.get(values[0]) if kind in _MOVES else kind
         return outputs
 
     def value(self, operand: Value | TensorIr | Scalar | float, dtype: DType | None = None) -> Value:
@@ -114,15 +137,40 @@ class Emitter:
             array = np.asarray(data, dtype.numpy)
         key = (dtype, array.shape, array.tobytes())
         if key not in self._small:
-            self._small[key] = Value(next(self._names), dtype)
+            self._small[key] = Value(next(self._names), dtype, is_constant=True)
             self.arrays[self._small[key].name] = array
         return self._small[key]
+
+    def full(self, number: Scalar | float, dtype: DType, shape: Shape) -> Value:
+        return self("Expand", self.value(number, dtype), self.constant(shape))
+
+    def range(self, start: int, end: int | None = None) -> Value:
+        """As Python's ``range``. The model makes it, so that a small graph with large shapes gives a small model."""
+        return self("Range", *map(self.constant, (0, start, 1) if end is None else (start, end, 1)))
+
+    def maker(self, x: TensorIr) -> str | None:
+        """The kind of node that computed the elements of ``x``, wherever they have been moved since."""
+        return self._makers.get(self.value(x))
+
+    def for_sum(self, x: Value | TensorIr, terms: int) -> Value:
+        """``x`` in a type in which so many of its elements can be added in turn."""
+        return self.cast(x, DType.F64 if x.dtype.is_float and terms > LONG_SUM else x.dtype)
 
     def cast(self, x: Value | TensorIr, dtype: DType) -> Value:
         return self.value(x) if x.dtype is dtype else self.many("Cast", [dtype], x, to=dtype)[0]
 
     def reshape(self, x: Value | TensorIr, shape: Sequence[int]) -> Value:
         return self("Reshape", x, self.constant(shape), **({"allowzero": 1} if 0 in shape else {}))
+
+    def transpose(self, x: Value | TensorIr, order: Sequence[int]) -> Value:
+        """ONNX Runtime takes any Transpose beside a Gemm to swap the axes, so one that moves nothing is left out."""
+        return self.value(x) if list(order) == sorted(order) else self("Transpose", x, perm=order)
+
+    def pad(self, x: Value | TensorIr, padding: Pairs, number: float = 0, mode: str = "constant") -> Value:
+        """It names its axes. Otherwise ONNX Runtime merges it into a pool, where padding means another thing."""
+        if not any(map(any, padding)):
+            return self.value(x)
+        return self("Pad", x, self.constant(pads(padding)), number, self.constant(range(len(padding))), mode=mode)
 
     def slice(self, x: Value | TensorIr, axis: int, start: int, end: int, step: int = 1) -> Value:
         return self("Slice", x, *(self.constant([number]) for number in (start, end, axis, step)))

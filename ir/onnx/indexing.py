@@ -1,9 +1,7 @@
 """Ops that take their places from a tensor."""
 
-import numpy as np
-
 from ir import ops
-from ir.onnx.elementwise import as_number
+from ir.onnx.arithmetic import as_number
 from ir.onnx.emitter import Emitter, Value, rule
 from ir.tensor import Scalar, TensorIr
 
@@ -25,24 +23,21 @@ def gather(g: Emitter, op: ops.GatherOpIr) -> Value:
 
 @rule(ops.ScatterOpIr, ops.ScatterAddOpIr)
 def scatter(g: Emitter, op: ops.ScatterOpIr | ops.ScatterAddOpIr) -> Value:
-    src = as_number(g, g.value(op.src, op.x.dtype))
+    if not op.index.size:
+        return g.value(op.x)
+    adds = isinstance(op, ops.ScatterAddOpIr)
+    terms = op.index.shape[op.dim] if adds else 1
+    x, src = (g.for_sum(as_number(g, g.value(side, op.x.dtype)), terms) for side in (op.x, op.src))
     if isinstance(op.src, Scalar):
         src = g("Expand", src, g.constant(op.index.shape))
     elif op.src.shape != op.index.shape:
         src = g("Slice", src, g.constant([0] * op.x.ndim), g.constant(op.index.shape))
-    reduction = "add" if isinstance(op, ops.ScatterAddOpIr) else "none"
-    return g(
-        "ScatterElements",
-        as_number(g, op.x),
-        g.index(op.index, op.x.shape[op.dim]),
-        src,
-        axis=op.dim,
-        reduction=reduction,
-    )
+    index = g.index(op.index, op.x.shape[op.dim])
+    return g("ScatterElements", x, index, src, axis=op.dim, reduction="add" if adds else "none")
 
 
 def _cells(g: Emitter, start: TensorIr, length: int, size: int) -> Value:
-    return g("Add", g.reshape(g.index(start, size - length + 1), (1,)), g.constant(np.arange(length)))
+    return g("Add", g.reshape(g.index(start, size - length + 1), (1,)), g.range(length))
 
 
 @rule(ops.DynamicSliceOpIr)
@@ -52,6 +47,8 @@ def dynamic_slice(g: Emitter, op: ops.DynamicSliceOpIr) -> Value:
 
 @rule(ops.DynamicUpdateSliceOpIr)
 def dynamic_update_slice(g: Emitter, op: ops.DynamicUpdateSliceOpIr) -> Value:
+    if not op.update.size:
+        return g.value(op.x)
     length = op.update.shape[op.dim]
     cells = g.reshape(_cells(g, op.start, length, op.x.shape[op.dim]), (length,) + (1,) * (op.x.ndim - op.dim - 1))
     return g("ScatterElements", op.x, g("Expand", cells, g.constant(op.update.shape)), op.update, axis=op.dim)

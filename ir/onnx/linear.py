@@ -1,21 +1,24 @@
-"""Matrix products and normalisations."""
+"""Matrix products."""
 
 from ir import ops
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
 
+_LONG_PRODUCT = 1 << 15  # MatMul adds in blocks, so it holds its digits for longer than other kernels do.
+
 
 @rule(ops.MatmulOpIr)
 def matmul(g: Emitter, op: ops.MatmulOpIr) -> Value:
-    dtype = op.out.dtype if op.out.dtype.is_float else DType.I64
-    return g("MatMul", g.cast(op.lhs, dtype), g.cast(op.rhs, dtype))
+    """ONNX Runtime fuses a Transpose into the product, and then ignores it beside a vector or lacks a kernel for f64.
 
-
-@rule(ops.BatchNormOpIr)
-def batch_norm(g: Emitter, op: ops.BatchNormOpIr) -> Value | None:
-    return g("BatchNormalization", *op.inputs, epsilon=op.epsilon) if op.x.dtype is DType.F32 else None
-
-
-@rule(ops.LayerNormOpIr)
-def layer_norm(g: Emitter, op: ops.LayerNormOpIr) -> Value | None:
-    return g("LayerNormalization", *op.inputs, axis=-1, epsilon=op.epsilon) if op.x.dtype is DType.F32 else None
+    So a vector goes in as a matrix, and f64 operands with an axis added.
+    """
+    inner = op.lhs.shape[-1]
+    if not inner:
+        return g.full(0, op.out.dtype, op.out.shape)
+    dtype = DType.I64 if op.out.dtype.is_integer else DType.F64 if inner > _LONG_PRODUCT else op.out.dtype
+    lhs, rhs = g.cast(op.lhs, dtype), g.cast(op.rhs, dtype)
+    if dtype is not DType.F64 and min(op.lhs.ndim, op.rhs.ndim) > 1:
+        return g("MatMul", lhs, rhs)
+    columns = (inner, 1) if op.rhs.ndim == 1 else op.rhs.shape
+    return g.reshape(g("MatMul", g.reshape(lhs, (1, *op.lhs.shape)), g.reshape(rhs, (1, *columns))), op.out.shape)

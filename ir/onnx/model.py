@@ -8,7 +8,7 @@ from ir.extras import require
 from ir.onnx.emitter import OPSET, Emitter, Value
 from ir.tensor import Shape
 
-Ports = Mapping[str, tuple[Value, Shape]]
+Ports = Mapping[str, tuple[Value, Shape | None]]
 
 _IR_VERSION = 9
 
@@ -43,7 +43,8 @@ def to_model(
         attributes = {
             key: element_type(value) if isinstance(value, DType) else value for key, value in node.attributes.items()
         }
-        graph.node.append(onnx.helper.make_node(node.kind, node.inputs, node.outputs, node.name, **attributes))
+        names = ([value.name if value else "" for value in side] for side in (node.inputs, node.outputs))
+        graph.node.append(onnx.helper.make_node(node.kind, *names, node.name, **attributes))
     for name, (value, _) in outputs.items():
         if name != value.name:
             graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))

@@ -1,51 +1,84 @@
-"""Reductions."""
+"""Reductions. A mean is left to its decomposition: ONNX Runtime takes much that follows a ReduceMean for a norm."""
 
 import math
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.elementwise import as_number
+from ir.onnx.arithmetic import as_number
 from ir.onnx.emitter import Emitter, Value, rule
-from ir.op import OpIr
 from ir.ops.reduction import ArgExtreme, Quantifier, Reduction
 
-_KINDS: dict[type[OpIr], str] = {
-    ops.SumOpIr: "ReduceSum",
-    ops.ProdOpIr: "ReduceProd",
-    ops.MeanOpIr: "ReduceMean",
-    ops.MaxOpIr: "ReduceMax",
-    ops.MinOpIr: "ReduceMin",
-    ops.AnyOpIr: "ReduceMax",
-    ops.AllOpIr: "ReduceMin",
-}
+
+def _length(op: Reduction) -> int:
+    return math.prod(op.x.shape[axis] for axis in op.dim)
 
 
-@rule(*_KINDS)
-def reduce(g: Emitter, op: Reduction) -> Value:
-    x = as_number(g, g.cast(op.x, op.out.dtype))
-    if isinstance(op, ops.MaxOpIr | ops.MinOpIr):
-        g.doubt_nan(x)
-    out = g(_KINDS[type(op)], x, g.constant(op.dim), keepdims=int(op.keepdim)) if op.dim else x
-    if op.out.dtype is DType.I64:  # ONNX Runtime takes some of these in f64.
-        g.doubt(
-            lambda: g(
-                "Greater",
-                g("Abs", g.cast(g("Concat", g.reshape(x, [-1]), g.reshape(out, [-1]), axis=0), DType.F64)),
-                2.0**31,
-            )
-        )
-    return g("Greater", out, 0) if isinstance(op, Quantifier) else out
+def _reduced(g: Emitter, kind: str, x: Value, op: Reduction) -> Value:
+    return g(kind, x, g.constant(op.dim), keepdims=int(op.keepdim)) if op.dim else x
+
+
+def _rows(g: Emitter, x: Value, op: Reduction) -> Value:
+    """``x`` as a matrix with a row for each element of the output."""
+    order = [*(axis for axis in range(op.x.ndim) if axis not in op.dim), *op.dim]
+    return g.reshape(g.transpose(x, order), (op.out.size, _length(op)))
+
+
+def nan_flags(g: Emitter, x: Value, dtype: DType = DType.I32) -> Value:
+    """1 for each NaN and 0 for the rest. ONNX Runtime's searches for an extreme pass over a NaN."""
+    return g.cast(g("IsNaN", x), dtype)
+
+
+@rule(ops.SumOpIr)
+def add_up(g: Emitter, op: ops.SumOpIr) -> Value:
+    """Integers are multiplied by ones, which wraps. ONNX Runtime's ReduceSum would take them through f64."""
+    if not (length := _length(op)):
+        return g.full(0, op.out.dtype, op.out.shape)
+    if op.x.dtype.is_float:
+        return _reduced(g, "ReduceSum", g.for_sum(op.x, length), op)
+    rows = _rows(g, g.cast(op.x, DType.I64), op)
+    return g.reshape(g("MatMul", rows, g.full(1, DType.I64, (length, 1))), op.out.shape)
+
+
+@rule(ops.ProdOpIr)
+def product(g: Emitter, op: ops.ProdOpIr) -> Value:
+    """Integers are multiplied half by half, for the same reason."""
+    if not (length := _length(op)):
+        return g.full(1, op.out.dtype, op.out.shape)
+    if op.x.dtype.is_float:
+        return _reduced(g, "ReduceProd", g.value(op.x), op)
+    rows = _rows(g, g.cast(op.x, DType.I64), op)
+    while length > 1:
+        rows = g.pad(rows, ((0, 0), (0, length % 2)), 1)
+        length = (length + 1) // 2
+        rows = g("Mul", g.slice(rows, 1, 0, length), g.slice(rows, 1, length, 2 * length))
+    return g.reshape(rows, op.out.shape)
+
+
+@rule(ops.MaxOpIr, ops.MinOpIr)
+def extreme(g: Emitter, op: Reduction) -> Value:
+    x = as_number(g, op.x)
+    out = _reduced(g, "ReduceMax" if isinstance(op, ops.MaxOpIr) else "ReduceMin", x, op)
+    if not x.dtype.is_float:
+        return out
+    return g("Where", g("Equal", _reduced(g, "ReduceMax", nan_flags(g, x), op), 1), math.nan, out)
+
+
+@rule(Quantifier)
+def quantifier(g: Emitter, op: Quantifier) -> Value:
+    if not _length(op):
+        return g.full(isinstance(op, ops.AllOpIr), DType.BOOL, op.out.shape)
+    flags = as_number(g, g.cast(op.x, DType.BOOL))
+    return g("Greater", _reduced(g, "ReduceMax" if isinstance(op, ops.AnyOpIr) else "ReduceMin", flags, op), 0)
 
 
 @rule(ArgExtreme)
 def arg_extreme(g: Emitter, op: ArgExtreme) -> Value:
-    g.doubt_nan(op.x)
-    x, order = as_number(g, op.x), [*(axis for axis in range(op.x.ndim) if axis not in op.dim), *op.dim]
-    rows = g.reshape(
-        x if order == sorted(order) else g("Transpose", x, perm=order),
-        (op.out.size, math.prod(op.x.shape[axis] for axis in op.dim)),
-    )
+    rows = _rows(g, as_number(g, op.x), op)
     (found,) = g.many("ArgMax" if isinstance(op, ops.ArgmaxOpIr) else "ArgMin", [DType.I64], rows, axis=1)
+    if rows.dtype.is_float:
+        nans = nan_flags(g, rows)
+        (first_nan,) = g.many("ArgMax", [DType.I64], nans, axis=1)
+        found = g("Where", g("Equal", g("ReduceMax", nans, g.constant([1])), 1), first_nan, found)
     return g.reshape(found, op.out.shape)
 
 
@@ -57,4 +90,5 @@ def cumsum(g: Emitter, op: ops.CumsumOpIr) -> Value:
 @rule(ops.TopkOpIr)
 def topk(g: Emitter, op: ops.TopkOpIr) -> list[Value]:
     g.doubt_nan(op.x)
-    return g.many("TopK", [op.x.dtype, DType.I64], op.x, g.constant([op.k]), axis=op.dim, largest=int(op.largest))
+    x = as_number(g, op.x)
+    return g.many("TopK", [x.dtype, DType.I64], x, g.constant([op.k]), axis=op.dim, largest=int(op.largest))

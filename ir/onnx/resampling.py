@@ -1,53 +1,159 @@
-"""Interpolation and adaptive pools: by ONNX's own ops where those are ours, and else tap by tap."""
+"""Interpolation and adaptive pools: by ONNX's own ops where those are ours, and else tap by tap.
 
+The model works out its own taps, as ``ir.ops.resampling`` defines them, so that its size does not follow the tensors'.
+"""
+
+import functools
 import math
-
-import numpy as np
+from collections.abc import Callable
+from typing import NamedTuple
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.emitter import Emitter, Value, rule
+from ir.onnx.arithmetic import with_number
+from ir.onnx.emitter import LONG_SUM, Emitter, Value, rule
 from ir.ops.pool import AdaptiveAvgPool, AdaptiveAvgPoolBackward
-from ir.ops.resampling import Taps, adaptive_taps, interpolation_taps
+from ir.ops.resampling import CUBIC_SLOPE, RADII
+from ir.options import InterpolateOptions
 from ir.tensor import Shape, TensorIr
 
 
-def _resampled(g: Emitter, x: TensorIr, shape: Shape, axes: list[Taps]) -> Value:
-    out, sizes = g.value(x), list(x.shape)
-    for axis, taps in enumerate(axes, 2):
-        along = (-1,) + (1,) * (x.ndim - axis - 1)
-        out = g("Gather", out, g.constant(taps.sources), axis=axis)
-        if (taps.weights != 1).any():
-            out = g("Mul", out, g.constant(taps.weights.reshape(along), x.dtype))
-        sizes[axis] = len(taps.targets)
-        if not np.array_equal(taps.targets, np.arange(shape[axis])):
-            targets = g("Expand", g.constant(taps.targets.reshape(along)), g.constant(sizes))
-            zeros = g("Expand", g.value(0, x.dtype), g.constant((*shape[: axis + 1], *sizes[axis + 1 :])))
-            out = g("ScatterElements", zeros, targets, out, axis=axis, reduction="add")
-        sizes[axis] = shape[axis]
-    return out
+class Taps(NamedTuple):
+    """For each resampled cell of one axis, a row of ``width`` cells that it reads, and of their weights in f64.
+
+    An unused tap names the cell past the end, which holds 0: a weight of 0 would not cancel a NaN or an infinity.
+    """
+
+    cells: Value
+    weights: Value | None
+    width: int
 
 
-def _means(size: int, count: int) -> Taps:
-    taps = adaptive_taps(size, count)
-    return taps._replace(weights=1 / np.bincount(taps.targets)[taps.targets])
+TapsOf = Callable[[Emitter, int, int], Taps]
+
+
+def _adaptive_taps(g: Emitter, size: int, count: int) -> Taps:
+    index = g.reshape(g.range(count), (count, 1))
+    starts = g("Div", g("Mul", index, size), count)
+    ends = g("Div", g("Add", g("Mul", index, size), size + count - 1), count)
+    width = -(-(size + count - math.gcd(size, count)) // count)
+    cells = g("Add", starts, g.range(width))
+    weights = g("Reciprocal", g.cast(g("Sub", ends, starts), DType.F64))
+    return Taps(g("Where", g("Less", cells, ends), cells, size), weights, width)
+
+
+def _interpolation_taps(options: InterpolateOptions, g: Emitter, size: int, count: int) -> Taps:
+    index = g.reshape(g.range(count), (count, 1))
+    if options.mode not in RADII:
+        places = g("Add", g("Mul", index, 2 * size), size * (options.mode == "nearest_exact"))
+        return Taps(g("Div", places, 2 * count), None, 1)
+    if options.align_corners:
+        centres = g("Div", g.cast(g("Mul", index, size - 1), DType.F64), max(count - 1, 1))
+    else:
+        centres = g("Div", g.cast(g("Add", g("Mul", index, 2 * size), size - count), DType.F64), 2 * count)
+    if options.mode == "bilinear":
+        centres = g("Max", centres, 0)
+    radius = RADII[options.mode]
+    places = g("Add", g("Floor", centres), g.constant(range(1 - radius, radius + 1), DType.F64))
+    weights = _FILTERS[options.mode](g, g("Abs", g("Sub", places, centres)))
+    cells = g.cast(places, DType.I64)
+    nearest = g("Clip", cells, 0, size - 1)
+    if options.mode != "lanczos3":
+        return Taps(nearest, weights, 2 * radius)
+    inside = g("Equal", cells, nearest)
+    weights = g("Where", inside, weights, 0)
+    return Taps(
+        g("Where", inside, cells, size), g("Div", weights, g("ReduceSum", weights, g.constant([1]))), 2 * radius
+    )
+
+
+def _triangle(g: Emitter, distance: Value) -> Value:
+    return g("Sub", 1, distance)
+
+
+def _cubic(g: Emitter, distance: Value) -> Value:
+    def polynomial(*terms: float) -> Value:
+        values = [g.value(term, DType.F64) for term in terms]
+        return functools.reduce(lambda total, term: g("Add", g("Mul", total, distance), term), values)
+
+    a = CUBIC_SLOPE
+    near, far = polynomial(a + 2, -a - 3, 0, 1), polynomial(a, -5 * a, 8 * a, -4 * a)
+    return g("Where", g("LessOrEqual", distance, 1), near, far)
+
+
+def _lanczos(g: Emitter, distance: Value) -> Value:
+    angles = (g("Max", g("Mul", distance, math.pi / period), 1e-20) for period in (1, 3))
+    return g("Mul", *(g("Div", g("Sin", angle), angle) for angle in angles))
+
+
+_FILTERS = {"bilinear": _triangle, "bicubic": _cubic, "lanczos3": _lanczos}
+
+
+def _steps(start: Shape, end: Shape) -> list[tuple[Shape, int]]:
+    """Each axis to resize, with the shape before that. Those that shrink come first, which saves memory."""
+    steps, shape = [], list(start)
+    for axis in sorted((axis for axis, size in enumerate(start) if size != end[axis]), key=lambda a: end[a] / start[a]):
+        steps.append((tuple(shape), axis))
+        shape[axis] = end[axis]
+    return steps
+
+
+def _as_lines(g: Emitter, x: Value, shape: Shape, axis: int) -> Value:
+    return g.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
+
+
+def _weighted(g: Emitter, terms: Value, weights: Value) -> Value:
+    return g("Mul", terms, g("Unsqueeze", g.cast(weights, terms.dtype), g.constant([-1])))
+
+
+def _resampled(g: Emitter, x: TensorIr, target: Shape, taps_of: TapsOf) -> Value:
+    out = g.value(x)
+    for shape, axis in _steps(x.shape, target):
+        taps, lines = taps_of(g, shape[axis], target[axis]), _as_lines(g, out, shape, axis)
+        if taps.weights is None:
+            out = g("Gather", lines, taps.cells, axis=1)
+        else:
+            terms = g("Gather", g.pad(g.for_sum(lines, taps.width), ((0, 0), (0, 1), (0, 0))), taps.cells, axis=1)
+            out = g("ReduceSum", _weighted(g, terms, taps.weights), g.constant([2]))
+    return g.reshape(out, target)
+
+
+def _spread(g: Emitter, grad: TensorIr, target: Shape, taps_of: TapsOf) -> Value:
+    """The gradient of ``_resampled``."""
+    out = g.value(grad)
+    for shape, axis in _steps(grad.shape, target):
+        size, count, before, after = target[axis], shape[axis], math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        taps = taps_of(g, size, count)
+        terms = g.reshape(g.for_sum(out, count * taps.width // size), (before, count, 1, after))
+        terms = terms if taps.weights is None else _weighted(g, terms, taps.weights)
+        terms = g("Expand", terms, g.constant((before, count, taps.width, after)))
+        flat = (before, count * taps.width, after)
+        cells = g("Expand", g.reshape(taps.cells, (-1, 1)), g.constant(flat))
+        zeros = g.full(0, terms.dtype, (before, size + 1, after))
+        out = g.slice(g("ScatterElements", zeros, cells, g.reshape(terms, flat), axis=1, reduction="add"), 1, 0, size)
+    return g.reshape(out, target)
 
 
 @rule(AdaptiveAvgPool)
 def adaptive_avg_pool(g: Emitter, op: AdaptiveAvgPool) -> Value:
     pairs = list(zip(op.x.shape[2:], op.output_size, strict=True))
-    if op.x.dtype is DType.F32 and math.prod(op.output_size) == 1:
-        return g("GlobalAveragePool", op.x)
-    if op.x.dtype is DType.F32 and not any(size % count for size, count in pairs):
-        kernel = [size // count for size, count in pairs]
-        return g("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
-    return _resampled(g, op.x, op.out.shape, [_means(*pair) for pair in pairs])
+    kernel = [size // count for size, count in pairs]
+    if not any(size % count for size, count in pairs):
+        if op.x.dtype is DType.F32 and math.prod(kernel) <= LONG_SUM:
+            whole = math.prod(op.output_size) == 1
+            return (
+                g("GlobalAveragePool", op.x) if whole else g("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
+            )
+        axes = [number for pair in zip(op.output_size, kernel, strict=True) for number in pair]
+        windows = g.reshape(g.cast(op.x, DType.F64), (*op.x.shape[:2], *axes))
+        sums = g("ReduceSum", windows, g.constant(range(3, len(axes) + 2, 2)))
+        return with_number(g, "Div", sums, math.prod(kernel), op.out.shape)
+    return _resampled(g, op.x, op.out.shape, _adaptive_taps)
 
 
 @rule(AdaptiveAvgPoolBackward)
 def adaptive_avg_pool_backward(g: Emitter, op: AdaptiveAvgPoolBackward) -> Value:
-    pairs = zip(op.x.shape[2:], op.output_grad.shape[2:], strict=True)
-    return _resampled(g, op.output_grad, op.x.shape, [_means(*pair).transposed() for pair in pairs])
+    return _spread(g, op.output_grad, op.x.shape, _adaptive_taps)
 
 
 @rule(ops.InterpolateOpIr)
@@ -64,13 +170,9 @@ def interpolate(g: Emitter, op: ops.InterpolateOpIr) -> Value:
         return g(
             "Resize", op.x, None, None, g.constant(op.out.shape), mode="linear", coordinate_transformation_mode=placing
         )
-    pairs = zip(op.x.shape[2:], op.output_size, strict=True)
-    return _resampled(g, op.x, op.out.shape, [interpolation_taps(*pair, op.options) for pair in pairs])
+    return _resampled(g, op.x, op.out.shape, functools.partial(_interpolation_taps, op.options))
 
 
 @rule(ops.InterpolateBackwardOpIr)
 def interpolate_backward(g: Emitter, op: ops.InterpolateBackwardOpIr) -> Value:
-    pairs = zip(op.x.shape[2:], op.output_size, strict=True)
-    return _resampled(
-        g, op.output_grad, op.x.shape, [interpolation_taps(*pair, op.options).transposed() for pair in pairs]
-    )
+    return _spread(g, op.output_grad, op.x.shape, functools.partial(_interpolation_taps, op.options))

@@ -2,7 +2,7 @@
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.conv import pads
+from ir.onnx.arithmetic import as_number, with_number
 from ir.onnx.emitter import Emitter, Value, rule
 
 
@@ -13,7 +13,7 @@ def reshape(g: Emitter, op: ops.ReshapeOpIr) -> Value:
 
 @rule(ops.PermuteOpIr)
 def permute(g: Emitter, op: ops.PermuteOpIr) -> Value:
-    return g("Transpose", op.x, perm=op.dims) if op.dims else g.value(op.x)
+    return g.transpose(op.x, op.dims)
 
 
 @rule(ops.ExpandOpIr)
@@ -28,7 +28,7 @@ def take_slice(g: Emitter, op: ops.SliceOpIr) -> Value:
 
 @rule(ops.ConcatOpIr)
 def concat(g: Emitter, op: ops.ConcatOpIr) -> Value:
-    return g("Concat", *op.tensors, axis=op.dim)
+    return g("Concat", *(part for part in op.tensors if part.size), axis=op.dim)
 
 
 @rule(ops.FlipOpIr)
@@ -41,7 +41,10 @@ def flip(g: Emitter, op: ops.FlipOpIr) -> Value:
 
 @rule(ops.PadOpIr)
 def pad(g: Emitter, op: ops.PadOpIr) -> Value:
-    return g("Pad", op.x, g.constant(pads(op.padding)), op.value.value, mode=op.mode) if op.x.shape else g.value(op.x)
+    if not op.x.size:
+        return g.full(op.value, op.x.dtype, op.out.shape)
+    x = as_number(g, g.cast(op.x, op.x.dtype.compute))  # Left to widen f16, ONNX Runtime would skip a rounding to it.
+    return g.pad(x, op.padding, op.value.value, op.mode)
 
 
 @rule(ops.CastOpIr)
@@ -51,10 +54,13 @@ def cast(g: Emitter, op: ops.CastOpIr) -> Value:
 
 @rule(ops.FullOpIr)
 def full(g: Emitter, op: ops.FullOpIr) -> Value:
-    return g("Expand", g.value(op.value, op.dtype), g.constant(op.shape))
+    return g.full(op.value, op.dtype, op.shape)
 
 
 @rule(ops.ArangeOpIr)
 def arange(g: Emitter, op: ops.ArangeOpIr) -> Value:
-    steps = g.cast(g("Range", 0, g.constant(op.out.size), 1), DType.F64 if op.dtype.is_float else DType.I64)
-    return g("Add", g("Mul", steps, op.step), op.start)
+    steps = g.range(op.out.size)
+    if not op.dtype.is_float:
+        return g("Add", g("Mul", steps, op.step), op.start)
+    scaled = with_number(g, "Mul", g.cast(steps, DType.F64), op.step, op.out.shape)
+    return with_number(g, "Add", scaled, op.start, op.out.shape)

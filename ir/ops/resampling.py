@@ -8,6 +8,10 @@ from ir.dtype import Array
 from ir.ops.window import Window
 from ir.options import InterpolateOptions
 
+RADII = {"bilinear": 1, "bicubic": 2, "lanczos3": 3}
+"""For each mode that filters, the cells that it reads on either side."""
+CUBIC_SLOPE = -0.75
+
 
 class Taps(NamedTuple):
     """A sparse matrix, in order of its targets: ``out[targets[i]] += weights[i] * x[sources[i]]``. Weights are f64."""
@@ -51,7 +55,7 @@ def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Ta
         centres = ((2 * index + 1) * size - count) / (2 * count)
     if options.mode == "bilinear":
         centres = centres.clip(min=0)
-    radius, weigh = _FILTERS[options.mode]
+    radius, weigh = RADII[options.mode], _FILTERS[options.mode]
     cells = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
     weights, targets = weigh(abs(cells - centres[:, None])), index.repeat(2 * radius)
     if options.mode != "lanczos3":
@@ -66,7 +70,7 @@ def _triangle(distance: Array) -> Array:
 
 
 def _cubic(distance: Array) -> Array:
-    a = -0.75
+    a = CUBIC_SLOPE
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.asarray(np.where(distance <= 1, near, far))
@@ -77,4 +81,4 @@ def _lanczos(distance: Array) -> Array:
     return weights
 
 
-_FILTERS = {"bilinear": (1, _triangle), "bicubic": (2, _cubic), "lanczos3": (3, _lanczos)}
+_FILTERS = {"bilinear": _triangle, "bicubic": _cubic, "lanczos3": _lanczos}

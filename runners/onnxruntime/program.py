@@ -1,6 +1,6 @@
 """Some ops as one session of ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from ir.extras import require
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import to_model
+from ir.passes.factors import factors
+from runners.errors import ExecutionError
 
 onnxruntime = require("onnxruntime")
 require("onnx", "onnxruntime")
@@ -18,9 +20,12 @@ require("onnx", "onnxruntime")
 _INLINE_BYTES = 1024  # Shape inference reads small constants, and cannot read external ones.
 
 
-def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr]) -> Emitter:
-    emitter = Emitter(guarded=True)
-    emitter.values.update({tensor.id: Value(f"in{tensor.id}", tensor.dtype) for tensor in given})
+def emitted(
+    ops: Sequence[OpIr], given: Sequence[TensorIr], outputs: Sequence[TensorIr], constants: Collection[int] = ()
+) -> Emitter:
+    emitter = Emitter(guarded=True, factors=factors(ops, [tensor.id for tensor in outputs]))
+    for tensor in given:
+        emitter.values[tensor.id] = Value(f"in{tensor.id}", tensor.dtype, tensor.id in constants)
     for op in ops:
         emitter.add(op)
     return emitter
@@ -39,13 +44,13 @@ class Program:
     ) -> None:
         made = {tensor.id for op in ops for tensor in op.outputs}
         given = {tensor.id: tensor for op in ops for tensor in op.inputs if tensor.id not in made}
-        emitter = emitted(ops, list(given.values()))
+        emitter = emitted(ops, list(given.values()), outputs, constants)
         self.inputs = {
             emitter.values[handle].name: tensor for handle, tensor in given.items() if handle not in constants
         }
         self._weights: dict[str, Array] = {}  # ONNX Runtime may go on reading these arrays.
-        read = {name for node in emitter.nodes for name in node.inputs} | {emitter.value(out).name for out in outputs}
-        for handle in [handle for handle in given if handle in constants and emitter.values[handle].name in read]:
+        read = {value for node in emitter.nodes for value in node.inputs} | set(map(emitter.value, outputs))
+        for handle in [handle for handle in given if handle in constants and emitter.values[handle] in read]:
             array = np.asarray(constants[handle], order="C")
             (self._weights if array.nbytes > _INLINE_BYTES else emitter.arrays)[emitter.values[handle].name] = array
 
@@ -61,12 +66,17 @@ class Program:
         self._session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers, enable_fallback=False
         )
-        self._names = list(results)
+        self._names, self._outputs = list(results), outputs
 
     def __call__(self, values: Mapping[int, Array]) -> list[Array] | None:
         feeds = {name: np.asarray(values[tensor.id], order="C") for name, tensor in self.inputs.items()}
         results: list[Array] = self._session.run(self._names, feeds)
-        return None if self._guarded and results.pop() else results
+        if self._guarded and results.pop():
+            return None
+        for result, tensor in zip(results, self._outputs, strict=True):
+            if result.shape != tensor.shape or result.dtype != tensor.dtype.numpy:
+                raise ExecutionError(f"it gave {result.dtype}{list(result.shape)} for {tensor}")
+        return results
 
     @property
     def providers(self) -> list[str]:

@@ -1,16 +1,18 @@
 """The ONNX Runtime runner."""
 
-import collections
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ir import DType, Graph, OpIr, TensorIr, UnsupportedOpError
-from ir.onnx.emitter import OPSET
+from ir.dtype import Array
 from ir.passes.renumber import renumbered
+from ir.text import printable
 from runners.errors import BadRunnerError
 from runners.interpreter import Failures, Values
 from runners.numpy import NumpyRunner
+from runners.onnxruntime.kernels import has_kernel
 from runners.onnxruntime.program import Program, emitted, onnxruntime
 from runners.plan import Plan, StepPlan, fold_constants
 from runners.runner import Runner
@@ -18,24 +20,16 @@ from runners.runner import Runner
 _SUFFIX = "ExecutionProvider"
 _LONE_OPS = 128
 _WORTH_THREADS = 1 << 22  # FLOPs
-_TYPE_NAMES = {
-    "f16": "float16",
-    "f32": "float",
-    "f64": "double",
-    "i8": "int8",
-    "i16": "int16",
-    "i32": "int32",
-    "i64": "int64",
-    "u8": "uint8",
-    "bool": "bool",
-}
+
+_log = logging.getLogger("opstream.onnxruntime")
 
 
 class OnnxRuntimeRunner(Runner):
     """Lowers a graph to ONNX once, and runs it in one session. A live op gets a session of its own.
 
     ONNX Runtime differs from our ops on some data: a NaN in a max pool, an index out of range. The model watches for
-    those, and a run that meets one is done again op by op, with NumPy's kernel for the op in doubt.
+    those, and a run that meets one is done again op by op, with NumPy's kernel for the op in doubt. So is a run
+    that ONNX Runtime fails in, with a warning.
 
     Args:
         provider: An execution provider, such as ``"cuda"`` or ``"CUDAExecutionProvider"``.
@@ -65,10 +59,10 @@ class OnnxRuntimeRunner(Runner):
         if any(not tensor.size for tensor in op.inputs + op.outputs):
             return "ONNX Runtime is not to be trusted with empty tensors"
         try:
-            nodes = emitted([op], op.inputs).nodes
+            nodes = emitted([op], op.inputs, op.outputs).nodes
         except UnsupportedOpError as error:
             return str(error)
-        lacking = next((node for node in nodes if _TYPE_NAMES[node.dtype] not in _kernel_types()[node.kind]), None)
+        lacking = next((node for node in nodes if not has_kernel(node)), None)
         return lacking and f"ONNX Runtime has no {lacking.kind} for {lacking.dtype}"
 
     def prepare(self, graph: Graph, constants: Values) -> Plan:
@@ -88,18 +82,22 @@ class OnnxRuntimeRunner(Runner):
 
     def _program(
         self, ops: Sequence[OpIr], outputs: Sequence[TensorIr], constants: Values, threads: int, *, lone: bool = False
-    ) -> Program:
+    ) -> "_Attempt":
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
         if lone:  # There are many of these, and each would keep memory and spin its threads.
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        program = Program(ops, outputs, constants, [(self._provider, self._options)], options)
-        if self._provider not in program.providers:
+        attempt = _Attempt(f"{ops[0].name} runs on numpy" if lone else f"a graph of {len(ops)} ops runs op by op")
+        try:
+            attempt.program = Program(ops, outputs, constants, [(self._provider, self._options)], options)
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+            attempt.warn("build", error)
+        if attempt.program and self._provider not in attempt.program.providers:
             raise BadRunnerError(f"ONNX Runtime could not start {self._provider}")
-        return program
+        return attempt
 
-    def _lone_program(self, op: OpIr) -> Program:
+    def _lone_program(self, op: OpIr) -> "_Attempt":
         return self._program([op], op.outputs, {}, self._threads if op.flops >= _WORTH_THREADS else 1, lone=True)
 
     def _bind(self, op: OpIr) -> Callable[..., Any]:
@@ -116,10 +114,30 @@ class OnnxRuntimeRunner(Runner):
         return call
 
 
+class _Attempt:
+    """Calls a program, and gives None if it could not be built, fails or is in doubt. It warns of the first failure."""
+
+    def __init__(self, fallback: str) -> None:
+        self.program: Program | None = None
+        self._fallback, self._warned = fallback, False
+
+    def __call__(self, values: Values) -> list[Array] | None:
+        try:
+            return self.program(values) if self.program else None
+        except Exception as error:
+            self.warn("run", error)
+            return None
+
+    def warn(self, verb: str, error: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning(printable(f"{self._fallback}, since ONNX Runtime could not {verb} its model: {error}"))
+
+
 class _WholePlan:
     """One session, and ``steps`` for the runs in which something is spoiled or in doubt."""
 
-    def __init__(self, program: Program, outputs: Sequence[TensorIr], passed_on: Values, steps: StepPlan) -> None:
+    def __init__(self, program: _Attempt, outputs: Sequence[TensorIr], passed_on: Values, steps: StepPlan) -> None:
         self._program, self._outputs, self._passed_on, self._steps = program, outputs, passed_on, steps
         self.op_count = steps.op_count
 
@@ -129,16 +147,3 @@ class _WholePlan:
         else:
             values.update(self._passed_on)
             values.update({tensor.id: result for tensor, result in zip(self._outputs, results, strict=True)})
-
-
-@functools.cache
-def _kernel_types() -> Mapping[str, set[str]]:
-    """The types that each node takes on the CPU, which is where any provider's leftovers run."""
-    found: dict[str, set[str]] = collections.defaultdict(set)
-    for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
-        first, last = kernel.version_range
-        if kernel.provider == f"CPU{_SUFFIX}" and not kernel.domain and first <= OPSET <= last:
-            constraints = kernel.type_constraints
-            types: list[str] = constraints.get("T") or constraints.get("T1") or next(iter(constraints.values()), [])
-            found[kernel.op_name].update(name.removeprefix("tensor(").removesuffix(")") for name in types)
-    return found

@@ -8,7 +8,7 @@ import runners
 from benchmarks.torch_resnet import torch_resnet18
 from examples.resnet18 import SIDE, capture_resnet18, load_weights
 from router import Client, ops
-from runners.onnxruntime import program
+from runners.onnxruntime import kernels, program
 from runners.testing import cases, check_runner
 from runners.testing.table import ROWS
 
@@ -97,3 +97,44 @@ def test_the_provider_can_be_chosen():
     assert Client("onnxruntime:CPUExecutionProvider").ones(1).exp().item() == pytest.approx(np.e)
     with pytest.raises(ir.OpstreamError, match=r"no provider 'abacus'; it has .*cpu"):
         Client("onnxruntime:abacus")
+
+
+def _not_built(*arguments, **options):
+    raise RuntimeError("planted fault")
+
+
+def _not_run(self, names, feeds):
+    raise RuntimeError("planted fault")
+
+
+def _misshapen(self, names, feeds):
+    return [np.zeros(7, np.float32) for _ in names]
+
+
+@pytest.mark.parametrize(
+    ("method", "fault", "said"),
+    [
+        ("__init__", _not_built, "could not build its model: planted fault"),
+        ("run", _not_run, "could not run its model: planted fault"),
+        ("run", _misshapen, "it gave float32[7] for f32[2,2]"),
+    ],
+)
+def test_when_onnx_runtime_fails_it_falls_back_and_warns_once(client, dense, monkeypatch, caplog, method, fault, said):
+    client.explain(dense.graph)  # Its kernels are looked up before the fault is planted.
+    monkeypatch.setattr(program.onnxruntime.InferenceSession, method, fault)
+    for _ in range(2):
+        np.testing.assert_array_equal(client.run(dense.graph, dense.x), dense.expected)
+    assert all(said in message for message in caplog.messages)
+    assert [message.partition(",")[0] for message in caplog.messages] == [
+        "a graph of 3 ops runs op by op",
+        *(f"{name} runs on numpy" for name in ("linear", "relu", "mul")),
+    ]
+
+
+def test_the_private_list_of_kernels_is_not_read(monkeypatch):
+    """Reading it crashes the process with the onnxruntime-gpu wheel."""
+    monkeypatch.setattr(kernels, "_answers", {})
+    monkeypatch.delattr(program.onnxruntime, "capi")
+    (single,), (double,) = (router.capture(ops.erf, ir.Spec(1, dtype)).ops for dtype in ("f32", "f64"))
+    assert runners.OnnxRuntimeRunner().declines(single) is None
+    assert runners.OnnxRuntimeRunner().declines(double) == "ONNX Runtime has no Erf for f64"

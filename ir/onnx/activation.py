@@ -1,0 +1,30 @@
+"""Activations. Sigmoid is left to its decomposition, since ONNX Runtime's has no correct digit below about -16."""
+
+from ir import ops
+from ir.dtype import DType
+from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, rule
+
+
+@rule(ops.ReluOpIr)
+def relu(g: Emitter, op: ops.ReluOpIr) -> Value | None:
+    """In any other type, ONNX Runtime fails as it merges a Relu with a Clip."""
+    return g("Relu", op.x) if op.x.dtype is DType.F32 else None
+
+
+@rule(ops.LeakyReluOpIr)
+def leaky_relu(g: Emitter, op: ops.LeakyReluOpIr) -> Value | None:
+    return g("LeakyRelu", op.x, alpha=op.negative_slope) if op.x.dtype is DType.F32 else None  # Attributes are f32.
+
+
+@rule(ops.GeluOpIr)
+def gelu(g: Emitter, op: ops.GeluOpIr) -> Value | None:
+    """ONNX Runtime's Gelu is quick, but rounds the negative tail to 0. A product's sums would round that off anyway."""
+    return g("Gelu", op.x, approximate=op.approximate) if op.x.dtype is DType.F32 and op.out.id in g.factors else None
+
+
+@rule(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)
+def softmax(g: Emitter, op: ops.SoftmaxOpIr | ops.LogSoftmaxOpIr) -> Value | None:
+    if op.x.dtype is not DType.F32 or op.x.shape[op.dim] > LONG_VECTOR_SUM:
+        return None
+    g.doubt_nan(op.x)
+    return g("Softmax" if isinstance(op, ops.SoftmaxOpIr) else "LogSoftmax", op.x, axis=op.dim)
