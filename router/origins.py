@@ -5,14 +5,27 @@ import contextvars
 import functools
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from types import FrameType
 
 from ir import InvalidOpError, Origin
 
-_scope = contextvars.ContextVar("scope", default="")
-_fixed = contextvars.ContextVar[Origin | None]("origin", default=None)
 _PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class _ThreadState(threading.local):
+    """A new thread may inherit its starter's context for good, so each thread has a variable of its own in it.
+
+    The scope is in the context all the same, since coroutines take turns in one thread.
+    """
+
+    def __init__(self) -> None:
+        self.scope = contextvars.ContextVar("scope", default="")
+        self.fixed: Origin | None = None
+
+
+_thread = _ThreadState()
 
 
 @contextlib.contextmanager
@@ -20,34 +33,34 @@ def scope(name: str) -> Iterator[None]:
     """Files the ops recorded inside under ``name``. Scopes nest, with ``/`` between them. Also a decorator."""
     if not isinstance(name, str):
         raise InvalidOpError(f"a scope's name must be a string, not {name!r}")
-    token = _scope.set(_joined(_scope.get(), name))
+    token = _thread.scope.set(_joined(_thread.scope.get(), name))
     try:
         yield
     finally:
-        _scope.reset(token)
+        _thread.scope.reset(token)
 
 
 def current_scope() -> str:
-    return _scope.get()
+    return _thread.scope.get()
 
 
 @contextlib.contextmanager
 def attributed_to(origin: Origin) -> Iterator[None]:
     """Gives the ops recorded inside this origin, in place of their caller's. For importers."""
-    token = _fixed.set(origin)
+    outer, _thread.fixed = _thread.fixed, origin
     try:
         yield
     finally:
-        _fixed.reset(token)
+        _thread.fixed = outer
 
 
 def here(skip: int = 1) -> Origin | None:
     """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
-    if fixed := _fixed.get():
+    if fixed := _thread.fixed:
         return fixed
     frame: FrameType | None = sys._getframe(skip)
     while frame is not None:
-        if origin := _user_origin(frame.f_code.co_filename, frame.f_lineno, _scope.get()):
+        if origin := _user_origin(frame.f_code.co_filename, frame.f_lineno, _thread.scope.get()):
             return origin
         frame = frame.f_back
     return None
@@ -55,7 +68,7 @@ def here(skip: int = 1) -> Origin | None:
 
 def nested(origin: Origin | None) -> Origin | None:
     """The origin of an op that is recorded again, inside the present scope."""
-    outer = _scope.get()
+    outer = _thread.scope.get()
     if not outer:
         return origin
     return Origin(origin.file, origin.line, _joined(outer, origin.scope)) if origin else Origin("", 0, outer)

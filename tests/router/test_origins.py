@@ -1,5 +1,7 @@
 """Each op remembers the user's line and scope."""
 
+import asyncio
+import contextvars
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
@@ -61,3 +63,28 @@ def test_an_origin_takes_no_part_in_equality():
     assert here.origin.line != there.origin.line
     assert here == there
     assert hash(here) == hash(there)
+
+
+def test_a_thread_that_inherits_the_context_has_no_scope():
+    """Free-threaded Python gives each new thread a copy of its starter's context."""
+
+    def scopes():
+        with router.scope("own"):
+            graph = router.capture(lambda x: x + 1, 1.0)
+        return graph.ops[0].origin.scope
+
+    with router.scope("starter"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(contextvars.copy_context().run, scopes).result() == "own"
+        assert scopes() == "starter/own"
+
+
+def test_coroutines_keep_their_own_scopes():
+    async def scope_of(name):
+        with router.scope(name):
+            await asyncio.sleep(0)
+            return router.capture(lambda x: x + 1, 1.0).ops[0].origin.scope
+
+    async def both():
+        return await asyncio.gather(scope_of("a"), scope_of("b"))
+
+    assert asyncio.run(both()) == ["a", "b"]
