@@ -1,8 +1,13 @@
-"""Keeps machine code on disk. A cache that is damaged or cannot be written costs time, and nothing else."""
+"""Keeps machine code on disk. A cache that is damaged or cannot be written costs time, and nothing else.
+
+What is read from it is run, so it is used only where no other user can change it.
+"""
 
 import contextlib
 import functools
 import hashlib
+import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +15,15 @@ from numba.core import config
 from numba.misc import appdirs
 
 from ir.files import atomic_write
+from ir.text import printable
+from runners.numba.compiler.permissions import exposure, make_private
 
 MOST_FILES = 4096
 
 _DIGEST_BYTES = 32
+
+log = logging.getLogger("opstream.numba")
+_warned: set[Path] = set()
 
 
 def folder() -> Path:
@@ -40,7 +50,7 @@ def _digest(key: str, image: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     try:
-        data = (folder() / f"{key}.code").read_bytes()
+        data = _private(_private_folder() / f"{key}.code").read_bytes()
     except OSError:
         return None
     image = data[_DIGEST_BYTES:]
@@ -49,9 +59,28 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, image: bytes) -> None:
     with contextlib.suppress(OSError):
-        folder().mkdir(0o700, parents=True, exist_ok=True)
-        with atomic_write(folder() / f"{key}.code") as file:
+        target = _private_folder() / f"{key}.code"
+        target.unlink(missing_ok=True)  # It may be a link.
+        with atomic_write(target) as file:
+            os.chmod(file.name, 0o600)
             file.write(_digest(key, image) + image)
-        if key.startswith("0") and len(files := list(folder().glob("*.code"))) > MOST_FILES:  # One time in sixteen.
+        if key.startswith("0") and len(files := list(target.parent.glob("*.code"))) > MOST_FILES:  # One time in 16.
             for path in sorted(files, key=lambda path: path.stat().st_mtime)[: len(files) // 2]:
                 path.unlink()
+
+
+def _private_folder() -> Path:
+    path = Path(os.path.realpath(folder()))  # Without links, which could be changed after the check.
+    make_private(path)
+    return _private(path)
+
+
+def _private(path: Path) -> Path:
+    """``path``, unless others could change it. That is logged once, and raised as if it could not be opened."""
+    if not (problem := exposure(path)):
+        return path
+    if folder() not in _warned:
+        _warned.add(folder())
+        advice = "change that, or set NUMBA_CACHE_DIR to a folder of your own"
+        log.warning(printable(f"machine code is not loaded from {path}, because {problem}; {advice}"))
+    raise PermissionError(problem)
