@@ -19,6 +19,7 @@ from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import current_scope
 from router.tensor import Tensor, active_capture
+from runners.forks import after_fork
 
 MAX_SIGNATURES = 16
 QUIET_CAPTURES = 8
@@ -72,7 +73,8 @@ class _Replayer:
         self._names = functools.lru_cache(MAX_SIGNATURES)(self._names_of)
         self._cache: dict[Hashable, _Captured] = {}  # The least recently used comes first.
         self._captures = 0
-        self._lock = threading.RLock()
+        self._renew_lock()
+        after_fork(self, _Replayer._renew_lock)  # Another thread may be capturing, and the child would wait for it.
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
@@ -88,6 +90,9 @@ class _Replayer:
         for position in captured.numbers:
             as_runtime_number(outputs[position])
         return captured.graph.result.build(iter(outputs))
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.RLock()
 
     def _check_static(self) -> None:
         parameters = inspect.signature(self._fn).parameters if self._static else {}

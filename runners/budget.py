@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Collection
 
 import attrs
 
@@ -66,6 +67,10 @@ class BudgetedSession(SessionWrapper):
         self._settled = 0
         self.overdrawn = 0
 
+    @property
+    def is_past_limit(self) -> bool:
+        return self._held > self._limit or self._budget.used > self._budget.limit
+
     def reserve(self, extra: int) -> bool:
         """Sets aside ``extra`` bytes beyond what the session holds, until the next ``settle``."""
         wanted = self._held + extra
@@ -78,8 +83,7 @@ class BudgetedSession(SessionWrapper):
     def settle(self) -> None:
         """Gives back all that is set aside and not held."""
         self._budget.change(self._held - self._reserved, force=True)
-        within = self._held <= self._limit and self._budget.used <= self._budget.limit
-        self.overdrawn = 0 if within else max(self.overdrawn + self._held - self._settled, 0)
+        self.overdrawn = max(self.overdrawn + self._held - self._settled, 0) if self.is_past_limit else 0
         self._reserved = self._settled = self._held
 
     def refusal(self, subject: object, needed: int) -> Failure:
@@ -122,10 +126,15 @@ class BudgetedSession(SessionWrapper):
         finally:
             self.settle()
 
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        return {key for key in keys if isinstance(self._graphs.get(key), Failure)} | self.inner.failed_graphs(keys)
+
     def close(self) -> None:
-        self.inner.close()
-        self._handles, self._graphs, self._held = {}, {}, 0
-        self.settle()
+        try:
+            self.inner.close()
+        finally:
+            self._handles, self._graphs, self._held = {}, {}, 0
+            self.settle()
 
     def _fits_easily(self, command: Command, sources: list[int]) -> bool:
         """Books a small op with one output, if a rough bound is enough to show that it fits."""

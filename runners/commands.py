@@ -1,6 +1,5 @@
 """What a client sends to its runner: ops, and the few commands around them."""
 
-import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
@@ -89,10 +88,14 @@ class Batch:
     commands: Sequence[Command]
     dropped: Collection[int] = ()
     taken: bool = attrs.field(default=False, init=False)
+    _upload_bytes: int | None = attrs.field(default=None, init=False)
 
-    @functools.cached_property
+    @property
     def upload_bytes(self) -> int:
-        return sum([command.array.nbytes for command in self.commands if type(command) is Upload])
+        # Python 3.11's cached_property has one lock for all instances, which a forked child could find taken.
+        if self._upload_bytes is None:
+            self._upload_bytes = sum([command.array.nbytes for command in self.commands if type(command) is Upload])
+        return self._upload_bytes
 
     def needed(self, unneeded: set[int]) -> Iterator[tuple[Command, list[int], list[int], list[int]]]:
         """The commands from last to first, without those whose results are all dropped unread.

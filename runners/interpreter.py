@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from runners.errors import Failure
+from runners.gate import current
 
 Values: TypeAlias = dict[int, Any]
 Failures: TypeAlias = dict[int, Failure]
@@ -17,7 +18,7 @@ The function returns a value if there is one handle to give, and else a sequence
 def interpret(steps: Iterable[Step], values: Values, failures: Failures) -> None:
     """Runs ``steps`` on ``values``. What a failed step would have made goes in ``failures``, and the rest carry on."""
     fetch = values.__getitem__
-    for call, sources, targets, frees, op in steps:
+    for call, sources, targets, frees, op in steps if current.gate is None else current.gate.admitted(steps):
         try:
             if len(targets) == 1:
                 values[targets[0]] = call(*map(fetch, sources))

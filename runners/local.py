@@ -6,7 +6,7 @@ import math
 import operator
 import time
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -63,7 +63,7 @@ class LocalSession(Session):
 
     def sync(self) -> None:
         self._drain()
-        self._runner.wait()
+        self._wait()
         waiting = [failure for failure in self._unreported if not failure.reported]
         self._unreported.clear()
         if waiting:
@@ -76,23 +76,39 @@ class LocalSession(Session):
     def time(self, command: OpIr | Run) -> float:
         self._drain()
         steps = self._lower(Batch([command]))
-        with self._runner.running():
-            self._runner.wait()
-            start = time.perf_counter()
-            interpret(steps, self._values, self._failures)
-            self._runner.wait()
-            seconds = time.perf_counter() - start
+        try:
+            with self._runner.running():
+                self._runner.wait()
+                start = time.perf_counter()
+                interpret(steps, self._values, self._failures)
+                self._runner.wait()
+                seconds = time.perf_counter() - start
+        except Exception as error:
+            failure = Failure.of(command, error)
+            self._fail_all(steps, iter(()), failure)
+            raise failure.error() from error
         self._settle(())
         return seconds
 
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        self._drain()
+        found = {key: self._prepared[key] for key in self._prepared.keys() & keys}
+        return {key for key, prepared in found.items() if isinstance(prepared, Failure) or prepared.failed_constants}
+
     def usage(self) -> Usage:
-        sizes = [math.prod(value.shape) * getattr(value, "itemsize", 0) for value in self._values.values()]
+        sizes = [_size_of(value) for value in self._values.values()]
         return Usage(self._executed, len(sizes), sum(sizes))
 
     def close(self) -> None:
         for held in (self._values, self._failures, self._unreported, self._prepared, self._batches):
             held.clear()
         self._steps = None
+
+    def _wait(self) -> None:
+        try:
+            self._runner.wait()
+        except Exception as error:
+            raise Failure.of(f"waiting for the runner {self._runner.name}", error).error() from error
 
     def _drain(self) -> None:
         while self._batches:
@@ -102,11 +118,25 @@ class LocalSession(Session):
             try:
                 with self._runner.running():
                     interpret(remaining, self._values, self._failures)
+            except Exception as error:  # Not a kernel's, which ``interpret`` catches, but that of their context.
+                self._fail_all(self._steps, remaining, Failure.of(f"{self._runner.name}.running()", error))
             except BaseException:
                 self._steps = self._unfinished(self._steps, len(self._steps) - operator.length_hint(remaining))
                 raise
             self._steps = None
             self._settle(self._batches.popleft().dropped)
+
+    def _fail_all(self, steps: list[Step], remaining: Iterator[Step], failure: Failure) -> None:
+        """Fails what the steps compute or prepare. Those of the ``remaining`` that need no kernel still run."""
+        for *_, command in steps:
+            if isinstance(command, Define):
+                self._prepared[command.key] = attrs.evolve(failure)
+            elif isinstance(command, OpIr | Run):
+                for tensor in command.outputs:
+                    self._values.pop(tensor.id, None)
+                    self._failures.setdefault(tensor.id, failure)
+        others = [step for step in remaining if isinstance(step[-1], Upload | Forget | Fail)]
+        interpret(others, self._values, self._failures)
 
     def _unfinished(self, steps: list[Step], begun: int) -> list[Step]:
         if begun and not any(t.id in self._values or t.id in self._failures for t in steps[begun - 1][-1].outputs):
@@ -136,7 +166,10 @@ class LocalSession(Session):
                 if (form := (type(command), len(sources))) not in direct:
                     direct[form] = self._runner._direct_kernel(*form)
                 kernel = direct[form]
-                call = types.MethodType(kernel, command) if kernel else self._runner._bind(command)
+                try:
+                    call = types.MethodType(kernel, command) if kernel else self._runner._bind(command)
+                except Exception as error:  # From the runner's ``declines``.
+                    call = functools.partial(_raise, error)
                 steps.append((call, sources, targets, frees, command))
             elif isinstance(command, Upload):
                 steps.append((functools.partial(self._runner.upload, command.array), (), targets, frees, command))
@@ -197,3 +230,12 @@ class LocalSession(Session):
 
     def _forget(self, command: Forget) -> None:
         self._prepared.pop(command.key, None)
+
+
+def _raise(error: Exception, *values: Any) -> None:
+    raise error
+
+
+def _size_of(value: Any) -> int:
+    """The bytes of a runner's value, or 0 if it is not like an array."""
+    return int(math.prod(getattr(value, "shape", ())) * getattr(value, "itemsize", 0))

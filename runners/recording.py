@@ -12,6 +12,7 @@ from ir.codec.records import RecordWriter
 from ir.codec.writer import GraphWriter
 from ir.dtype import Array
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
+from runners.forks import after_fork
 from runners.session import Session, SessionWrapper
 
 
@@ -23,7 +24,8 @@ class RecordingSession(SessionWrapper):
     """Appends each batch to a file before it runs, so that a crash leaves a stream that can be recovered.
 
     Uploads and older tensors become constants, replays are written out op by op, and reads become outputs with their
-    values. What depends on a tensor that was spoiled before the recording could see it is left out.
+    values. What depends on a tensor that was spoiled before the recording could see it is left out, and so is all that
+    a forked child does.
 
     Args:
         name_of: The name of the tensor with a handle, if it has one.
@@ -45,6 +47,7 @@ class RecordingSession(SessionWrapper):
             self._file = open(path, "wb")  # noqa: SIM115
         except OSError as error:
             raise RecordingError(f"cannot record to {self._path}: {error.strerror}") from None
+        after_fork(self, RecordingSession._leave_to_parent)
         self._records = RecordWriter(FrameWriter(self._file.write))
         self._writer = GraphWriter(self._records)
         self._graphs: dict[int, tuple[Graph, list[int]]] = {}
@@ -127,8 +130,13 @@ class RecordingSession(SessionWrapper):
         return None
 
     def _stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
+        if not self._file.closed:
+            with contextlib.suppress(OSError):
+                self._file.close()
+
+    def _leave_to_parent(self) -> None:
+        """Closes the file beneath its buffer, since the parent will write what that holds."""
+        self._file.raw.close()
 
     def _report(self, problem: RecordingError | None) -> None:
         if problem and not self._on_error:

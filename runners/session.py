@@ -2,6 +2,7 @@
 
 import abc
 import time
+from collections.abc import Collection
 
 import attrs
 
@@ -55,6 +56,10 @@ class Session(abc.ABC):
         self.sync()
         return time.perf_counter() - start
 
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        """Those of ``keys`` whose graphs could not be prepared, or lack a constant. They fail until defined anew."""
+        return set()
+
     @abc.abstractmethod
     def usage(self) -> Usage: ...
 
@@ -78,6 +83,9 @@ class SessionWrapper(Session):
 
     def sync(self) -> None:
         self.inner.sync()
+
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        return self.inner.failed_graphs(keys)
 
     def usage(self) -> Usage:
         return self.inner.usage()

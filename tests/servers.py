@@ -1,8 +1,10 @@
-"""Real `opstream serve` processes on loopback."""
+"""Real servers on loopback."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import psutil
 
 from router import Client
 from runners import RemoteRunner
+from runners.remote.server import Server
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,6 +33,20 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def serving(runner, **options):
+    """A server in a thread of this process, for tests that reach into it or its runner."""
+    server = Server(runner, **options)
+    thread = threading.Thread(target=server.serve)
+    thread.start()
+    try:
+        yield server
+        assert thread.is_alive()
+    finally:
+        server.stop()
+        thread.join()
 
 
 class ServerProcess:

@@ -2,25 +2,26 @@
 
 import contextlib
 import os
+import select
 import selectors
 import socket
 import ssl
 import time
-import weakref
 from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import TypeVar
+
+from runners.forks import after_fork
 
 T = TypeVar("T")
 
 _SMALL = 1 << 16  # Less than this is gathered in a buffer; more goes straight to or from its own memory.
 _SPIN_SECONDS = 250e-6
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+"""The first two are one option, as Linux and as macOS name it."""
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-
-_channels: weakref.WeakSet["Channel"] = weakref.WeakSet()
 
 
 class Channel:
@@ -46,11 +47,12 @@ class Channel:
         self._events = EVENT_READ
         self._input = memoryview(b"")
         self._output = bytearray()
+        self._broken = False
         self.deadline: float | None = deadline
         self.patience: float | None = None
         self.listener: Callable[[], None] | None = None
         self.on_input: Callable[[], None] | None = None
-        _channels.add(self)
+        after_fork(self, Channel.close)  # A child must neither use its parent's connections nor keep them open.
 
     def start_tls(self, context: ssl.SSLContext, hostname: str | None) -> None:
         """Secures the channel: as a client of ``hostname``, or without one as a server."""
@@ -111,6 +113,19 @@ class Channel:
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self._socket, how)  # A TLS socket's own method would turn TLS off.
 
+    def hung_up(self) -> bool:
+        """Whether the connection has ended, even behind input that is still unread. Any thread may ask.
+
+        Linux can tell at once. Elsewhere it shows when a write has failed.
+        """
+        if self._broken or (descriptor := self._socket.fileno()) < 0:
+            return True
+        if not hasattr(select, "POLLRDHUP"):
+            return False
+        poll = select.poll()
+        poll.register(descriptor, select.POLLRDHUP)
+        return bool(poll.poll(0))
+
     def close(self) -> None:
         self.listener = self.on_input = None
         self._socket.close()
@@ -139,6 +154,9 @@ class Channel:
                 while self.listener and self.ready():
                     self.listener()
                 self._wait(EVENT_WRITE | EVENT_READ if self.listener else EVENT_WRITE)
+            except OSError:
+                self._broken = True
+                raise
 
     def _wait(self, events: int) -> None:
         if events != self._events:
@@ -147,13 +165,3 @@ class Channel:
         seconds = self.patience if self.deadline is None else self.deadline - time.monotonic()
         if (seconds is not None and seconds <= 0) or not self._selector.select(seconds):
             raise TimeoutError("no answer came in time")
-
-
-def _close_inherited() -> None:
-    """A forked child must neither use its parent's connections nor keep them open."""
-    for channel in list(_channels):
-        channel.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited)

@@ -14,6 +14,7 @@ from ir.codec.records import decoding
 from ir.dtype import Array
 from runners.budget import BudgetedSession
 from runners.commands import Batch, Run
+from runners.gate import Gate, gated
 from runners.remote.channel import Channel
 from runners.remote.messages import Message, MessageReader
 from runners.remote.wire import Wire, kind_name, write_tensor
@@ -34,9 +35,9 @@ class Heartbeat:
         self._stopped = threading.Event()
         self._due = False
         self.acknowledged = 0
-        wire.channel.on_input = self._beat_if_due
         self._thread = threading.Thread(target=self._beat, name="opstream heartbeat", daemon=True)
         self._thread.start()
+        wire.channel.on_input = self._beat_if_due
 
     def __enter__(self) -> None:
         self._turn.release()
@@ -72,6 +73,9 @@ class Guest:
         lock: Held by the one connection that is serving it.
         channel: The newest connection, which ousts any other.
         expires: When it is given up, if it has no connection.
+        busy: Whether a message is being applied.
+        gate: Paused while it has no connection, and cancelled when it is given up.
+        ending: Why it is given up, once it is.
     """
 
     def __init__(self, number: int, session: BudgetedSession, max_tensor_bytes: int) -> None:
@@ -80,6 +84,9 @@ class Guest:
         self.lock = threading.Lock()
         self.channel: Channel | None = None
         self.expires: float | None = None
+        self.busy = False
+        self.gate = Gate()
+        self.ending: str | None = None
         self.applied = 0
         self._session = session
         self._messages = MessageReader(session, max_tensor_bytes)
@@ -89,8 +96,14 @@ class Guest:
         """Applies messages until the client says goodbye."""
         if self._last_reply and awaited == self.applied:
             self._answer(wire)
-        while self._serve_one(wire, heartbeat):
-            pass
+        with gated(self.gate):
+            while self._serve_one(wire, heartbeat):
+                pass
+
+    def give_up(self, reason: str) -> None:
+        """Stops its work at the next op. Any thread may call this, and the first reason stands."""
+        self.ending = self.ending or reason
+        self.gate.cancel()
 
     def close(self) -> None:
         self._last_reply = None
@@ -107,10 +120,11 @@ class Guest:
             raise FormatError(f"message {message.number} comes after message {self.applied}")
         self._last_reply = None
         with heartbeat:
+            self.busy = True
             if message.request != ("time",):
                 self._session.submit(message.batch)
             self._last_reply = self._reply(message)
-            self.applied = message.number
+            self.applied, self.busy = message.number, False
         self._answer(wire)
         return True
 
@@ -140,6 +154,8 @@ class Guest:
                 data = self._session.time(batch.commands[0])
             case ("usage",):
                 data = attrs.asdict(self._session.usage())
+            case ("failed_graphs", tuple(keys)) if all(type(key) is int for key in keys):
+                data = sorted(self._session.failed_graphs(keys))
             case _:
                 return ("error", "refused", f"it does not know the request {reprlib.repr(request):.80}"), None
         return ("data", data), None

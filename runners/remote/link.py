@@ -6,7 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
@@ -24,6 +24,7 @@ from runners.remote.wire import ERROR_KINDS, PROTOCOL, Wire, proof, read_tensor
 
 MAX_UNACKNOWLEDGED = 64
 MAX_UNACKNOWLEDGED_BYTES = 256 << 20
+_GOODBYE_PATIENCE = 0.05
 
 
 @attrs.frozen
@@ -50,11 +51,15 @@ class Link:
 
     Whatever interrupts a transfer, Ctrl-C too, costs the connection and nothing else: the next call makes a new one and
     sends what the server lacks. A reply bears its message's number, so no call takes another's.
+
+    Attributes:
+        closing: Set by a thread that waits its turn to close the link, so that ``tend`` gives up on a busy server.
     """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.welcome: dict[str, Any] = {}
+        self.closing = False
         self._wire: Wire | None = None
         self._unacknowledged: collections.deque[Message] = collections.deque()
         self._numbered = self._sent = self._acknowledged = 0
@@ -104,15 +109,32 @@ class Link:
     def close(self) -> None:
         """Says goodbye, so that the server frees the session at once, and not after its grace period."""
         deadline = time.monotonic() + min(self.endpoint.timeout, 1)
+        self.closing = True
         with contextlib.suppress(OSError, FormatError, _Refusal):
             if not self._lost:
-                wire = self._wire or self._connect(deadline)
-                wire.channel.deadline = deadline
-                wire.writer.end()
-                wire.flush()
-                while True:  # Closing with input unread would reset the connection, and might undo the goodbye.
-                    self._take_one()
+                self._leave(deadline)
         self._give_up("the client is closed")
+
+    def _leave(self, deadline: float) -> None:
+        """A busy server would not come to the goodbye until its work is done, so it is told on a new connection."""
+        if not self.welcome.get("can_leave"):
+            self._say_goodbye(self._wire or self._connect(deadline), deadline)
+        if self._wire:
+            patience = time.monotonic() + _GOODBYE_PATIENCE if self._unacknowledged else deadline
+            try:
+                self._say_goodbye(self._wire, patience)
+            except (OSError, FormatError) as error:
+                if not (self._unacknowledged or isinstance(error, TimeoutError)):
+                    return
+        self._disconnect()
+        self._connect(deadline, leave=True)
+
+    def _say_goodbye(self, wire: Wire, deadline: float) -> NoReturn:
+        wire.channel.deadline = deadline
+        wire.writer.end()
+        wire.flush()
+        while True:  # Closing with input unread would reset the connection, and might undo the goodbye.
+            self._take_one()
 
     def _queue(self, batch: Batch, request: Record | None) -> None:
         if not self._lost:
@@ -193,7 +215,7 @@ class Link:
         while self._unacknowledged and self._unacknowledged[0].number <= number:
             self._unacknowledged.popleft()
 
-    def _connect(self, deadline: float) -> Wire:
+    def _connect(self, deadline: float, *, leave: bool = False) -> Wire:
         address = self.endpoint.address
         patience = max(deadline - time.monotonic(), 0.001)
         channel = Channel(socket.create_connection((address.host, address.port), patience), deadline)
@@ -201,7 +223,7 @@ class Link:
             if self.endpoint.tls:
                 channel.start_tls(self.endpoint.tls, address.host)
             wire = Wire(channel, ("hello", PROTOCOL))
-            applied = self._join(wire)
+            applied = self._join(wire, leave)
         except BaseException:
             channel.close()
             raise
@@ -213,7 +235,7 @@ class Link:
         self._wire = wire
         return wire
 
-    def _join(self, wire: Wire) -> int:
+    def _join(self, wire: Wire, leave: bool) -> int:
         """Proves who this is, and gives the number of the last message that the server has applied."""
         match wire.receive():
             case ("challenge", int(protocol), *_) if protocol != PROTOCOL:
@@ -226,6 +248,7 @@ class Link:
                     "strict": self.endpoint.strict,
                     "awaited": self._awaited,
                     "heartbeat": self.endpoint.heartbeat,
+                    "leave": leave,
                 }
                 wire.send("join", terms)
             case record:
@@ -236,7 +259,10 @@ class Link:
                     self.welcome |= welcome
                     return applied
                 case ("done", _):  # The session is still busy with what the last connection sent.
-                    wire.channel.deadline = time.monotonic() + self.endpoint.timeout / 2
+                    if not self.closing:
+                        wire.channel.deadline = time.monotonic() + self.endpoint.timeout / 2
+                    elif not leave and self.welcome.get("can_leave"):
+                        raise ConnectionError("the client is closing")
                 case ("refused", str(reason)):
                     raise _Refusal(reason)
                 case record:

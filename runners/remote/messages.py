@@ -169,7 +169,7 @@ class MessageReader:
     def _charge(self, size: int) -> None:
         """Records take memory too. A message may overdraw, so that a client at its limit can still free some."""
         self._pending += size
-        if self._account.overdrawn > _OVERDRAFT:
+        if self._account.overdrawn > _OVERDRAFT and self._account.is_past_limit:
             raise FormatError(self._account.refusal("holding refused results", self._account.overdrawn).message)
         if self._pending > _OVERDRAFT and not self._account.reserve(self._pending - _OVERDRAFT):
             raise FormatError(self._account.refusal("holding a message", self._pending).message)

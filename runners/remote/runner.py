@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
@@ -80,7 +80,11 @@ class RemoteSession(Session):
         keeper = threading.Thread(
             target=_keep, args=(self._link, self._lock, abandoned), name="opstream link", daemon=True
         )
-        keeper.start()
+        try:
+            keeper.start()
+        except RuntimeError as error:
+            self._link.close()
+            raise RemoteError(f"cannot use the server at {endpoint.address}: this process {error}") from None
         # A finalizer can run anywhere, so it does no I/O, and only wakes the keeper.
         self._abandon = weakref.finalize(self, abandoned.set)
         self._abandon.atexit = False
@@ -115,6 +119,12 @@ class RemoteSession(Session):
             raise RemoteError(f"the server at {self._link.endpoint.address} sent something else than a time")
         return seconds
 
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        try:
+            return set(keys).intersection(self.request("failed_graphs", list(keys)))
+        except RemoteError:  # The server is lost, or too old to know the request.
+            return set()
+
     def usage(self) -> Usage:
         if self._abandon.alive:
             counts = self.request("usage")
@@ -129,6 +139,7 @@ class RemoteSession(Session):
     def close(self) -> None:
         if os.getpid() == self._process:
             self._abandon()
+            self._link.closing = True
             with self._lock:
                 self._link.close()
 
@@ -182,6 +193,7 @@ _open_sessions: weakref.WeakSet[RemoteSession] = weakref.WeakSet()
 @atexit.register
 def _say_goodbye() -> None:
     for session in list(_open_sessions):
-        if session._process == os.getpid() and session._lock.acquire(timeout=1):
+        session._link.closing = True
+        if session._process == os.getpid() and session._lock.acquire(timeout=1 + session._link.endpoint.heartbeat):
             session.close()
             session._lock.release()

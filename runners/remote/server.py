@@ -20,18 +20,22 @@ from ir.codec.frames import MAX_RECORDS_BYTES
 from ir.text import printable
 from runners.budget import Budget, BudgetedSession
 from runners.errors import BadRunnerError, RefusedError
+from runners.forks import after_fork
+from runners.gate import Cancelled
 from runners.recording import RecordingError, RecordingSession
 from runners.remote.address import Address
 from runners.remote.channel import Channel
 from runners.remote.guest import Guest, Heartbeat, log
 from runners.remote.limits import Limits, release_free_memory
 from runners.remote.wire import PROTOCOL, Wire, proof
+from runners.routing.session import opened
 from runners.runner import Runner
 from runners.session import Session
 
 MAX_HANDSHAKES = 128
 _TICK = 0.1
 _REMEMBERED_ENDINGS = 1024
+_NO_THREAD = "it cannot start a thread, so it is probably at a limit on processes; try again later"
 
 
 class Server:
@@ -52,6 +56,7 @@ class Server:
         self._record = record
         self._runner, self._token, self._tls, self._limits = runner, token, tls, limits or Limits()
         self._listener = _listen(host, port, may_be_public=insecure or bool(token and tls))
+        after_fork(self._listener, socket.socket.close)
         bound_host, bound_port = self._listener.getsockname()[:2]
         self.address = Address(bound_host, bound_port, tls is not None)
         self._budget = Budget(self._limits.memory)
@@ -75,8 +80,10 @@ class Server:
             while not self._stopping:
                 if selector.select(_TICK):
                     self._accept()
+                self._notice_hangups()
                 self._expire(time.monotonic())
         log.info("stopping")
+        self._expire(float("inf"))
         deadline, threads = time.monotonic() + patience, self._threads.copy()
         for channel in threads:
             channel.interrupt(socket.SHUT_RD)
@@ -89,7 +96,7 @@ class Server:
         try:
             connection, peer = self._listener.accept()
             channel = Channel(connection, time.monotonic() + self._limits.handshake)
-        except OSError as error:
+        except (OSError, MemoryError) as error:
             log.warning("cannot accept a connection: %s", error)
             time.sleep(_TICK)
             return
@@ -99,11 +106,15 @@ class Server:
                 del self._strangers[oldest]
                 oldest.interrupt()
             self._strangers[channel] = None
-        thread = threading.Thread(target=self._connection, args=(channel, f"{peer[0]}:{peer[1]}"), daemon=True)
-        self._threads[channel] = thread
-        thread.start()
+        name = f"{peer[0]}:{peer[1]}"
+        thread = self._threads[channel] = threading.Thread(target=self._connection, args=(channel, name), daemon=True)
+        try:
+            thread.start()
+        except (RuntimeError, MemoryError):
+            channel.deadline = time.monotonic() + min(self._limits.handshake, 1)  # Nobody is accepted meanwhile.
+            self._connection(channel, name, has_thread=False)
 
-    def _connection(self, channel: Channel, peer: str) -> None:
+    def _connection(self, channel: Channel, peer: str, *, has_thread: bool = True) -> None:
         wire = None
         try:
             if self._tls:
@@ -115,7 +126,13 @@ class Server:
             except TimeoutError:
                 limit = f"{self._limits.handshake:g} s, which --handshake-timeout sets"
                 raise RefusedError(f"the handshake took longer than the limit of {limit}") from None
-            self._host(self._admit(terms, nonce, channel, peer), wire, terms)
+            if not (heartbeat := _heartbeat(wire, terms["heartbeat"]) if has_thread else None):
+                # A client takes a refusal as final, so one that has tensors here is only cut off, and comes back.
+                raise (ConnectionError if terms["session"] else RefusedError)(_NO_THREAD)
+            try:
+                self._host(self._admit(terms, nonce, channel, peer), wire, heartbeat, terms)
+            finally:
+                heartbeat.stop()
         except (OSError, OpstreamError) as error:
             log.warning("%s: %s", peer, printable(str(error)))
             if wire and (self._stopping or isinstance(error, OpstreamError)):
@@ -160,12 +177,16 @@ class Server:
             if guest.channel:
                 guest.channel.interrupt()
             guest.channel, guest.expires = channel, None
+            if terms.get("leave") is True:
+                guest.give_up("it left")
+                return guest
+            guest.gate.resume()
         log.info("client %d %s from %s", guest.number, "resumed" if terms["session"] else "connected", peer)
         return guest
 
     def _new_guest(self, *, strict: bool) -> Guest:
         limits, advice = self._limits, "the server's --max-memory and --max-client-memory set it"
-        number, inner = next(self._numbers), (self._runner._without_fallback() if strict else self._runner).open()
+        number, inner = next(self._numbers), opened(self._runner._without_fallback() if strict else self._runner)
         if self._record and len(self._guests) < limits.connections:
             inner = _recorded(inner, self._record, number)
         session = BudgetedSession(inner, self._budget, limits.client_memory, advice, RefusedError)
@@ -177,60 +198,96 @@ class Server:
         session.close()
         raise RefusedError(f"it is at its limit of {limits.connections} connections, which --max-connections sets")
 
-    def _host(self, guest: Guest, wire: Wire, terms: dict[str, Any]) -> None:
+    def _host(self, guest: Guest, wire: Wire, heartbeat: Heartbeat, terms: dict[str, Any]) -> None:
         wire.channel.deadline, wire.reader.frames.max_records = None, MAX_RECORDS_BYTES
-        heartbeat = Heartbeat(wire, terms["heartbeat"] if 0.01 <= terms["heartbeat"] <= 10 else 0.01)
         with heartbeat:
             guest.lock.acquire()
         try:
-            if guest.id not in self._guests:
-                raise RefusedError(self._endings.get(guest.id, "the session has ended"))
+            if guest.ending:
+                raise Cancelled
             welcome = {
                 "applied": guest.applied,
                 "runner": self._runner.name,
                 "max_tensor_bytes": self._max_tensor_bytes,
+                "can_leave": True,
             }
             wire.send(
                 "welcome", welcome if terms["session"] else welcome | {"session": guest.id, "secret": guest.secret}
             )
             guest.converse(wire, heartbeat, terms.get("awaited"))
             self._end(guest, "it left")
+        except Cancelled:
+            self._end(guest)
+            if guest.ending != "it left":
+                raise RefusedError(_ended(guest)) from None
         except OSError as error:
-            with self._lock:
-                if guest.channel is wire.channel:
-                    guest.channel, guest.expires = None, time.monotonic() + self._limits.grace
+            self._cut_off(guest, wire.channel)
             raise ConnectionError(f"client {guest.number} lost its connection: {error}") from None
         except OpstreamError as error:
             self._end(guest, f"it was sent away: {str(error)[:1000]}")
             raise
-        except Exception as error:
+        except BaseException as error:  # A kernel may even call ``sys.exit``.
             log.exception("client %d met a fault in the server", guest.number)
             self._end(guest, f"the server failed with {type(error).__name__}")
             raise RefusedError(f"the server failed with {type(error).__name__}") from None
         finally:
-            heartbeat.stop()
             guest.lock.release()
 
-    def _expire(self, now: float) -> None:
+    def _notice_hangups(self) -> None:
+        """A connection's own thread reads nothing while it runs ops, so it would not see that its client has gone."""
         with self._lock:
-            overdue = [guest for guest in self._guests.values() if guest.expires is not None and guest.expires <= now]
-        for guest in overdue:
+            connections = [(guest, guest.channel) for guest in self._guests.values() if guest.busy]
+        for guest, channel in connections:
+            if channel and channel.hung_up():
+                self._cut_off(guest, channel)
+
+    def _cut_off(self, guest: Guest, channel: Channel) -> None:
+        """Pauses the guest's work and starts its grace period, unless it has a newer connection."""
+        with self._lock:
+            if guest.channel is channel:
+                guest.channel, guest.expires = None, time.monotonic() + self._limits.grace
+                guest.gate.pause()
+
+    def _expire(self, now: float) -> None:
+        away = f"it was away for longer than the grace period of {self._limits.grace:g} s"
+        with self._lock:
+            for guest in self._guests.values():
+                if guest.expires is not None and guest.expires <= now:
+                    guest.give_up("the server was stopped" if self._stopping else away)
+            given_up = [guest for guest in self._guests.values() if guest.ending]
+        for guest in given_up:
             if guest.lock.acquire(blocking=False):
-                away = f"it was away for longer than the grace period of {self._limits.grace:g} s"
-                self._end(guest, "the server was stopped" if self._stopping else away)
+                self._end(guest)
                 guest.lock.release()
 
-    def _end(self, guest: Guest, reason: str) -> None:
-        """Frees all that a guest holds. The caller has its lock."""
+    def _end(self, guest: Guest, reason: str = "") -> None:
+        """Frees all that a guest holds. The caller has its lock, and gives a reason unless it is given up already."""
+        if guest.id not in self._guests:
+            return
+        guest.give_up(reason)
+        try:
+            guest.close()
+        except Exception:
+            log.exception("client %d's session failed as it was closed", guest.number)
         with self._lock:
-            if self._guests.pop(guest.id, None) is None:
-                return
-            self._endings[guest.id] = f"this client's session has ended, because {reason}"
+            del self._guests[guest.id]
+            self._endings[guest.id] = _ended(guest)
             if len(self._endings) > _REMEMBERED_ENDINGS:
                 self._endings.popitem(last=False)
-        guest.close()
         release_free_memory()
-        log.info("client %d is freed, because %s", guest.number, printable(reason))
+        log.info("client %d is freed, because %s", guest.number, printable(str(guest.ending)))
+
+
+def _ended(guest: Guest) -> str:
+    return f"this client's session has ended, because {guest.ending}"
+
+
+def _heartbeat(wire: Wire, interval: float) -> Heartbeat | None:
+    """None if the system has no thread to spare."""
+    try:
+        return Heartbeat(wire, interval if 0.01 <= interval <= 10 else 0.01)
+    except (RuntimeError, MemoryError):
+        return None
 
 
 def _recorded(session: Session, folder: Path, number: int) -> Session:

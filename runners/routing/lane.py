@@ -1,8 +1,8 @@
 """The work of one runner within a routed batch."""
 
 import collections
-from collections.abc import Collection
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeAlias, cast
 
 import attrs
@@ -11,6 +11,8 @@ from ir import OpstreamError, TensorIr
 from ir.dtype import Array
 from runners.commands import Batch, Command, Fail, Upload
 from runners.errors import ExecutionError, Failure, RemoteError
+from runners.forks import after_fork
+from runners.gate import Gate, current, gated
 from runners.routing.crossings import CrossedFailures
 from runners.session import Session
 
@@ -24,6 +26,8 @@ class Transfer:
 
 
 Item: TypeAlias = Command | Transfer
+Work: TypeAlias = Iterator[Future[Array | Failure]]
+"""Does a lane's work as it is iterated. It yields each arrival before it waits for that."""
 
 
 class Lane:
@@ -36,6 +40,7 @@ class Lane:
         self._items: list[Item] = []
         self._exports: dict[int, Transfer] = {}
         self._dropped: set[int] = set()
+        after_fork(self, Lane._forget_thread)
 
     @property
     def has_work(self) -> bool:
@@ -64,16 +69,28 @@ class Lane:
                 self._items, self._dropped = items, dropped
             raise
 
-    def start(self) -> Future[None]:
-        self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")
-        work = self._items, self._exports, self._dropped
+    def take_work(self) -> Work:
+        work = self._work(self._items, self._exports, self._dropped)
         self._clear()
-        return self._thread.submit(self._work, *work)
+        return work
+
+    def start(self, work: Work) -> Future[None] | None:
+        """Has the lane's thread do ``work``, unless it can have none: at a limit on processes, or as Python exits."""
+        self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")
+        try:
+            return self._thread.submit(_finish, work, current.gate)
+        except RuntimeError:
+            self._thread.shutdown()
+            self._forget_thread()
+            return None
 
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown()
         self.session.close()
+
+    def _forget_thread(self) -> None:
+        self._thread = None
 
     def _clear(self) -> None:
         self._items, self._exports, self._dropped = [], {}, set()
@@ -84,16 +101,16 @@ class Lane:
         except RemoteError:
             return  # A lost server says so again to each read and sync. Raised here, it would stop reads from others.
 
-    def _work(self, items: list[Item], exports: dict[int, Transfer], dropped: set[int]) -> None:
+    def _work(self, items: list[Item], exports: dict[int, Transfer], dropped: set[int]) -> Work:
         try:
-            self._run(collections.deque(items), exports, dropped)
+            yield from self._run(collections.deque(items), exports, dropped)
         except BaseException as error:  # Nobody may be left waiting.
             kind = type(error) if isinstance(error, OpstreamError) else ExecutionError
             for transfer in exports.values():
                 transfer.arrival.set_result(Failure(str(error), kind, reported=True))
             raise
 
-    def _run(self, items: collections.deque[Item], exports: dict[int, Transfer], dropped: set[int]) -> None:
+    def _run(self, items: collections.deque[Item], exports: dict[int, Transfer], dropped: set[int]) -> Work:
         uses = collections.Counter(handle for item in items for handle in _touched(item))
         made = {tensor.id for item in items if not isinstance(item, Transfer) for tensor in item.outputs}
         commands: list[Command] = []
@@ -117,6 +134,7 @@ class Lane:
             item = items.popleft()
             if isinstance(item, Transfer):
                 submit(more=False)
+                yield item.arrival
                 value = item.arrival.result()
                 item = Fail((item.tensor,), value) if isinstance(value, Failure) else Upload(item.tensor, value)
             commands.append(item)
@@ -133,6 +151,46 @@ class Lane:
             return self.session.read(tensor)
         except OpstreamError as error:
             return self._failures.crossed(tensor.id, error)
+
+
+def start_all(lanes: Iterable[Lane]) -> list[Future[None]]:
+    """Starts the lanes side by side. Those that get no thread take turns in the caller's, before this returns."""
+    started: list[Future[None]] = []
+    left: list[Work] = []
+    for lane in lanes:
+        if future := lane.start(work := lane.take_work()):
+            started.append(future)
+        else:
+            left.append(work)
+    if left:
+        outcome: Future[None] = Future()
+        started.append(outcome)
+        try:
+            _take_turns(dict.fromkeys(left))
+            outcome.set_result(None)
+        except BaseException as error:  # It is raised as a thread's would be, once all the lanes have ended.
+            outcome.set_exception(error)
+    return started
+
+
+def _finish(work: Work, gate: Gate | None) -> None:
+    with gated(gate):
+        collections.deque(work, maxlen=0)
+
+
+def _take_turns(awaited: dict[Work, Future[Array | Failure] | None]) -> None:
+    """Each goes on until it needs a tensor that has not arrived. If one raises, the others still end."""
+    try:
+        while awaited:
+            if all(awaited.values()):
+                wait(list(filter(None, awaited.values())), return_when=FIRST_COMPLETED)
+            for work in [work for work, arrival in awaited.items() if arrival is None or arrival.done()]:
+                del awaited[work]
+                if arrival := next(work, None):
+                    awaited[work] = arrival
+    finally:
+        if awaited:
+            _take_turns(awaited)
 
 
 def _touched(item: Item) -> list[int]:

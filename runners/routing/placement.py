@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from ir import Graph, OpIr, UnsupportedOpError
+from ir import Graph, OpIr, OpstreamError, UnsupportedOpError
 from ir.decompose import decompose, widened
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
-from runners.errors import BadRunnerError
+from runners.errors import BadRunnerError, ExecutionError
 from runners.routing.rules import Rule
 from runners.runner import Runner
 
@@ -54,20 +54,12 @@ class Placer:
     def place(self, op: OpIr) -> Decision:
         first = self._by_class.get(type(op)) or self._first_choice(op)
         assert first.runner is not None
-        if not first.runner.declines(op):
-            return first
-        declined: list[tuple[str, str]] = []
-        candidates = list(dict.fromkeys((first.runner, *self._fallbacks)))
-        for position, runner in enumerate(candidates):
-            reason = "fallback" if position else first.reason
-            if not (objection := runner.declines(op)):
-                return Decision(runner, reason, tuple(declined), fell_back=True)
-            declined.append((runner.name, objection))
-            if steps := _decomposed(op, runner, candidates[position + 1 :]):
-                helpers = dict.fromkeys(place.name for _, place in steps if place is not runner)
-                reason += ", decomposed" + "".join(f", in part on {name}" for name in helpers)
-                return Decision(runner, reason, tuple(declined), tuple(steps), bool(position or helpers))
-        return Decision(None, "no runner takes it", tuple(declined))
+        try:
+            return self._second_choice(op, first, first.runner) if first.runner.declines(op) else first
+        except OpstreamError:
+            raise
+        except Exception as error:
+            raise ExecutionError(printable(f"asking which runner takes {op.name} raised {error!r}")) from error
 
     def check(self, graph: Graph) -> None:
         """Raises an error that lists every op which the graph's outputs need and no runner takes."""
@@ -94,6 +86,20 @@ class Placer:
         if by_class:
             self._by_class[type(op)] = decision
         return decision
+
+    def _second_choice(self, op: OpIr, first: Decision, declining: Runner) -> Decision:
+        declined: list[tuple[str, str]] = []
+        candidates = list(dict.fromkeys((declining, *self._fallbacks)))
+        for position, runner in enumerate(candidates):
+            reason = "fallback" if position else first.reason
+            if not (objection := runner.declines(op)):
+                return Decision(runner, reason, tuple(declined), fell_back=True)
+            declined.append((runner.name, objection))
+            if steps := _decomposed(op, runner, candidates[position + 1 :]):
+                helpers = dict.fromkeys(place.name for _, place in steps if place is not runner)
+                reason += ", decomposed" + "".join(f", in part on {name}" for name in helpers)
+                return Decision(runner, reason, tuple(declined), tuple(steps), bool(position or helpers))
+        return Decision(None, "no runner takes it", tuple(declined))
 
 
 def _decomposed(op: OpIr, runner: Runner, others: Sequence[Runner]) -> list[tuple[OpIr, Runner]] | None:

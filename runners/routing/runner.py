@@ -8,7 +8,7 @@ from runners.errors import BadRunnerError
 from runners.numpy import NumpyRunner
 from runners.routing.placement import Placer
 from runners.routing.rules import Rule
-from runners.routing.session import RoutingSession
+from runners.routing.session import RoutingSession, opened
 from runners.runner import Runner
 from runners.session import Session
 from runners.specs import RunnerLike, resolve
@@ -46,7 +46,7 @@ class RoutingRunner(Runner):
 
     def open(self) -> Session:
         default = self.placer.default
-        return RoutingSession(self.placer) if self.placer.rules or _needs_fallback(default) else default.open()
+        return RoutingSession(self.placer) if self.placer.rules or _needs_fallback(default) else opened(default)
 
 
 def _needs_fallback(runner: Runner) -> bool:

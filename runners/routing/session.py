@@ -1,10 +1,11 @@
 """A session that is made of other runners' sessions."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import logging
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import attrs
 
@@ -14,10 +15,11 @@ from ir.dtype import Array
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
-from runners.errors import Failure, RemoteError
+from runners.errors import BadRunnerError, ExecutionError, Failure, RemoteError
+from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
 from runners.routing.crossings import CrossedFailures
-from runners.routing.lane import Lane
+from runners.routing.lane import Lane, start_all
 from runners.routing.placement import Placer
 from runners.routing.stages import Placed, Stage, hoisted, staged
 from runners.runner import Runner
@@ -41,6 +43,15 @@ def _without_dead_ops(batch: Batch) -> Sequence[Command]:
     return [command for command, _, _, _ in batch.needed(set(batch.dropped))][::-1]
 
 
+def opened(runner: Runner) -> Session:
+    try:
+        return runner.open()
+    except OpstreamError:
+        raise
+    except Exception as error:
+        raise BadRunnerError(printable(f"the runner {runner.name} cannot be opened: {error!r}")) from error
+
+
 class RoutingSession(Session):
     """Keeps track of which runners have a copy of each tensor. A copy has the tensor's own handle, and goes with it."""
 
@@ -57,6 +68,8 @@ class RoutingSession(Session):
         self._logged: set[tuple[str, str]] = set()
         self._moved = 0
         self._failures = CrossedFailures()
+        self._forked_at_work = False
+        after_fork(self, RoutingSession._forked)
         try:
             for runner in (placer.default, *(rule.runner for rule in placer.rules)):
                 self._lane(runner)
@@ -66,6 +79,7 @@ class RoutingSession(Session):
         self.batch_size = min(lane.session.batch_size for lane in self._lanes.values())
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
+        self._check_whole()
         with interrupts_deferred():  # Half a batch, dealt out, could not be taken up again.
             batch.taken = True
             for command in _without_dead_ops(batch):
@@ -80,7 +94,7 @@ class RoutingSession(Session):
             self._temporaries.clear()
             busy = [lane for lane in self._lanes.values() if lane.has_work]
             if len(busy) > 1 or self._running:
-                self._running += [lane.start() for lane in busy]
+                self._running += start_all(busy)
                 self._alone = None
             elif busy:
                 self._alone = busy[0]
@@ -134,6 +148,16 @@ class RoutingSession(Session):
             self.submit(Batch((), made), more=True)
         return seconds
 
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        self._finish()
+        graphs = {key: self._graphs[key] for key in self._graphs.keys() & keys}
+        failed = {key for key, found in graphs.items() if isinstance(found, Failure)}
+        routed = {key: found.stages for key, found in graphs.items() if isinstance(found, _Routed)}
+        for runner, lane in self._lanes.items():
+            if owners := {part: key for key in routed for part, stage in routed[key] if stage.runner is runner}:
+                failed.update(owners[part] for part in lane.session.failed_graphs(owners))
+        return failed
+
     def usage(self) -> Usage:
         self._finish()
         waiting = Usage(
@@ -145,11 +169,22 @@ class RoutingSession(Session):
     def close(self) -> None:
         concurrent.futures.wait(self._running)
         self._running, self._alone, self._copies, self._waiting, self._graphs = [], None, {}, {}, {}
-        for lane in self._lanes.values():
-            lane.close()
+        with contextlib.ExitStack() as stack:  # Each is closed, whichever raises.
+            for lane in self._lanes.values():
+                stack.callback(lane.close)
+
+    def _forked(self) -> None:
+        """What the lanes' threads were doing is left half done in the child."""
+        self._forked_at_work |= bool(self._running)
+        self._running = []
+
+    def _check_whole(self) -> None:
+        if self._forked_at_work:
+            raise ExecutionError("this process was forked while the client's runners were at work; make a new Client")
 
     def _finish(self, *, more: bool = False) -> None:
         """Waits for the lanes' threads, or does the work of the only lane that has any."""
+        self._check_whole()
         if self._running:
             concurrent.futures.wait(self._running)
             running, self._running = self._running, []
@@ -160,7 +195,7 @@ class RoutingSession(Session):
             self._alone = None
 
     def _lane(self, runner: Runner) -> Lane:
-        return self._lanes.get(runner) or self._lanes.setdefault(runner, Lane(runner.open(), self._failures))
+        return self._lanes.get(runner) or self._lanes.setdefault(runner, Lane(opened(runner), self._failures))
 
     def _deal(self, command: Command) -> None:
         if type(command) is Run:

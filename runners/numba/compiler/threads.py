@@ -8,7 +8,6 @@ millisecond or so before it sleeps: the next kernel is mostly microseconds away,
 import contextlib
 import ctypes
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
+from runners.forks import after_fork
 from runners.numba.compiler.flow import either, until, when
 from runners.numba.compiler.machine import compiled
 from runners.numba.compiler.memory import Cells
@@ -37,8 +37,7 @@ class Pool:
         self.threads = threads
         self._lead, self._follow, self._alone = map(_native, (_lead, _follow, _alone))
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+        after_fork(self, Pool._reset)
 
     def _reset(self) -> None:
         self._board = (ctypes.c_int64 * 32)()
@@ -52,13 +51,17 @@ class Pool:
             self._alone(None, job, buffers)
             return
         with self._busy:
-            while self._unborn:
-                self._unborn -= 1
-                with contextlib.suppress(RuntimeError):  # The system has no thread to spare.
-                    threading.Thread(target=self._work, name="opstream kernels", daemon=True).start()
+            if self._unborn:
+                self._start_workers()
             while self._asleep:
                 self._asleep.pop().release()
             self._lead(self._board, job, buffers)
+
+    def _start_workers(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The system has no thread to spare. The next job tries again.
+            while self._unborn:
+                threading.Thread(target=self._work, name="opstream kernels", daemon=True).start()
+                self._unborn -= 1
 
     def _work(self) -> None:
         bell = threading.Lock()

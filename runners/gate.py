@@ -1,0 +1,63 @@
+"""Lets one thread pause or cancel, between two ops, the work that others do for a client."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Cancelled(BaseException):
+    """Unwinds work that nobody wants. It is no ``Exception``, so that it is not taken for a kernel's failure."""
+
+
+class Gate:
+    """Each op passes it first. After a cancellation, the session is only fit to be closed."""
+
+    def __init__(self) -> None:
+        self.paused = self.cancelled = False
+        self._changed = threading.Condition()
+
+    def pause(self) -> None:
+        self.paused = True
+
+    def resume(self) -> None:
+        with self._changed:
+            self.paused = False
+            self._changed.notify_all()
+
+    def cancel(self) -> None:
+        with self._changed:
+            self.cancelled = True
+            self._changed.notify_all()
+
+    def wait(self) -> None:
+        """Blocks while the work is paused, and raises if it is cancelled."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.cancelled or not self.paused)
+        if self.cancelled:
+            raise Cancelled
+
+    def admitted(self, steps: Iterable[T]) -> Iterator[T]:
+        for step in steps:
+            if self.paused or self.cancelled:
+                self.wait()
+            yield step
+
+
+class _Current(threading.local):
+    gate: Gate | None = None
+
+
+current = _Current()
+
+
+@contextlib.contextmanager
+def gated(gate: Gate | None) -> Iterator[None]:
+    """Has the ops that this thread runs in the block pass ``gate``."""
+    outer, current.gate = current.gate, gate
+    try:
+        yield
+    finally:
+        current.gate = outer
