@@ -125,7 +125,8 @@ def _with_bar(results: Generator[Any, None, None], total: int | None) -> Generat
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with contextlib.closing(results), Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+    bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False)
+    with contextlib.closing(results), bar:
         task = bar.add_task("batches", total=total)
         for result in results:
             bar.advance(task)
@@ -180,7 +181,8 @@ class _Spread:
 
     def start(self, inputs: list[Any]) -> Pending:
         # Copies, because the source may fill the same arrays again.
-        task = self._lease.start(self._lease.ask_any([frozen_copy(value) for value in inputs]))
+        arrays = [frozen_copy(value) for value in inputs]
+        task = self._lease.start(self._lease.ask_any(arrays, sum(array.nbytes for array in arrays)))
         return lambda: [np.require(array, requirements="W") for array in self._lease.wait(task)]
 
     def close(self) -> None:

@@ -17,13 +17,15 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 import dask.config
+import dask.utils
 import distributed
+import distributed.utils
 from distributed.protocol.serialize import to_serialize
 
 from ir import OpstreamError
 from ir.text import printable
 from runners.dask.scheduler import Registry
-from runners.dask.worker import visit
+from runners.dask.worker import Deposit, visit
 from runners.errors import Failure, RemoteError
 from runners.remote.address import Address
 
@@ -31,6 +33,8 @@ T = TypeVar("T")
 
 _CENSUS_SECONDS = 0.5
 _GOODBYE_SECONDS = 2
+_TASK_BYTES = 1 << 16  # More than a task takes, apart from its arrays.
+_FORKED = "belongs to the process that this one was forked from; make a new one here"
 
 
 class Lease:
@@ -52,6 +56,8 @@ class Lease:
             if self._client.status != "running":
                 raise self._error(f"its distributed.Client is {self._client.status}")
         self._loop = _own_loop(self._process) if self._owns_client else self._client.loop.asyncio_loop
+        if not self._owns_client and not _is_alive(self._loop, timeout):
+            raise self._error("its distributed.Client is stuck, or was made before a fork; give its address")
         self._counting, self._counted = asyncio.Lock(), -math.inf
         self._work: set[asyncio.Future[Any]] = set()
         self._ended = False
@@ -64,7 +70,7 @@ class Lease:
     def start(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         """Starts a coroutine, from any thread."""
         if os.getpid() != self._process:
-            problem = "belongs to the process that this one was forked from; make a new one here"
+            problem = _FORKED
         elif self._loop.is_closed():
             problem = "is lost: its distributed.Client has been closed"
         else:
@@ -75,22 +81,33 @@ class Lease:
     def wait(self, started: concurrent.futures.Future[T]) -> T:
         """The result of what ``start`` started. The user may close a Dask client, and its loop, at any time."""
         while not started.done() and not self._loop.is_closed():
+            if os.getpid() != self._process:
+                raise RemoteError(f"the connection to {self.name} {_FORKED}")
             concurrent.futures.wait([started], _CENSUS_SECONDS)
         if not started.done() or started.cancelled():
             raise self._error("its distributed.Client has been closed")
         return started.result()
 
-    async def ask_any(self, argument: Any) -> Any:
-        """A tenant's answer. It is a Dask task: the scheduler picks a worker, and another if that one dies."""
+    async def ask_any(self, argument: Any, nbytes: int = 0) -> Any:
+        """A tenant's answer. It is a Dask task: the scheduler picks a worker, and another if that one dies.
+
+        Dask warns of a large task and advises scattering its data, which would then die with its worker. So an
+        argument of many ``nbytes`` is left with the scheduler, for the worker to fetch.
+        """
         self._check_connected()
-        # Dask would advise scattering a large argument, but that would die with its worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-            task = self._client.submit(visit, self._id, argument, key=f"opstream-{uuid.uuid4().hex}")
+        key = f"opstream-{uuid.uuid4().hex}"
+        deposit = functools.partial(self._client.scheduler.opstream_deposit, lease=self._id, key=key)
+        if large := nbytes and nbytes + _TASK_BYTES > _most_task_bytes():
+            await self._watch(deposit(argument=to_serialize(argument)))
+        task = self._client.submit(visit, self._id, Deposit(key) if large else argument, key=key)
         del argument
         try:
-            return _opened(await self._watch(task, needs_worker=True))
+            answer = await self._watch(task, needs_worker=True)
         finally:
             task.release()
+        if large:
+            await self._watch(deposit())
+        return _opened(answer)
 
     async def ask(self, worker: str, argument: Any) -> Any:
         """The answer of the tenant that ``worker`` has."""
@@ -197,6 +214,19 @@ class Lease:
         return f"{type(error).__name__}: {error}"
 
 
+def _is_alive(loop: asyncio.AbstractEventLoop, timeout: float) -> bool:
+    """A forked child has its parent's loops, which seem to be running, without the threads that ran them."""
+    if (thread := getattr(loop, "_thread_id", None)) and thread not in sys._current_frames():
+        return False
+    answered = threading.Event()  # A new thread may have taken the old one's number.
+    loop.call_soon_threadsafe(answered.set)
+    return answered.wait(timeout)
+
+
+def _most_task_bytes() -> int:
+    return dask.utils.parse_bytes(dask.config.get("distributed.admin.large-graph-warning-threshold"))
+
+
 def _opened(answer: Any) -> Any:
     if isinstance(answer, Failure):
         raise answer.error()
@@ -207,5 +237,18 @@ def _opened(answer: Any) -> Any:
 def _own_loop(process: int) -> asyncio.AbstractEventLoop:
     """The loop of the Dask clients that we make. A forked process has not its thread, so it gets another."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="opstream dask", daemon=True).start()
+    try:
+        threading.Thread(target=loop.run_forever, name="opstream dask", daemon=True).start()
+    except RuntimeError as error:
+        loop.close()
+        raise RemoteError(f"cannot use a cluster: this process {error}") from None
     return loop
+
+
+def _renew_offload_thread() -> None:
+    """Dask serialises large messages in one thread for the process, which a forked child would wait for in vain."""
+    distributed.utils._offload_executor = concurrent.futures.ThreadPoolExecutor(1, "Dask-Offload")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_offload_thread)

@@ -13,11 +13,12 @@ from distributed import Scheduler, SchedulerPlugin
 
 @attrs.frozen
 class _Entry:
-    """``terms`` stay as Dask serialised them. ``workers`` are those that have fetched them."""
+    """``terms`` and ``deposits`` stay as Dask serialised them. ``workers`` are those that have fetched the terms."""
 
     client: str
     terms: Any
     workers: set[str] = attrs.field(factory=set)
+    deposits: dict[str, Any] = attrs.field(factory=dict)
 
 
 class Registry(SchedulerPlugin):
@@ -32,6 +33,7 @@ class Registry(SchedulerPlugin):
         self._evictions: set[asyncio.Task[None]] = set()
         scheduler.handlers.update(
             opstream_begin=self._begin,
+            opstream_deposit=self._deposit,
             opstream_fetch=self._fetch,
             opstream_census=self._census,
             opstream_relay=self._relay,
@@ -50,10 +52,18 @@ class Registry(SchedulerPlugin):
         if client in self._scheduler.clients:
             self._leases[lease] = _Entry(client, terms)
 
-    def _fetch(self, lease: str, worker: str) -> Any:
+    def _deposit(self, lease: str, key: str, argument: Any = None) -> None:
+        """Keeps a task's argument, or without one lets go of it."""
         if entry := self._leases.get(lease):
-            entry.workers.add(worker)
-        return entry and entry.terms
+            entry.deposits[key] = argument
+            if argument is None:
+                del entry.deposits[key]
+
+    def _fetch(self, lease: str, worker: str, deposit: str | None = None) -> Any:
+        if not (entry := self._leases.get(lease)):
+            return None
+        entry.workers.add(worker)
+        return entry.terms if deposit is None else entry.deposits.get(deposit)
 
     def _census(self) -> int:
         """How many workers take tasks: not those that are paused for lack of memory, or about to leave."""

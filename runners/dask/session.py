@@ -5,6 +5,7 @@ import concurrent.futures
 import io
 import itertools
 import weakref
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from distributed import get_worker
@@ -69,6 +70,12 @@ class DaskSession(Session):
 
     def time(self, command: OpIr | Run) -> float:
         return float(self._request(Batch([command]), "time"))
+
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        try:
+            return set(self._request(_NOTHING, "failed_graphs", list(keys)))
+        except RemoteError:  # Each read and sync tells of the loss.
+            return set()
 
     def usage(self) -> Usage:
         if not self._abandon.alive:

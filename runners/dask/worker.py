@@ -11,6 +11,7 @@ from distributed.protocol.serialize import to_serialize
 
 from ir import OpstreamError
 from runners.errors import Failure, RemoteError
+from runners.gate import Cancelled, Gate, gated
 from runners.remote.limits import release_free_memory
 
 
@@ -19,6 +20,13 @@ class Tenant(Protocol):
 
     def __call__(self, argument: Any, /) -> Any: ...
     def close(self) -> None: ...
+
+
+@attrs.frozen
+class Deposit:
+    """Stands for a large argument, which the scheduler keeps under ``key``."""
+
+    key: str
 
 
 def visit(lease: str, argument: Any) -> Any:
@@ -33,6 +41,7 @@ def visit(lease: str, argument: Any) -> Any:
 class _Room:
     tenant: Tenant | None = None
     lock: threading.Lock = attrs.field(factory=threading.Lock)
+    gate: Gate = attrs.field(factory=Gate)
 
 
 class _House:
@@ -44,13 +53,18 @@ class _House:
 
     def visit(self, lease: str, argument: Any) -> Any:
         room = self.rooms.setdefault(lease, _Room())
-        with room.lock:
+        with room.lock, gated(room.gate):
             try:
+                room.gate.wait()
                 if room.tenant is None:
                     room.tenant = self._admit(lease)
+                if isinstance(argument, Deposit):
+                    argument = self._fetch(lease, deposit=argument.key)
                 return self._worker.address if argument is None else room.tenant(argument)
             except OpstreamError as error:
                 return Failure(str(error), type(error))
+            except Cancelled:
+                return Failure("this client's work was cancelled", RemoteError)
 
     async def call(self, lease: str, argument: Any) -> Any:
         """As ``visit``, without a task's delay, for a tenant that is here already."""
@@ -60,18 +74,24 @@ class _House:
 
     async def evict(self, lease: str) -> None:
         if room := self.rooms.pop(lease, None):
+            room.gate.cancel()
             await asyncio.to_thread(_vacate, room)
 
     def _admit(self, lease: str) -> Tenant:
-        fetching = self._worker.scheduler.opstream_fetch(lease=lease, worker=self._worker.address)
-        loop: Any = self._worker.loop
-        terms = asyncio.run_coroutine_threadsafe(fetching, loop.asyncio_loop).result()
-        if terms is None:
+        try:
+            recipe, data = self._fetch(lease)
+        except RemoteError:
             self.rooms.pop(lease, None)
-            raise RemoteError("the scheduler no longer knows this client's work")
-        recipe, data = terms
+            raise
         tenant: Tenant = pickle.loads(recipe)(data)
         return tenant
+
+    def _fetch(self, lease: str, **which: str) -> Any:
+        fetching = self._worker.scheduler.opstream_fetch(lease=lease, worker=self._worker.address, **which)
+        loop: Any = self._worker.loop
+        if (found := asyncio.run_coroutine_threadsafe(fetching, loop.asyncio_loop).result()) is None:
+            raise RemoteError("the scheduler no longer knows this client's work")
+        return found
 
 
 def _vacate(room: _Room) -> None:

@@ -1,11 +1,17 @@
 """`router.map` on a real cluster."""
 
+import contextlib
+import copy
+import functools
 import gc
 import itertools
 import os
 import subprocess
 import sys
+import time
 
+import dask
+import distributed
 import ml_dtypes
 import numpy as np
 import psutil
@@ -21,6 +27,7 @@ from router.cli import main
 from runners import DaskRunner, ExecutionError, RemoteError
 from runners.errors import BadRunnerError
 from tests.clusters import Cluster, eventually
+from tests.forks import run_forking
 
 PAIR = ir.Spec((2,), "f64")
 TAGGED = router.capture(lambda x: (x[1] * 2, ops.exp(x)[0]), PAIR)
@@ -190,3 +197,76 @@ def test_a_cluster_without_workers_is_an_error_until_one_joins():
             yield from numbered([2])
 
         assert [doubled for doubled, _ in router.map(TAGGED, batches(), cluster.spec)] == [2, 4]
+
+
+def test_a_large_batch_changes_no_setting_and_is_not_kept(cluster, monkeypatch, recwarn):
+    x, settings, submit = np.arange(3 << 20, dtype=np.float32), [], distributed.Client.submit
+
+    def watched(*arguments, **options):
+        settings.append(copy.deepcopy(dask.config.config))
+        return submit(*arguments, **options)
+
+    monkeypatch.setattr(distributed.Client, "submit", watched)
+    results = router.map(router.capture(lambda x: x.max(), x), [x, -x], cluster.spec)
+    assert [next(results), next(results)] == [x[-1], 0]
+    assert [entry.deposits for entry in cluster.local.scheduler.plugins["opstream"]._leases.values()] == [{}]
+    results.close()
+    assert settings == [dask.config.config] * 2
+    assert not [warning for warning in recwarn if "large graph" in str(warning.message)]
+
+
+@pytest.mark.parametrize("how", ["client", "map"])
+def test_closing_stops_a_workers_replay(cluster, tmp_path, how):
+    log = tmp_path / "ops"
+
+    class SlowRunner(runners.NumpyRunner): ...
+
+    @SlowRunner.kernel(ir.ExpOpIr)
+    def exp(op, x):
+        with log.open("a") as file:
+            file.write(".")
+        time.sleep(x[0])
+        return x
+
+    def has_stopped():
+        before = log.read_text()
+        time.sleep(0.5)
+        return log.read_text() == before
+
+    graph = router.capture(lambda x: functools.reduce(lambda x, _: ops.exp(x), range(1000), x), PAIR)
+    runner = DaskRunner(cluster.spec, SlowRunner())
+    results = router.map(graph, [np.zeros(2), np.full(2, 0.1)], runner)
+    with Client(runner) as client, contextlib.closing(results):
+        if how == "map":
+            next(results)
+        else:
+            _result = client.run(graph, np.full(2, 0.1))
+            client.flush()
+        eventually(lambda: log.exists() and len(log.read_text()) > (1000 if how == "map" else 0))
+    eventually(has_stopped, seconds=20)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.exhaustive
+def test_a_forked_child_needs_its_own_connection(cluster):
+    program = """
+        import distributed
+
+        x = np.ones(3 << 20, np.float32)
+        graph, address = router.capture(lambda x: x * 2, x), sys.argv[1]
+        theirs = distributed.Client(address.removeprefix("dask+"), set_as_default=False)
+        client, results = Client(address), router.map(graph, [x] * 4, address)
+        live = lambda client: client.run(graph, x).numpy().max()
+        attempt(lambda: (live(client) + next(results).max()))
+        in_child(
+            lambda: live(client),
+            lambda: list(results),
+            lambda: Client(theirs),
+            lambda: live(Client(address)),
+            client.close,
+        )
+        attempt(lambda: live(client) + sum(result.max() for result in results) + live(Client(theirs)))
+    """
+    before, *refusals, own, closed, after = run_forking(program, cluster.spec)
+    assert ["fork" in refusal for refusal in refusals] == [True] * 3
+    assert (before, own, closed, after) == ("4.0", "2.0", "None", "10.0")
