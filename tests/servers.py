@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -89,6 +90,11 @@ class ServerProcess:
 
     def wait_for_log(self, text, count=1):
         wait_until(lambda: self.log.count(text) >= count)
+
+    def freeze(self):
+        """Returns once all its threads have stopped, which on a busy machine is some time after the signal."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def kill(self):
         self.process.kill()

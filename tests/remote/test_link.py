@@ -70,7 +70,7 @@ def test_a_dead_server_is_reported_within_the_timeout(serve, blow):
     with server.client(timeout=1) as client:
         x = client.tensor(1)
         client.sync()
-        server.process.send_signal(getattr(signal, blow))
+        server.freeze() if blow == "SIGSTOP" else server.kill()
         began = time.monotonic()
         for _ in range(2):  # The second call does not wait again.
             with pytest.raises(RemoteError, match=f"{server.address}.*tensors are gone"):
@@ -198,7 +198,7 @@ def test_batches_stream_without_answers_until_the_resend_buffer_is_full(serve):
         return x.item()
 
     with server.client() as client, concurrent.futures.ThreadPoolExecutor() as pool:
-        server.process.send_signal(signal.SIGSTOP)
+        server.freeze()
         result = pool.submit(work, client)
         wait_until(lambda: len(flushed) >= link.MAX_UNACKNOWLEDGED)
         time.sleep(0.2)
