@@ -1,5 +1,7 @@
 """The root of opstream's errors, and those that concern ops and streams."""
 
+from typing import Any
+
 
 class OpstreamError(Exception):
     """Base of every error that opstream raises."""
@@ -7,6 +9,10 @@ class OpstreamError(Exception):
 
 class InvalidOpError(OpstreamError, ValueError):
     """A shape, dtype or option breaks an op's rule. Nothing was recorded."""
+
+
+class WrongTypeError(InvalidOpError, TypeError):
+    """An argument is not of the kind that a function takes, or a tensor cannot serve as one."""
 
 
 class UnsupportedOpError(OpstreamError):
@@ -29,3 +35,9 @@ class FormatError(OpstreamError):
         super().__init__(message)
         self.offset = offset
         self.whole_ops = whole_ops
+
+
+def check_type(value: object, kind: Any, rule: str) -> None:
+    """Raises unless ``value`` is an instance of ``kind``. ``rule`` says what is wanted, as in "save takes a path"."""
+    if not isinstance(value, kind):
+        raise WrongTypeError(f"{rule}, not a {type(value).__name__}")

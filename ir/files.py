@@ -7,7 +7,17 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from ir.errors import InvalidOpError, check_type
+
 _MAX_LINKS = 40
+
+
+def as_path(path: str | os.PathLike[str]) -> str:
+    """Checks a path that comes from a user."""
+    check_type(path, str | bytes | os.PathLike, "a file is given by its path")
+    if "\0" in (text := os.fsdecode(path)):
+        raise InvalidOpError(f"{path!r:.40} has a null byte, so it is not a path; for a stream's bytes, use ir.loads")
+    return text
 
 
 @contextlib.contextmanager
@@ -16,6 +26,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     A pipe, a device or an open descriptor such as ``/dev/stdout`` is never replaced: it is written to, without seeking.
     """
+    path = as_path(path)
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".{os.urandom(6).hex()}.partial")
     try:
@@ -33,7 +44,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(temporary, target)
     except OSError as error:
         if error.filename in (None, temporary):
-            error.filename = os.fspath(path)
+            error.filename = path
         raise
     finally:
         with contextlib.suppress(OSError):

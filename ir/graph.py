@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from ir.dtype import Array, DType
+from ir.errors import check_type
 from ir.op import OpIr
 from ir.tensor import Shape, TensorIr
 from ir.tree import LEAF, Tree
@@ -101,3 +102,7 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.ops)} ops: {list(self.inputs)} -> {list(self.outputs)}>"
+
+
+def check_graph(caller: str, graph: object) -> None:
+    check_type(graph, Graph, f"{caller} takes a Graph, from capture or ir.load")

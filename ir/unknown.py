@@ -5,7 +5,8 @@ from typing import Any
 import attrs
 
 from ir.errors import FormatError
-from ir.op import OpIr
+from ir.op import OpIr, schema_of
+from ir.origin import Origin
 from ir.schema import OptionalOutput, Outputs, Role
 from ir.tensor import Scalar, TensorIr
 
@@ -27,6 +28,16 @@ class Unknown(OpIr):
     @property
     def flops(self) -> int:
         return 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its class has no name that could be imported, so a pickle says how to make that again."""
+        schema = schema_of(type(self))
+        fields = [(field.name, field.role) for field in schema.fields]
+        return _restored, (self.name, fields, schema.values(self), self.origin)
+
+
+def _restored(name: str, fields: list[tuple[str, Role]], values: tuple[Any, ...], origin: Origin | None) -> Unknown:
+    return unknown_class(name, fields)(*values, origin=origin)
 
 
 def unknown_class(name: str, fields: list[tuple[str, Role]]) -> type[Unknown]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ir.errors import InvalidOpError
+from ir.errors import InvalidOpError, check_type
 from ir.graph import Graph
 from ir.op import OpIr, schema_of
 from ir.tensor import TensorIr
@@ -11,6 +11,7 @@ from ir.unknown import Unknown
 
 def verify(graph: Graph) -> None:
     """Raises ``InvalidOpError`` unless each tensor is made once, before its uses, and each op obeys its rule."""
+    check_type(graph, Graph, "a graph is an ir.Graph, from capture or ir.load")
     known: dict[int, TensorIr] = {}
     _define(known, graph.inputs.values(), "an input")
     _define(known, (constant.ir for constant in graph.constants.values()), "a constant")
@@ -27,6 +28,7 @@ def verify(graph: Graph) -> None:
 
 def verify_op(op: OpIr) -> None:
     """Raises ``InvalidOpError`` unless ``op`` is what its ``create`` makes of its inputs and options."""
+    check_type(op, OpIr, "an op is an OpIr, from its class's create")
     if isinstance(op, Unknown):
         return
     ids = iter([tensor.id for tensor in op.outputs])

@@ -7,12 +7,15 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import attrs
 
 from ir import Constant, DType, Graph, InvalidOpError, OpIr, TensorIr
 from ir.dtype import Array
+from ir.errors import WrongTypeError
+from ir.files import as_path
+from ir.graph import check_graph
 from router.errors import ClosedError
 from router.graph_cache import GraphCache, without_constants
 from router.recorder import Recorder
@@ -84,6 +87,12 @@ class Client(Recorder):
     def __repr__(self) -> str:
         return f"<Client on {self._routing.name}{'' if self._open else ', closed'}>"
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise WrongTypeError("a Client cannot be pickled or deep-copied; pass its spec, and make another from that")
+
     def flush(self) -> None:
         """Hands what is queued to the runner."""
         with self._lock:
@@ -122,7 +131,7 @@ class Client(Recorder):
             if isinstance(self._session, RecordingSession):
                 raise RecordingError("this client is recording already")
             self.flush()
-            recording = self._session = RecordingSession(self._session, path, self._names.get)
+            recording = self._session = RecordingSession(self._session, as_path(path), self._names.get)
             self._graphs.clear()  # So that each graph, with its constants, passes through the recording.
         try:
             yield
@@ -137,6 +146,7 @@ class Client(Recorder):
 
     def explain(self, graph: Graph) -> Explanation:
         """Each op's runner, why it and not another, and the bytes that cross to reach it. Nothing runs."""
+        check_graph("explain", graph)
         with self._lock:
             return explain(graph, self._routing.placer)
 

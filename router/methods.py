@@ -8,18 +8,19 @@ from typing import Any
 from ir import DType, InvalidOpError
 from router import ops
 from router.indexing import index
+from router.numpy_protocols import array_function, array_ufunc
 from router.tensor import Tensor
 
 Function = Callable[..., Any]
 
 
 def _bitwise(logical: Function) -> Function:
-    """``&``, ``|`` and ``~`` work on bits in NumPy and PyTorch, which only for bools is what the logical ops do."""
+    """``&``, ``|``, ``^`` and ``~`` work on bits in NumPy and PyTorch, which is logic only for bools."""
 
     def operator(*operands: Any) -> Any:
         for operand in operands:
             if isinstance(operand, Tensor) and operand.dtype is not DType.BOOL:
-                raise InvalidOpError(f"&, | and ~ take bool tensors, not {operand._ir}; use ops.{logical.__name__}")
+                raise InvalidOpError(f"&, |, ^ and ~ take bool tensors, not {operand._ir}; use ops.{logical.__name__}")
         return logical(*operands)
 
     return operator
@@ -50,10 +51,12 @@ _SYMMETRIC = {
     "truediv": ops.div,
     "floordiv": ops.floor_div,
     "mod": ops.remainder,
+    "divmod": lambda lhs, rhs: (ops.floor_div(lhs, rhs), ops.remainder(lhs, rhs)),
     "pow": ops.pow,
     "matmul": ops.matmul,
     "and": _bitwise(ops.logical_and),
     "or": _bitwise(ops.logical_or),
+    "xor": _bitwise(ops.not_equal),
 }
 _OPERATORS = {
     **_SYMMETRIC,
@@ -68,6 +71,8 @@ _OPERATORS = {
     "abs": ops.abs,
     "invert": _bitwise(ops.logical_not),
     "getitem": index,
+    "array_ufunc": array_ufunc,
+    "array_function": array_function,
 }
 
 

@@ -1,6 +1,7 @@
 """A lazy, immutable tensor."""
 
 import contextvars
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy.typing as npt
 
 from ir import DType, InvalidOpError, TensorIr
 from ir.dtype import Array
+from ir.errors import WrongTypeError
 from ir.tensor import Number, Shape
 from router.errors import CaptureError
 from router.origins import here
@@ -28,7 +30,6 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "_ir", "_owner", "name")
-    __array_ufunc__ = None  # Makes ``array + tensor`` ask the tensor, and so stay lazy.
     __hash__ = object.__hash__
 
     if TYPE_CHECKING:  # The ops need this class, so router.methods adds them to it afterwards.
@@ -40,10 +41,13 @@ class Tensor:
         def __eq__(self, other: object) -> "Tensor": ...  # type: ignore[override]
         def __ne__(self, other: object) -> "Tensor": ...  # type: ignore[override]
 
+        def __divmod__(self, other: "Operand") -> tuple["Tensor", "Tensor"]: ...
+
+        __rdivmod__ = __divmod__
         __abs__ = __invert__ = __neg__
         __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __add__
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __rand__ = __ror__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __rand__ = __ror__ = __xor__ = __rxor__ = __add__
 
     def __init__(self, owner: "Recorder", handle: TensorIr, name: str | None = None) -> None:
         self._owner = owner
@@ -137,9 +141,45 @@ class Tensor:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or not self.dtype.is_integer:
+            raise WrongTypeError(f"only a 0-d integer tensor can stand for an int, not {self._ir}")
+        return int(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> Any:
+        return math.floor(self.item())
+
+    def __ceil__(self) -> Any:
+        return math.ceil(self.item())
+
+    def __format__(self, spec: str) -> str:
+        """With a spec, as in ``f"{loss:.2f}"``, the one element. Without one, nothing is read."""
+        if spec and self.size != 1:
+            raise WrongTypeError(f"the format {spec!r} is for one number, not a tensor {self._ir}; print its .numpy()")
+        return format(self.item(), spec) if spec else str(self)
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __contains__(self, value: Any) -> bool:
+        equal = self == value
+        return bool(equal.any() if isinstance(equal, Tensor) else equal)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise immutable()
+
+    def __delitem__(self, index: Any) -> NoReturn:
+        raise immutable()
+
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("a 0-d tensor has no length")
+            raise WrongTypeError("a 0-d tensor has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator["Tensor"]:
@@ -152,7 +192,7 @@ class Tensor:
         return self
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a Tensor is a handle on its client and cannot be pickled; pickle its .numpy()")
+        raise WrongTypeError("a Tensor is a handle on its client and cannot be pickled; pickle its .numpy()")
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r}: {self._ir}>" if self.name else f"<Tensor {self._ir}>"
@@ -171,6 +211,13 @@ class Tensor:
         )
 
 
+def immutable() -> WrongTypeError:
+    return WrongTypeError(
+        "a Tensor is immutable; make a new one with ops.where, ops.scatter or ops.dynamic_update_slice, "
+        "or change the array that its .numpy() gives"
+    )
+
+
 TensorLike: TypeAlias = Tensor | npt.ArrayLike
 """A tensor or an array. An op needs at least one of its arguments to be a tensor."""
 
@@ -185,3 +232,10 @@ class HeldTensor:
 
     def read(self) -> Array:
         return self.tensor._owner._read(self.tensor)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the value, as a saved file does."""
+        return np.asarray, (self.read(),)

@@ -4,9 +4,10 @@ import io
 import mmap as memory_map
 import os
 import stat
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import attrs
+import numpy as np
 
 from ir.codec.frames import FrameReader, FrameWriter, MappedPayload
 from ir.codec.reader import GraphReader
@@ -15,7 +16,7 @@ from ir.codec.sniff import mistaken_for_stream
 from ir.codec.writer import write_graph
 from ir.dtype import Array
 from ir.errors import FormatError
-from ir.files import atomic_write
+from ir.files import as_path, atomic_write
 from ir.graph import Graph, Source
 from ir.memory import default_memory, parse_size
 from ir.tensor import TensorIr
@@ -53,7 +54,7 @@ def read_file(
     path: str | os.PathLike[str], *, mmap: bool, recover: bool, max_memory: int | str | None
 ) -> tuple[Graph, FormatError | None]:
     """What ``load`` gives, and the damage that it recovered from, if any."""
-    name, limit = printable(os.fsdecode(path)), _limit(max_memory)
+    name, limit = printable(as_path(path)), _limit(max_memory)
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
@@ -102,6 +103,10 @@ class _MappedTensor:
         except FormatError as error:
             offset = self.payload.offset
             raise FormatError(f"{self.file} is damaged at byte {offset}, in {self.tensor}: {error}", offset) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy holds the value itself, and needs no file."""
+        return np.asarray, (self.read(),)
 
 
 def _read(

@@ -5,6 +5,7 @@ from typing import Literal
 
 import ir
 from ir.dtype import DTypeLike
+from ir.errors import WrongTypeError
 from ir.options import Sizes
 from ir.tensor import Number
 from router.emit import Several, emit
@@ -70,12 +71,20 @@ def slice(x: TensorLike, dim: int = 0, start: int | None = None, end: int | None
 
 def concat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Joins tensors along an axis that they have."""
-    return emit(ir.ConcatOpIr, (Several(tensors),), dim)[0]
+    return emit(ir.ConcatOpIr, (_several("concat", tensors),), dim)[0]
 
 
 def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    return emit(ir.StackOpIr, (Several(tensors),), dim)[0]
+    return emit(ir.StackOpIr, (_several("stack", tensors),), dim)[0]
+
+
+def _several(name: str, tensors: Sequence[TensorLike]) -> Several:
+    try:
+        items = iter(tensors)
+    except TypeError:
+        raise WrongTypeError(f"{name} takes a list of tensors, not {tensors!r:.80}") from None
+    return Several(items)
 
 
 def split(x: TensorLike, sizes: Sizes, dim: int = 0) -> tuple[Tensor, ...]:

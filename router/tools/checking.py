@@ -8,6 +8,8 @@ import numpy as np
 
 from ir import Graph, InvalidOpError, OpIr
 from ir.dtype import Array
+from ir.errors import check_type
+from ir.graph import check_graph
 from ir.op import schema_of
 from ir.tensor import Scalar
 from router.client import Client
@@ -20,9 +22,15 @@ def check(
     graph: Graph, client: Client | None = None, *, rtol: float | None = None, atol: float | None = None
 ) -> dict[str, Mismatch]:
     """Replays a recording or a reproducer, and gives the outputs that differ from its stored values, if any."""
+    check_graph("check", graph)
     require_expected(graph)
-    outputs = run_graph(client or Client(), graph, {})
+    outputs = run_graph(_or_default(client), graph, {})
     return mismatches(graph, {name: tensor.numpy() for name, tensor in outputs.items()}, Tolerance(rtol, atol))
+
+
+def _or_default(client: Client | None) -> Client:
+    check_type(client, Client | None, "client is a Client, such as Client('torch')")
+    return client or Client()
 
 
 def require_expected(graph: Graph) -> None:
@@ -58,7 +66,8 @@ def first_non_finite(
 
     An infinity that the program spells out, as in ``where(hidden, -inf, scores)``, is meant, and is passed over.
     """
-    client = client or Client()
+    check_graph("first_non_finite", graph)
+    client = _or_default(client)
     walk = Walk(graph, complete_inputs(graph, inputs), progress=progress)
     for index, op, arrays in walk:
         outputs = run_op(client, op, arrays)

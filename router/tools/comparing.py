@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import attrs
@@ -11,6 +11,7 @@ import numpy as np
 from ir import DType, Graph, InvalidOpError, OpIr, OpstreamError, TensorIr, UnsupportedOpError
 from ir.builder import temporary_handle
 from ir.dtype import Array
+from ir.graph import check_graph
 from ir.op import schema_of
 from ir.ops.random import Draw
 from ir.text import Printer, printable
@@ -114,7 +115,8 @@ def compare(
     Results agree within ``atol + rtol * m``, where ``m`` is the largest magnitude in the first runner's, and ``rtol``
     is by default that of the dtype. Inputs that are not given are made from ``seed``.
     """
-    if isinstance(runners, str) or len(runners) != 2:
+    check_graph("compare", graph)
+    if isinstance(runners, str) or not isinstance(runners, Sized) or len(runners) != 2:
         raise InvalidOpError(f"compare takes two runners, the reference first, not {runners!r}")
     tolerance, arrays = Tolerance(rtol, atol), complete_inputs(graph, inputs, seed, local_runs=2)
     pair = [resolve(runner) for runner in runners]

@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 import attrs
 
-from ir import Constant, Graph, InvalidOpError, TensorIr, verify
+from ir import Constant, Graph, TensorIr, verify
+from ir.errors import check_type
 from ir.schema import READS, WRITES, Role
 from ir.text import Printer, printable
 from router.tools.delta import Delta, delta_of
 from router.tools.matching import Matching, Side, fields_of, is_numbered, paired_names
+from router.tools.stepping import check_progress
 
 __all__ = ["Change", "Detail", "Diff", "diff"]
 
@@ -87,9 +89,9 @@ def diff(a: Graph, b: Graph, *, progress: Callable[[int, int], None] | None = No
     Args:
         progress: Is told how many pairs of constants have been compared, and how many there are.
     """
+    check_progress(progress)
     for graph in (a, b):
-        if not isinstance(graph, Graph):
-            raise InvalidOpError(f"diff takes two Graphs, from capture or ir.load, not a {type(graph).__name__}")
+        check_type(graph, Graph, "diff takes two Graphs, from capture or ir.load")
         verify(graph)
     differ = _Differ(a, b)
     ops, outputs = list(differ.ops()), list(differ.outputs())  # First, because they pair the constants that they meet.

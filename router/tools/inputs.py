@@ -31,6 +31,8 @@ def complete_inputs(
     """
     if not isinstance(inputs, Mapping | None):
         raise CaptureError(f"inputs is a dict of arrays by name, with the keys {list(graph.inputs)}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ir.InvalidOpError(f"seed must be a whole number that is not negative, not {seed!r}")
     given = dict(inputs or {})
     if unknown := [name for name in given if name not in graph.inputs]:
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")

@@ -11,8 +11,10 @@ import attrs
 from ir import Graph, InvalidOpError, OpIr, verify
 from ir.cost import live_bytes, peak_bytes
 from ir.files import atomic_write
+from ir.graph import check_graph
 from ir.text import format_bytes, format_seconds, printable
 from router.tools.inputs import complete_inputs
+from router.tools.stepping import check_progress
 from router.tools.timing import Timer
 from router.tools.trace import chrome_trace, scope_paths
 from runners.routing.runner import RoutingRunner
@@ -134,8 +136,8 @@ def profile(
         repeats: How many runs each median is taken over. One more comes first, to warm up.
         progress: Is told how many ops have run, and how many will.
     """
-    if not isinstance(graph, Graph):
-        raise InvalidOpError(f"profile takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+    check_graph("profile", graph)
+    check_progress(progress)
     if not isinstance(repeats, int) or repeats < 1:
         raise InvalidOpError(f"repeats must be a whole number above 0, not {repeats!r}")
     verify(graph)

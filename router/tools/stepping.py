@@ -7,6 +7,7 @@ import attrs
 
 from ir import Graph, OpIr
 from ir.dtype import Array
+from ir.errors import check_type
 from ir.op import stamp
 from ir.passes.liveness import last_uses
 from ir.tree import Tree
@@ -15,6 +16,11 @@ from router.tensor import Tensor
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Told how much is done, and of how much."""
+
+
+def check_progress(progress: Progress | None) -> None:
+    if progress:
+        check_type(progress, Callable, "progress is a function of (done, total)")
 
 
 def run_op(client: Client, op: OpIr, inputs: Sequence[Array]) -> list[Array]:
@@ -45,6 +51,7 @@ class Walk:
     def __init__(
         self, graph: Graph, inputs: Mapping[str, Array], keep: Iterable[int] = (), progress: Progress | None = None
     ) -> None:
+        check_progress(progress)
         self._graph, self._progress = graph, progress
         self._constants = {constant.ir.id: constant for constant in graph.constants.values()}
         self._keep = {*keep, *(tensor.id for tensor in graph.outputs.values())}

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import ir
@@ -97,3 +98,51 @@ def test_an_unsupported_dtype_is_named(client, value, named):
 def test_ragged_lists_are_refused(client):
     with pytest.raises(ir.OpstreamError):
         client.tensor([[1.0], [1.0, 2.0]])
+
+
+def with_overlap(values):
+    """Rows of 3 that share two elements with the next."""
+    return np.lib.stride_tricks.sliding_window_view(values, 3)
+
+
+LAYOUTS = {
+    "sliced": lambda values: values.reshape(3, 4)[1:, ::2],
+    "reversed": lambda values: values.reshape(3, 4).T[::-1],
+    "overlapping": with_overlap,
+    "broadcast": lambda values: np.broadcast_to(values[:3], (4, 3)),
+    "0-d": lambda values: values[5:6].reshape(()),
+    "empty": lambda values: values.reshape(3, 4)[:0, ::-1],
+    "big-endian": lambda values: with_overlap(values.astype(">f4"))[::-2],
+    "torch sliced": lambda values: torch.from_numpy(values).reshape(3, 4).T[1:, ::2],
+    "torch overlapping": lambda values: torch.from_numpy(values).unfold(0, 3, 1),
+    "torch expanded": lambda values: torch.from_numpy(values)[2].expand(2, 3),
+    "torch 0-d": lambda values: torch.from_numpy(values)[5],
+}
+
+
+@pytest.mark.parametrize("runner", ["numpy", "numba", "torch", "onnxruntime", "remote"])
+def test_each_runner_takes_each_layout_and_leaves_it_alone(request, runner):
+    with router.Client(request.getfixturevalue("server").address if runner == "remote" else runner) as client:
+        for layout, make in LAYOUTS.items():
+            values = np.arange(12, dtype=np.float32) - 4
+            array = make(values)
+            expected = np.array(array.tolist(), np.float32).reshape(array.shape) * np.float32(2)
+            held = client.tensor(array)
+            results = [
+                held + held,
+                held + array,
+                client.run(router.capture(lambda x: x + x, array), array),
+                client.run(router.capture(lambda x, array=array: x + array, array), held),
+                router.jit(ops.add)(held, array),
+            ]
+            for result in results:
+                assert_array_equal(result.numpy(), expected, layout, strict=True)
+            assert values.tolist() == list(range(-4, 8))
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [({"requires_grad": True}, "detach"), ({"dtype": torch.bfloat16}, "BFloat16")]
+)
+def test_a_torch_tensor_that_numpy_cannot_see_is_refused(client, options, named):
+    with pytest.raises(ir.InvalidOpError, match=named):
+        client.tensor(torch.ones(2, **options))

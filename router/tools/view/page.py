@@ -8,6 +8,8 @@ from importlib.resources import files
 from string import Template
 
 import ir
+from ir.errors import check_type
+from ir.graph import check_graph
 from ir.text import printable
 from router.tools.comparing import Comparison
 from router.tools.profile import Profile
@@ -34,6 +36,10 @@ def view(
         comparison: What `router.compare(graph, ...)` gave, to colour them by error.
         title: The page's heading.
     """
+    check_graph("view", graph)
+    check_type(routing, Explanation | None, "routing is what client.explain gives")
+    check_type(profile, Profile | None, "profile is what router.profile gives")
+    check_type(comparison, Comparison | None, "comparison is what router.compare gives")
     data = describe(graph) | overlays(graph, routing, profile, comparison)
     style = _asset("style.css")
     library = f"{_asset('failure.js')}\n/*\n{_asset('dagre/LICENSE')}*/\n{_asset('dagre/dagre.min.js')}"
@@ -41,7 +47,7 @@ def view(
     page = Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; script-src {_digest(library)} {_digest(script)}; style-src {_digest(style)}; "
         "base-uri 'none'; form-action 'none'",
-        title=html.escape(printable(title)),
+        title=html.escape(printable(str(title))),
         style=style,
         library=library,
         script=script,
