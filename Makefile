@@ -5,7 +5,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 BENCHMARKS ?= startup capture live ops replay whole_models compiled scale remote routing view diff training cluster
 FUZZ_SECONDS ?= 600
 
-.PHONY: demo lint test bench fuzz
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --quiet
+REST := exhaustive or install or models
+CORE := tests/ir tests/ops tests/routing tests/router/test_*.py tests/runners/test_*.py tests/test_public.py
+
+.PHONY: demo lint quick test test-rest test-lowest test-all bench fuzz
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/digits.py
@@ -17,8 +21,20 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+quick: lint
+	HF_HUB_OFFLINE=1 $(BIN)/python $(PYTEST) -m "not ($(REST))" -k "not numba" $(CORE)
+
 test: lint
-	$(BIN)/python -m pytest
+	HF_HUB_OFFLINE=1 $(BIN)/python $(PYTEST) -m "not ($(REST))"
+
+test-rest: .venv/installed-dev
+	$(BIN)/python $(PYTEST) -m "$(REST)"
+
+test-lowest: .venv-lowest/installed
+	HF_HUB_OFFLINE=1 .venv-lowest/bin/python $(PYTEST) -m "not ($(REST))"
+
+test-all:
+	$(MAKE) --jobs 1 test test-rest test-lowest
 
 bench: .venv/installed-dev
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
@@ -38,3 +54,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[examples,dev]"
 	touch $@ .venv/installed-examples
+
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) tests/lowest.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/constraints.txt --editable ".[examples,dev]"
+	touch $@

@@ -1,18 +1,27 @@
-"""The public interface, which later releases must keep. `python -m tests.test_public` records it."""
+"""The public interface, which later releases must keep.
 
+`python -m tests.test_public` records today's in `public.txt`. A release copies that to `golden/`, where it is frozen.
+"""
+
+import ast
 import enum
+import hashlib
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import attrs
 import click
+import pytest
 
 import ir
 import router.cli
 import runners
 
 SNAPSHOT = Path(__file__).with_name("public.txt")
+RELEASES = {"0.1.0": "48f1c639f5eab8e100ff775885ec14dacbc43786c9360a6003a6a467c5a51f82"}
+"""The SHA-256 of each release's list."""
 MODULES = ["ir", "router", "router.ops", "runners", "runners.testing"]
 OURS = ("ir", "router", "runners")
 
@@ -72,6 +81,75 @@ def interface():
 
 def test_the_public_interface_is_the_one_on_record():
     assert list(interface()) == SNAPSHOT.read_text().splitlines()
+
+
+ENTRY = re.compile(r"(?P<name>[^(]+)(?:\((?P<parameters>.*)\))?(?:: (?P<fields>.*))?")
+
+
+def signature(text):
+    """The positional parameters, the keyword-only ones, and which others it gathers. A parameter is (name, default)."""
+    found = ast.parse(f"def f({text}): ...").body[0].args
+    names = found.posonlyargs + found.args
+    defaults = [None] * (len(names) - len(found.defaults)) + found.defaults
+    positional, keywords = (
+        [(name.arg, default and ast.unparse(default)) for name, default in zip(*lists, strict=True)]
+        for lists in ((names, defaults), (found.kwonlyargs, found.kw_defaults))
+    )
+    return positional, keywords, {stars for stars, name in (("*", found.vararg), ("**", found.kwarg)) if name}
+
+
+def takes_the_calls_of(new, old):
+    (positional, keywords, gathers), (were_positional, were_keywords, gathered) = signature(new), signature(old)
+    others = dict(positional[len(were_positional) :] + keywords)
+    for place, (name, default) in enumerate(were_positional + were_keywords):
+        now = dict(positional[place : place + 1]) if place < len(were_positional) else others
+        if name not in now or default not in (now.pop(name), None):
+            return False
+    is_shifted = "*" in gathered and len(positional) > len(were_positional)
+    return gathers >= gathered and not is_shifted and None not in others.values()
+
+
+def broken(released, current):
+    """The lines of a release's list that `current` does not honour. Bases, fields and options may be added."""
+    entries = {entry["name"]: entry for entry in map(ENTRY.fullmatch, current)}
+    flags = {(*line.split()[:2], flag) for line in current if line.startswith("opstream ") for flag in line.split()[2:]}
+
+    def is_kept(line):
+        if line.startswith("opstream "):
+            return all((*line.split()[:2], flag) in flags for flag in line.split()[2:])
+        old = ENTRY.fullmatch(line)
+        if (new := entries.get(old["name"])) is None or None in (old["parameters"], new["parameters"]):
+            return new is not None and new["parameters"] == old["parameters"]
+        if line.startswith("class "):
+            return set(re.findall(r"\w+", old["parameters"])) <= set(re.findall(r"\w+", new["parameters"]))
+        has_fields = set((old["fields"] or "").split()) <= set((new["fields"] or "").split())
+        return has_fields and takes_the_calls_of(new["parameters"], old["parameters"])
+
+    return [line for line in released if not is_kept(line)]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_all_that_a_release_had_is_still_there(release):
+    listing = (SNAPSHOT.parent / "golden" / f"public-{release}.txt").read_text()
+    assert hashlib.sha256(listing.encode()).hexdigest() == RELEASES[release], "a release's list is never changed"
+    assert broken(listing.splitlines(), list(interface())) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "extended", "breaking"),
+    [
+        ("ir.x", "ir.x", ["ir.y", "ir.x()"]),
+        ("f(a, b=1)", "f(a=0, b=1, c=2, *, d=3)", ["f", "f(a)", "f(a, b)", "f(a, b=2)", "f(a, c=1)", "f(a, *, b=1)"]),
+        ("f(a, *, b=1)", "f(a, b=1)", ["f(a)", "f(a, c, *, b=1)", "f(a, *, b=1, c)", "f(a, *, b=2)"]),
+        ("f(*a, **b)", "f(*c, d=1, **b)", ["f(*a)", "f(**b)", "f(c=1, *a, **b)"]),
+        ("class A(B)", "class A(C, B)", ["class A()", "A(B)"]),
+        ("A.create(x): x out", "A.create(x): x y out", ["A.create(x): x"]),
+        ("opstream view --output -o", "opstream view --output -o -O", ["opstream view --output", "opstream diff -o"]),
+    ],
+)
+def test_an_extension_passes_and_a_break_does_not(old, extended, breaking):
+    assert broken([old], [extended]) == []
+    assert [new for new in breaking if broken([old], [new]) != [old]] == []
 
 
 if __name__ == "__main__":

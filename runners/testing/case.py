@@ -13,7 +13,6 @@ import numpy as np
 from ir import DType, OpIr, TensorIr
 from ir.dtype import Array
 from ir.op import OP_CLASSES, schema_of
-from runners.testing.agreement import disagreement
 from runners.testing.draw import Draw
 from runners.testing.long_sums import long_sums
 from runners.testing.reference import evaluate
@@ -67,17 +66,6 @@ class Case:
     def expected(self) -> Sequence[Array]:
         """The value of each of ``op.outputs``, with floats in f64."""
         return evaluate(ROWS[self.name].reference, self.arguments) if self._answer is None else self._answer
-
-    def disagreement(self, results: Sequence[Array]) -> str | None:
-        """What is wrong with ``results`` as the values of ``op.outputs``, if anything."""
-        if len(results) != len(self.expected):
-            return f"it has {len(results)} outputs, but the reference has {len(self.expected)}"
-        row = ROWS[self.name]
-        tolerance = 0 if row.exact else self._tolerance
-        for index, (found, expected, tensor) in enumerate(zip(results, self.expected, self.op.outputs, strict=True)):
-            if problem := disagreement(found, expected, tensor, tolerance, row.floor):
-                return f"output {index}: {problem}"
-        return None
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{name}={_brief(value)}' for name, value in self.arguments.items())})"

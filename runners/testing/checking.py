@@ -7,14 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from ir import Graph, TensorIr, UnsupportedOpError
+from ir.dtype import Array
 from ir.errors import MissingDependencyError
 from ir.passes.lowering import lowered
 from runners.commands import Batch, Command, Define, Run, Upload
 from runners.errors import ExecutionError
 from runners.runner import Runner
 from runners.session import Session
+from runners.testing.agreement import disagreement
 from runners.testing.case import Case
 from runners.testing.case import cases as all_cases
+from runners.testing.table import ROWS
 
 
 @attrs.frozen(repr=False)
@@ -90,4 +93,16 @@ def _problem(session: Session, case: Case, outputs: Sequence[TensorIr]) -> str |
         return None if case.error in str(error) else f"its error does not say {case.error!r}: {error}"
     if case.error is not None:
         return f"it must fail with an ExecutionError that says {case.error!r}"
-    return case.disagreement(results)
+    return mismatch(case, results)
+
+
+def mismatch(case: Case, results: Sequence[Array]) -> str | None:
+    """What is wrong with ``results`` as the outputs of ``case``, if anything."""
+    if len(results) != len(case.expected):
+        return f"it has {len(results)} outputs, but the reference has {len(case.expected)}"
+    row = ROWS[case.name]
+    tolerance = 0 if row.exact else case._tolerance
+    for index, (found, expected, tensor) in enumerate(zip(results, case.expected, case.op.outputs, strict=True)):
+        if problem := disagreement(found, expected, tensor, tolerance, row.floor):
+            return f"output {index}: {problem}"
+    return None

@@ -22,6 +22,7 @@ def torch_logits(images):
     return torch_resnet18(resnet18.load_weights())(torch.from_numpy(images)).numpy()
 
 
+@pytest.mark.models
 def test_logits_match_pytorch_after_a_save_and_a_load_in_another_process(tmp_path):
     photos = [resnet18.SAMPLE_PHOTO, resnet18.SAMPLE_PHOTO.with_name("flower.jpg")]
     images = np.concatenate([resnet18.load_photo(photo) for photo in photos])
@@ -35,6 +36,7 @@ def test_logits_match_pytorch_after_a_save_and_a_load_in_another_process(tmp_pat
     np.testing.assert_allclose(logits, torch_logits(images), rtol=0, atol=1e-4, equal_nan=False, strict=True)
 
 
+@pytest.mark.models
 def test_live_logits_match_pytorch():
     image = resnet18.load_photo(resnet18.SAMPLE_PHOTO)
     with Client() as client:
@@ -42,6 +44,7 @@ def test_live_logits_match_pytorch():
     np.testing.assert_allclose(logits, torch_logits(image), rtol=0, atol=1e-4, equal_nan=False, strict=True)
 
 
+@pytest.mark.models
 def test_the_example_prints_the_top_five_of_pytorch(run_example, tmp_path):
     printed = run_example("resnet18.py", "--output", "net.ops")
 

@@ -1,12 +1,10 @@
 """A test that takes `name` runs once for each op."""
 
-import functools
-
 import pytest
 
 import runners
-from runners import testing
 from runners.testing.table import ROWS
+from tests.table import cases_of, is_small
 
 
 def pytest_generate_tests(metafunc):
@@ -15,15 +13,10 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("name", ROWS)
 
 
-@functools.cache
-def cases_of(name):
-    return list(testing.cases(name))
-
-
 @pytest.fixture
 def cases(name):
-    """The op's cases. Tests share them, so that each reference is worked out once."""
-    return cases_of(name)
+    """The op's cases, but for the sums of a million terms."""
+    return list(filter(is_small, cases_of(name)))
 
 
 @pytest.fixture

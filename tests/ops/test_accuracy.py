@@ -32,6 +32,13 @@ def test_each_op_that_sums_has_a_case_with_a_million_terms():
     assert summing - long_sums().keys() == {"avg_pool1d_backward", "avg_pool2d_backward"}
 
 
+def test_a_million_tenths_add_up(client):
+    tenths, first = client.full((1_000_000, 2), 0.1), client.zeros((1_000_000, 2), "i64")
+    totals = ops.linear_bias_backward(tenths), ops.scatter_add(client.zeros((1, 2)), 0, first, tenths), tenths.sum(0)
+    for total in totals:
+        np.testing.assert_allclose(total.numpy(), 100_000, rtol=1e-4)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("terms", "width"), [(16_000, 2), (60_000, 32), (180_000, 3)])
 def test_shorter_and_wider_sums_which_take_other_paths(runner, terms, width):

@@ -9,6 +9,8 @@ from ir.decompose import DECOMPOSED, decompose
 from runners import testing
 from runners.commands import Batch, Upload
 from runners.testing.agreement import disagreement
+from runners.testing.long_sums import long_sums
+from tests.table import cases_of, is_small
 
 
 class Declining(runners.NumpyRunner):
@@ -53,6 +55,14 @@ def test_against_the_direct_kernel(runner, name, cases):
 @pytest.mark.parametrize("name", sorted(DECOMPOSED))
 def test_on_a_runner_with_no_kernel_for_any_op_that_has_one(cases):
     chosen = [case for case in cases if case.op.outputs[0].dtype not in ("f16", "i8", "i16", "u8")]
+    report = testing.check_runner(Declining(DECOMPOSED), chosen)
+    assert report.passed == chosen, report
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", sorted(DECOMPOSED & long_sums().keys()))
+def test_long_sums_keep_their_precision(name):
+    chosen = [case for case in cases_of(name) if not is_small(case)]
     report = testing.check_runner(Declining(DECOMPOSED), chosen)
     assert report.passed == chosen, report
 

@@ -10,6 +10,7 @@ from runners import testing
 from runners.commands import Batch, Upload
 from runners.testing.case import samples
 from runners.testing.table import ROWS
+from tests.table import cases_of, is_small
 
 WINDOWED = [name for name in ROWS if name.startswith(("conv", "max_pool", "avg_pool", "adaptive", "interpolate"))]
 
@@ -19,11 +20,21 @@ def runner(cpu_runner):
     return cpu_runner
 
 
-def test_each_case_in_each_dtype(runner, cases):
+EACH_PART = pytest.mark.parametrize(
+    ("cpu_runner", "part"),
+    [("numpy", None), ("numba", "sample"), pytest.param("numba", "rest", marks=pytest.mark.exhaustive)],
+    indirect=["cpu_runner"],
+)
+
+
+@EACH_PART
+def test_each_case_in_each_dtype(runner, name, part):
+    cases = cases_of(name, part)
     report = testing.check_runner(runner, cases)
     assert report.passed == cases, report
 
 
+@pytest.mark.parametrize("cpu_runner", ["numpy", pytest.param("numba", marks=pytest.mark.exhaustive)], indirect=True)
 @pytest.mark.parametrize("name", [name for name in WINDOWED if "bias" not in name] + ["attention", "cross_entropy"])
 def test_drawn_shapes_and_options_in_f64(runner, name):
     for seed in range(1, 6):
@@ -62,10 +73,11 @@ def test_read_only_inputs_with_odd_strides(runner, name, cases):
                 testing.check(runner, testing.Case(name, arguments))
 
 
-def test_only_a_movement_returns_memory_that_something_else_holds(runner, cases):
+@EACH_PART
+def test_only_a_movement_returns_memory_that_something_else_holds(runner, name, part):
     """Plans write over results that they take for their own."""
     session = runner.open()
-    for case in cases:
+    for case in filter(is_small, cases_of(name, part)):
         if case.error or isinstance(case.op, Movement):
             continue
         again = case.op.rewired(lambda t, op=case.op: attrs.evolve(t, id=t.id + 100) if t in op.outputs else t)

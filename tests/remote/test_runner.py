@@ -17,7 +17,9 @@ from router.graph_cache import MAX_GRAPHS
 from runners import ExecutionError, RemoteRunner, testing
 from runners.commands import Batch, Define, Forget
 from runners.errors import BadRunnerError
+from runners.testing.table import ROWS
 from tests.servers import ROOT, wait_until
+from tests.table import PARTS, cases_of
 
 
 class OneConnection(RemoteRunner):
@@ -40,8 +42,9 @@ class OneConnection(RemoteRunner):
         self.session.submit(Batch(forgotten, [tensor.id for command in commands for tensor in command.outputs]))
 
 
-def test_the_whole_op_table(server):
-    cases, runner = list(testing.cases()), OneConnection(server.address)
+@pytest.mark.parametrize("part", PARTS)
+def test_the_whole_op_table(server, part):
+    cases, runner = [case for name in ROWS for case in cases_of(name, part)], OneConnection(server.address)
     with contextlib.closing(runner.session):
         report = testing.check_runner(runner, cases)
         assert runner.session.usage().stored_tensors == 0

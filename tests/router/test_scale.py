@@ -4,6 +4,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pytest
 
 import ir
 import router
@@ -15,6 +16,7 @@ def count(x, steps):
     return x
 
 
+@pytest.mark.exhaustive
 def test_a_million_ops_hold_memory_flat(client):
     x = client.tensor(np.zeros(1, np.int64))
     blocks = []

@@ -106,7 +106,7 @@ def ffts(draw):
 FAMILIES = [ffts, convs, depthwise_convs, products, pools, attentions, rows, deformable_convs]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 6))])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_drawn(runner, family, seed):
     for case in family(Draw(ir.DType.F64 if seed == 5 else ir.DType.F32, 2, seed)):
@@ -140,10 +140,11 @@ def test_winograd_spreads_no_nan_or_overflow_beyond_its_windows(runner, spoiler,
     assert runner.fallbacks
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("setting", "shape"),
-    [({"NUMBA_CPU_NAME": "generic"}, None), ({}, (64, 32)), ({}, (16, 32))],
-    ids=["no extensions", "the tiles of AVX-512", "the tiles of NEON"],
+    [({"NUMBA_CPU_NAME": "generic"}, None), ({}, (32, 16)), ({}, (64, 32)), ({}, (16, 32))],
+    ids=["no extensions", "the tiles of AVX2", "the tiles of AVX-512", "the tiles of NEON"],
 )
 def test_other_processors(setting, shape):
     """LLVM splits or joins vectors that are not the host's size, so any machine can run another's tiles."""

@@ -7,13 +7,15 @@ from runners.testing import cases, check_runner
 from runners.testing.table import ROWS
 from runners.torch import TorchRunner
 from runners.torch.arrays import DTYPES
+from tests.table import PARTS, cases_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+@pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("name", ROWS)
-def test_op(name):
-    report = check_runner(TorchRunner(), cases(name))
+def test_op(name, part):
+    report = check_runner(TorchRunner(), cases_of(name, part))
     assert report.passed
     assert not report.failed, report
     assert not report.declined, report.declined
