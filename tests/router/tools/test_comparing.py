@@ -69,6 +69,7 @@ def test_a_planted_fault_is_pinned_on_its_op(family):
         assert not router.check(reproducer)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_numpy_and_pytorch_agree_on_resnet18(client, dtype):
     weights = client.tensors(load_weights(), dtype)
