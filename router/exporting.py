@@ -10,7 +10,6 @@ from ir.files import atomic_write
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import offsets, to_model
-from ir.passes.factors import factors
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from ir.tree import unique_name
@@ -27,9 +26,8 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     verify(graph)
     if not graph.outputs:
         raise InvalidOpError("the graph has no outputs, so there is nothing to export")
-    wanted = [tensor.id for tensor in graph.outputs.values()]
-    ops = without_dead_ops(graph.ops, wanted)
-    used = {tensor.id for op in ops for tensor in op.inputs} | set(wanted)
+    ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
+    used = {tensor.id for op in ops for tensor in op.inputs} | {tensor.id for tensor in graph.outputs.values()}
     constants = {name: constant for name, constant in graph.constants.items() if constant.ir.id in used}
 
     taken: set[str] = set()  # ONNX has one namespace, where we have three.
@@ -41,7 +39,7 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     inputs = {claim(name): tensor for name, tensor in graph.inputs.items()}
     outputs = {claim(name): tensor for name, tensor in graph.outputs.items()}
     constants = {claim(name): constant for name, constant in constants.items()}
-    emitter = Emitter(guarded=False, taken=taken, factors=factors(ops, wanted))
+    emitter = Emitter(guarded=False, taken=taken)
     for name, tensor in (*inputs.items(), *((name, constant.ir) for name, constant in constants.items())):
         emitter.values[tensor.id] = Value(name, tensor.dtype, is_constant=name in constants)
 

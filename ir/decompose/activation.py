@@ -5,13 +5,7 @@ import math
 from ir import ops
 from ir.builder import Builder
 from ir.decompose.table import rule
-from ir.dtype import DType
 from ir.tensor import TensorIr
-
-_GELU_TAILS = {
-    DType.F32: (-2.5, 12),
-    DType.F64: (-4.0, 24),
-}  # Where the tail starts, and the terms that it needs there.
 
 
 @rule(ops.ReluOpIr)
@@ -36,19 +30,13 @@ def silu(b: Builder, op: ops.SiluOpIr) -> TensorIr:
 
 @rule(ops.GeluOpIr)
 def gelu(b: Builder, op: ops.GeluOpIr) -> TensorIr:
-    """``1 + tanh`` and ``1 + erf`` cancel in the negative tail, so neither is used there."""
     x = op.x
     if op.approximate == "tanh":
         cubic = b.mul(x, b.add(b.mul(b.mul(x, x), 0.044715), 1))
-        return b.mul(x, b(ops.SigmoidOpIr, b.mul(cubic, math.sqrt(8 / math.pi))))
-    start, depth = _GELU_TAILS[x.dtype]
-    distance = b(ops.NegOpIr, b(ops.MinimumOpIr, x, start))
-    fraction = distance  # Laplace's continued fraction for the normal density over the mass of the tail.
-    for term in range(depth, 0, -1):
-        fraction = b.add(b(ops.DivOpIr, term, fraction), distance)
-    density = b.mul(b(ops.ExpOpIr, b.mul(b.mul(distance, distance), -0.5)), 1 / math.sqrt(2 * math.pi))
-    body = b.mul(b.add(b(ops.ErfOpIr, b.mul(x, math.sqrt(0.5))), 1), 0.5)
-    return b.mul(x, b(ops.WhereOpIr, b(ops.LessOpIr, x, start), b(ops.DivOpIr, density, fraction), body))
+        step = b(ops.TanhOpIr, b.mul(cubic, math.sqrt(2 / math.pi)))
+    else:
+        step = b(ops.ErfOpIr, b.mul(x, math.sqrt(0.5)))
+    return b.mul(b.mul(x, 0.5), b.add(step, 1))
 
 
 @rule(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)

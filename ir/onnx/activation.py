@@ -18,8 +18,7 @@ def leaky_relu(g: Emitter, op: ops.LeakyReluOpIr) -> Value | None:
 
 @rule(ops.GeluOpIr)
 def gelu(g: Emitter, op: ops.GeluOpIr) -> Value | None:
-    """ONNX Runtime's Gelu is quick, but rounds the negative tail to 0. A product's sums would round that off anyway."""
-    return g("Gelu", op.x, approximate=op.approximate) if op.x.dtype is DType.F32 and op.out.id in g.factors else None
+    return g("Gelu", op.x, approximate=op.approximate) if op.x.dtype is DType.F32 else None
 
 
 @rule(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)

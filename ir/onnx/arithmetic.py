@@ -15,12 +15,11 @@ _UNARY: dict[type[OpIr], str] = {
     ops.ReciprocalOpIr: "Reciprocal",
     ops.ExpOpIr: "Exp",
     ops.LogOpIr: "Log",
-    ops.SinOpIr: "Sin",
-    ops.CosOpIr: "Cos",
 }
 _ROUNDING: dict[type[OpIr], str] = {ops.FloorOpIr: "Floor", ops.CeilOpIr: "Ceil", ops.RoundOpIr: "Round"}
 _BINARY: dict[type[OpIr], str] = {ops.AddOpIr: "Add", ops.SubOpIr: "Sub", ops.MulOpIr: "Mul", ops.DivOpIr: "Div"}
 _ORDINARY = 2.0**20  # Scaling by no more than this, or its inverse, overflows in about the same cases in any order.
+_PI_PARTS = (3.140625, math.pi - 3.140625, 1.2246467991473532e-16)  # Small multiples of the first two are exact.
 
 
 def sides(g: Emitter, op: Binary) -> list[Value]:
@@ -73,6 +72,24 @@ def unary(g: Emitter, op: Unary) -> Value:
 def sqrt(g: Emitter, op: Unary) -> Value:
     """In f32, ONNX Runtime 1.20 gives NaN for infinity."""
     return g("Sqrt", g.cast(op.x, DType.F64))
+
+
+def sinusoid(g: Emitter, kind: str, x: Value) -> Value:
+    """Sin or Cos. In f64 ONNX Runtime reduces a small angle by a rounded pi, which leaves no digit right at a root."""
+    if x.dtype is not DType.F64:
+        return g(kind, x)
+    shift = 0.5 * (kind == "Cos")
+    turns = g("Round", g("Add", g("Div", x, math.pi), shift))
+    rest, root = x, g("Sub", turns, shift)
+    for part in _PI_PARTS:
+        rest = g("Sub", rest, g("Mul", root, part))
+    near = g("Mul", g("Sin", rest), g("Sub", 1, g("Mul", g("Abs", g("Mod", turns, 2, fmod=1)), 2)))
+    return g("Where", g("Less", g("Abs", x), 16), near, g(kind, x))
+
+
+@rule(ops.SinOpIr, ops.CosOpIr)
+def sin_or_cos(g: Emitter, op: Unary) -> Value:
+    return sinusoid(g, "Sin" if isinstance(op, ops.SinOpIr) else "Cos", g.value(op.x))
 
 
 @rule(ops.ErfOpIr, ops.TanhOpIr)

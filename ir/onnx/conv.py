@@ -97,13 +97,10 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
 def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     options = op.options
     g.doubt_nan(op.offset)
+    dtype = DType.F64 if math.prod(op.weight.shape[1:]) > LONG_VECTOR_SUM else op.x.dtype
     return g(
         "DeformConv",
-        op.x,
-        op.weight,
-        op.offset,
-        op.bias,
-        op.mask,
+        *(tensor and g.cast(tensor, dtype) for tensor in (op.x, op.weight, op.offset, op.bias, op.mask)),
         strides=options.stride,
         pads=pads(options.padding),
         dilations=options.dilation,

@@ -12,7 +12,6 @@ from ir.errors import UnsupportedOpError
 from ir.op import OP_CLASSES, OpIr
 from ir.ops.shape import Movement
 from ir.options import Pairs
-from ir.passes.factors import factors
 from ir.tensor import Scalar, Shape, TensorIr
 
 OPSET = 20
@@ -71,11 +70,10 @@ class Emitter:
     Args:
         guarded: Also compute ``doubts``: flags for data on which ONNX, or ONNX Runtime, parts from our definition.
         taken: Names that the nodes' own values must keep clear of.
-        factors: Handles whose small elements need no digits of their own, as ``ir.passes.factors`` finds them.
     """
 
-    def __init__(self, *, guarded: bool, taken: Iterable[str] = (), factors: Iterable[int] = ()) -> None:
-        self.guarded, self.factors = guarded, set(factors)
+    def __init__(self, *, guarded: bool, taken: Iterable[str] = ()) -> None:
+        self.guarded = guarded
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
         self.arrays: dict[str, Array] = {}
@@ -98,7 +96,6 @@ class Emitter:
             for out, result in zip(op.outputs, [results] if isinstance(results, Value) else results, strict=True):
                 self.values[out.id] = self.cast(result, out.dtype)
         elif steps := steps or decompose(op):
-            self.factors |= factors(steps, [out.id for out in op.outputs if out.id not in self.factors])
             for step in steps:
                 self.add(step)
         else:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.arithmetic import with_number
+from ir.onnx.arithmetic import sinusoid, with_number
 from ir.onnx.emitter import LONG_SUM, Emitter, Value, rule
 from ir.ops.pool import AdaptiveAvgPool, AdaptiveAvgPoolBackward
 from ir.ops.resampling import CUBIC_SLOPE, RADII
@@ -83,7 +83,7 @@ def _cubic(g: Emitter, distance: Value) -> Value:
 
 def _lanczos(g: Emitter, distance: Value) -> Value:
     angles = (g("Max", g("Mul", distance, math.pi / period), 1e-20) for period in (1, 3))
-    return g("Mul", *(g("Div", g("Sin", angle), angle) for angle in angles))
+    return g("Mul", *(g("Div", sinusoid(g, "Sin", angle), angle) for angle in angles))
 
 
 _FILTERS = {"bilinear": _triangle, "bicubic": _cubic, "lanczos3": _lanczos}

@@ -11,7 +11,6 @@ from ir.extras import require
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import to_model
-from ir.passes.factors import factors
 from runners.errors import ExecutionError
 
 onnxruntime = require("onnxruntime")
@@ -20,10 +19,8 @@ require("onnx", "onnxruntime")
 _INLINE_BYTES = 1024  # Shape inference reads small constants, and cannot read external ones.
 
 
-def emitted(
-    ops: Sequence[OpIr], given: Sequence[TensorIr], outputs: Sequence[TensorIr], constants: Collection[int] = ()
-) -> Emitter:
-    emitter = Emitter(guarded=True, factors=factors(ops, [tensor.id for tensor in outputs]))
+def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Collection[int] = ()) -> Emitter:
+    emitter = Emitter(guarded=True)
     for tensor in given:
         emitter.values[tensor.id] = Value(f"in{tensor.id}", tensor.dtype, tensor.id in constants)
     for op in ops:
@@ -44,7 +41,7 @@ class Program:
     ) -> None:
         made = {tensor.id for op in ops for tensor in op.outputs}
         given = {tensor.id: tensor for op in ops for tensor in op.inputs if tensor.id not in made}
-        emitter = emitted(ops, list(given.values()), outputs, constants)
+        emitter = emitted(ops, list(given.values()), constants)
         self.inputs = {
             emitter.values[handle].name: tensor for handle, tensor in given.items() if handle not in constants
         }

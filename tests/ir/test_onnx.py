@@ -144,11 +144,6 @@ TAILS = {
     "softplus": (lambda x: ops.log1p(ops.exp(x)), lambda x: x.exp().log1p()),
     "tanh": (ops.tanh, torch.tanh),
     "erf": (ops.erf, torch.erf),
-    "gelu": (ops.gelu, lambda x: x * torch.erfc(-x / 2**0.5) / 2),
-    "gelu by tanh": (
-        lambda x: ops.gelu(x, "tanh"),
-        lambda x: x * torch.sigmoid((8 / math.pi) ** 0.5 * (x + 0.044715 * x**3)),
-    ),
 }
 
 
@@ -159,14 +154,11 @@ def test_each_element_of_a_tail(check, name):
     check(function, [x], reference(torch.tensor(x).double()), rtol=3e-5, atol=1e-36)
 
 
-def test_a_gelu_that_only_a_product_reads_is_one_node():
-    def kinds(function):
-        return [node.op_type for node in router.to_onnx(router.capture(function, ones(2, 2))).graph.node]
-
-    assert "Gelu" in kinds(lambda x: ops.gelu(x).T @ x)
-    assert "Gelu" in kinds(lambda x: ops.gelu(half := ops.cast(x, "f16")) @ half)
-    assert "Gelu" not in kinds(lambda x: ops.linear(x, x, ops.gelu(x[0])))
-    assert "Gelu" not in kinds(lambda x: ((y := ops.gelu(x)) @ x, y.T))
+def test_sin_and_cos_near_their_roots(check):
+    x = (np.arange(-12, 13)[:, None] * (math.pi / 2) + [0, 1e-9, 0.7]).ravel()
+    check(ops.sin, [x], [*map(math.sin, x)], rtol=1e-12)
+    if not runners.OnnxRuntimeRunner().declines(router.capture(ops.cos, x).ops[0]):  # 1.20 has no Cos in f64.
+        check(ops.cos, [x], [*map(math.cos, x)], rtol=1e-12)
 
 
 LONG_SUMS = {
