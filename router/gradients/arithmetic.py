@@ -7,6 +7,7 @@ from typing import Any
 import ir
 from router import ops
 from router.gradients.table import rule
+from router.gradients.variants import HARDTANH, variant_of
 from router.tensor import Tensor
 
 _SLOPES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {
@@ -83,6 +84,8 @@ def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple
 @rule(ir.ClampOpIr)
 def clamp(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor, Tensor]:
     """All goes to the operand that was chosen, which on a bound is ``x``."""
+    if variant_of(op) == HARDTANH:
+        grad = ops.where((x == low) | (x == high), 0, grad)
     above = None if high is None else (x if low is None else ops.maximum(x, low)) > high
     inside = grad if above is None else ops.where(above, 0, grad)
     below = None if low is None else x < low

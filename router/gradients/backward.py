@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ir import OpIr, Scalar, TensorIr, UnsupportedOpError
+from ir import OpIr, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
 from ir.decompose import decompose, widened
 from ir.op import schema_of
 from ir.text import printable
@@ -12,6 +12,7 @@ from router import ops
 from router.capturing import Capture
 from router.gradients.pool import keeping_indices
 from router.gradients.table import FLAT, RULES, zeros
+from router.gradients.variants import CUSTOM_BACKWARD, variant_of
 from router.origins import attributed_to
 from router.shorthands import reshape
 from router.tensor import Tensor
@@ -33,17 +34,25 @@ def backward(capture: Capture, loss: Tensor, sources: Sequence[Tensor]) -> list[
     return [walk.gradient_of(source._ir) for source in sources]
 
 
+def _has_custom_backward(op: OpIr) -> bool:
+    return type(op) is StopGradientOpIr and variant_of(op).startswith(CUSTOM_BACKWARD)
+
+
 class _Walk:
     def __init__(self, capture: Capture, sources: Iterable[TensorIr]) -> None:
         self._capture = capture
         self._varying = {source.id for source in sources}
+        self._dependent = set(self._varying)  # Also by way of steps, integers and stop_gradient.
         self._gradients: dict[int, Tensor] = {}
         self.missing: dict[str, None] = {}
 
     def follow(self, steps: Iterable[OpIr]) -> None:
         """Notes the values that change with the sources."""
         for op in steps:
-            if type(op) not in FLAT and self.varies(op.inputs):
+            if not any(tensor.id in self._dependent for tensor in op.inputs):
+                continue
+            self._dependent.update(out.id for out in op.outputs)
+            if _has_custom_backward(op) or (type(op) not in FLAT and self.varies(op.inputs)):
                 self._varying.update(out.id for out in op.outputs if out.dtype.is_float)
 
     def varies(self, tensors: Iterable[TensorIr]) -> bool:
@@ -66,7 +75,11 @@ class _Walk:
 
     def back_through(self, steps: Sequence[OpIr]) -> None:
         for op in reversed(steps):
-            if any(out.id in self._gradients for out in op.outputs) and self.varies(op.inputs):
+            if not any(out.id in self._gradients for out in op.outputs):
+                continue
+            if _has_custom_backward(op):
+                self._note_missing(f"the {printable(variant_of(op))}", op)
+            elif self.varies(op.inputs):
                 with attributed_to(op.origin) if op.origin else contextlib.nullcontext():
                     self._step(op)
 
@@ -78,11 +91,14 @@ class _Walk:
             self.follow(steps)
             self.back_through(steps)
         elif rule is None:
-            self.missing[f"{op.name} (at {printable(op.origin.place)})" if op.origin else op.name] = None
-            for tensor in op.inputs:  # Goes on, to find all such ops at once.
-                self.gather(tensor, self._value(tensor))
+            self._note_missing(op.name, op)
         else:
             self._apply(rule.function, op)
+
+    def _note_missing(self, name: str, op: OpIr) -> None:
+        self.missing[f"{name} (at {printable(op.origin.place)})" if op.origin else name] = None
+        for tensor in op.inputs:  # Goes on, to find all such ops at once.
+            self.gather(tensor, self._value(tensor))
 
     def _apply(self, function: Any, op: OpIr) -> None:
         schema = schema_of(type(op))

@@ -6,6 +6,7 @@ from typing import Any
 import ir
 from router import ops
 from router.gradients.table import fitted, rule, zeros
+from router.gradients.variants import EVERY_WRITE, variant_of
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -41,6 +42,8 @@ def scatter(op: ir.ScatterOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Ten
     by_x = ops.scatter(grad, op.dim, index, 0)
     if not isinstance(src, Tensor):
         return [by_x, None, None]
+    if variant_of(op) == EVERY_WRITE:
+        return [by_x, None, fitted(ops.gather(grad, op.dim, index), src.shape)]
     turns = ops.reshape(x.client.arange(index.shape[op.dim]), (index.shape[op.dim],) + (1,) * (x.ndim - op.dim - 1))
     turns = ops.expand(turns, index.shape)
     winners = ops.gather(ops.scatter(x.client.zeros(x.shape, turns.dtype), op.dim, index, turns), op.dim, index)

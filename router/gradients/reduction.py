@@ -6,6 +6,7 @@ import ir
 from ir.ops.reduction import Reduction
 from router import ops
 from router.gradients.table import rule, zeros
+from router.gradients.variants import FIRST, variant_of
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -27,7 +28,11 @@ def mean(op: ir.MeanOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 @rule(ir.MaxOpIr, ir.MinOpIr, widen=True)
 def extreme(op: ir.MaxOpIr | ir.MinOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    """Elements that tie share alike."""
+    """Elements that tie share alike, unless all goes to the first."""
+    if variant_of(op) == FIRST:
+        sizes = [size if axis in op.dim else 1 for axis, size in enumerate(x.shape)]
+        first = (ops.argmax if isinstance(op, ir.MaxOpIr) else ops.argmin)(x, op.dim, keepdim=True)
+        return ops.where(reshape(x.client.arange(math.prod(sizes)), sizes) == first, _kept(op, grad), 0)
     chosen = ops.cast(x == _kept(op, out), x.dtype)
     return chosen * (_kept(op, grad) / ops.sum(chosen, op.dim, keepdim=True))
 

@@ -1,0 +1,36 @@
+"""Ops that give one of our ops' values, but have another gradient.
+
+An importer records ours, so that runners know and fuse it, and names the variant in a last step of its scope, as in
+``features/2/<hardtanh>``. The name is saved with the scope, and only gradients read it.
+"""
+
+import contextlib
+
+import attrs
+
+from ir import OpIr, Origin
+from router.origins import attributed_to, here
+
+HARDTANH = "hardtanh"
+"""A ``clamp`` whose gradient is zero on its bounds."""
+
+FIRST = "first"
+"""A ``max`` or ``min`` whose gradient goes to the first of the elements that tie."""
+
+EVERY_WRITE = "every write"
+"""A ``scatter`` that gives a gradient to each element that it writes, even to one that it then overwrites."""
+
+CUSTOM_BACKWARD = "custom backward of "
+"""Goes before a name: a ``stop_gradient`` on a result whose gradient is not known, and must not be taken for zero."""
+
+
+def variant(name: str) -> contextlib.AbstractContextManager[None]:
+    """Makes the ops recorded inside that variant."""
+    origin = here() or Origin("", 0)
+    return attributed_to(attrs.evolve(origin, scope=f"{origin.scope}/<{name}>".lstrip("/")))
+
+
+def variant_of(op: OpIr) -> str:
+    """The name of the op's variant, or nothing."""
+    step = op.origin.scope.rpartition("/")[2] if op.origin else ""
+    return step[1:-1] if step.startswith("<") and step.endswith(">") else ""

@@ -1,0 +1,89 @@
+"""Functions that both importers spell out in ops, in forms whose gradients are right too.
+
+The side of a ``where`` that is not chosen gets a gradient of zero, and zero times infinity is NaN. So each side is
+kept finite. ``abs`` has no slope at 0, and so serves only where the function has none.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from router import ops
+from router.gradients.variants import HARDTANH, variant
+from router.shorthands import cast
+from router.tensor import Tensor
+
+
+def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    with variant(HARDTANH):
+        return ops.clamp(x, low, high)
+
+
+def softplus(x: Tensor) -> Tensor:
+    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))  # At 0, the tie in maximum gives the slope of a half.
+
+
+def mish(x: Tensor) -> Tensor:
+    return x * ops.tanh(softplus(x))
+
+
+def elu(x: Tensor, alpha: float, scale: float = 1, input_scale: float = 1) -> Tensor:
+    exponent = ops.clamp(x, None, 0) * input_scale
+    return ops.where(x > 0, x * scale, (_small_expm1 if input_scale > 0 else expm1)(exponent) * (alpha * scale))
+
+
+def expm1(x: Tensor) -> Tensor:
+    return ops.where(abs(x) < 1, _small_expm1(ops.clamp(x, -1, 1)), ops.exp(x) - 1)
+
+
+def _small_expm1(x: Tensor) -> Tensor:
+    """For ``x`` up to 1. Unlike ``exp(x) - 1``, it is accurate near 0."""
+    tanh = ops.tanh(x * 0.5)
+    return tanh * 2 / (1 - tanh)
+
+
+def sinh(x: Tensor) -> Tensor:
+    small = ops.clamp(x, -1, 1)
+    return ops.where(abs(x) < 1, ops.tanh(small) * cosh(small), _half_exp(x) - _half_exp(-x))
+
+
+def cosh(x: Tensor) -> Tensor:
+    return _half_exp(x) + _half_exp(-x)
+
+
+def _half_exp(x: Tensor) -> Tensor:
+    root = ops.exp(x * 0.5)  # exp(x) itself overflows before its half does.
+    return root * 0.5 * root
+
+
+def atanh(x: Tensor) -> Tensor:
+    return (ops.log1p(x) - ops.log1p(-x)) * 0.5
+
+
+def odd(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """``function`` of the magnitude of ``x``, with the sign of ``x``."""
+    value = function(ops.where(x < 0, -x, x))
+    return ops.where(x < 0, -value, value)
+
+
+def fmod(x: Tensor, y: Any) -> Tensor:
+    """The remainder with the sign of ``x``."""
+    if x.dtype.is_float:
+        return odd(lambda size: size % abs(y), x)
+    rest = x % y
+    return ops.sub(rest, cast((rest != 0) & ((x < 0) != (y < 0)), x.dtype) * y)
+
+
+def magnitude_power(x: Tensor, exponent: float) -> Tensor:
+    """A power of ``x``, which is not negative, as in a norm: at 0 its gradient is zero, where it would be infinite."""
+    if exponent >= 1:
+        return x if exponent == 1 else x**exponent
+    is_zero = x == 0
+    base = ops.where(is_zero, 1, x)
+    return ops.where(
+        is_zero, 0 if exponent > 0 else float("inf"), ops.sqrt(base) if exponent == 0.5 else base**exponent
+    )
+
+
+def norm(x: Tensor, order: float, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """The norm of a finite order other than 0, over the axes that ``total`` sums."""
+    return magnitude_power(total(x * x if order == 2 else magnitude_power(abs(x), order)), 1 / order)
