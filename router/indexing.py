@@ -72,5 +72,5 @@ def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
         return ops.slice(x, axis, 0, 0)
     if len(cells) < x.shape[axis]:
         low, high = sorted((cells[0], cells[-1]))
-        x = ops.slice(x, axis, low, high + 1, abs(cells.step))
+        x = ops.slice(x, axis, low, high + 1, abs(cells.step) if len(cells) > 1 else 1)
     return ops.flip(x, axis) if cells.step < 0 else x

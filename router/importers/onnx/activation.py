@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from router import ops
+from router.importers import formulas
 from router.importers.onnx.table import Node, along, axis_of, direct, rule, widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
@@ -15,9 +16,10 @@ from router.tensor import Tensor
 direct(
     Relu=lambda x: ops.relu(x) if x.dtype.is_float else ops.maximum(x, 0),
     Sigmoid=ops.sigmoid,
-    PRelu=lambda x, slope: ops.where(x < 0, x * slope, x),
-    Softplus=widened(lambda x: ops.relu(x) + ops.log1p(ops.exp(-abs(x)))),
-    HardSwish=widened(lambda x: x * ops.clamp(x / 6 + 0.5, 0, 1)),
+    PRelu=lambda x, slope: ops.where(x > 0, x, x * slope),
+    Softplus=widened(formulas.softplus),
+    Mish=widened(formulas.mish),
+    HardSwish=widened(lambda x: x * formulas.hardtanh(x / 6 + 0.5, 0, 1)),
 )
 
 
@@ -26,9 +28,28 @@ def leaky_relu(node: Node, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return ops.leaky_relu(x, alpha)
 
 
+@rule("Elu")
+@widened
+def elu(node: Node, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return formulas.elu(x, alpha)
+
+
+@rule("Selu")
+@widened
+def selu(node: Node, x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+    return formulas.elu(x, alpha, gamma)
+
+
+@rule("Celu")
+@widened
+def celu(node: Node, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return formulas.elu(x, alpha, input_scale=1 / alpha)
+
+
 @rule("HardSigmoid")
+@widened
 def hard_sigmoid(node: Node, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return widened(lambda x: ops.clamp(x * alpha + beta, 0, 1))(x)
+    return formulas.hardtanh(x * alpha + beta, 0, 1)
 
 
 @rule("Gelu")

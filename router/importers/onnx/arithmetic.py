@@ -6,6 +6,7 @@ from typing import Any
 
 from ir import DType
 from router import ops
+from router.importers import formulas
 from router.importers.onnx.table import Node, capture, direct, number_or_tensor, rule, static, widened
 from router.shorthands import cast
 from router.tensor import Tensor
@@ -42,27 +43,27 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
     return cast(cast(base, wide) ** cast(exponent, wide), base.dtype)
 
 
-def _cosh(x: Tensor) -> Tensor:
-    root = ops.exp(abs(x) / 2)  # exp(x) itself overflows before cosh(x) does.
-    return root * 0.5 * root + ops.exp(-abs(x)) * 0.5
+def _sum(*operands: Tensor) -> Tensor:
+    total = _folding(ops.add)
+    return (widened(total) if len(operands) > 2 else total)(*operands)
 
 
 direct(
     Abs=ops.abs,
     Add=binary(ops.add),
-    Atanh=widened(lambda x: (ops.log1p(x) - ops.log1p(-x)) * 0.5),
+    Atanh=widened(formulas.atanh),
     Ceil=ops.ceil,
     Cos=ops.cos,
-    Cosh=widened(_cosh),
+    Cosh=widened(formulas.cosh),
     Div=_div,
     Erf=ops.erf,
     Exp=ops.exp,
-    Expm1=widened(lambda x: ops.tanh(x / 2) * (ops.exp(x) + 1)),
+    Expm1=widened(formulas.expm1),
     Floor=ops.floor,
     Log=ops.log,
     Log1p=ops.log1p,
     Max=_folding(ops.maximum),
-    Mean=lambda *operands: _folding(ops.add)(*operands) / len(operands),
+    Mean=widened(lambda *operands: _sum(*operands) / len(operands)),
     Min=_folding(ops.minimum),
     Mul=binary(ops.mul),
     Neg=ops.neg,
@@ -71,10 +72,10 @@ direct(
     Round=ops.round,
     Sign=lambda x: ops.where(ops.isnan(x), x, ops.sign(x)) if x.dtype.is_float else ops.sign(x),
     Sin=ops.sin,
-    Sinh=widened(lambda x: ops.tanh(x) * _cosh(x)),
+    Sinh=widened(formulas.sinh),
     Sqrt=ops.sqrt,
     Sub=binary(ops.sub),
-    Sum=_folding(ops.add),
+    Sum=_sum,
     Tan=widened(lambda x: ops.sin(x) / ops.cos(x)),
     Tanh=ops.tanh,
 )
@@ -82,12 +83,7 @@ direct(
 
 @rule("Mod")
 def mod(node: Node, lhs: Tensor, rhs: Tensor, *, fmod: int = 0) -> Tensor:
-    if not fmod:
-        return lhs % rhs
-    if not lhs.dtype.is_float:
-        return lhs - _div(lhs, rhs) * rhs
-    magnitude = abs(lhs) % abs(rhs)
-    return ops.where(lhs < 0, -magnitude, magnitude)
+    return formulas.fmod(lhs, rhs) if fmod else lhs % rhs
 
 
 @rule("Clip")

@@ -2,7 +2,7 @@
 
 from ir import InvalidOpError
 from router import ops
-from router.importers.onnx.table import Node, Refusal, axis_of, capture, cut, integer, rule
+from router.importers.onnx.table import Node, Refusal, axis_of, capture, cut, integer, rule, widened
 from router.tensor import Tensor
 
 Complex = tuple[Tensor, Tensor]
@@ -32,6 +32,7 @@ def _transform(x: Tensor, axis: int, n: int, *, inverse: bool, onesided: bool) -
 
 
 @rule("DFT")
+@widened
 def dft(
     node: Node,
     x: Tensor,
@@ -49,6 +50,7 @@ def dft(
 
 
 @rule("STFT")
+@widened
 def stft(
     node: Node,
     x: Tensor,

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
+from onnx.shape_inference import InferenceError, infer_node_outputs
 
+from ir import DType, InvalidOpError
+from router.importers.onnx.table import dtype_of
 from router.tensor import Tensor
 
 
@@ -30,6 +33,19 @@ def body_of(schema: Any, node: Any, inputs: Sequence[Any], opset: int) -> Any:
             body.attribute_proto.append(attribute.default_value)
             body.attribute_proto[-1].name = name
     return body
+
+
+def half_outputs(schema: Any, node: Any, inputs: Sequence[Any]) -> dict[str, DType]:
+    """The outputs to round if the body is computed in f32. There are none with a subgraph, whose types are fixed."""
+    is_half = any(isinstance(one, Tensor) and one.dtype.is_half for one in inputs)
+    if not is_half or not has_body(schema) or any(attribute.HasField("g") for attribute in node.attribute):
+        return {}
+    try:
+        types = infer_node_outputs(schema, node, dict(zip(node.input, map(_type_of, inputs), strict=True)))
+    except (InferenceError, onnx.checker.ValidationError) as error:
+        raise InvalidOpError(str(error)) from None
+    dtypes = {name: dtype_of(kind.tensor_type.elem_type) for name, kind in types.items() if name}
+    return {name: dtype for name, dtype in dtypes.items() if dtype.is_half}
 
 
 def with_arguments(node: Any, arguments: dict[str, Any]) -> Any:

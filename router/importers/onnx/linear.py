@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ir import InvalidOpError
 from router import ops
-from router.importers.onnx.table import Node, capture, permute, rule
+from router.importers.onnx.table import Node, capture, permute, rule, widened
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
@@ -30,12 +30,21 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    product = matmul(node, ops.transpose(a, -1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
-    product = product if alpha == 1 else product * alpha
-    return product if c is None or not beta else product + (c if beta == 1 else c * beta)
+    a, b = ops.transpose(a, -1, -2) if transA and a.ndim > 1 else a, b.T if transB else b
+    c = c if beta else None
+    if a.dtype.is_half and alpha == 1 and (c is None or (beta == 1 and c.shape == b.shape[1:])):
+        return ops.linear(a, b, c)
+    return _scaled_product(node, a, b, c, alpha, beta)
+
+
+@widened
+def _scaled_product(node: Node, a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
+    product = matmul(node, a, b) if alpha == 1 else matmul(node, a, b) * alpha
+    return product if c is None else product + (c if beta == 1 else c * beta)
 
 
 @rule("Einsum")
+@widened
 def einsum(node: Node, *operands: Tensor, equation: str) -> Tensor:
     """Contracts from left to right, each pair as one batched matrix product."""
     terms, result = _spelled_out(equation, operands)

@@ -12,12 +12,13 @@ import onnx
 from ir import Graph, InvalidOpError, Origin, Spec, UnsupportedOpError
 from router.importers.onnx.families import RULES
 from router.importers.onnx.folding import FoldingCapture
-from router.importers.onnx.functions import body_of, has_body, with_arguments
+from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
 from router.importers.onnx.sizes import bind_sizes
-from router.importers.onnx.table import Node, Refusal, capture, dtype_of
+from router.importers.onnx.table import Node, Refusal, capture, dtype_of, wide
 from router.origins import attributed_to
+from router.shorthands import cast
 from router.tensor import Tensor
 from runners import ExecutionError
 
@@ -139,15 +140,22 @@ class _Walk:
         if any(value is _MISSING for value in inputs):
             self._survey(node, inner)
             raise _Reported
-        _check(node, frame)
-        try:
-            with attributed_to(Origin("", 0, scope)):
+        if not schema.deprecated:  # The checker refuses those, but they still run.
+            _check(node, frame)
+        with attributed_to(Origin("", 0, scope)):
+            try:
                 return self._by_rule(node, inputs, inner)
-        except Refusal:
-            self._survey(node, inner)
-            if not has_body(schema) or not (body := body_of(schema, node, inputs, frame.opsets[""])):
-                raise
-        return self._call(body, node, inputs, attrs.evolve(inner, standard=True))
+            except Refusal:
+                self._survey(node, inner)
+                halves = half_outputs(schema, node, inputs)  # A body is computed in f32, and rounded once.
+                inputs = list(map(wide, inputs)) if halves else inputs
+                if not has_body(schema) or not (body := body_of(schema, node, inputs, frame.opsets[""])):
+                    raise
+            results = self._call(body, node, inputs, attrs.evolve(inner, standard=True))
+            return [
+                cast(out, halves[name]) if name in halves else out
+                for name, out in zip(node.output, results, strict=True)
+            ]
 
     def _by_rule(self, node: Any, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
         if (rule := RULES.get(node.op_type)) is None:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from router import ops
-from router.importers.onnx.table import Node, Refusal, axis_of, capture, dtype_of, rule
+from router.importers import formulas
+from router.importers.onnx.table import Node, Refusal, axis_of, capture, dtype_of, rule, wide, widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
@@ -25,9 +26,10 @@ def batch_norm(
 ) -> Tensor:
     if training_mode:
         raise Refusal("training mode is not supported")
-    operands = (x, scale, bias, mean, variance)
-    widest = max((one.dtype for one in operands), key=lambda dtype: dtype.itemsize)
-    return cast(ops.batch_norm(*(cast(one, widest) for one in operands), epsilon=epsilon), x.dtype)
+    operands = (x[:, None] if x.ndim == 1 else x, scale, bias, mean, variance)  # A vector is a batch of one channel.
+    dtypes = {one.dtype for one in operands}
+    common = x.dtype if len(dtypes) == 1 else max((dtype.compute for dtype in dtypes), key=lambda one: one.itemsize)
+    return reshape(cast(ops.batch_norm(*(cast(one, common) for one in operands), epsilon=epsilon), x.dtype), x.shape)
 
 
 @rule("LayerNormalization")
@@ -48,8 +50,8 @@ def layer_norm(
         shift = None if bias is None else reshape(bias, (width,))
         y = reshape(ops.layer_norm(rows, reshape(scale, (width,)), shift, epsilon=epsilon), x.shape)
     else:
-        y = reshape(ops.layer_norm(rows, capture().ones((width,), x.dtype), epsilon=epsilon), x.shape) * scale
-        y = y if bias is None else y + bias
+        y = reshape(ops.layer_norm(wide(rows), capture().ones((width,), x.dtype.compute), epsilon=epsilon), x.shape)
+        y = cast(y * wide(scale) if bias is None else y * wide(scale) + wide(bias), x.dtype)
     if not any(node.outputs[1:]):
         return y
     stashed, dims = cast(x, dtype_of(stash_type)), tuple(range(axis, x.ndim))
@@ -63,7 +65,7 @@ def rms_norm(
     sizes = x.shape[axis_of(axis, x.ndim) :]
     if scale.shape == sizes and scale.dtype is x.dtype:
         return ops.rms_norm(x, sizes, scale, epsilon)
-    return cast(ops.rms_norm(x, sizes, None, epsilon), scale.dtype) * scale
+    return cast(cast(ops.rms_norm(wide(x), sizes, None, epsilon), scale.dtype.compute) * wide(scale), scale.dtype)
 
 
 @rule("InstanceNormalization")
@@ -82,15 +84,15 @@ def group_norm(
 
 
 @rule("LpNormalization")
+@widened
 def lp_norm(node: Node, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    wide = cast(x, x.dtype.compute)
-    norm = ops.sum(abs(wide) ** p, axis, keepdim=True) ** (1 / p)
-    return cast(ops.where(norm == 0, 0, wide / norm), x.dtype)
+    norm = formulas.norm(x, p, lambda terms: ops.sum(terms, axis, keepdim=True))
+    return x / ops.where(norm == 0, math.inf, norm)
 
 
 @rule("LRN")
+@widened
 def lrn(node: Node, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    wide = cast(x, x.dtype.compute)
-    squares = reshape(wide * wide, (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
+    squares = reshape(x * x, (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     means = ops.avg_pool2d(squares, (size, 1), stride=1, padding=[((size - 1) // 2, size // 2), (0, 0)])
-    return cast(wide / (reshape(means, x.shape) * alpha + bias) ** beta, x.dtype)
+    return x / (reshape(means, x.shape) * alpha + bias) ** beta

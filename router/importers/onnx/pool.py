@@ -6,15 +6,19 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, Refusal, capture, direct, permute, rule
+from router.gradients.variants import FIRST, variant
+from router.importers.onnx.table import Node, Refusal, capture, direct, permute, rule, widened
 from router.importers.onnx.window import padding, spatial_rank
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
-direct(
-    GlobalAveragePool=lambda x: ops.mean(x, tuple(range(2, x.ndim)), keepdim=True),
-    GlobalMaxPool=lambda x: ops.max(x, tuple(range(2, x.ndim)), keepdim=True),
-)
+direct(GlobalAveragePool=lambda x: ops.mean(x, tuple(range(2, x.ndim)), keepdim=True))
+
+
+@rule("GlobalMaxPool")
+def global_max_pool(node: Node, x: Tensor) -> Tensor:
+    with variant(FIRST):
+        return ops.max(x, tuple(range(2, x.ndim)), keepdim=True)
 
 
 def _pooled(
@@ -55,7 +59,7 @@ def average_pool(
         "padding": padding(x, kernel_shape, strides, dilations, pads, auto_pad),
     }
     flags = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
-    return _pooled(x, (ops.avg_pool1d, ops.avg_pool2d), options, **flags)
+    return (widened(_pooled) if x.ndim == 5 else _pooled)(x, (ops.avg_pool1d, ops.avg_pool2d), options, **flags)
 
 
 @rule("MaxPool")

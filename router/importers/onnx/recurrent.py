@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from router import ops
-from router.importers.onnx.table import Node, Refusal, capture, cut, rule, static
+from router.importers.onnx.table import Node, Refusal, capture, cut, rule, static, widened
 from router.tensor import Tensor
 
 State = tuple[Tensor, ...]
@@ -59,6 +59,7 @@ def _unrolled(
 
 
 @rule("RNN")
+@widened
 def rnn(
     node: Node,
     x: Tensor,
@@ -81,6 +82,7 @@ def rnn(
 
 
 @rule("GRU")
+@widened
 def gru(
     node: Node,
     x: Tensor,
@@ -118,6 +120,7 @@ def gru(
 
 
 @rule("LSTM")
+@widened
 def lstm(
     node: Node,
     x: Tensor,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ir import DType
 from router import ops
+from router.importers import formulas
 from router.importers.onnx.table import Ints, Node, axis_of, capture, cut, integer, ints, rule
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
@@ -46,7 +47,9 @@ def _log_sum_exp(x: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
 
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, dims, keepdim: ops.sum(abs(x), dims, keepdim=keepdim),
-    "ReduceL2": lambda x, dims, keepdim: ops.sqrt(ops.sum(_real(x) ** 2, dims, keepdim=keepdim)),
+    "ReduceL2": lambda x, dims, keepdim: formulas.norm(
+        _real(x), 2, lambda terms: ops.sum(terms, dims, keepdim=keepdim)
+    ),
     "ReduceLogSum": lambda x, dims, keepdim: ops.log(ops.sum(_real(x), dims, keepdim=keepdim)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": _max,

@@ -25,6 +25,8 @@ from router.importers.onnx.table import (
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)  # To ONNX Runtime these mean "to the end", in either direction.
+
 direct(
     Expand=lambda x, shape: expand(x, np.broadcast_shapes(x.shape, tuple(ints(shape, "shape")))),
     Identity=lambda x: x,
@@ -103,8 +105,12 @@ def slice_of(
 ) -> Tensor:
     first, last = ints(starts, "starts"), ints(ends, "ends")
     dims, strides = ints(axes, "axes") or range(len(first)), ints(steps, "steps") or [1] * len(first)
+    if not len(first) == len(last) == len(dims) == len(strides):
+        raise InvalidOpError("its starts, ends, axes and steps differ in length")
     for dim, start, end, step in zip(dims, first, last, strides, strict=True):
         axis = axis_of(dim, x.ndim)
+        if step < 0 and end in _OPEN_ENDS:
+            end = -x.shape[axis] - 1
         # Going backwards from before the first cell, Python takes nothing and ONNX takes that cell.
         x = cut(x, axis, slice(max(start, -x.shape[axis]), end, step))
     return x
@@ -127,7 +133,9 @@ def pad(
     *,
     mode: Any = "constant",
 ) -> Tensor:
-    amounts, dims = ints(pads, "pads"), ints(axes, "axes") or range(x.ndim)
+    amounts, dims = ints(pads, "pads"), range(x.ndim) if axes is None else ints(axes, "axes")
+    if len(amounts) != 2 * len(dims):
+        raise InvalidOpError(f"it needs two pads for each of {len(dims)} axes, but has {len(amounts)}")
     pairs = [(0, 0)] * x.ndim
     for dim, begin, end in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
         axis = axis_of(dim, x.ndim)
@@ -150,8 +158,8 @@ def pad(
 @rule("Trilu")
 def trilu(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = map(capture().arange, x.shape[-2:])
-    edge = rows[:, None] if k is None else rows[:, None] + reshape(k, ())
-    return ops.where(columns >= edge if upper else columns <= edge, x, 0)
+    diagonals, edge = columns - rows[:, None], 0 if k is None else reshape(k, ())
+    return ops.where(diagonals >= edge if upper else diagonals <= edge, x, 0)
 
 
 @rule("DepthToSpace")

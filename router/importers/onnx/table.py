@@ -4,6 +4,7 @@ A rule gets the node, then its inputs by position and its attributes by name, so
 is refused. It gives a value, or a tuple of them. A value is a tensor, or a list of tensors for a sequence.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ import onnx
 
 from ir import DType, InvalidOpError
 from ir.dtype import Array
+from ir.tree import map_leaves
 from router import ops
 from router.importers.onnx.folding import FoldingCapture
 from router.shorthands import cast
@@ -110,9 +112,21 @@ def along(vector: Any, axis: int, rank: int) -> Any:
     return vector.reshape((-1,) + (1,) * (rank - axis - 1))
 
 
-def widened(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """``function``, computed in f32 for the half types and rounded once."""
-    return lambda x: cast(function(cast(x, x.dtype.compute)), x.dtype)
+def widened(function: Rule) -> Rule:
+    """A function of several steps, computed in f32 for the half types and rounded once, to its first tensor's dtype."""
+
+    @functools.wraps(function)
+    def in_f32(*arguments: Any, **attributes: Any) -> Any:
+        dtype = next(one.dtype for one in arguments if isinstance(one, Tensor))
+        if not dtype.is_half:
+            return function(*arguments, **attributes)
+        return map_leaves(lambda out: cast(out, dtype), function(*map(wide, arguments), **attributes))
+
+    return in_f32  # type: ignore[return-value]
+
+
+def wide(value: Any) -> Any:
+    return cast(value, value.dtype.compute) if isinstance(value, Tensor) else value
 
 
 def permute(x: Tensor, order: Sequence[int]) -> Tensor:
