@@ -6,12 +6,24 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import RULES, Call, cast, rule
+from router.importers import formulas
+from router.importers.torch.table import (
+    RANDOM_IN_TRAINING,
+    RULES,
+    Call,
+    Refusal,
+    along_an_axis,
+    cast,
+    full,
+    rule,
+    widened,
+    wrapped,
+)
 from router.tensor import Tensor
 
 
 def _operands(call: Call, *values: Any) -> list[Any]:
-    return [cast(value, DType.U8 if call.dtype is DType.BOOL else call.dtype) for value in values]
+    return [wrapped(value, DType.U8 if call.dtype is DType.BOOL else call.dtype) for value in values]
 
 
 def _direct(function: Callable[..., Tensor], count: int) -> Callable[..., Tensor]:
@@ -20,7 +32,7 @@ def _direct(function: Callable[..., Tensor], count: int) -> Callable[..., Tensor
 
 def _formula(function: Callable[..., Tensor], count: int = 1) -> Callable[..., Tensor]:
     """A rule of several steps, between which half types are not rounded."""
-    return lambda call, *values: function(*(cast(value, call.dtype.compute) for value in values[:count]))
+    return lambda call, *values: function(*(wrapped(value, call.dtype.compute) for value in values[:count]))
 
 
 def _rounding(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -31,12 +43,9 @@ def _trunc(x: Tensor) -> Tensor:
     return ops.where(x < 0, ops.ceil(x), ops.floor(x))
 
 
-def _expm1(x: Tensor) -> Tensor:
-    return ops.tanh(x * 0.5) * (ops.exp(x) + 1)  # Unlike exp(x) - 1, accurate near 0.
-
-
-def _fmod(x: Tensor, y: Any) -> Tensor:
-    return ops.remainder(ops.abs(x), abs(y)) * ops.sign(x)
+def _sinc(x: Tensor) -> Tensor:
+    angle = ops.where(x == 0, 1, x) * math.pi
+    return ops.where(x == 0, 1, ops.sin(angle) / angle)
 
 
 def _copysign(x: Tensor, y: Any) -> Tensor:
@@ -52,10 +61,9 @@ def _hypot(x: Tensor, y: Tensor) -> Tensor:
     return long * ops.sqrt(ratio * ratio + 1)
 
 
-def _asinh(x: Tensor) -> Tensor:
-    size = ops.abs(x)
-    inverse = ops.reciprocal(size)
-    return ops.log1p(size + size / (ops.sqrt(inverse * inverse + 1) + inverse)) * ops.sign(x)
+def _asinh(size: Tensor) -> Tensor:
+    capped = ops.clamp(size, None, 1e18)  # Or its square could overflow.
+    return ops.log1p(size + size * (capped / (ops.sqrt(capped * capped + 1) + 1)))
 
 
 def _atan(x: Tensor) -> Tensor:
@@ -69,69 +77,124 @@ def _atan(x: Tensor) -> Tensor:
 
 
 def atan2(y: Tensor, x: Tensor) -> Tensor:
-    angle = _atan(ops.where(ops.equal(y, 0), y, y / x))
-    turned = ops.where(ops.reciprocal(y) < 0, angle - math.pi, angle + math.pi)
-    return ops.where((x < 0) | (ops.reciprocal(x) < 0), turned, angle)
+    """From the ratio of the shorter side to the longer, which is finite."""
+    steep, below = ops.abs(y) > ops.abs(x), (y < 0) | (ops.reciprocal(y) < 0)
+    short, long = ops.where(steep, x, y), ops.where(steep, y, x)
+    angle = _atan(short / ops.where(long == 0, math.inf, long))
+    half_turn = ops.where(below, -math.pi, ops.full_like(angle, math.pi))
+    return ops.where(
+        steep, half_turn * 0.5 - angle, ops.where((x < 0) | (ops.reciprocal(x) < 0), angle + half_turn, angle)
+    )
 
 
 for _name in ("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "erf", "sin", "cos"):
     RULES[_name] = _direct(getattr(ops, _name), 1)
 for _name in ("tanh", "relu", "sigmoid", "silu"):
     RULES[_name] = _direct(getattr(ops, _name), 1)
-for _name in ("mul", "pow", "remainder", "maximum", "minimum"):
+for _name in ("remainder", "maximum", "minimum"):
     RULES[_name] = _direct(getattr(ops, _name), 2)
 RULES.update(
     {
-        "clamp": _direct(ops.clamp, 3),
-        "hardtanh": _direct(ops.clamp, 3),
         "floor_divide": _direct(ops.floor_div, 2),
         "floor": _rounding(ops.floor),
         "ceil": _rounding(ops.ceil),
         "round.default": _rounding(ops.round),
         "trunc": _rounding(_trunc),
-        "fmod": _formula(_fmod, 2),
-        "expm1": _formula(_expm1),
+        "fmod": _formula(formulas.fmod, 2),
+        "expm1": _formula(formulas.expm1),
         "log2": _formula(lambda x: ops.log(x) / math.log(2)),
         "log10": _formula(lambda x: ops.log(x) / math.log(10)),
         "exp2": _formula(lambda x: ops.pow(2.0, x)),
         "tan": _formula(lambda x: ops.sin(x) / ops.cos(x)),
-        "sinh": _formula(lambda x: (_expm1(x) - _expm1(-x)) * 0.5),
-        "cosh": _formula(lambda x: (ops.exp(x) + ops.exp(-x)) * 0.5),
+        "sinh": _formula(formulas.sinh),
+        "cosh": _formula(formulas.cosh),
         "erfc": _formula(lambda x: 1 - ops.erf(x)),
         "hypot": _formula(_hypot, 2),
         "copysign": _formula(_copysign, 2),
-        "asinh": _formula(_asinh),
+        "asinh": _formula(lambda x: formulas.odd(_asinh, x)),
         "acosh": _formula(lambda x: ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))),
-        "atanh": _formula(lambda x: (ops.log1p(x) - ops.log1p(-x)) * 0.5),
+        "atanh": _formula(formulas.atanh),
         "atan": _formula(_atan),
         "atan2": _formula(atan2, 2),
-        "asin": _formula(lambda x: _atan(x * ops.rsqrt((1 - x) * (1 + x)))),
-        "acos": _formula(lambda x: _atan(ops.sqrt((1 - x) / (1 + x))) * 2),
-        "hardsigmoid": _formula(lambda x: ops.clamp(x + 3, 0, 6) / 6),
-        "hardswish": _formula(lambda x: x * ops.clamp(x + 3, 0, 6) / 6),
+        "asin": _formula(lambda x: atan2(x, ops.sqrt(1 - x) * ops.sqrt(1 + x))),
+        "acos": _formula(lambda x: atan2(ops.sqrt(1 - x) * ops.sqrt(1 + x), x)),
+        "hardsigmoid": _formula(lambda x: formulas.hardtanh(x + 3, 0, 6) / 6),
+        "hardswish": _formula(lambda x: x * formulas.hardtanh(x + 3, 0, 6) / 6),
+        "sinc": _formula(_sinc),
+        "mish": _formula(formulas.mish),
+        "log_sigmoid": _formula(lambda x: -formulas.softplus(-x)),
     }
 )
 
 
 @rule("add sub")
 def _add(call: Call, x: Any, y: Any, alpha: Any) -> Tensor:
-    x, y, alpha = _operands(call, x, y, alpha)
+    x, y = _operands(call, x, y)
     combine = ops.add if call.node.target.__name__.startswith("add") else ops.sub
-    return combine(x, y if alpha == 1 else y * alpha)
+    if alpha == 1:
+        return combine(x, y)
+    x, y = widened(x, y)
+    scaled = y * cast(alpha, call.dtype)
+    return combine(x, scaled if isinstance(y, Tensor) else wrapped(scaled, call.dtype))
+
+
+def _factors(call: Call, *values: Any) -> list[Any]:
+    """A wider tensor without axes scales one of a half type as a number does, without being rounded first."""
+    if call.dtype.is_half and any(
+        isinstance(one, Tensor) and not one.shape and one.dtype is not call.dtype for one in values
+    ):
+        return [cast(one, call.dtype.compute) for one in values]
+    return _operands(call, *values)
+
+
+@rule("mul")
+def _mul(call: Call, x: Any, y: Any) -> Tensor:
+    return ops.mul(*_factors(call, x, y))
 
 
 @rule("div")
 def _div(call: Call, x: Any, y: Any, rounding: str | None = None) -> Tensor:
-    x, y = _operands(call, x, y)
+    x, y = _factors(call, x, y)
     if rounding == "trunc":
-        return _trunc(ops.div(x, y)) if call.dtype.is_float else ops.floor_div(x - _fmod(x, y), y)
+        return _trunc(ops.div(x, y)) if call.dtype.is_float else ops.floor_div(x - formulas.fmod(x, y), y)
     return ops.floor_div(x, y) if rounding else ops.div(x, y)
+
+
+@rule("pow")
+def _pow(call: Call, base: Any, exponent: Any) -> Tensor:
+    return ops.pow(*_operands(call, base, cast(exponent, call.dtype)))
+
+
+@rule("clamp")
+def _clamp(call: Call, *values: Any) -> Tensor:
+    return ops.clamp(*_operands(call, *(cast(one, call.dtype) for one in values)))
+
+
+@rule("hardtanh")
+def _hardtanh(call: Call, x: Tensor, low: float, high: float) -> Tensor:
+    return formulas.hardtanh(x, cast(low, call.dtype), cast(high, call.dtype))
 
 
 @rule("round.decimals")
 def _round(call: Call, x: Tensor, decimals: int) -> Tensor:
     x, scale = cast(x, call.dtype.compute), 10.0 ** abs(decimals)
     return ops.round(x * scale) / scale if decimals >= 0 else ops.round(x / scale) * scale
+
+
+@rule("xlogy special_xlog1py")
+def _xlogy(call: Call, *values: Any) -> Tensor:
+    """0 where ``x`` is, whatever the logarithm, unless ``y`` is NaN."""
+    dtype, log = call.dtype.compute, ops.log1p if "1p" in call.node.target.__name__ else ops.log
+    x, y = (cast(one, dtype) if isinstance(one, Tensor) else full((), one, dtype) for one in values)
+    finite = ops.abs(log(y)) < math.inf
+    return x * log(ops.where((x != 0) | finite | ops.isnan(y), y, 0 if log is ops.log1p else 1))
+
+
+@rule("logit")
+def _logit(call: Call, x: Tensor, eps: float | None) -> Tensor:
+    x = cast(x, call.dtype.compute)
+    x = x if eps is None or eps < 0 else ops.where(x < eps, eps, ops.clamp(x, None, 1 - eps))
+    return ops.log(x) - ops.log1p(-x)
 
 
 @rule("gelu")
@@ -144,17 +207,36 @@ def _leaky_relu(call: Call, x: Tensor, slope: float) -> Tensor:
     return ops.leaky_relu(x, slope)
 
 
+@rule("rrelu_with_noise_functional")
+def _rrelu(call: Call, x: Tensor, noise: Tensor, lower: float, upper: float, training: bool, *_: Any) -> Any:
+    if training:
+        raise Refusal(RANDOM_IN_TRAINING)
+    return ops.leaky_relu(x, (lower + upper) / 2), noise
+
+
 @rule("elu")
 def _elu(call: Call, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    return formulas.elu(cast(x, call.dtype.compute), alpha, scale, input_scale)
+
+
+@rule("celu")
+def _celu(call: Call, x: Tensor, alpha: float) -> Tensor:
+    return _elu(call, x, alpha, 1, 1 / alpha)
+
+
+@rule("softplus")
+def _softplus(call: Call, x: Tensor, beta: float, threshold: float) -> Tensor:
     x = cast(x, call.dtype.compute)
-    return ops.where(x > 0, x * scale, _expm1(ops.minimum(x, 0) * input_scale) * (alpha * scale))
+    return ops.where(x * beta > threshold, x, ops.log1p(ops.exp(ops.clamp(x * beta, None, threshold))) / beta)
 
 
 @rule("_softmax")
+@along_an_axis
 def _softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     return ops.softmax(cast(x, call.dtype), dim)
 
 
 @rule("_log_softmax")
+@along_an_axis
 def _log_softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     return ops.log_softmax(cast(x, call.dtype), dim)

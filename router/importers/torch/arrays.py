@@ -1,5 +1,6 @@
-"""Between PyTorch's tensors and NumPy's arrays."""
+"""Between PyTorch's tensors and NumPy's arrays, and how a tensor lies in memory."""
 
+import numpy as np
 import torch
 
 from ir import DType
@@ -17,3 +18,33 @@ def to_tensor(array: Array) -> torch.Tensor:
     if array.dtype == DType.BF16.numpy:
         return to_tensor(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array.copy())
+
+
+def laid_out_like(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor with new memory and the same strides, which decide whether ``reshape`` and its like make a copy."""
+    offset = int(tensor.storage_offset())
+    memory = tensor.new_empty(offset + _extent(tensor))
+    return memory.as_strided(tensor.shape, tensor.stride(), offset).detach()
+
+
+def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether the two have memory in common. Off the CPU, it goes by their first and last bytes."""
+    ends = [one.data_ptr() + _extent(one) * one.element_size() for one in (first, second)]
+    if max(first.data_ptr(), second.data_ptr()) >= min(ends):
+        return False
+    return not first.is_cpu or np.shares_memory(to_array(first), to_array(second))
+
+
+def overlaps_itself(tensor: torch.Tensor) -> bool:
+    """Whether some of its elements share an address, as after ``expand``."""
+    if tensor.is_contiguous():
+        return False
+    reached = torch.zeros(_extent(tensor), dtype=torch.bool)
+    reached.as_strided(tensor.shape, tensor.stride()).fill_(True)
+    return int(reached.count_nonzero()) < tensor.numel()
+
+
+def _extent(tensor: torch.Tensor) -> int:
+    """The number of addresses from its first element to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return last + 1 if tensor.numel() else 0

@@ -1,11 +1,12 @@
 """The backend of ``torch.compile``, which hands it each piece of a model between graph breaks."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.traceback import preserve_node_meta
 
@@ -18,7 +19,7 @@ from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.module import spec_of
 from router.importers.torch.places import Paths, pin_place
 from router.importers.torch.tidying import tidied
-from router.importers.torch.tracing import trace
+from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
 
 MAX_VARIANTS = 32
@@ -31,7 +32,7 @@ def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, 
 
 
 class _Piece:
-    """Takes weights, inputs and sizes, all as arguments. It is traced anew for other shapes and numbers."""
+    """Takes weights, inputs and sizes, all as arguments. It is traced anew for other shapes, strides and numbers."""
 
     def __init__(self, module: GraphModule, host: Host) -> None:
         self._module, self._host = module, host
@@ -42,8 +43,13 @@ class _Piece:
             node.op != "placeholder" and getattr(node.meta.get("example_value"), "requires_grad", False)
             for node in results
         )
+        self._reads_offsets = any(
+            re.search("as_strided|storage_offset", str(node.target)) for node in module.graph.nodes
+        )
         for node in module.graph.nodes:
             pin_place(node)
+            if getattr(node.target, "__name__", "") == "_get_data_attr":  # Export cannot follow .data.
+                node.target = torch.detach
 
     def __call__(self, *args: Any) -> list[Any]:
         if self._needs_gradients:
@@ -55,13 +61,19 @@ class _Piece:
             node: value.item() if _is_number(node, value) else value
             for node, value in zip(self._placeholders, args, strict=True)
         }
-        key = tuple((one.shape, one.dtype) if isinstance(one, torch.Tensor) else repr(one) for one in given.values())
+        key = tuple(map(self._form, given.values()))
         with self._host.turn():
             variant = self._variants.pop(key, None) or _Variant(self._module, given)
             self._variants[key] = variant
             if len(self._variants) > MAX_VARIANTS:
                 del self._variants[next(iter(self._variants))]
             return variant.run(self._host, given)
+
+    def _form(self, argument: Any) -> object:
+        """What a trace takes from an argument."""
+        if not isinstance(argument, torch.Tensor):
+            return repr(argument)
+        return argument.shape, argument.dtype, argument.stride(), self._reads_offsets and argument.storage_offset()
 
 
 def _is_number(node: Node, value: Any) -> bool:
@@ -72,16 +84,6 @@ def _is_number(node: Node, value: Any) -> bool:
 def _is_weight(node: Node) -> bool:
     example = node.meta.get("example_value")
     return isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
-
-
-def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether the two have memory in common, as far as their first and last bytes tell."""
-
-    def end(one: torch.Tensor) -> int:
-        last = sum((size - 1) * stride for size, stride in zip(one.shape, one.stride(), strict=True))
-        return one.data_ptr() + (last + 1) * one.element_size() * bool(one.numel())
-
-    return max(first.data_ptr(), second.data_ptr()) < min(end(first), end(second))
 
 
 class _Bound(torch.nn.Module):
@@ -133,20 +135,14 @@ class _Variant:
         self._tensors = [node for node, value in given.items() if isinstance(value, torch.Tensor)]
         self._results: list[Any] = []
         bound = _Bound(module, given, self._results)
-        self._program = trace(bound, [given[node] for node in self._tensors], "the compiled model")
-        signature = self._program.graph_signature
-        nodes = dict(zip(signature.user_inputs, self._tensors, strict=True))
-        changes = [spec for spec in signature.output_specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
-        self._changed = [nodes[str(spec.target)] for spec in changes]
+        self._program = trace(bound, [given[node] for node in self._tensors], "the compiled model", gradients=False)
+        self._changes = changed_inputs(self._program)
+        self._changed = [self._tensors[position] for position in self._changes]
         self._weights = [node for node in self._tensors if _is_weight(node) and node not in self._changed]
         self._inputs = [node for node in self._tensors if node not in self._weights]
 
     def run(self, host: Host, given: dict[Node, Any]) -> list[Any]:
-        for node in self._changed:
-            if any(_overlap(given[node], given[other]) for other in self._tensors if other is not node):
-                raise CaptureError(
-                    "the compiled model changes a tensor that overlaps another of its inputs; pass a clone"
-                )
+        check_writes([given[node] for node in self._tensors], self._changes)
         weights = {node: host.resident(given[node]) for node in self._weights}
         graph = host.graph(self, list(weights.values()), lambda: self._graph(host, given, weights))
         inputs = {node.name: to_array(given[node]) for node in self._inputs}

@@ -7,6 +7,7 @@ import numpy as np
 
 from ir import DType
 from router import ops
+from router.importers import formulas
 from router.importers.torch.arithmetic import atan2
 from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, as_complex, cast, constant, rule
 from router.shorthands import expand
@@ -70,7 +71,7 @@ def _polar(call: Call, length: Tensor, angle: Tensor) -> Complex:
 
 @rule("abs", COMPLEX_RULES)
 def _abs(call: Call, z: Complex) -> Tensor:
-    return ops.sqrt(z.re * z.re + z.im * z.im)
+    return formulas.magnitude_power(z.re * z.re + z.im * z.im, 0.5)
 
 
 @rule("angle", COMPLEX_RULES)
@@ -122,8 +123,11 @@ def _cat(call: Call, parts: list[Any], dim: int) -> Complex:
     return Complex(RULES["cat"](call, [z.re for z in pairs], dim), RULES["cat"](call, [z.im for z in pairs], dim))
 
 
-@rule("alias clone view.default _unsafe_view squeeze unsqueeze expand permute slice.Tensor select.int", COMPLEX_RULES)
-@rule("flip neg sum mean index.Tensor index_select", COMPLEX_RULES)
+@rule(
+    "alias clone view.default _unsafe_view squeeze unsqueeze expand permute slice.Tensor select.int",
+    COMPLEX_RULES,
+)
+@rule("detach custom_backward flip neg sum mean index.Tensor index_select", COMPLEX_RULES)
 def _on_each_part(call: Call, z: Complex, *options: Any) -> Complex:
     name = call.node.target.__name__
     real = RULES.get(name) or RULES[name.partition(".")[0]]

@@ -8,8 +8,9 @@ import numpy as np
 from ir import DType
 from ir.dtype import Array
 from router import ops
+from router.gradients.variants import EVERY_WRITE, variant
 from router.importers.torch.arrays import to_array
-from router.importers.torch.table import Call, Refusal, cast, constant, full, rule
+from router.importers.torch.table import Call, Refusal, along_an_axis, cast, constant, full, rule, widened
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
@@ -30,8 +31,8 @@ def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor,
     shape = (call.shape[0] + 1, call.shape[1])  # A spare bag takes the padding, and what lies past a closing offset.
     starts = ops.scatter_add(full((indices.size + 1,), 0, DType.I64), 0, offsets, full(offsets.shape, 1, DType.I64))
     bags = ops.where(ops.equal(indices, padding), call.shape[0], ops.cumsum(starts[:-1], 0) - 1)[:, None]
-    rows = ops.embedding(weight, indices)
-    rows = cast(rows if factors is None else rows * factors[:, None], call.dtype.compute)
+    rows, factors = widened(ops.embedding(weight, indices), factors)
+    rows = rows if factors is None else rows * factors[:, None]
     total = ops.scatter_add(full(shape, 0, rows.dtype), 0, expand(bags, rows.shape), rows)
     if mode == _MEAN:
         counts = ops.scatter_add(full((shape[0], 1), 0, rows.dtype), 0, bags, full(bags.shape, 1, rows.dtype))
@@ -40,29 +41,40 @@ def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor,
 
 
 @rule("index_select")
+@along_an_axis
 def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return ops.index_select(x, dim, index)
 
 
 @rule("gather")
+@along_an_axis
 def _gather(call: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
-    return ops.gather(x, dim, index)
+    return ops.gather(x, dim, index) if index.size else full(call.shape, 0, call.dtype)
 
 
 @rule("scatter.src scatter.value")
+@along_an_axis
 def _scatter(call: Call, x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
-    return ops.scatter(x, dim, index, source if isinstance(source, Tensor) else full(index.shape, source, x.dtype))
+    return _overwrite(x, dim, index, source if isinstance(source, Tensor) else full(index.shape, source, x.dtype))
+
+
+def _overwrite(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    with variant(EVERY_WRITE):
+        return ops.scatter(x, dim, index, source)
 
 
 @rule("scatter_add")
+@along_an_axis
 def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return ops.scatter_add(x, dim, index, source)
 
 
 @rule("scatter_reduce.two")
+@along_an_axis
 def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, own: bool) -> Tensor:
     if how not in ("sum", "mean"):
         raise Refusal(f"it is imported for sum and mean, and not for {how}")
+    x, source = widened(x, source)
     total = ops.scatter_add(x if own else ops.scatter(x, dim, index, full(index.shape, 0, x.dtype)), dim, index, source)
     if how == "sum":
         return total
@@ -72,9 +84,13 @@ def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tens
 
 @rule("diagonal_scatter")
 def _diagonal_scatter(call: Call, x: Tensor, source: Tensor, *options: int) -> Tensor:
-    positions = constant(np.arange(x.size).reshape(x.shape).diagonal(*options).ravel())
-    written = ops.scatter(reshape(x, (x.size,)), 0, positions, reshape(cast(source, x.dtype), (source.size,)))
-    return reshape(written, x.shape)
+    return put(x, np.arange(x.size).reshape(x.shape).diagonal(*options), source)
+
+
+def put(x: Tensor, positions: Array, source: Tensor) -> Tensor:
+    """``x`` with the elements of ``source`` at these flat positions."""
+    flat = reshape(cast(source, x.dtype), (source.size,))
+    return reshape(ops.scatter(reshape(x, (x.size,)), 0, constant(positions.ravel()), flat), x.shape)
 
 
 @rule("slice_scatter")
@@ -154,6 +170,11 @@ def _index(call: Call, x: Tensor, indices: list[Tensor | None]) -> Tensor:
     return reshape(ops.index_select(subscript.block, 1, subscript.index), subscript.shape)
 
 
+@rule("take")
+def _take(call: Call, x: Tensor, index: Tensor) -> Tensor:
+    return _index(call, reshape(x, (x.size,)), [index])
+
+
 @rule("index_put _unsafe_index_put")
 def _index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     values = cast(values, x.dtype)
@@ -168,7 +189,7 @@ def _index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tens
     values = reshape(values, values.shape[max(len(values.shape) - len(subscript.shape), 0) :])
     source = reshape(expand(values, subscript.shape), shape)
     index = expand(reshape(subscript.index, (1, shape[1], 1)), shape)
-    written = (ops.scatter_add if accumulate else ops.scatter)(subscript.block, 1, index, source)
+    written = (ops.scatter_add if accumulate else _overwrite)(subscript.block, 1, index, source)
     return ops.permute(reshape(written, subscript.moved.shape), np.argsort(subscript.order).tolist())
 
 

@@ -6,21 +6,21 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import Call, Refusal, cast, constant, rule
+from router.importers.torch.table import Call, Refusal, cast, constant, rule, widened
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
 
 @rule("linear")
 def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return _affine(call, x, ops.transpose(weight, 0, 1) if len(weight.shape) == 2 else weight, bias)
+    matrix = ops.transpose(weight, 0, 1) if len(weight.shape) == 2 else weight
+    return _affine(*(cast(value, call.dtype) for value in (x, matrix, bias)))
 
 
-def _affine(call: Call, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-    x, matrix, bias = (cast(value, call.dtype) for value in (x, matrix, bias))
-    if call.dtype.is_float and len(matrix.shape) == 2 and (bias is None or bias.shape == matrix.shape[1:]):
+def _affine(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    if x.dtype.is_float and len(matrix.shape) == 2 and (bias is None or bias.shape == matrix.shape[1:]):
         return ops.linear(x, matrix, bias)
-    return ops.matmul(x, matrix) if bias is None else ops.matmul(x, matrix) + bias
+    return ops.matmul(x, matrix) if bias is None else ops.matmul(*widened(x, matrix)) + cast(bias, x.dtype.compute)
 
 
 @rule("mm bmm matmul")
@@ -30,15 +30,18 @@ def _matmul(call: Call, x: Tensor, y: Tensor, *_: Any) -> Tensor:
 
 @rule("addmm")
 def _addmm(call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+    dtype = call.dtype if alpha == 1 and beta in (0, 1) else call.dtype.compute
+    bias, x, y, beta, alpha = (cast(value, dtype) for value in (bias, x, y, beta, alpha))
     scaled = None if beta == 0 else bias if beta == 1 else bias * beta
-    return _affine(call, x if alpha == 1 else x * alpha, y, scaled)
+    return _affine(x if alpha == 1 else x * alpha, y, scaled)
 
 
 @rule("bilinear")
 def _bilinear(call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    x, y, weight, bias = widened(x, y, weight, bias)
     outputs, left, right = weight.shape
     pairs = reshape(ops.unsqueeze(x, -1) * ops.unsqueeze(y, -2), (*x.shape[:-1], left * right))
-    return _linear(call, pairs, reshape(weight, (outputs, left * right)), bias)
+    return _affine(pairs, ops.transpose(reshape(weight, (outputs, left * right)), 0, 1), bias)
 
 
 @rule("scaled_dot_product_attention")
@@ -54,7 +57,7 @@ def _attention(
     grouped: bool,
 ) -> Tensor:
     if dropout:
-        raise Refusal("it drops attention weights at random, as in training; call module.eval() first")
+        raise Refusal("it drops attention weights at random; call module.eval() first, and pass dropout_p=0 then")
     *batch, heads = call.shape[:-2] or (1,)
 
     def four_axes(x: Tensor, heads: int | None = None) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import RULES, TORCH_DTYPES, Call, Refusal, cast, dtype_of, full, rule
+from router.importers.torch.table import RULES, TORCH_DTYPES, Call, Refusal, cast, dtype_of, full, rule, wrapped
 from router.tensor import Tensor
 
 
@@ -20,7 +20,7 @@ def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         dtype = dtype_of(torch.result_type(x, y))
         if dtype.is_half and not isinstance(pair[1], Tensor):  # PyTorch rounds the number first.
             return function(pair[0], torch.tensor(y, dtype=TORCH_DTYPES[dtype]).item())
-        return function(*(cast(one, DType.U8 if dtype is DType.BOOL else dtype) for one in pair))
+        return function(*(wrapped(one, DType.U8 if dtype is DType.BOOL else dtype) for one in pair))
 
     return compare
 
@@ -33,7 +33,7 @@ def _bitwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def on_bools(call: Call, *values: Any) -> Tensor:
         if call.dtype is not DType.BOOL:
             raise Refusal("bitwise ops are imported for bools alone")
-        return function(*values)
+        return _logical(function)(call, *values)
 
     return on_bools
 

@@ -73,7 +73,7 @@ class _Lowering:
             try:
                 self._values[node] = self._result(node)
             except (Refusal, InvalidOpError) as error:
-                self._refused.setdefault((str(_wrapped_op(node) or node.target), str(error)), []).append(origin)
+                self._refused.setdefault((_name_of(node), str(error)), []).append(origin)
                 self._values[node] = _stand_in(node.meta.get("val"))
 
     def outputs(self, nodes: Sequence[Any]) -> list[Any]:
@@ -102,16 +102,19 @@ class _Lowering:
         if target is operator.getitem:
             parts, index = inputs[0], node.args[1]
             if index >= len(parts) or parts[index] is None:
-                raise Refusal(f"result {index} of {node.args[0].target} is not imported")
+                raise Refusal(f"its result {index} is not imported")
             return parts[index]
         if isinstance(target, torch._ops.HigherOrderOperator):
             raise Refusal("unknown op" if _wrapped_op(node) else "a graph has no control flow")
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         if is_random and not rule_for(target):
-            raise Refusal("it draws random numbers, as dropout does in training mode; call module.eval() first")
+            raise Refusal(_why_random(node))
         if not is_random and all(map(_is_known, inputs)):
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
-            folded = target(*args, **kwargs)
+            try:
+                folded = target(*args, **kwargs)
+            except (RuntimeError, LookupError, ArithmeticError) as error:
+                raise Refusal(f"it fails in PyTorch too: {str(error).splitlines()[0]}") from None
             return folded.zero_() if str(target).startswith("aten.empty") else folded
         if not _is_static(expected):
             raise Refusal(_DATA_DEPENDENT)
@@ -145,9 +148,19 @@ class _Lowering:
         return self._hold(weight)
 
 
+def _name_of(node: Any) -> str:
+    return _name_of(node.args[0]) if node.target is operator.getitem else str(_wrapped_op(node) or node.target)
+
+
 def _wrapped_op(node: Node) -> Any:
     """The op inside the wrapper that export puts round one with side effects, or None."""
     return next((argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)), None)
+
+
+def _why_random(node: Node) -> str:
+    if "dropout" in f"{node.target} {node.meta.get('torch_fn')}":
+        return table.RANDOM_IN_TRAINING
+    return "it draws random numbers; draw them outside the model, and pass them as an input"
 
 
 def _is_known(value: Any) -> bool:

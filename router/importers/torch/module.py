@@ -1,7 +1,8 @@
 """From a module and its example arguments to a graph."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,19 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ir import Graph, Spec
+from ir import Graph, InvalidOpError, Spec, UnsupportedOpError
 from ir.tree import Tree, map_leaves
+from router.arrays import as_array
 from router.capturing import capture, name_arguments
 from router.errors import CaptureError
 from router.importers.torch.arrays import to_array, to_tensor
+from router.importers.torch.autograd import Cuts
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.places import origin_of
+from router.importers.torch.state import Snapshot
 from router.importers.torch.table import Refusal, constant, dtype_of
-from router.importers.torch.tidying import tidied
-from router.importers.torch.tracing import trace
+from router.importers.torch.tidying import fingerprint, tidied
+from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
 
 _PREFIX = "module."
@@ -31,7 +35,7 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     specs, examples = {}, []
     arguments = {}
     for place, name, value in name_arguments(module.forward, args, kwargs):
-        arguments[place] = map_leaves(lambda leaf: to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, value)
+        arguments[place] = map_leaves(functools.partial(_as_example, name), value)
         leaves: list[Any] = []
         Tree.of(arguments[place], leaves)
         if any(map(_is_cache, leaves)):
@@ -42,18 +46,48 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         else:
             arguments[place] = value
 
-    flat = _Flat(module, arguments)
-    program = trace(flat, examples, type(module).__name__)
+    first = _Flat(module, arguments, calls=1)
+    graph = _graph(first, examples, specs)
+    if first.assigned():  # A cache, or a value that is only kept for show, leaves the next call as it is.
+        second = _Flat(module, arguments, calls=2)
+        registered = {name for name, _ in (*module.named_buffers(), *module.named_parameters())}
+        differs = fingerprint(_graph(second, examples, specs)) != fingerprint(graph)
+        if state := first.assigned() if differs else [name for name in second.assigned() if name in registered]:
+            raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *_kept_state(state)]))
+    return graph
+
+
+def _as_example(name: str, leaf: Any) -> Any:
+    """An array as a tensor, with the array's strides if a tensor can have them."""
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    try:
+        tensor = to_tensor(as_array(leaf))
+    except InvalidOpError as error:
+        raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None
+    if any(stride < 0 or stride % leaf.itemsize for stride in leaf.strides):
+        return tensor
+    return tensor.new_empty_strided(leaf.shape, [stride // leaf.itemsize for stride in leaf.strides])
+
+
+def _kept_state(names: list[str]) -> list[str]:
+    return [f"forward changes {name!r}, but a graph keeps no state; use torch.compile" for name in names[:3]]
+
+
+def _graph(flat: "_Flat", examples: list[torch.Tensor], specs: dict[str, Any]) -> Graph:
+    module = flat.module
+    program = trace(flat, examples, type(module).__name__, gradients=True)
+    check_writes(examples, changed_inputs(program))
 
     def forward(**inputs: Any) -> Any:
         handles: list[Tensor] = []
         Tree.of(inputs, handles)
         changes = [
-            f"forward changes {str(spec.target).removeprefix(_PREFIX)!r}, but a graph's weights are constants"
+            str(spec.target).removeprefix(_PREFIX)
             for spec in program.graph_signature.output_specs
             if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION, OutputKind.TOKEN)
         ]
-        outputs = lower(program, _placeholders(program, module, handles), _copy, origin_of, changes[:3])
+        outputs = lower(program, _placeholders(program, module, handles), _copy, origin_of, _kept_state(changes))
         kinds = [spec.kind for spec in program.graph_signature.output_specs]
         return flat.nesting().build(
             out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
@@ -63,23 +97,43 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 class _Flat(torch.nn.Module):
-    """Takes and gives bare tensors, so that export need not know the module's types of argument and result."""
+    """Takes and gives bare tensors, so that export need not know the module's types of argument and result.
 
-    def __init__(self, module: torch.nn.Module, arguments: dict[int | str, Any]) -> None:
+    Of its ``calls`` of the module, all but the last are on other inputs. ``assigned`` names what the last one assigned.
+    """
+
+    def __init__(self, module: torch.nn.Module, arguments: dict[int | str, Any], calls: int) -> None:
         super().__init__()
         self.module = module
         result: list[Tree] = []  # Outside the module, whose attributes export puts back as they were.
+        assigned: list[str] = []
 
-        def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        def run(tensors: Iterable[torch.Tensor]) -> Any:
             rest = iter(tensors)
             given = map_leaves(lambda leaf: next(rest) if isinstance(leaf, torch.Tensor) else leaf, arguments)
             args = [given[place] for place in sorted(place for place in given if isinstance(place, int))]
             kwargs = {place: value for place, value in given.items() if isinstance(place, str)}
-            leaves: list[torch.Tensor] = []
-            result.append(Tree.of(_plain(module(*args, **kwargs)), leaves))
-            return tuple(leaves)
+            before = Snapshot(module)
+            returned = _plain(module(*args, **kwargs))
+            assigned[:] = before.changes()
+            return returned
 
-        self.call, self.nesting = call, result.pop
+        def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            start, cuts = Snapshot(module), Cuts()
+            for stand_in in module.parameters():  # Export's, not the user's.
+                stand_in.requires_grad_(False)  # Or autograd would refuse some writes in place.
+            views = list(map(torch.ops.aten.alias, tensors))  # Export cannot follow squeeze_ on an input itself.
+            leaves: list[torch.Tensor] = []
+            try:
+                with cuts:
+                    for _ in range(calls - 1):
+                        run(one * one for one in tensors)
+                    result.append(Tree.of(run(views), leaves))
+            finally:
+                start.restore()
+            return tuple(map(cuts.marked, leaves))
+
+        self.call, self.nesting, self.assigned = call, result.pop, assigned.copy
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.call(*tensors)
@@ -110,6 +164,8 @@ def _plain(value: Any) -> Any:
 
 def spec_of(name: str, example: torch.Tensor) -> Spec:
     try:
+        if example.layout is not torch.strided or example.is_nested:
+            raise Refusal("it is sparse or nested; pass a dense tensor")
         return Spec(tuple(example.shape), dtype_of(example.dtype))
     except Refusal as error:
         raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None

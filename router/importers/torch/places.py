@@ -11,7 +11,7 @@ import torch
 from ir import Origin
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+_LIBRARIES = ("<eval_with_key>", *(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__)))
 _PLUMBING = {"_modules", "_parameters", "_buffers"}
 
 
@@ -19,6 +19,13 @@ def origin_of(node: Any) -> Origin:
     """The innermost module, and the innermost line outside PyTorch, or else inside it."""
     file, line, path = _place(node)
     return Origin(file, line, "/".join(path[1:]))
+
+
+def users_line(error: BaseException) -> str:
+    """The innermost line outside PyTorch that the error came through, as a remark in brackets, or nothing."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if os.path.isfile(frame.filename) and not frame.filename.startswith(_LIBRARIES)]
+    return f" (at {os.path.basename(theirs[-1].filename)}:{theirs[-1].lineno})" if theirs else ""
 
 
 def pin_place(node: Any) -> None:

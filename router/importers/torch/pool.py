@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from router import ops
-from router.importers.torch.table import Call, Refusal, constant, rule
+from router.gradients.variants import FIRST, variant
+from router.importers.torch.table import Call, Refusal, cast, constant, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -54,7 +55,9 @@ def _avg_pool(
         raise Refusal("divisor_override is not imported")
     if "3d" in call.node.target.__name__:
         window = _window(3, kernel, stride, padding=padding)
-        return _in_two_steps(ops.avg_pool2d, call, x, window, ceil_mode=ceil, count_include_pad=pad)
+        return _in_two_steps(
+            ops.avg_pool2d, call, cast(x, x.dtype.compute), window, ceil_mode=ceil, count_include_pad=pad
+        )
     window = _window(2, kernel, stride, padding=padding)
     return reshape(ops.avg_pool2d(_batched(x, 2), **window, ceil_mode=ceil, count_include_pad=pad), call.shape)
 
@@ -71,11 +74,15 @@ def _adaptive_avg_pool3d(call: Call, x: Tensor, *_: Any) -> Tensor:
 
 @rule("adaptive_max_pool2d adaptive_max_pool3d")
 def _adaptive_max_pool(call: Call, x: Tensor, sizes: list[int]) -> tuple[Tensor]:
-    """An axis at a time. A short window repeats its last cell, to be as long as the others."""
-    for dim, size in enumerate(sizes, len(x.shape) - len(sizes)):
+    """An axis at a time, from the last, so that a tie goes to the first cell.
+
+    A short window repeats its last cell, to be as long as the others.
+    """
+    for dim, size in reversed(list(enumerate(sizes, len(x.shape) - len(sizes)))):
         edges = np.arange(size + 1) * x.shape[dim]
         starts, ends = edges[:-1] // size, -(-edges[1:] // size)
         cells = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
         windows = ops.index_select(x, dim, constant(cells.ravel()))
-        x = ops.max(reshape(windows, (*x.shape[:dim], *cells.shape, *x.shape[dim + 1 :])), dim + 1)
+        with variant(FIRST):
+            x = ops.max(reshape(windows, (*x.shape[:dim], *cells.shape, *x.shape[dim + 1 :])), dim + 1)
     return (x,)

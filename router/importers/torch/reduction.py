@@ -5,7 +5,9 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import RULES, Call, cast, rule
+from router.gradients.variants import FIRST, variant
+from router.importers import formulas
+from router.importers.torch.table import RULES, Call, along_an_axis, cast, rule, widened
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -30,7 +32,12 @@ def _ordered(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _with_indices(values: Callable[..., Tensor], indices: Callable[..., Tensor]) -> Callable[..., Any]:
-    return lambda *arguments: (_ordered(values)(*arguments), _ordered(indices)(*arguments))
+    def both(*arguments: Any) -> tuple[Tensor, Tensor]:
+        with variant(FIRST):
+            extremes = _ordered(values)(*arguments)
+        return extremes, _ordered(indices)(*arguments)
+
+    return both
 
 
 def _numbers(x: Tensor) -> Tensor:
@@ -66,16 +73,24 @@ def _var_mean(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any
     return _var(call, x, dim, correction), _reduce(ops.mean, call, x, dim)
 
 
+@rule("std.correction")
+def _std(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> Tensor:
+    return formulas.magnitude_power(_var(call, cast(x, call.dtype.compute), dim, correction), 0.5)
+
+
+@rule("std_mean.correction")
+def _std_mean(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> tuple[Tensor, Tensor]:
+    return _std(call, x, dim, correction), _reduce(ops.mean, call, x, dim)
+
+
 @rule("linalg_vector_norm")
 def _vector_norm(call: Call, x: Tensor, order: float, dim: Any, *_: Any) -> Tensor:
     x = cast(x, call.dtype.compute)
-    if order == 2:
-        return ops.sqrt(_reduce(ops.sum, call, x * x, dim))
     if order == 0:
         return _reduce(ops.sum, call, ops.not_equal(x, 0), dim)
     if abs(order) == float("inf"):
         return _reduce(ops.max if order > 0 else ops.min, call, ops.abs(x), dim)
-    return _reduce(ops.sum, call, ops.abs(x) ** order, dim) ** (1 / order)
+    return formulas.norm(x, order, lambda terms: _reduce(ops.sum, call, terms, dim))
 
 
 @rule("cumsum")
@@ -95,6 +110,7 @@ def _cumprod(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
 
 @rule("_cdist_forward")
 def _cdist(call: Call, x: Tensor, y: Tensor, order: float, *_: Any) -> Tensor:
+    x, y = widened(x, y)
     return _vector_norm(call, ops.unsqueeze(x, -2) - ops.unsqueeze(y, -3), order, -1)
 
 
@@ -103,17 +119,21 @@ def _median(call: Call, x: Tensor, dim: int | None = None, *_: Any) -> Tensor | 
     """The lower of the middle values, or NaN if there is one."""
     rows, axis = (ops.reshape(x, -1), 0) if dim is None or not x.shape else (x, dim)
     middle = ops.slice(ops.topk(rows, (rows.shape[axis] + 1) // 2, axis, largest=False).values, axis, -1)
+    if x.dtype.is_float and dim is None:  # Equal elements share the gradient.
+        middle = ops.max(ops.where(rows <= middle, rows, -float("inf")), 0, keepdim=True)
     if x.dtype.is_float:
         middle = ops.where(ops.any(ops.isnan(rows), axis, keepdim=True), float("nan"), middle)
     return reshape(middle, call.shape) if dim is None else (reshape(middle, call.shape),)
 
 
 @rule("topk")
+@along_an_axis
 def _topk(call: Call, x: Tensor, k: int, dim: int, largest: bool, *_: Any) -> tuple[Tensor, ...]:
     return tuple(ops.topk(_numbers(x), k, dim, largest))
 
 
 @rule("sort.default sort.stable")
+@along_an_axis
 def _sort(call: Call, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
     dim, descending = options[-2:]
     return _topk(call, x, x.shape[dim], dim, descending)

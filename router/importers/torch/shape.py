@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from router import ops
+from router.gradients.variants import CUSTOM_BACKWARD, variant
+from router.importers.torch.indexing import put
 from router.importers.torch.table import Call, Refusal, cast, constant, full, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
@@ -20,6 +22,12 @@ def _same(call: Call, x: Tensor, *_: Any) -> Tensor:
 @rule("detach")
 def _detach(call: Call, x: Tensor) -> Tensor:
     return ops.stop_gradient(x) if x.dtype.is_float else x
+
+
+@rule("custom_backward")
+def _custom_backward(call: Call, x: Tensor, name: str) -> Tensor:
+    with variant(CUSTOM_BACKWARD + name):
+        return ops.stop_gradient(x)
 
 
 @rule("view.default _unsafe_view squeeze unsqueeze")
@@ -54,7 +62,9 @@ def _permute(call: Call, x: Tensor, dims: list[int]) -> Tensor:
 
 @rule("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
-    return x if call.shape == x.shape else ops.slice(x, dim, *slice(start, end, step).indices(x.shape[dim]))
+    if call.shape == x.shape:
+        return x
+    return ops.slice(x, dim, *slice(start, end, min(step, x.shape[dim])).indices(x.shape[dim]))
 
 
 @rule("select.int")
@@ -120,11 +130,24 @@ def _replication_pad(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
 
 @rule("unfold")
 def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if not x.shape:
+        return reshape(x, (1,))[:size]
     dim %= len(x.shape)
     cells = np.arange(call.shape[dim])[:, None] * step + np.arange(size)
     windows = ops.index_select(x, dim, constant(cells.ravel()))
     windows = reshape(windows, (*x.shape[:dim], *cells.shape, *x.shape[dim + 1 :]))
     return _permute(call, windows, [*range(dim + 1), *range(dim + 2, len(call.shape)), dim + 1])
+
+
+@rule("unfold_backward")
+def _write_windows(call: Call, windows: Tensor, shape: list[int], dim: int, size: int, step: int) -> Tensor:
+    """Export writes through ``unfold`` with this op, which adds where windows overlap and gives 0 between them."""
+    count = windows.shape[dim % len(shape)] if shape else 1
+    if windows.size != math.prod(shape) or (count > 1 and size != step):
+        raise Refusal("it writes through windows of unfold that overlap or leave gaps; write to slices instead")
+    dim %= len(shape) or 1
+    order = [*range(dim + 1), len(shape), *range(dim + 1, len(shape))]
+    return reshape(_permute(call, windows, order) if shape else windows, shape)
 
 
 @rule("diagonal")
@@ -134,16 +157,29 @@ def _diagonal(call: Call, x: Tensor, *options: int) -> Tensor:
 
 @rule("as_strided")
 def _as_strided(call: Call, x: Tensor, size: list[int], stride: list[int], offset: int | None) -> Tensor:
-    """Finds which element of ``x`` lies at each address that the view reads."""
+    return _take(x, _strided_positions(call, size, stride, offset))
+
+
+@rule("as_strided_scatter")
+def _write_strided(call: Call, x: Tensor, source: Tensor, size: list[int], stride: list[int], offset: Any) -> Tensor:
+    positions = _strided_positions(call, size, stride, offset)
+    if np.unique(positions.numpy()).size < positions.numel():
+        raise Refusal("it writes through a view whose elements overlap; write to a clone of the view")
+    return put(x, positions.numpy(), source)
+
+
+def _strided_positions(call: Call, size: list[int], stride: list[int], offset: int | None) -> torch.Tensor:
+    """Which element of the call's first argument lies at each address of the view."""
     source = call.node.args[0].meta["val"]
     addresses = torch.arange(source.untyped_storage().nbytes() // source.element_size())
     elements = torch.full_like(addresses, -1)
     own = addresses.as_strided(source.shape, source.stride(), source.storage_offset()).flatten()
     elements[own] = torch.arange(len(own))
-    positions = elements.as_strided(size, stride, source.storage_offset() if offset is None else offset)
-    if (positions < 0).any():
-        raise Refusal("it reads memory outside its argument")
-    return _take(x, positions)
+    offset = source.storage_offset() if offset is None else offset
+    last = offset + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
+    if (all(size) and last >= len(elements)) or ((positions := elements.as_strided(size, stride, offset)) < 0).any():
+        raise Refusal("it reaches memory outside its argument; pass the whole tensor that the argument is a view of")
+    return positions
 
 
 def _take(x: Tensor, positions: torch.Tensor) -> Tensor:

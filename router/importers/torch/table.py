@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ir import DType
+from ir.tree import map_leaves
 from router import shorthands
 from router.tensor import Tensor, active_capture
 
@@ -21,6 +22,11 @@ COMPLEX_RULES: dict[str, Callable[..., Any]] = {}  # For calls with a complex ar
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+RANDOM_IN_TRAINING = (
+    "it is random in training mode; call module.eval() first, and give functions training=self.training"
+)
 
 
 class Refusal(Exception):
@@ -73,9 +79,26 @@ def rule(names: str, table: dict[str, Callable[..., Any]] = RULES) -> Callable[[
 
 
 def rule_for(target: Any, table: dict[str, Callable[..., Any]] = RULES) -> Callable[..., Any] | None:
-    if getattr(target, "namespace", None) != "aten":
+    if getattr(target, "namespace", None) not in ("aten", "opstream"):
         return None
     return table.get(target.__name__) or table.get(target.__name__.partition(".")[0])
+
+
+def along_an_axis(function: Rule) -> Rule:
+    """For the rule of an op with a ``dim``, to which a tensor without axes is a vector of one element."""
+
+    def lifted(call: Call, x: Tensor, *rest: Any) -> Any:
+        if x.shape and all(one.shape for one in rest if isinstance(one, Tensor)):
+            return function(call, x, *rest)
+        vectors = [shorthands.reshape(one, one.shape or (1,)) if isinstance(one, Tensor) else one for one in (x, *rest)]
+        return map_leaves(lambda out: shorthands.reshape(out, call.shape), function(call, *vectors))
+
+    return lifted  # type: ignore[return-value]
+
+
+def widened(*values: Any) -> list[Any]:
+    """With f32 in place of the half types, for a rule of several steps. Its result is then rounded once."""
+    return [cast(one, one.dtype.compute) if isinstance(one, Tensor) else one for one in values]
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -101,11 +124,21 @@ def _capture() -> Any:
 
 
 def cast(value: Any, dtype: DType) -> Any:
-    """A tensor, a number or None, in ``dtype``."""
+    """A tensor, a number or None, in ``dtype``. Like PyTorch, it refuses a number that an integer cannot hold."""
     if isinstance(value, Tensor):
         return shorthands.cast(value, dtype)
     if value is None:
         return None
     if dtype.is_integer:
-        return np.asarray(int(value)).astype(dtype.numpy).item()  # Wraps, as PyTorch does.
+        limits = np.iinfo(dtype.numpy)
+        if not (limits.min or -limits.max) <= value <= limits.max:  # PyTorch takes -1 for the u8 255.
+            raise Refusal(f"the number {value} does not fit {dtype}; convert the tensor to a wider dtype first")
+        return wrapped(value, dtype)
     return float(value) if dtype.is_float else bool(value)
+
+
+def wrapped(value: Any, dtype: DType) -> Any:
+    """As ``cast``, for an operand of arithmetic or of a comparison. There, PyTorch lets an integer wrap round."""
+    if dtype.is_integer and isinstance(value, int | float):
+        return np.asarray(int(value)).astype(dtype.numpy).item()
+    return cast(value, dtype)

@@ -1,10 +1,12 @@
 """Takes out what op-by-op import leaves behind: repeats, chains of reshapes, and results that nothing reads."""
 
 import attrs
+import xxhash
 
 from ir import Graph, OpIr, ReshapeOpIr, TensorIr
 from ir.passes.liveness import without_dead_ops
 from ir.passes.renumber import renumbered
+from router.gradients.variants import variant_of
 
 
 def tidied(graph: Graph) -> Graph:
@@ -28,6 +30,21 @@ def tidied(graph: Graph) -> Graph:
     return renumbered(attrs.evolve(graph, ops=ops, outputs=outputs, constants=constants))
 
 
+def fingerprint(graph: Graph) -> list[int]:
+    """The same for graphs that compute their outputs alike, in whatever order."""
+    found = {tensor.id: hash(name) for name, tensor in graph.inputs.items()}
+    found |= {one.ir.id: xxhash.xxh3_64_intdigest(one.numpy().tobytes()) for one in graph.constants.values()}
+
+    def by_content(tensor: TensorIr) -> TensorIr:
+        return attrs.evolve(tensor, id=found.get(tensor.id, 0))
+
+    for op in graph.ops:
+        work = _work_of(op.rewired(by_content))
+        found |= {tensor.id: hash((work, position)) for position, tensor in enumerate(op.outputs)}
+    return [found[tensor.id] for tensor in graph.outputs.values()]
+
+
 def _work_of(op: OpIr) -> str:
-    """The same for ops that give the same results. It is text, since ``==`` takes -0.0 for 0.0."""
-    return repr(op.rewired(lambda tensor: attrs.evolve(tensor, id=0) if tensor in op.outputs else tensor))
+    """The same for ops that give the same results and gradients. It is text, since ``==`` takes -0.0 for 0.0."""
+    unnumbered = op.rewired(lambda tensor: attrs.evolve(tensor, id=0) if tensor in op.outputs else tensor)
+    return f"{unnumbered!r} {variant_of(op)}"

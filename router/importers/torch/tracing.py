@@ -1,5 +1,6 @@
 """Has ``torch.export`` trace a module, and decompose the ops that we have no rule for."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
 
 from ir import OpstreamError
 from router.errors import CaptureError
@@ -23,25 +25,64 @@ from router.importers.torch import (  # noqa: F401  Each fills the table of rule
     reduction,
     shape,
 )
+from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
+from router.importers.torch.losses import replace_losses
+from router.importers.torch.places import users_line
 from router.importers.torch.table import COMPLEX_RULES, rule_for
+from router.importers.torch.views import rewrite_written_expands
 
 _ROUNDS = 4
 
 
-def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str) -> ExportedProgram:
-    """A program without in-place ops. ``module`` takes tensors and gives a tuple of them."""
+def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, *, gradients: bool) -> ExportedProgram:
+    """A program without in-place ops. ``module`` takes tensors and gives a tuple of them.
+
+    With ``gradients``, it starts with them enabled, so that a block without them can be told from the rest.
+    """
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
             # New tensors, since export would take one that is given twice for one input.
-            fresh = tuple(map(torch.empty_like, examples))
-            return _decomposed(torch.export.export(module, fresh, strict=False))
+            fresh = tuple(map(laid_out_like, examples))
+            with torch.set_grad_enabled(gradients):
+                program = torch.export.export(module, fresh, strict=False)
+            for part in program.graph_module.modules():
+                if isinstance(part, torch.fx.GraphModule):
+                    rewrite_written_expands(part.graph)
+                    replace_losses(part.graph)
+                    part.recompile()
+            return _decomposed(program)
         except OpstreamError:
             raise
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise CaptureError(f"torch.export cannot trace {name}: {type(error).__name__}: {cause}") from error
+            raise CaptureError(f"torch.export cannot trace {name}: {_cause(error)}{users_line(error)}") from error
+
+
+def changed_inputs(program: ExportedProgram) -> list[int]:
+    """The positions of the inputs that the program writes to, in the order in which it gives their new values."""
+    signature = program.graph_signature
+    changes = [spec for spec in signature.output_specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
+    return [signature.user_inputs.index(str(spec.target)) for spec in changes]
+
+
+def check_writes(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> None:
+    """A trace takes each element of each input for a place of its own."""
+    for position in changed:
+        tensor, others = inputs[position], [*inputs[:position], *inputs[position + 1 :]]
+        if overlaps_itself(tensor) or any(overlap(tensor, other) for other in others):
+            raise CaptureError("the model changes an input that overlaps itself or another input; pass a clone")
+
+
+def _cause(error: Exception) -> str:
+    if re.search("DataDependent|Unbacked", type(error).__name__):
+        return "a branch, a size or a Python number is data-dependent; use torch.where, or torch.compile"
+    line = str(error).strip().partition("\n")[0]
+    if "internal overlap" in line:
+        return "it writes through a view whose elements overlap; write to a clone of the view"
+    if constant := re.match(r"Constant (?:module\.)?(\S+) is mutated", line):
+        return f"forward changes the tensor {constant[1]!r}, but a graph keeps no state; use torch.compile"
+    return f"{type(error).__name__}: {line}"
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:

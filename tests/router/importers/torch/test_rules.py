@@ -1,9 +1,12 @@
 """Each family's rules against PyTorch. A case makes many calls, since tracing costs more than they do."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
+import router
+from router.importers.torch.arrays import to_array
 from tests.models import noise
 
 CASES = {}
@@ -304,6 +307,42 @@ def channels_last(x, w):
 @case(X[0], torch.tensor([1, 0, -100, 4]))
 def losses(x, labels):
     return F.cross_entropy(x, labels), F.mse_loss(x, -x), F.binary_cross_entropy_with_logits(x, x.sigmoid())
+
+
+@case(torch.tensor(1.5), torch.tensor(0))
+def no_axes(x, index):
+    return (
+        (x.sort(), x.topk(1), x.argsort(), x.softmax(0), x.log_softmax(-1), x.max(0), x.median(), x.cumsum(0)),
+        (x.gather(0, index), x.index_select(0, index), x.scatter(0, index, 2), x.scatter_add(0, index, x)),
+        (x.scatter_reduce(0, index, x, "mean"), x[None].gather(0, index), x.unfold(0, 1, 1), x.flip(0), x.norm()),
+        (x.index_add(0, index, x), x.index_fill(0, index, 2), x.take(index), x.roll(1), x.masked_scatter(x > 0, x)),
+    )
+
+
+@case(torch.tensor([-128, -100, 0, 44, 100], dtype=torch.int8), torch.tensor([0, 1, 200], dtype=torch.uint8))
+def numbers_out_of_range(x, byte):
+    return (
+        (x + 300, x * 300, x // 300, x % 300, x.fmod(7), x.fmod(-128), x < 300, x == 300, x.add(100, alpha=3)),
+        (x.div(7, rounding_mode="trunc"), x / 300, x.clamp(max=300.0), byte - 2, byte > -1, byte.fmod(7)),
+        (byte.masked_fill(byte > 0, -1), torch.full_like(byte, -2), byte.div(7, rounding_mode="trunc")),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.exhaustive)])
+def test_half_types_are_rounded_once(dtype, client, as_module):
+    def function(x, y, scale):
+        return (
+            (F.selu(x), F.celu(x, 2), F.softplus(x), F.mish(x), F.logsigmoid(x), x.std(1), x.add(y, alpha=0.25)),
+            (torch.addmm(x[0], x, y, beta=0.25, alpha=3), F.bilinear(x, y, x[None]), torch.cdist(x, y)),
+            (F.avg_pool3d(x.view(1, 4, 4, 4), 3), x / scale, x.xlogy(y.abs()), x.lerp(y, 0.25)),
+        )
+
+    x, y, scale = noise(8, 8).to(dtype), noise(8, 8).flip(0).to(dtype), torch.tensor(1e5)
+    found = client.run(router.from_torch(as_module(function), x, y, scale), to_array(x), to_array(y), scale)
+    for ours, exact in zip(sum(found, ()), sum(function(x.double(), y.double(), scale), ()), strict=True):
+        limits = torch.finfo(dtype)
+        assert ours.dtype.is_half
+        np.testing.assert_allclose(ours.numpy().astype(float), exact, rtol=limits.eps * 0.51, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", CASES)
