@@ -9,9 +9,9 @@ import router
 import runners
 from router import exporting, ops
 from router.cli import main
-from runners.testing import cases
-from runners.testing.agreement import disagreement
+from runners.testing.checking import mismatch
 from runners.testing.table import ROWS
+from tests.table import PARTS, cases_of
 
 NOT_IN_ONNX = {"uniform", "normal", "dropout", "deform_conv2d_backward"}
 
@@ -20,33 +20,24 @@ def run(model, feeds):
     return onnxruntime.InferenceSession(model if isinstance(model, str) else model.SerializeToString()).run(None, feeds)
 
 
+@pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("name", sorted(ROWS.keys() - NOT_IN_ONNX))
-def test_every_op_exports_to_a_valid_model_with_the_right_result(name):
+def test_every_op_exports_to_a_valid_model_with_the_right_result(name, part):
     runner, compared = runners.OnnxRuntimeRunner(), 0
-    for case in cases(name):
+    for case in cases_of(name, part):
+        if case.error:
+            continue
         op = case.op
         graph = ir.Graph([op], {f"in{t.id}": t for t in op.inputs}, {f"out{t.id}": t for t in op.outputs})
-        if case.error or not all(tensor.size for tensor in op.inputs + op.outputs):
-            continue
         model = router.to_onnx(graph)
         onnx.checker.check_model(model, full_check=True)
-        ordinary = all(
-            array.dtype == np.float32 and np.isfinite(array).all()
-            for array in case.inputs
-            if array.dtype.kind not in "ib"
-        )
-        if (
-            ordinary
-            and not runner.declines(op)
-            and all(t.dtype in ("f32", "i64", "bool") for t in op.outputs)
-            and compared < 4
-        ):
-            results = run(model, dict(zip(graph.inputs, case.inputs, strict=True)))
-            assert not any(map(disagreement, results, case.expected, op.outputs, [case._tolerance] * len(results))), (
-                case
-            )
+        needs_guards = name.startswith(("max_pool", "topk")) and not np.isfinite(case.inputs[0]).all()
+        reason = runner.declines(op)
+        if not needs_guards and (reason is None or "empty tensors" in reason):
+            feeds = {port: np.asarray(array, order="C") for port, array in zip(graph.inputs, case.inputs, strict=True)}
+            assert mismatch(case, run(model, feeds)) is None, case
             compared += 1
-    assert compared
+    assert compared or part == "rest"
 
 
 def test_names_and_scopes_carry_over(client):

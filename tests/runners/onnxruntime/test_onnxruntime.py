@@ -9,8 +9,9 @@ from benchmarks.torch_resnet import torch_resnet18
 from examples.resnet18 import SIDE, capture_resnet18, load_weights
 from router import Client, ops
 from runners.onnxruntime import kernels, program
-from runners.testing import cases, check_runner
+from runners.testing import check_runner
 from runners.testing.table import ROWS
+from tests.table import PARTS, cases_of
 
 NEVER_TAKEN = {"uniform", "normal", "dropout", "deform_conv2d_backward"}
 
@@ -29,11 +30,14 @@ def runs(monkeypatch):
     return seen
 
 
+@pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("name", sorted(ROWS))
-def test_the_op_table_holds_for_all_that_it_takes(name):
-    report = check_runner(runners.OnnxRuntimeRunner(), cases(name))
+def test_the_op_table_holds_for_all_that_it_takes(name, part, caplog):
+    report = check_runner(runners.OnnxRuntimeRunner(), cases_of(name, part))
     assert not report.failed, report
-    assert bool(report.passed) == (name not in NEVER_TAKEN)
+    assert not caplog.messages  # After a failure, the results would be NumPy's.
+    if part == "sample":
+        assert bool(report.passed) == (name not in NEVER_TAKEN)
 
 
 def test_resnet18_is_one_session_with_pytorchs_logits(client, runs, normal):
