@@ -100,6 +100,22 @@ def test_spoiled_handles_cannot_pile_up_for_ever_or_loosen_the_limit(serve):
             upload(second, 2)
 
 
+def test_refused_results_are_not_held_against_a_client_once_there_is_room(serve):
+    server = serve("--max-memory", "16M")
+    with Peer(server.port) as peer, server.client() as other:
+        _held = upload(other, 15)
+        peer.join()
+        for number, handles in enumerate([range(600), range(600, 1200), range(1200, 1800)], 1):
+            for handle in handles:
+                peer.writer.add("fail", [(handle, "f32", ())], "execution", "x" * 2600, True)
+            peer.send("commit", number, None)
+            assert peer.receive() == ("done", number)
+        other.close()
+        peer.writer.add("upload", (9999, "f32", ()), bytes(4))
+        peer.send("commit", 4, None)
+        assert peer.receive() == ("done", 4)
+
+
 def test_the_limit_on_connections(serve):
     server = serve("--max-connections", 2)
     with server.client() as first:
