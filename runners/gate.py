@@ -54,7 +54,7 @@ current = _Current()
 
 
 @contextlib.contextmanager
-def gated(gate: Gate | None) -> Iterator[None]:
+def gated(gate: Gate) -> Iterator[None]:
     """Has the ops that this thread runs in the block pass ``gate``."""
     outer, current.gate = current.gate, gate
     try:

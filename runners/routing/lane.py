@@ -12,7 +12,7 @@ from ir.dtype import Array
 from runners.commands import Batch, Command, Fail, Upload
 from runners.errors import ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
-from runners.gate import Gate, current, gated
+from runners.gate import Gate, current
 from runners.routing.crossings import CrossedFailures
 from runners.session import Session
 
@@ -174,8 +174,10 @@ def start_all(lanes: Iterable[Lane]) -> list[Future[None]]:
 
 
 def _finish(work: Work, gate: Gate | None) -> None:
-    with gated(gate):
-        collections.deque(work, maxlen=0)
+    """Runs in a lane's own thread, whose ops pass the gate of the thread that gave it the work."""
+    current.gate = gate
+    for _ in work:
+        pass
 
 
 def _take_turns(awaited: dict[Work, Future[Array | Failure] | None]) -> None:
