@@ -85,7 +85,8 @@ def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple
 def clamp(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor, Tensor]:
     """All goes to the operand that was chosen, which on a bound is ``x``."""
     if variant_of(op) == HARDTANH:
-        grad = ops.where((x == low) | (x == high), 0, grad)
+        for bound in (low, high):
+            grad = grad if bound is None else ops.where(x == bound, 0, grad)
     above = None if high is None else (x if low is None else ops.maximum(x, low)) > high
     inside = grad if above is None else ops.where(above, 0, grad)
     below = None if low is None else x < low

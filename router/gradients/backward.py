@@ -96,7 +96,8 @@ class _Walk:
             self._apply(rule.function, op)
 
     def _note_missing(self, name: str, op: OpIr) -> None:
-        self.missing[f"{name} (at {printable(op.origin.place)})" if op.origin else name] = None
+        place = op.origin and op.origin.place
+        self.missing[f"{name} (at {printable(place)})" if place else name] = None
         for tensor in op.inputs:  # Goes on, to find all such ops at once.
             self.gather(tensor, self._value(tensor))
 

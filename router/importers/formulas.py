@@ -8,14 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 from router import ops
-from router.gradients.variants import HARDTANH, variant
+from router.gradients.variants import CUSTOM_BACKWARD, HARDTANH, variant
 from router.shorthands import cast
 from router.tensor import Tensor
 
 
-def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+def hardtanh(x: Tensor, low: float | None, high: float | None) -> Tensor:
     with variant(HARDTANH):
         return ops.clamp(x, low, high)
+
+
+def custom_backward(x: Tensor, name: str) -> Tensor:
+    """``x`` itself, through which a gradient is refused."""
+    with variant(CUSTOM_BACKWARD + name):
+        return ops.stop_gradient(x)
 
 
 def softplus(x: Tensor) -> Tensor:

@@ -65,6 +65,8 @@ def _over_axis(function: Callable[[Tensor, int], Tensor], node: Node, x: Tensor,
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
+    if not x.size:
+        return x
     return cast(ops.argmax(x, axis, keepdim=True) == along(np.arange(x.shape[axis]), axis, x.ndim), x.dtype)
 
 

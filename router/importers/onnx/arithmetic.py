@@ -8,7 +8,7 @@ from ir import DType
 from router import ops
 from router.importers import formulas
 from router.importers.onnx.table import Node, capture, direct, number_or_tensor, rule, static, widened
-from router.shorthands import cast
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 
@@ -90,4 +90,10 @@ def mod(node: Node, lhs: Tensor, rhs: Tensor, *, fmod: int = 0) -> Tensor:
 def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if low is None and high is None:
         return x
-    return ops.clamp(x, *(None if bound is None else number_or_tensor(bound) for bound in (low, high)))
+    return ops.clamp(
+        x,
+        *(
+            None if bound is None else number_or_tensor(bound if x.ndim else reshape(bound, ()))
+            for bound in (low, high)
+        ),
+    )

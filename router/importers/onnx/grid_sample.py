@@ -6,6 +6,7 @@ import math
 
 from ir import DType, InvalidOpError
 from router import ops
+from router.importers import formulas
 from router.importers.onnx.table import Node, Refusal, rule
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
@@ -17,7 +18,7 @@ def _places(unit: Tensor, size: int, align_corners: int, padding_mode: str) -> T
     places = (unit + 1) * (extent / 2) + low
     if padding_mode == "reflection" and extent:
         places = low + extent - abs((places - low) % (2 * extent) - extent)
-    return ops.clamp(places, -1, size) if padding_mode == "zeros" else ops.clamp(places, 0, size - 1)
+    return ops.clamp(places, -1, size) if padding_mode == "zeros" else formulas.hardtanh(places, 0, size - 1)
 
 
 def _taps(places: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:

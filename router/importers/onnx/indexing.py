@@ -91,6 +91,7 @@ def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = Non
 
 @rule("ReverseSequence")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    batch_axis, time_axis = axis_of(batch_axis, x.ndim), axis_of(time_axis, x.ndim)
     steps, ends = along(capture().arange(x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
     return ops.gather(x, time_axis, expand(ops.where(steps < ends, ends - 1 - steps, steps), x.shape))
 

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import onnx
 
-from ir import Graph, InvalidOpError, Origin, Spec, UnsupportedOpError
+from ir import Graph, InvalidOpError, OpstreamError, Origin, Spec, UnsupportedOpError
 from router.importers.onnx.families import RULES
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
@@ -126,7 +126,7 @@ class _Walk:
                 # Beside refusals, these are what operands and attributes that break the op's definition lead to.
                 if frame.standard:
                     raise
-                why = f"{_kind(node)}: {error}"
+                why = f"{_kind(node)}: {error if isinstance(error, Refusal | OpstreamError) else _misfit(node, frame)}"
                 self.problems.add(why, _place(node, frame), unsupported=isinstance(error, Refusal))
             frame.values.update(zip(node.output, results, strict=False))
 
@@ -244,6 +244,13 @@ def _kind(node: Any) -> str:
 def _place(node: Any, frame: _Frame) -> str:
     name = node.name or f"the node that makes {next(filter(None, node.output), 'nothing')!r}"
     return f"{name} in {frame.scope}" if frame.scope else str(name)
+
+
+def _misfit(node: Any, frame: _Frame) -> str:
+    values = (frame.values.get(name) for name in node.input)
+    shapes = [list(one.dims if isinstance(one, onnx.TensorProto) else getattr(one, "shape", ())) for one in values]
+    names = ", ".join(str(attribute.name) for attribute in node.attribute)
+    return f"its operands, of shapes {shapes}, do not fit its definition" + (f" with this {names}" if names else "")
 
 
 def _schema(node: Any, frame: _Frame) -> Any:

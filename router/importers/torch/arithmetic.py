@@ -167,7 +167,9 @@ def _pow(call: Call, base: Any, exponent: Any) -> Tensor:
 
 @rule("clamp")
 def _clamp(call: Call, *values: Any) -> Tensor:
-    return ops.clamp(*_operands(call, *(cast(one, call.dtype) for one in values)))
+    flat_on_bounds = call.is_part_of("grid_sample", "multi_margin_loss")
+    clamp = formulas.hardtanh if flat_on_bounds else ops.clamp
+    return clamp(*_operands(call, *(cast(one, call.dtype) for one in values)))
 
 
 @rule("hardtanh")

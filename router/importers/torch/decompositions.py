@@ -1,5 +1,6 @@
-"""Decompositions that PyTorch lacks. Each takes the arguments of its op's schema.
+"""Decompositions that PyTorch lacks, or has with other values or gradients than the op's.
 
+Each takes the arguments of its op's schema.
 ``torch.compile`` meets the two fused ops in ``nn.MultiheadAttention`` and ``nn.TransformerEncoderLayer``.
 """
 
@@ -12,6 +13,8 @@ from torch.nn import functional
 aten = torch.ops.aten
 
 _KEY_PADDING = 1
+_NONE, _MEAN = 0, 1
+_LEAST_LOG, _LEAST_VARIANCE = -100, 1e-12
 
 
 def _attention(
@@ -68,7 +71,41 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
-DECOMPOSITIONS = {
+def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN) -> Tensor:
+    """At 0 and 1, PyTorch bounds the logarithms and the slope, each in its own way."""
+    p, target = _wide(x), _wide(target)
+
+    def entropy(p: Tensor) -> Tensor:
+        return (target - 1) * (-p).log1p().clamp(min=_LEAST_LOG) - target * p.log().clamp(min=_LEAST_LOG)
+
+    fixed, at_edge = p.detach(), p * (1 - p) < _LEAST_VARIANCE
+    tangent = entropy(fixed) + (p - fixed) * (fixed - target.detach()) / _LEAST_VARIANCE
+    losses = torch.where(at_edge, tangent, entropy(torch.where(at_edge, 0.5, p)))
+    return _reduced(losses if weight is None else losses * weight, reduction).to(x.dtype)
+
+
+def _multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    """A row of ``target`` lists classes up to its first -1."""
+    rows, labels = (one if one.ndim == 2 else one.reshape(1, -1) for one in (_wide(x), target))
+    listed = (labels < 0).cumsum(1) == 0
+    labels = labels.masked_fill(~listed, 0)
+    is_target = ((labels[..., None] == torch.arange(rows.shape[1], device=x.device)) & listed[..., None]).any(1)
+    hinges = (1 - rows.gather(1, labels)[..., None] + rows[:, None]).relu()
+    losses = hinges.masked_fill(~listed[..., None] | is_target[:, None], 0).sum(1).mean(1)
+    return _reduced(losses.reshape(x.shape[:-1]), reduction).to(x.dtype)
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+
+
+DECOMPOSITIONS: dict[Any, Any] = {
+    aten.multilabel_margin_loss.default: _multilabel_margin,
+    aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }

@@ -9,6 +9,7 @@ from ir import DType
 from ir.dtype import Array
 from router import ops
 from router.gradients.variants import EVERY_WRITE, variant
+from router.importers import formulas
 from router.importers.torch.arrays import to_array
 from router.importers.torch.table import Call, Refusal, along_an_axis, cast, constant, full, rule, widened
 from router.shorthands import expand, reshape
@@ -17,21 +18,25 @@ from router.tensor import Tensor
 _SUM, _MEAN = 0, 1
 
 
+def _table(weight: Tensor, by_frequency: bool) -> Tensor:
+    return formulas.custom_backward(weight, "an embedding with scale_grad_by_freq") if by_frequency else weight
+
+
 @rule("embedding")
-def _embedding(call: Call, weight: Tensor, indices: Tensor, padding: int, *_: Any) -> Tensor:
-    rows = ops.embedding(weight, indices)
+def _embedding(call: Call, weight: Tensor, indices: Tensor, padding: int, by_frequency: bool, *_: Any) -> Tensor:
+    rows = ops.embedding(_table(weight, by_frequency), indices)
     return rows if padding < 0 else ops.where(ops.equal(indices, padding)[..., None], ops.stop_gradient(rows), rows)
 
 
 @rule("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor]:
-    _, mode, _, factors, _, padding = options
+    by_frequency, mode, _, factors, _, padding = options
     if mode not in (_SUM, _MEAN):
         raise Refusal("it is imported for sum and mean, and not for max")
     shape = (call.shape[0] + 1, call.shape[1])  # A spare bag takes the padding, and what lies past a closing offset.
     starts = ops.scatter_add(full((indices.size + 1,), 0, DType.I64), 0, offsets, full(offsets.shape, 1, DType.I64))
     bags = ops.where(ops.equal(indices, padding), call.shape[0], ops.cumsum(starts[:-1], 0) - 1)[:, None]
-    rows, factors = widened(ops.embedding(weight, indices), factors)
+    rows, factors = widened(ops.embedding(_table(weight, by_frequency), indices), factors)
     rows = rows if factors is None else rows * factors[:, None]
     total = ops.scatter_add(full(shape, 0, rows.dtype), 0, expand(bags, rows.shape), rows)
     if mode == _MEAN:
@@ -189,7 +194,8 @@ def _index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tens
     values = reshape(values, values.shape[max(len(values.shape) - len(subscript.shape), 0) :])
     source = reshape(expand(values, subscript.shape), shape)
     index = expand(reshape(subscript.index, (1, shape[1], 1)), shape)
-    written = (ops.scatter_add if accumulate else _overwrite)(subscript.block, 1, index, source)
+    overwrite = ops.scatter if call.is_part_of("index_fill") else _overwrite  # That counts a repeated index once.
+    written = (ops.scatter_add if accumulate else overwrite)(subscript.block, 1, index, source)
     return ops.permute(reshape(written, subscript.moved.shape), np.argsort(subscript.order).tolist())
 
 

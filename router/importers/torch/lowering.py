@@ -20,6 +20,7 @@ from router.shorthands import expand
 from router.tensor import Tensor
 
 _PLACES_SHOWN = 3
+_RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
 _DATA_DEPENDENT = "its result's size, or a Python number, depends on the data"
 
 
@@ -108,7 +109,7 @@ class _Lowering:
             raise Refusal("unknown op" if _wrapped_op(node) else "a graph has no control flow")
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         if is_random and not rule_for(target):
-            raise Refusal(_why_random(node))
+            raise Refusal(table.RANDOM_IN_TRAINING if Call(node, {}).is_part_of("dropout") else _RANDOM)
         if not is_random and all(map(_is_known, inputs)):
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
             try:
@@ -155,12 +156,6 @@ def _name_of(node: Any) -> str:
 def _wrapped_op(node: Node) -> Any:
     """The op inside the wrapper that export puts round one with side effects, or None."""
     return next((argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)), None)
-
-
-def _why_random(node: Node) -> str:
-    if "dropout" in f"{node.target} {node.meta.get('torch_fn')}":
-        return table.RANDOM_IN_TRAINING
-    return "it draws random numbers; draw them outside the model, and pass them as an input"
 
 
 def _is_known(value: Any) -> bool:

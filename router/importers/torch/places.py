@@ -11,7 +11,8 @@ import torch
 from ir import Origin
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
-_LIBRARIES = ("<eval_with_key>", *(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__)))
+_TRACER = ("<eval_with_key>", os.path.dirname(__file__) + os.sep)
+_LIBRARIES = (*_TRACER, os.path.dirname(torch.__file__) + os.sep)
 _PLUMBING = {"_modules", "_parameters", "_buffers"}
 
 
@@ -75,7 +76,7 @@ def _compiled_module() -> torch.nn.Module:
 def _place(node: Any) -> tuple[str, int, list[str]]:
     if pinned := node.meta.get("custom", {}).get(__name__):
         return pinned  # type: ignore[no-any-return]
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = [frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if not frame[0].startswith(_TRACER)]
     theirs = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
     file, line = (theirs or frames or [("", 0)])[-1]
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]

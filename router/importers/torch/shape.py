@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from router import ops
-from router.gradients.variants import CUSTOM_BACKWARD, variant
+from router.importers import formulas
 from router.importers.torch.indexing import put
 from router.importers.torch.table import Call, Refusal, cast, constant, full, rule
 from router.shorthands import expand, reshape
@@ -26,8 +26,7 @@ def _detach(call: Call, x: Tensor) -> Tensor:
 
 @rule("custom_backward")
 def _custom_backward(call: Call, x: Tensor, name: str) -> Tensor:
-    with variant(CUSTOM_BACKWARD + name):
-        return ops.stop_gradient(x)
+    return formulas.custom_backward(x, name)
 
 
 @rule("view.default _unsafe_view squeeze unsqueeze")

@@ -63,6 +63,10 @@ class Call:
         """The argument's value, if that depends on no input and no weight."""
         return self._known.get(id(argument))
 
+    def is_part_of(self, *names: str) -> bool:
+        """Whether it comes of decomposing an op whose name has one of these in it."""
+        return any(name in str(self.node.meta.get("torch_fn")) for name in names)
+
     def uses(self, result: int) -> bool:
         """Whether anything reads that one of several results."""
         return any(user.args[1] == result and user.users for user in self.node.users)

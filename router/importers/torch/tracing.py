@@ -27,7 +27,6 @@ from router.importers.torch import (  # noqa: F401  Each fills the table of rule
 )
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
-from router.importers.torch.losses import replace_losses
 from router.importers.torch.places import users_line
 from router.importers.torch.table import COMPLEX_RULES, rule_for
 from router.importers.torch.views import rewrite_written_expands
@@ -47,11 +46,7 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, 
             fresh = tuple(map(laid_out_like, examples))
             with torch.set_grad_enabled(gradients):
                 program = torch.export.export(module, fresh, strict=False)
-            for part in program.graph_module.modules():
-                if isinstance(part, torch.fx.GraphModule):
-                    rewrite_written_expands(part.graph)
-                    replace_losses(part.graph)
-                    part.recompile()
+            _prepare(program.graph_module)
             return _decomposed(program)
         except OpstreamError:
             raise
@@ -78,6 +73,8 @@ def _cause(error: Exception) -> str:
     if re.search("DataDependent|Unbacked", type(error).__name__):
         return "a branch, a size or a Python number is data-dependent; use torch.where, or torch.compile"
     line = str(error).strip().partition("\n")[0]
+    if "on inference tensor" in line:
+        return "its weights were made under torch.inference_mode(); make the module outside that"
     if "internal overlap" in line:
         return "it writes through a view whose elements overlap; write to a clone of the view"
     if constant := re.match(r"Constant (?:module\.)?(\S+) is mutated", line):
@@ -85,8 +82,20 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {line}"
 
 
+def _prepare(module: torch.fx.GraphModule) -> None:
+    """Mends what the next trace, which takes out the writes in place and decomposes, would get wrong."""
+    rewrite_written_expands(module.graph)
+    for node in module.graph.nodes:
+        node.target = DECOMPOSITIONS.get(node.target, node.target)  # For some ops, export ignores its table.
+        if getattr(node.target, "__name__", "") in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
+            block: Any = next(module.get_submodule(one.target) for one in node.all_input_nodes if one.op == "get_attr")
+            _prepare(block)
+            block.forward = torch.fx.Interpreter(block).run  # Or its ops would lose their lines and modules.
+    module.recompile()
+
+
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    table: dict[Any, Any] = torch.export.default_decompositions().materialize() | DECOMPOSITIONS
+    table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: decomposition for op, decomposition in table.items() if not rule_for(op)}
     program = program.run_decompositions(table)
     for op in sorted(_unknown(program) & decomposition_table.keys(), key=str):

@@ -62,6 +62,8 @@ TORCH = {
         "x.renorm(2, 0, 1.5); F.layer_norm(x, (8,), y[0], eps=0.1); F.rms_norm(x, (8,), y[0], 0.1)",
         "F.group_norm(x, 2, y[0], eps=0.1); F.instance_norm(x[None], eps=0.1); F.local_response_norm(x[None], 2)",
         "F.max_pool2d(x[None], 3, 1); F.adaptive_max_pool2d(x[None], (2, 3)); F.max_pool3d(x.view(1, 2, 3, 8), 2)",
+        "F.grid_sample(x[None, None], y.view(1, 6, 4, 2), padding_mode='border', align_corners=True)",
+        "x.index_fill(1, labels, y[0, 0]); x.scatter(1, labels[None], y[:1, :6]); x.index_copy(1, labels, y[:, :6])",
         "F.lp_pool1d(x, 2, 2); F.max_unpool1d(*F.max_pool1d(x, 3, 1, return_indices=True), 3, 1)",
     ),
     "losses": calls(
@@ -111,6 +113,9 @@ ONNX = {
     "LpNormalization(x)": "F.normalize(x) * x.any(1, True)",
     "LpNormalization<p = 1>(x)": "F.normalize(x, 1) * x.any(1, True)",
     "LayerNormalization<epsilon = 0.1>(x, y)": "F.layer_norm(x, (8,), eps=0.1) * y",
+    'GridSample<padding_mode = "border", align_corners = 1>(image, grid)': (
+        "F.grid_sample(x[None, None], y.view(1, 6, 4, 2), padding_mode='border', align_corners=True)"
+    ),
     "GlobalMaxPool(image)": "F.adaptive_max_pool2d(x.view(1, 1, 6, 8), 1)",
     "MaxPool<kernel_shape = [3, 3]>(image)": "F.max_pool2d(x.view(1, 1, 6, 8), 3, 1)",
     "SoftmaxCrossEntropyLoss(x, labels)": "F.cross_entropy(x, labels)",
@@ -184,8 +189,8 @@ def test_pytorchs_ops(family, dtype):
 def onnx_graph(node):
     text = f"""<ir_version: 9, opset_import: ["": 20]> main (float[6, 8] x, float[6, 8] y) => (float[] out)
         <float low = {{-1}}, float high = {{2}}, int64[1] one = {{1}}, int64[4] shape = {{1, 1, 6, 8}},
-         int64[6] labels = {{{str(LABELS.tolist())[1:-1]}}}>
-        {{ image = Reshape(x, shape)  out = {node} }}"""
+         int64[4] pairs = {{1, 6, 4, 2}}, int64[6] labels = {{{str(LABELS.tolist())[1:-1]}}}>
+        {{ image = Reshape(x, shape)  grid = Reshape(y, pairs)  out = {node} }}"""
     return saved(router.from_onnx(onnx.parser.parse_model(text)))
 
 
@@ -288,8 +293,8 @@ def test_a_block_without_gradients_costs_one_op_and_leaves_the_module_as_it_was(
             return super().forward(x)
 
     model = Frozen(nn.Linear(2, 2), nn.ReLU(inplace=True), nn.Tanh())
-    names = [op.name for op in router.from_torch(model, torch.ones(2)).ops]
-    assert names == ["transpose", "linear", "relu", "tanh", "stop_gradient"]
+    found = [(op.name, op.origin.scope) for op in router.from_torch(model, torch.ones(2)).ops]
+    assert found == [("transpose", "0"), ("linear", "0"), ("relu", "1"), ("tanh", "2"), ("stop_gradient", "")]
     assert all(parameter.requires_grad for parameter in model.parameters())
 
 

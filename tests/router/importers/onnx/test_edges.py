@@ -108,6 +108,8 @@ EDGES = [
     ],
     (11, "Clip", X, np.float32(1), np.float32(-1)),
     (11, "Clip", SCALAR, None, np.float32(-1)),
+    (13, "Clip", SCALAR, ONE),
+    (13, "Hardmax<axis = 1>", EMPTY),
     (11, "Dropout<ratio = 0.3>", X),
     (11, "PRelu", SCALAR, SCALAR),
     (12, "Celu<alpha = -2.0>", X),
@@ -156,6 +158,8 @@ def test_an_edge_agrees_with_onnx_runtime(row):
     [
         ((18, "Pad", X, [1, 1]), "two pads for each of 2 axes"),
         ((13, "Slice", X, [0, 0], [1]), "differ in length"),
+        ((13, "Tile", X, [2]), r"Tile: its operands, of shapes \[\[3, 4\], \[1\]\], do not fit"),
+        ((13, 'DepthToSpace<blocksize = 2, mode = "?">', IMAGE), "do not fit its definition with this blocksize, mode"),
     ],
 )
 def test_operands_that_do_not_fit_are_named(row, message):

@@ -104,6 +104,7 @@ def test_a_write_to_an_input_that_overlaps_itself_is_refused(through, layout):
     assert whole.equal(base())
 
 
+@pytest.mark.exhaustive
 def test_inputs_may_interleave_but_not_overlap(through):
     def function(first, second):
         return (first.add_(1) + second,)
@@ -114,6 +115,7 @@ def test_inputs_may_interleave_but_not_overlap(through):
         through(function, whole[:, :2], whole[:, 1:3])
 
 
+@pytest.mark.exhaustive
 def test_as_strided_counts_from_the_start_of_the_memory(through):
     for rows in (slice(1, 3), slice(2, 4)):
         check(through, lambda x: (x.as_strided((2,), (1,), 9) * 1,), lambda base: base[rows])  # noqa: B023
