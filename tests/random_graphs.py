@@ -43,7 +43,7 @@ class Program:
             x = self.pick(self.pool[-1], self.pool[-1], self.pick(*self.pool))
             kind = "integer" if not x.tensor.dtype.is_float else "large" if large and self.chance(0.4) else "float"
             self.apply(self.pick(*STEPS[kind]), x)
-        return [*self.unread.values(), self.pick(*self.pool)]
+        return [*self.unread.values(), self.pick(*self.pool), self.pool[0]]
 
     def repeated(self, kind, step):
         """One step many times, each on a new input, to reach its rarer forms."""

@@ -67,7 +67,7 @@ def tangled(seed):
 
 
 def seeds(quick, total):
-    return [pytest.param(seed, marks=[pytest.mark.exhaustive] * (seed >= quick)) for seed in range(total)]
+    return [pytest.param(seed, marks=[pytest.mark.exhaustive] * (seed not in quick)) for seed in range(total)]
 
 
 @pytest.fixture(autouse=True)
@@ -78,18 +78,18 @@ def _onnx_runtime_never_fails(caplog):
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("seed", seeds(4, 32))
+@pytest.mark.parametrize("seed", seeds({1, 2, 8, 28}, 32))  # 8 has large products, and 28 takes Winograd's method.
 def test_a_replay_gives_the_live_results(seed, runner):
     check_replays(tangled(seed), runner)
 
 
-@pytest.mark.parametrize("seed", seeds(20, 200))
+@pytest.mark.parametrize("seed", seeds(range(20), 200))
 def test_an_export_gives_them_under_onnx_runtimes_default_options(seed):
     sample = tangled(seed)
     sample.check(exported(sample))
 
 
-@pytest.mark.parametrize("seed", seeds(1, 4))
+@pytest.mark.parametrize("seed", seeds({0}, 4))
 @pytest.mark.parametrize(
     ("kind", "step"), [(kind, step) for kind in ("float", "integer") for step in dict.fromkeys(STEPS[kind])]
 )

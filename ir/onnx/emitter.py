@@ -145,7 +145,7 @@ class Emitter:
         """As Python's ``range``. The model makes it, so that a small graph with large shapes gives a small model."""
         return self("Range", *map(self.constant, (0, start, 1) if end is None else (start, end, 1)))
 
-    def maker(self, x: TensorIr) -> str | None:
+    def maker(self, x: Value | TensorIr) -> str | None:
         """The kind of node that computed the elements of ``x``, wherever they have been moved since."""
         return self._makers.get(self.value(x))
 
@@ -154,7 +154,11 @@ class Emitter:
         return self.cast(x, DType.F64 if x.dtype.is_float and terms > LONG_SUM else x.dtype)
 
     def cast(self, x: Value | TensorIr, dtype: DType) -> Value:
-        return self.value(x) if x.dtype is dtype else self.many("Cast", [dtype], x, to=dtype)[0]
+        if x.dtype is dtype:
+            return self.value(x)
+        if self.maker(x) == "Cast":  # ONNX Runtime 1.20 would merge the two, and skip what the first rounds off.
+            x = self("Reshape", x, *self.many("Shape", [DType.I64], x))
+        return self.many("Cast", [dtype], x, to=dtype)[0]
 
     def reshape(self, x: Value | TensorIr, shape: Sequence[int]) -> Value:
         return self("Reshape", x, self.constant(shape), **({"allowzero": 1} if 0 in shape else {}))

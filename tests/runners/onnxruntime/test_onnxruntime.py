@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 
 import ir
 import router
@@ -14,6 +15,8 @@ from runners.testing.table import ROWS
 from tests.table import PARTS, cases_of
 
 NEVER_TAKEN = {"uniform", "normal", "dropout", "deform_conv2d_backward"}
+if Version(program.onnxruntime.__version__) < Version("1.25"):
+    NEVER_TAKEN.add("deform_conv2d")
 
 
 @pytest.fixture
