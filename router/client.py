@@ -21,6 +21,7 @@ from router.graph_cache import GraphCache, without_constants
 from router.recorder import Recorder
 from router.tensor import HeldTensor, Tensor
 from runners.commands import Batch, Command, Define, Run, Upload
+from runners.errors import ExecutionError
 from runners.footprint import check_replay
 from runners.interrupts import interrupts_deferred
 from runners.recording import RecordingError, RecordingSession
@@ -102,7 +103,12 @@ class Client(Recorder):
         """Waits until all that was recorded has run, and raises the first failure that no read has raised."""
         with self._lock:
             self._submit(more=True)
-            self._session.sync()
+            try:
+                self._session.sync()
+            except ExecutionError:
+                self._forget_failed_graphs()
+                raise
+            self._forget_failed_graphs()
 
     def stats(self) -> Stats:
         """The counts as they stand. Asking runs nothing."""
@@ -248,7 +254,19 @@ class Client(Recorder):
         with self._lock:
             self._check_open(tensor)
             self._submit(more=True)
-            return self._session.read(tensor._ir)
+            try:
+                return self._session.read(tensor._ir)
+            except ExecutionError:
+                self._forget_failed_graphs()
+                raise
+
+    def _forget_failed_graphs(self) -> None:
+        """Their next replays prepare them again, since the cause, such as a lack of memory, may have passed."""
+        if self._graphs.unconfirmed:
+            failed = self._session.failed_graphs(self._graphs.unconfirmed)
+            self._graphs.confirm(but=failed)
+            if failed:
+                self._submit(more=False)  # What they hold is freed before their constants are sent again.
 
 
 def client_for(arguments: Iterable[Any], graph: Graph) -> Recorder:

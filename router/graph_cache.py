@@ -3,7 +3,7 @@
 import collections
 import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ir import Graph, verify
 from runners.commands import Forget
@@ -12,12 +12,17 @@ MAX_GRAPHS = 32
 
 
 class GraphCache:
-    """The keys of a client's prepared graphs. A graph leaves when it is garbage, or the least recently used of many."""
+    """The keys of a client's prepared graphs. A graph leaves when it is garbage, or the least recently used of many.
+
+    Attributes:
+        unconfirmed: The keys of those that are not yet known to have been prepared without a failure.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[int, tuple[weakref.ref[Graph], int]] = {}
         self._expired: collections.deque[tuple[int, int]] = collections.deque()
         self._keys = itertools.count()
+        self.unconfirmed: set[int] = set()
 
     def key_of(self, graph: Graph) -> int | None:
         entry = self._entries.get(id(graph))
@@ -33,7 +38,15 @@ class GraphCache:
             oldest = next(iter(self._entries))
             expired.append((oldest, self._entries.pop(oldest)[1]))
         self._entries[address] = weakref.ref(graph, lambda _: expired.append((address, key))), key
+        self.unconfirmed.add(key)
         return key
+
+    def confirm(self, *, but: Collection[int]) -> None:
+        for address, (_, key) in list(self._entries.items()):
+            if key in but:
+                del self._entries[address]
+                self._expired.append((address, key))
+        self.unconfirmed.clear()
 
     def clear(self) -> None:
         self._expired.extend((address, key) for address, (_, key) in self._entries.items())
@@ -45,6 +58,7 @@ class GraphCache:
             address, key = self._expired.popleft()
             if address in self._entries and self._entries[address][1] == key:
                 del self._entries[address]
+            self.unconfirmed.discard(key)
             yield Forget(key)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import router
 from router import ops
-from runners import RemoteError
+from runners import ExecutionError, RemoteError
 from runners.remote.server import MAX_HANDSHAKES
 from tests.remote.peer import Peer
 from tests.servers import ServerProcess
@@ -70,6 +70,33 @@ def test_a_clients_own_limit_and_then_the_shared_one(tight, limited):
         held.clear()
         limited.sync()
         others.append(upload(other, 15))
+
+
+@pytest.mark.parametrize("routed", [False, True])
+@pytest.mark.parametrize("seen_by", ["read", "sync"])
+@pytest.mark.parametrize("free", [2, 6, 10], ids=["no constant fits", "one fits", "preparing does not"])
+def test_a_refused_graph_runs_once_there_is_room(tight, routed, seen_by, free):
+    first, second = np.ones(MIB, np.float32), np.full(MIB, 2, np.float32)
+    graph = router.capture(lambda x: ((x * first).max() + (x * second).max()).relu(), np.float32(0))
+    with router.Client(tight.address, {"relu": "numpy"} if routed else None) as client:
+        with tight.client() as one, tight.client() as other:
+            _held = [each.zeros(((96 - free) * MIB // 64,), "u8") for each in (one, other) for _ in range(32)]
+            one.sync()
+            other.sync()
+            refused = client.run(graph, np.float32(1))
+            with pytest.raises(RemoteError, match="memory"):
+                refused.item() if seen_by == "read" else client.sync()
+        assert client.run(graph, np.float32(1)).item() == 3
+
+
+def test_a_graph_that_was_prepared_is_not_sent_again_after_a_failed_run(server, proxy_to):
+    proxy, table = proxy_to(server), np.ones((1, 1 << 16), np.float32)
+    graph = router.capture(lambda row: ops.embedding(table, row).max(), np.array([0]))
+    with router.Client(proxy.address) as client:
+        with pytest.raises(ExecutionError, match="embedding"):
+            client.run(graph, np.array([7])).item()
+        assert client.run(graph, np.array([0])).item() == 1
+    assert table.nbytes < len(proxy.up) < 1.1 * table.nbytes
 
 
 def test_small_slices_do_not_keep_large_tensors_alive_past_the_limit(tight, limited):

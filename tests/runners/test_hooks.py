@@ -95,6 +95,7 @@ def test_a_hook_of_a_replay(runner, connect, dense, hook):
             client.run(dense.graph, dense.x).numpy()
         runner.broken = None
         assert x.item() == 3
+        assert (client.run(dense.graph, dense.x).numpy() == dense.expected).all()
 
 
 def test_an_upload_outlasts_a_context_that_fails(runner):
