@@ -23,6 +23,7 @@ from router.tensor import HeldTensor, Tensor
 from runners.commands import Batch, Command, Define, Run, Upload
 from runners.errors import ExecutionError
 from runners.footprint import check_replay
+from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
 from runners.recording import RecordingError, RecordingSession
 from runners.routing.explanation import Explanation, explain
@@ -78,6 +79,8 @@ class Client(Recorder):
         self._queued_bytes = 0
         self._recorded = 0
         self._graphs = GraphCache()
+        self._closed_by_fork = False
+        after_fork(self, Client._close_if_in_use)
 
     def __enter__(self) -> Self:
         return self
@@ -188,8 +191,17 @@ class Client(Recorder):
             if live.pop(handle := dropped.popleft(), None):
                 self._released.append(handle)
 
+    def _close_if_in_use(self) -> None:
+        """In a forked child, another thread's call will never end, and what it was doing is left half done."""
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock, self._open, self._closed_by_fork = threading.RLock(), False, True
+
     def _check_open(self, tensor: Tensor | None = None) -> None:
         if not self._open:
+            if self._closed_by_fork:
+                raise ClosedError("this process was forked while another thread was using the client; make a new one")
             raise ClosedError(
                 f"the tensor {tensor._ir} is gone: its client is closed"
                 if tensor is not None

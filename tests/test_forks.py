@@ -85,3 +85,51 @@ def test_a_route_to_a_server(server):
     before, refusal, *rest = run_forking(program, server.address)
     assert "forked" in refusal
     assert [before, *rest] == ["6.0", "7.0", "None", "6.0"]
+
+
+def test_a_client_that_another_thread_is_using():
+    refusal, own, closed, parent = run_forking("""
+        client = Client(Stalling())
+        y = ops.exp(client.tensor(2.0))
+        threading.Thread(target=y.item).start()
+        inside.wait()
+        in_child(y.item, lambda: Client().tensor(5).item(), client.close)
+        go_on.set()
+        attempt(y.item)
+    """)
+    assert "forked" in refusal
+    assert (own, closed, parent) == ("5", "None", "2.0")
+
+
+def test_a_kernel_that_another_thread_is_compiling():
+    lines = run_forking("""
+        import time
+        from runners.numba.compiler import cache
+
+        read = cache.read
+        cache.read = lambda key: (inside.is_set() or (inside.set(), time.sleep(0.5))) and read(key)
+        work = lambda: ops.relu(Client("numba").tensor(np.ones((256, 256)))).numpy().max()
+        threading.Thread(target=work).start()
+        inside.wait()
+        in_child(work)
+    """)
+    assert lines == ["1.0"]
+
+
+@pytest.mark.parametrize("runner", ["onnxruntime", pytest.param("torch", marks=pytest.mark.exhaustive)])
+def test_a_library_with_threads_of_its_own(runner, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    program = """
+        if sys.argv[1] == "torch":
+            import torch
+            torch.set_num_threads(2)
+        x = np.ones((512, 512), np.float32)
+        graph = router.capture(lambda x: ops.relu(x @ x) + 1, x)
+        client = Client("torch" if sys.argv[1] == "torch" else runners.OnnxRuntimeRunner(threads=2))
+        replay = lambda: client.run(graph, x).numpy().max()
+        attempt(replay)
+        in_child(replay)
+        in_child(client.close)
+        attempt(replay)
+    """
+    assert run_forking(program, runner) == ["513.0", "513.0", "None", "513.0"]

@@ -1,5 +1,6 @@
 """Some ops as one session of ONNX Runtime."""
 
+import ctypes
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import to_model
 from runners.errors import ExecutionError
+from runners.forks import after_fork
 
 onnxruntime = require("onnxruntime")
 require("onnx", "onnxruntime")
@@ -64,6 +66,11 @@ class Program:
             model.SerializeToString(), options, providers, enable_fallback=False
         )
         self._names, self._outputs = list(results), outputs
+        after_fork(self, Program._keep_for_good)
+
+    def _keep_for_good(self) -> None:
+        """A session joins its threads when it is freed, even at exit, and a forked child does not have them."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
 
     def __call__(self, values: Mapping[int, Array]) -> list[Array] | None:
         feeds = {name: np.asarray(values[tensor.id], order="C") for name, tensor in self.inputs.items()}

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from runners.errors import BadRunnerError
+from runners.forks import after_fork
 
 DEVICE: contextvars.ContextVar[torch.device] = contextvars.ContextVar("device")
 """Where kernels with no input put their result."""
@@ -67,6 +68,16 @@ class Precision:
         self._holders = 0
         self._tf32 = False
         self._before: list[tuple[Any, str, Any]] = []
+        self._was_held = False
+        after_fork(self, Precision._forked)
+
+    def _forked(self) -> None:
+        """The child has none of the threads that held the settings, nor OpenMP's, which PyTorch would wait for."""
+        self._turn, self._holders = threading.Condition(), 0
+        while self._before:
+            setattr(*self._before.pop())
+        if self._was_held:
+            torch.set_num_threads(1)
 
     @contextlib.contextmanager
     def held(self, tf32: bool) -> Iterator[None]:
@@ -76,12 +87,12 @@ class Precision:
                 if getattr(owner, name) not in values:
                     self._before.append((owner, name, _own_value(owner, name)))
                     setattr(owner, name, values[0])
-            self._holders, self._tf32 = self._holders + 1, tf32
+            self._holders, self._tf32, self._was_held = self._holders + 1, tf32, True
         try:
             yield
         finally:
             with self._turn:
-                self._holders -= 1
+                self._holders = max(self._holders - 1, 0)  # A fork may have come in between.
                 while self._before and not self._holders:
                     setattr(*self._before.pop())
                 self._turn.notify_all()

@@ -16,6 +16,7 @@ from router.client import Client
 from router.importers.torch.arrays import to_array
 from router.importers.torch.lowering import Weight
 from router.tensor import Tensor
+from runners.forks import after_fork
 from runners.recording import RecordingSession
 
 _OPTIONS = ("runner", "routes", "record")
@@ -48,7 +49,8 @@ class Host:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
-        self._lock = threading.RLock()
+        self._renew_lock()
+        after_fork(self, Host._renew_lock)  # A call may be under way in another thread.
         self._residents: Any = WeakIdKeyDictionary()
         self._graphs = weakref.WeakKeyDictionary[object, dict[tuple[weakref.ref[Resident], ...], Graph]]()
         with contextlib.ExitStack() as stack:
@@ -56,6 +58,9 @@ class Host:
             if (path := options.get("record")) is not None:
                 stack.enter_context(self.client.record(path))
             weakref.finalize(self, stack.pop_all().close)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.RLock()
 
     @staticmethod
     def of(options: Mapping[str, Any]) -> "Host":

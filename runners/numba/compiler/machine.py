@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,9 @@ from runners.numba.compiler.values import Type, builder
 _settings: Any = config
 _lock = threading.RLock()
 _libraries = itertools.count()
+
+if hasattr(os, "register_at_fork"):  # A fork waits for another thread's compilation, or LLVM would be left half done.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @attrs.frozen
@@ -61,8 +65,8 @@ class Code:
 
 def compiled(identity: str, parameters: list[Any], write: Callable[..., None]) -> Code:
     """The function whose body ``write`` writes, given its parameters. Equal identities must mean equal bodies."""
-    key = cache.key_of(identity, repr(TARGET), binding.get_process_triple(), repr(binding.llvm_version_info))
     with _lock:
+        key = cache.key_of(identity, repr(TARGET), binding.get_process_triple(), repr(binding.llvm_version_info))
         if (image := cache.read(key)) is None:
             image = _object_code(_text(parameters, write))
             cache.write(key, image)
