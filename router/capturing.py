@@ -91,10 +91,10 @@ class Capture(Recorder):
         self._limits: list[int] = []  # On the memory of the graphs that are inlined. The highest holds for the whole.
 
     def __enter__(self) -> None:
-        self._token = active_capture.set(self)
+        self._outer, active_capture.recorder = active_capture.recorder, self
 
     def __exit__(self, *exception: object) -> None:
-        active_capture.reset(self._token)
+        active_capture.recorder = self._outer
         self._open = False
         self._constants, self._handles = {}, {}
 

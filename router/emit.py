@@ -14,7 +14,7 @@ from router.tensor import Tensor, active_capture
 
 def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tuple[Tensor, ...]:
     """Makes an op of the user's operands, registers it where they live, and gives its outputs."""
-    recorder = active_capture.get()
+    recorder = active_capture.recorder
     handles: list[Any] = []
     for operand in operands:
         if type(operand) is Tensor:

@@ -1,7 +1,7 @@
 """A lazy, immutable tensor."""
 
-import contextvars
 import math
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
@@ -19,7 +19,17 @@ from router.origins import here
 if TYPE_CHECKING:
     from router.recorder import Recorder
 
-active_capture: contextvars.ContextVar["Recorder | None"] = contextvars.ContextVar("active_capture", default=None)
+
+class _ActiveCapture(threading.local):
+    """No context variable: a thread or a task that the captured function starts would inherit that for good."""
+
+    recorder: "Recorder | None" = None
+
+    def get(self) -> "Recorder | None":
+        return self.recorder
+
+
+active_capture = _ActiveCapture()
 
 
 class Tensor:

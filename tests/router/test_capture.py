@@ -1,5 +1,8 @@
 """Capturing a function, and replaying it."""
 
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -150,3 +153,20 @@ def test_a_failed_capture_leaves_the_client_live(client):
     with pytest.raises(ZeroDivisionError):
         router.capture(lambda x: x + 1 / 0, client.tensor(X))
     assert_array_equal((client.tensor(X) + 1).numpy(), X + 1)
+
+
+def test_what_inherits_the_context_of_a_capture_is_not_captured(client):
+    """A thread does on free-threaded Python, and an asyncio task on any."""
+    contexts, seen = [], []
+
+    def live():
+        return (client.ones((2,)) + 1).tolist()
+
+    def captured(x):
+        contexts.append(contextvars.copy_context())
+        with ThreadPoolExecutor(1) as pool:
+            seen.append(pool.submit(contexts[0].run, live).result())
+        return -x
+
+    assert [op.name for op in router.capture(captured, 1.0).ops] == ["neg"]
+    assert [*seen, contexts[0].run(live)] == [[2, 2], [2, 2]]
