@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,9 +18,11 @@ class Gate:
     def __init__(self) -> None:
         self.paused = self.cancelled = False
         self._changed = threading.Condition()
+        self._interrupts: list[Callable[[], None]] = []
 
     def pause(self) -> None:
         self.paused = True
+        self._interrupt()
 
     def resume(self) -> None:
         with self._changed:
@@ -31,6 +33,7 @@ class Gate:
         with self._changed:
             self.cancelled = True
             self._changed.notify_all()
+        self._interrupt()
 
     def wait(self) -> None:
         """Blocks while the work is paused, and raises if it is cancelled."""
@@ -44,6 +47,22 @@ class Gate:
             if self.paused or self.cancelled:
                 self.wait()
             yield step
+
+    @contextlib.contextmanager
+    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        """For a library that runs many ops in one call: a pause or a cancellation during it calls ``interrupt``."""
+        self.wait()
+        self._interrupts.append(interrupt)
+        try:
+            if self.paused or self.cancelled:
+                interrupt()
+            yield
+        finally:
+            self._interrupts.remove(interrupt)
+
+    def _interrupt(self) -> None:
+        for interrupt in self._interrupts.copy():
+            interrupt()
 
 
 class _Current(threading.local):

@@ -14,6 +14,7 @@ from ir.onnx.emitter import Value
 from ir.onnx.model import to_model
 from runners.errors import ExecutionError
 from runners.forks import after_fork
+from runners.gate import Gate, current
 
 onnxruntime = require("onnxruntime")
 require("onnx", "onnxruntime")
@@ -74,13 +75,26 @@ class Program:
 
     def __call__(self, values: Mapping[int, Array]) -> list[Array] | None:
         feeds = {name: np.asarray(values[tensor.id], order="C") for name, tensor in self.inputs.items()}
-        results: list[Array] = self._session.run(self._names, feeds)
-        if self._guarded and results.pop():
+        results: list[Array] | None
+        results = self._run_within(current.gate, feeds) if current.gate else self._session.run(self._names, feeds)
+        if results is None or (self._guarded and results.pop()):
             return None
         for result, tensor in zip(results, self._outputs, strict=True):
             if result.shape != tensor.shape or result.dtype != tensor.dtype.numpy:
                 raise ExecutionError(f"it gave {result.dtype}{list(result.shape)} for {tensor}")
         return results
+
+    def _run_within(self, gate: Gate, feeds: Mapping[str, Array]) -> list[Array] | None:
+        """None if the gate shuts meanwhile. The run is then done op by op, and so waits at the gate or ends there."""
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = 4
+        with gate.interrupting(lambda: setattr(options, "terminate", True)):
+            try:
+                return list(self._session.run(self._names, feeds, options))
+            except Exception:
+                if not options.terminate:
+                    raise
+        return None
 
     @property
     def providers(self) -> list[str]:

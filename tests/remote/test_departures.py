@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 import router
@@ -82,6 +83,27 @@ def test_closing_with_no_connection_stops_the_work(small, proxy_to):
         proxy.cut()
         small.wait_for_log("resumed", resumed + 1)  # It waits to be welcomed, until the replay is over.
     small.wait_for_log("because it left", left + 1)
+
+
+@pytest.mark.exhaustive
+def test_closing_stops_a_replay_that_is_one_call_of_onnx_runtime(serve):
+    def products(x):
+        for _ in range(300):  # Minutes of work.
+            x = x @ x
+        return x
+
+    server = serve("--runner", "onnxruntime")
+    process = psutil.Process(server.process.pid)
+    with server.client() as client:
+        x = client.zeros((3072, 3072))
+        graph = router.capture(products, x)
+        client.sync()
+        began = process.cpu_times().user
+        _result = client.run(graph, x)
+        client.flush()
+        wait_until(lambda: process.cpu_times().user > began + 1.5)
+    server.wait_for_log("because it left")
+    assert "could not" not in server.log
 
 
 PROGRAM = """
