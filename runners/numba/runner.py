@@ -1,6 +1,7 @@
 """The compiled runner: which ops it compiles, and how it prepares a graph."""
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from numba.core import config
 from ir import Graph, OpIr, TensorIr
 from ir.op import schema_of
 from ir.passes.fusion import Fused, chains
+from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
 from runners.interpreter import Values
 from runners.kernels import Kernel
@@ -29,14 +31,15 @@ class NumbaRunner(NumpyRunner):
     """The NumPy runner, with compiled kernels for the ops that take the time: fused, vectorised and on all cores.
 
     Args:
-        threads: How many threads share a kernel's work. By default ``$NUMBA_NUM_THREADS``, or else one for each core.
+        threads: How many threads share a kernel's work. By default ``$NUMBA_NUM_THREADS``, or else one for each core
+            that the process may use.
     """
 
     _least_work = 1 << 15
     """Less is left to NumPy, which is quicker to call and has nothing to compile."""
 
     def __init__(self, threads: int | str | None = None) -> None:
-        count = vars(config)["NUMBA_NUM_THREADS"] if threads is None else threads
+        count = _default_threads() if threads is None else threads
         if not (str(count).isdecimal() and 1 <= int(count) <= _MOST_THREADS):
             raise BadRunnerError(f"the numba runner takes a count of threads from 1 to {_MOST_THREADS}, not {count!r}")
         self._threads = int(count)
@@ -102,3 +105,9 @@ class NumbaRunner(NumpyRunner):
             apart = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
             found = self._live[form] = self._compiled(Fused.of([apart]), Constants({}))
         return found
+
+
+def _default_threads() -> int:
+    """Numba's own default takes no notice of a CPU quota."""
+    chosen: int = vars(config)["NUMBA_NUM_THREADS"]
+    return chosen if "NUMBA_NUM_THREADS" in os.environ else min(chosen, cpu_count())

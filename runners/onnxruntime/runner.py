@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from ir import DType, Graph, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
 from ir.passes.renumber import renumbered
 from ir.text import printable
+from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
 from runners.interpreter import Failures, Values
 from runners.numpy import NumpyRunner
@@ -34,7 +36,7 @@ class OnnxRuntimeRunner(Runner):
     Args:
         provider: An execution provider, such as ``"cuda"`` or ``"CUDAExecutionProvider"``.
         options: That provider's options.
-        threads: For one graph; 0 leaves it to ONNX Runtime.
+        threads: For one graph; 0 leaves it to ONNX Runtime, unless the process may use only some of the cores.
     """
 
     def __init__(self, provider: str = "cpu", options: Mapping[str, str] | None = None, *, threads: int = 0) -> None:
@@ -42,6 +44,8 @@ class OnnxRuntimeRunner(Runner):
         self._short = provider.lower().removesuffix(_SUFFIX.lower())
         if self._short not in available:
             raise BadRunnerError(f"this ONNX Runtime has no provider {provider!r}; it has {', '.join(available)}")
+        if not threads and (usable := cpu_count()) < (os.cpu_count() or 1):
+            threads = usable
         self._provider, self._threads = available[self._short], threads
         self._options = ({"use_tf32": "0"} if self._short == "cuda" else {}) | dict(options or {})
         self._lone = functools.lru_cache(_LONE_OPS)(self._lone_program)

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import runners
 from ir import cgroups
 from ir.memory import default_memory
 from runners.cpus import cpu_count
@@ -118,3 +119,15 @@ def test_without_a_limit_the_machines_hold(machine, case):
 def test_a_quota_gives_from_one_core_to_all(machine, quota, count):
     machine(["0::/"], V2, {"unified/cpu.max": f"{quota} 100000"})
     assert cpu_count() == count
+
+
+def test_runners_take_as_many_threads_as_the_quota_allows(machine, monkeypatch):
+    make = runners.NumbaRunner, runners.OnnxRuntimeRunner
+    machine(["0::/"], V2, {"unified/cpu.max": "100000 100000"})
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr("numba.core.config.NUMBA_NUM_THREADS", 64)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    assert [runner()._threads for runner in make] == [1, 1]
+    assert [runner(threads=3)._threads for runner in make] == [3, 3]
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "64")
+    assert runners.NumbaRunner()._threads == 64
