@@ -16,6 +16,7 @@ from router.client import Client
 from router.importers.torch.arrays import to_array
 from router.importers.torch.lowering import Weight
 from router.tensor import Tensor
+from runners.errors import RefusedError
 from runners.forks import after_fork
 from runners.recording import RecordingSession
 
@@ -76,6 +77,10 @@ class Host:
         with self._lock:
             try:
                 yield
+            except RefusedError:  # Weights may be among what the server refused, so the next call sends them again.
+                self._residents.clear()
+                self._graphs.clear()
+                raise
             finally:
                 if isinstance(session := self.client._session, RecordingSession):
                     session.seal()

@@ -93,6 +93,17 @@ def test_a_model_runs_on_a_server_and_fails_without_it(net, serve):
         model(X)
 
 
+def test_weights_that_a_server_refused_are_sent_again(serve):
+    server, layer, x = serve("--max-memory", "32M"), nn.Linear(1024, 1024).eval(), torch.ones(1, 1024)
+    model = compiled(layer, runner=server.address)
+    with server.client() as other:
+        _held = [other.zeros((1 << 20,), "u8") for _ in range(29)]
+        other.sync()
+        with pytest.raises(runners.RemoteError, match="memory"):
+            model(x)
+    torch.testing.assert_close(model(x), layer(x))
+
+
 def test_routes_pick_ops_by_module_path(net, server):
     head = Watched()
     torch.testing.assert_close(compiled(net, runner=server.address, routes={"scope:head": head})(X), net(X))
