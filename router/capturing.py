@@ -11,6 +11,7 @@ import numpy as np
 
 from ir import Constant, DType, Graph, InvalidOpError, OpIr, Spec, TensorIr
 from ir.dtype import Array
+from ir.errors import check_type
 from ir.graph import Source
 from ir.op import stamp
 from ir.passes.renumber import renumbered
@@ -30,6 +31,7 @@ def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) ->
     dtypes count. A Python number is an input that, like any number, never changes a tensor's dtype. Arrays that ``fn``
     closes over are copied into the graph; tensors are held by reference.
     """
+    check_type(fn, Callable, "capture takes a function")
     recorder = Capture()
     trees: dict[str | int, Tree] = {}
     arguments = {}

@@ -8,6 +8,7 @@ from typing import Any
 import ir
 from ir import Constant, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
 from ir.dtype import Array, DTypeLike
+from ir.errors import WrongTypeError
 from ir.op import stamp
 from ir.options import Sizes
 from ir.tensor import Number, default_dtype
@@ -39,6 +40,10 @@ class Recorder(abc.ABC):
 
     def tensors(self, arrays: Mapping[str, Any], dtype: DTypeLike | None = None) -> dict[str, Tensor]:
         """A named tensor for each array, such as a checkpoint's weights."""
+        if not hasattr(arrays, "items"):
+            raise WrongTypeError(
+                f"tensors takes a dict of arrays by name, not a {type(arrays).__name__}; for each array, call tensor"
+            )
         found = {}
         for name, array in arrays.items():
             try:

@@ -14,6 +14,9 @@ from router import ops
 @pytest.mark.parametrize(
     ("call", "wanted"),
     [
+        ("client.tensors([[1.0], [2.0]])", "dict of arrays"),
+        ("client.tensors(None)", "dict of arrays"),
+        ("router.capture(graph)", "function"),
         ("client.explain('net.ops')", "Graph"),
         ("client.register('relu')", "OpIr"),
         ("client.record(None).__enter__()", "path"),
