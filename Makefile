@@ -4,6 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 BENCHMARKS ?= startup capture live ops replay whole_models compiled scale remote routing view diff training cluster
 FUZZ_SECONDS ?= 600
+export ORT_DISABLE_TELEMETRY := 1
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --quiet
 REST := exhaustive or install or models

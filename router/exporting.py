@@ -6,7 +6,7 @@ from typing import Any
 from ir import Graph, InvalidOpError, UnsupportedOpError, verify
 from ir.codec.records import little_endian
 from ir.extras import require
-from ir.files import atomic_write
+from ir.files import atomic_write, is_replaceable
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import offsets, to_model
@@ -61,6 +61,8 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     if sum(array.nbytes for array in weights.values()) > MAX_INLINE_BYTES:
         if path is None:
             raise InvalidOpError("the weights are too large for a model in memory; give a path")
+        if not is_replaceable(path):
+            raise InvalidOpError(f"the weights are so large that they go beside the model, so {path} must be a file")
         with atomic_write(beside := f"{os.fspath(path)}.data") as file:
             for array, offset in zip(weights.values(), offsets(weights), strict=True):
                 file.seek(offset)

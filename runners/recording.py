@@ -11,6 +11,7 @@ from ir.codec.frames import FrameWriter
 from ir.codec.records import RecordWriter
 from ir.codec.writer import GraphWriter
 from ir.dtype import Array
+from ir.files import is_replaceable
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
 from runners.forks import after_fork
 from runners.session import Session, SessionWrapper
@@ -42,7 +43,8 @@ class RecordingSession(SessionWrapper):
         super().__init__(inner)
         self._path, self._name_of, self._on_error = os.fspath(path), name_of, on_error
         try:
-            if os.path.isfile(path):  # A graph may have the old file mapped, and would crash if that were cut short.
+            # A graph may have the old file mapped, and would crash if that were cut short.
+            if os.path.isfile(path) and is_replaceable(path):
                 os.unlink(os.path.realpath(path))
             self._file = open(path, "wb")  # noqa: SIM115
         except OSError as error:

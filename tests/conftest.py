@@ -27,6 +27,7 @@ def pytest_configure(config):
     # Hundreds of processes import the packages, and compiling those takes longer than most of them run.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # Compiled kernels are kept with the checkout, not in the home of whoever runs the tests.
     os.environ.setdefault("NUMBA_CACHE_DIR", str(config.rootpath / ".pytest_cache"))
     if config.getoption("numprocesses", None):  # The workers fill the cores, where a library's idle threads would spin.

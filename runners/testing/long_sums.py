@@ -148,7 +148,7 @@ def _others(terms: int, width: int) -> Iterator[Trap]:
     keys = {"query": _ones(1, 1, width, 1), "key": _uneven(1, 1, terms, 1), "value": _tenths(1, 1, terms, width)}
     yield _case("attention", **keys)
     yield _case("attention", is_causal=True, **keys)
-    yield _case("rfft", signal=_tenths(terms), dim=0)
+    yield _case("rfft", signal=np.pad(_tenths(terms // 2), (0, terms // 2)), dim=0)  # So that neither part is all 0.
     yield _case("irfft", re=_tenths(terms // 2 + 1), im=np.zeros(terms // 2 + 1, np.float32), dim=0)
     yield _case("cross_entropy", x=_tenths(terms, width), target=np.zeros(terms, np.int32), weight=_tenths(width))
     yield _case("cross_entropy", x=_uneven(width, terms), target=_tenths(width, terms))

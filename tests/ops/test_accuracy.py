@@ -44,8 +44,8 @@ def test_a_million_tenths_add_up(client):
 def test_shorter_and_wider_sums_which_take_other_paths(runner, terms, width):
     traps = [trap for found in long_sums(terms, width).values() for trap in found]
     report = testing.check_runner(runner, [testing.Case(t.name, t.arguments, answer=t.answer) for t in traps])
-    assert len(report.passed) > 100
     assert not report.failed, report
+    assert [case.name for case in report.declined] == ["deform_conv2d_backward"] * (runner.name == "onnxruntime")
 
 
 WINDOWS = {

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -63,6 +65,14 @@ def test_large_weights_go_in_a_file_of_their_own(dense, tmp_path, monkeypatch):
     onnx.checker.check_model(path, full_check=True)
     assert (tmp_path / "dense.onnx.data").stat().st_size > 4096
     np.testing.assert_array_equal(run(path, {"x": dense.x})[0], dense.expected)
+
+
+def test_large_weights_cannot_go_beside_a_pipe(dense, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "MAX_INLINE_BYTES", 8)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(ir.InvalidOpError, match="must be a file"):
+        router.to_onnx(dense.graph, pipe)
+    assert list(tmp_path.iterdir()) == [pipe]
 
 
 def test_all_that_cannot_be_exported_is_listed_and_no_file_is_left(tmp_path):

@@ -146,3 +146,9 @@ def test_a_server_records_each_client(serve, dense, tmp_path):
         dense.expected.tolist(),
         (dense.expected * 2).tolist(),
     ]
+
+
+def test_a_recording_to_an_open_descriptor_goes_to_the_file_behind_it(client, tmp_path):
+    with open(tmp_path / "run.ops", "wb") as file, client.record(f"/dev/fd/{file.fileno()}"):
+        assert (client.tensor(2) + 1).item() == 3
+    assert [op.name for op in ir.load(tmp_path / "run.ops").ops] == ["add"]

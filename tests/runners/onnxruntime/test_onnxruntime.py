@@ -15,8 +15,15 @@ from runners.testing.table import ROWS
 from tests.table import PARTS, cases_of
 
 NEVER_TAKEN = {"uniform", "normal", "dropout", "deform_conv2d_backward"}
+NOT_IN_F64 = {"erf", "gelu", *(name for name in ROWS if name.startswith(("conv", "avg_pool")) and "bias" not in name)}
 if Version(program.onnxruntime.__version__) < Version("1.25"):
     NEVER_TAKEN.add("deform_conv2d")
+    NOT_IN_F64.add("cos")
+
+
+def may_be_declined(case):
+    lacking = ("bf16", "f64") if case.name in NOT_IN_F64 else ("bf16",)
+    return case.name in NEVER_TAKEN or any(t.dtype in lacking or not t.size for t in case.op.inputs + case.op.outputs)
 
 
 @pytest.fixture
@@ -39,10 +46,12 @@ def test_the_op_table_holds_for_all_that_it_takes(name, part, caplog):
     report = check_runner(runners.OnnxRuntimeRunner(), cases_of(name, part))
     assert not report.failed, report
     assert not caplog.messages  # After a failure, the results would be NumPy's.
+    assert [reason for case, reason in report.declined.items() if not may_be_declined(case)] == []
     if part == "sample":
         assert bool(report.passed) == (name not in NEVER_TAKEN)
 
 
+@pytest.mark.models
 def test_resnet18_is_one_session_with_pytorchs_logits(client, runs, normal):
     graph, images = capture_resnet18(client), normal(1, 3, SIDE, SIDE)
     with torch.inference_mode():
