@@ -8,6 +8,17 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["A cat sleeps.", "The ferry leaves the harbour at nine, if the fog has lifted by then."]
 
 
+class Function(nn.Module):
+    """A function as a module."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
 def noise(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 

@@ -30,7 +30,7 @@ def laid_out_like(tensor: torch.Tensor) -> torch.Tensor:
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether the two have memory in common. Off the CPU, it goes by their first and last bytes."""
     ends = [one.data_ptr() + _extent(one) * one.element_size() for one in (first, second)]
-    if max(first.data_ptr(), second.data_ptr()) >= min(ends):
+    if first.is_meta or max(first.data_ptr(), second.data_ptr()) >= min(ends):
         return False
     return not first.is_cpu or np.shares_memory(to_array(first), to_array(second))
 

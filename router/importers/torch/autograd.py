@@ -88,11 +88,10 @@ class Cuts(TorchFunctionMode):
     def _track(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         originals = {id(one): one for one in _tensors((args, kwargs)) if one in self._cuts}
         marks = {key: self.marked(one) for key, one in originals.items()}
-        result = _call(func, args, kwargs, marks)
+        result = _call(func, args, kwargs, marks | _fixed(args, kwargs))
         for key, mark in marks.items():
-            if any(
-                one is mark or _is_view(one, mark) for one in _tensors(result)
-            ):  # A view must be of the tensor itself.
+            if any(one is mark or _is_view(one, mark) for one in _tensors(result)):
+                # A view must be of the tensor itself, for writes to reach it.
                 return self._cut(func(*args, **kwargs), self._cuts[originals[key]])
         return result
 
@@ -109,7 +108,8 @@ class Cuts(TorchFunctionMode):
                 untracked.append((owner, owner.clone()))
                 if cut is None and any(one.is_floating_point() and one not in self._cuts for one in sources):
                     self._cut(target, _ALIASED)  # It would need a gradient apart from that of its memory's owner.
-        result = _call(func, args, kwargs, {id(one): self.marked(one) for one in sources} if cut is None else {})
+        marks = {id(one): self.marked(one) for one in sources} if cut is None else {}
+        result = _call(func, args, kwargs, marks | _fixed(args, kwargs))
         for owner, old in untracked:  # Autograd takes the new values for the old ones.
             owner.copy_(owner.detach() - torch.where(old.isfinite(), old.detach() - old, 0))
         return result
@@ -131,10 +131,15 @@ def _present_cut() -> str | None:
 
 
 def _written(name: str, args: Any, kwargs: Any) -> list[Tensor]:
-    in_place = (
-        _WRITING_OPERATOR.fullmatch(name) or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
-    )
+    ends_in_underscore = name.endswith("_") and not name.endswith("__")
+    in_place = ends_in_underscore or _WRITING_OPERATOR.fullmatch(name) or kwargs.get("inplace")
     return _tensors([*args, *kwargs.values()][:1] if in_place else kwargs.get("out"))
+
+
+def _fixed(*arguments: Any) -> dict[int, Tensor]:
+    """Stand-ins for parameters from outside the module. With those, autograd would refuse some writes in place."""
+    parameters = [one for one in _tensors(arguments) if isinstance(one, torch.nn.Parameter) and one.requires_grad]
+    return {id(one): one.detach() for one in parameters}
 
 
 def _call(func: Callable[..., Any], args: Any, kwargs: Any, replacements: dict[int, Tensor]) -> Any:

@@ -1,13 +1,14 @@
 """Notices what ``forward`` assigns to its modules, which ``torch.export`` drops."""
 
 import copy
+from collections import deque
 from typing import Any
 
 import torch
 
 
 class Snapshot:
-    """The attributes of a module and of those inside it, with the contents of their lists, dicts and sets."""
+    """The attributes of a module and of those inside it, with the contents of their containers."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module, self._values = module, _values(module)
@@ -25,10 +26,10 @@ class Snapshot:
             if _same(_items(container), _items(contents)):
                 continue
             container.clear()
-            (container.extend if isinstance(container, list) else container.update)(contents)
+            (container.extend if isinstance(container, list | deque) else container.update)(contents)
 
     def _keep(self, value: Any) -> None:
-        if isinstance(value, list | dict | set) and id(value) not in self._contents:
+        if isinstance(value, list | deque | dict | set) and id(value) not in self._contents:
             contents = dict(value) if isinstance(value, dict) else copy.copy(value)
             self._contents[id(value)] = value, contents
             for item in _items(contents):
@@ -53,7 +54,7 @@ def _items(container: Any) -> list[Any]:
 
 def _leaves(value: Any, seen: set[int]) -> list[Any]:
     """Without parameters, of which a recurrent layer renews its own list while it is traced."""
-    if isinstance(value, list | dict | set | tuple) and id(value) not in seen:
+    if isinstance(value, list | deque | dict | set | tuple) and id(value) not in seen:
         seen.add(id(value))
         return [leaf for item in _items(value) for leaf in _leaves(item, seen)]
     is_data = isinstance(value, torch.Tensor | int | float | str) and not isinstance(value, torch.nn.Parameter)

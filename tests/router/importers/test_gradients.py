@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import ir
 import router
 from router import Client, ops
+from tests.models import Function
 
 SHAPE = (6, 8)
 LABELS = torch.tensor([0, 7, 3, 3, 1, 2])
@@ -121,15 +122,6 @@ ONNX = {
     "SoftmaxCrossEntropyLoss(x, labels)": "F.cross_entropy(x, labels)",
     "NegativeLogLikelihoodLoss(x, labels)": "F.nll_loss(x, labels)",
 }
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 def saved(graph):
@@ -311,7 +303,12 @@ def custom(function):
 )
 def test_a_custom_backward_is_never_taken_for_another(forward, client):
     function, x, w = custom(forward), np.float32([0.4, 1.7]), np.float32([2, 3])
-    graph = saved(router.from_torch(Function(lambda x, w: function(x * 1).view(1, 2)[0] * w), x, w))
+
+    class Model(nn.Module):
+        def forward(self, x, w):
+            return function(x * 1).view(1, 2)[0] * w
+
+    graph = saved(router.from_torch(Model(), x, w))
     inner = forward(torch.tensor(x)).numpy()
 
     def loss(x, w):

@@ -6,15 +6,7 @@ import ir
 import router
 from ir.tree import Tree, map_leaves
 from router.importers.torch.arrays import to_array
-
-
-class Function(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
+from tests.models import Function
 
 
 def tensors_of(result):

@@ -230,3 +230,14 @@ def test_assignments_that_do_not_reach_the_next_call_are_no_state(agrees):
         return self.plain * self.last
 
     agrees(Stateful(function), X)
+
+
+def test_writes_that_only_autograd_forbids_are_imported(agrees):
+    outside = nn.Linear(4, 4)
+
+    class Gated(nn.Linear):
+        def forward(self, x):
+            halves = [part.chunk(2, 1) for part in (super().forward(x), outside(x))]
+            return [first.mul_(second) for first, second in halves]
+
+    agrees(Gated(4, 4), X)
