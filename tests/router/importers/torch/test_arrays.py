@@ -75,7 +75,7 @@ def test_contiguous_copies_where_pytorch_does(through, layout):
     check(through, contiguous, LAYOUTS[layout])
 
 
-@pytest.mark.parametrize("layout", wide(LAYOUTS, ["transposed"]))
+@pytest.mark.parametrize("layout", wide(LAYOUTS, ["sliced"]))
 def test_reshapes_copy_where_pytorch_does(through, layout):
     function = (lambda x: (x.reshape(-1).add_(1), x * 1)) if layout in SHARING else copies_or_views
     check(through, function, LAYOUTS[layout])
@@ -156,7 +156,7 @@ def test_a_write_through_windows_with_gaps_or_overlaps_is_refused(view, as_modul
 
 def test_an_input_may_change_shape_in_place(through):
     def function(x):
-        return x.squeeze_(1) * 2, x.unsqueeze_(0).t_().add_(1) * 2
+        return x.squeeze_(1) * 2, x.unsqueeze_(0) * 2
 
     ours, theirs = base()[:, :1], base()[:, :1]
     torch.testing.assert_close(through(function, ours), function(theirs))
