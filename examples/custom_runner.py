@@ -17,13 +17,14 @@ class Tiny(Runner):
         return super().declines(op)
 
 
-Tiny.kernel(ir.MatmulOpIr)(lambda op, a, b: a @ b)
+# The table has sums of a million terms, which in f32 would be off by a hundredth.
+Tiny.kernel(ir.MatmulOpIr)(lambda op, a, b: np.matmul(a, b, dtype=np.float64))
+Tiny.kernel(ir.SumOpIr)(lambda op, x: x.sum(op.dim, np.float64, keepdims=op.keepdim))
 Tiny.kernel(ir.AddOpIr)(lambda op, a, b: a + b)
 Tiny.kernel(ir.SubOpIr)(lambda op, a, b: a - b)
 Tiny.kernel(ir.DivOpIr)(lambda op, a, b: a / b)
 Tiny.kernel(ir.MaximumOpIr)(lambda op, a, b: np.maximum(a, b))
 Tiny.kernel(ir.ExpOpIr)(lambda op, x: np.exp(x))
-Tiny.kernel(ir.SumOpIr)(lambda op, x: x.sum(op.dim, keepdims=op.keepdim))
 Tiny.kernel(ir.MaxOpIr)(lambda op, x: x.max(op.dim, keepdims=op.keepdim))
 Tiny.kernel(ir.ReshapeOpIr)(lambda op, x: x.reshape(op.out.shape))
 

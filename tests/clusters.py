@@ -22,6 +22,7 @@ class Cluster(contextlib.AbstractContextManager):
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its HTTP server starts even with no dashboard.
+            worker_dashboard_address="127.0.0.1:0",  # So do the workers', which older releases bind to all interfaces.
             silence_logs=logging.CRITICAL,
             **{"memory_limit": 0} | options,
         )

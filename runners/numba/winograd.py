@@ -18,7 +18,7 @@ from ir.ops.window import Window
 from runners.numba.compiler.flow import lanes_of, span, vectors
 from runners.numba.compiler.kernels import give_up_if
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import across, combination, least
+from runners.numba.compiler.maths import across, combination, least, most
 from runners.numba.compiler.memory import Cells, Lanes
 from runners.numba.compiler.program import Stage
 from runners.numba.compiler.values import Value, Variable, constant, intrinsic
@@ -81,12 +81,14 @@ def correlate(stage: Stage, x: View, weight: View, window: Window, sink: Sink, s
     # A spare square keeps the points from lying a power of two apart, in the same few lines of the cache.
     values, products = (View.empty((points, step + 1, channels), x.dtype) for channels in (inputs, outputs))
     zeros, starts = View.of(np.zeros(inputs, x.dtype)), [-begin for begin, _ in window.padding]
+    # The rows and columns of results whose windows are not wholly in the padding.
+    reached = [[-start - 2, size - start] for start, size in zip(starts, x.shape[1:3], strict=True)]
     fixed = {"side": side, "width": TARGET.lanes(x.dtype)}
     for first in range(0, squares, step):
         count = min(step, squares - first)
         stage.launch(_evaluate_image, (count,), x, zeros, values, first, layout, starts, **fixed)
         multiply_packed(stage, values[:, :count], panels, Sink.into(products[:, :count]), 1)
-        stage.launch(_interpolate, (count,), products, sink.views, first, layout, steps=sink.steps, **fixed)
+        stage.launch(_interpolate, (count,), products, sink.views, first, layout, reached, steps=sink.steps, **fixed)
 
 
 def _kernel_values(stage: Stage, weight: View, side: int) -> View:
@@ -155,6 +157,7 @@ def _interpolate(
     targets: list[Cells],
     first: Value,
     layout: list[Value],
+    reached: list[list[Value]],
     *,
     side: int,
     width: int,
@@ -180,14 +183,15 @@ def _interpolate(
                 lines = [target.part(image, top + row, left + column) for target in targets]
                 for lanes in vectors(start, stop, width):
                     pour(kept[row, column, Lanes(lanes.start, width)], lines, lanes, steps)
-    _give_up_if_uneven(sizes, rows, columns)
+    axes = zip((top, left), (rows, columns), reached, strict=True)
+    _give_up_if_uneven(sizes, *[(most(begin - at, 0), least(end - at, count)) for at, count, (begin, end) in axes])
 
 
-def _give_up_if_uneven(sizes: Cells, rows: Value, columns: Value) -> None:
+def _give_up_if_uneven(sizes: Cells, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
     """``sizes`` has a vector for each pixel, whose sum is that of the magnitudes of the pixel's results."""
     smallest, largest = (Variable(constant(start, sizes.dtype)) for start in (math.inf, 0))
-    for row in span(0, rows):
-        for column in span(0, columns):
+    for row in span(*rows):
+        for column in span(*columns):
             size = across("fadd", sizes[row, column, sizes.whole])
             smallest.set(least(size, smallest))
             largest.set(maximum(size, largest))
