@@ -65,7 +65,7 @@ def test_shapes_and_dtypes_must_match():
         ("embedding", lambda op, weight, indices: weight[np.where(indices < 0, 999, indices)], "does not say '-1'"),
         (
             "cumsum",
-            lambda op, x: np.cumsum(x, op.dim, np.float16 if op.x.dtype.is_half else op.out.dtype.numpy),
+            lambda op, x: np.cumsum(x, op.dim, op.out.dtype.numpy),
             "it is 2048.0",
         ),
         ("sigmoid", lambda op, x: np.tanh(x.astype(float) / 2) / 2 + 0.5, "it is 0.0, not"),
