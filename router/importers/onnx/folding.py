@@ -1,6 +1,5 @@
 """A capture that can compute whatever does not depend on its inputs, such as the arithmetic on shapes."""
 
-import contextvars
 from collections.abc import Iterable, Mapping
 
 from ir import Constant, Graph, OpIr, TensorIr
@@ -11,7 +10,7 @@ from ir.passes.renumber import renumbered
 from router.capturing import Capture
 from router.client import Client
 from router.importers.onnx.patterns import with_biases, with_log_softmaxes
-from router.tensor import Tensor
+from router.tensor import Tensor, active_capture
 
 MAX_GROWTH_BYTES = 1 << 16
 """An op that makes more than this of smaller constants stays an op, so that the file does not swell."""
@@ -63,8 +62,7 @@ class FoldingCapture(Capture):
         missing = {str(tensor.id): tensor for tensor in tensors if not self._at_hand(tensor)}
         if missing:
             ops, constants = self._ancestry(missing.values())
-            # In a context of its own, where this capture is not active.
-            arrays = contextvars.Context().run(_run, Graph(ops, {}, missing, constants))
+            arrays = _run(Graph(ops, {}, missing, constants))
             self._values |= {one.id: Constant(one, array) for one, array in zip(missing.values(), arrays, strict=True)}
         return [constant for constant in map(self._at_hand, tensors) if constant]
 
@@ -96,6 +94,11 @@ def _folds(op: OpIr, names: Mapping[int, str | None]) -> bool:
 
 
 def _run(graph: Graph) -> list[Array]:
-    with Client("numpy") as client:
-        result = client.run(graph)
-        return [tensor.numpy() for tensor in (result.values() if isinstance(result, dict) else [result])]
+    """The capture under way is set aside, or it would record the replay."""
+    capture, active_capture.recorder = active_capture.recorder, None
+    try:
+        with Client("numpy") as client:
+            result = client.run(graph)
+            return [tensor.numpy() for tensor in (result.values() if isinstance(result, dict) else [result])]
+    finally:
+        active_capture.recorder = capture
