@@ -32,7 +32,7 @@ test-rest: .venv/installed-dev
 	$(BIN)/python $(PYTEST) -m "$(REST)"
 
 test-lowest: .venv-lowest/installed
-	HF_HUB_OFFLINE=1 .venv-lowest/bin/python $(PYTEST) -m "not ($(REST))"
+	HF_HUB_OFFLINE=1 .venv-lowest/bin/python $(PYTEST) -m "not ($(REST) or recent_reference)"
 
 test-all:
 	$(MAKE) --jobs 1 test test-rest test-lowest

@@ -52,7 +52,8 @@ class _Piece:
                 node.target = torch.detach
 
     def __call__(self, *args: Any) -> list[Any]:
-        if self._needs_gradients:
+        # PyTorch 2.11 does not compile again when parameters are frozen.
+        if self._needs_gradients and any(getattr(value, "requires_grad", False) for value in args):
             raise CaptureError(
                 "this call needs gradients, but the opstream backend of torch.compile runs inference alone; "
                 "call the model under torch.no_grad() or torch.inference_mode()"

@@ -95,6 +95,12 @@ def _multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Ten
     return _reduced(losses.reshape(x.shape[:-1]), reduction).to(x.dtype)
 
 
+def _lstm(x: Tensor, states: list[Tensor], *rest: Any) -> tuple[Tensor, ...]:
+    """PyTorch 2.11's decomposition gives the last states an axis too many."""
+    out, *lasts = aten.lstm.input(x, states, *rest)
+    return out, *(last.reshape(first.shape) for first, last in zip(states, lasts, strict=True))
+
+
 def _wide(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
@@ -106,6 +112,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 DECOMPOSITIONS: dict[Any, Any] = {
     aten.multilabel_margin_loss.default: _multilabel_margin,
     aten.binary_cross_entropy.default: _binary_cross_entropy,
+    aten.lstm.input: _lstm,
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }

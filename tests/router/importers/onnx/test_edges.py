@@ -146,6 +146,7 @@ EDGES = [
 ]
 
 
+@pytest.mark.recent_reference
 @pytest.mark.parametrize("row", EDGES, ids=lambda row: f"{row[1]}-{row[0]}")
 def test_an_edge_agrees_with_onnx_runtime(row):
     model, x = model_of(*row), row[2]
@@ -183,6 +184,7 @@ HALVES = [
 ]
 
 
+@pytest.mark.recent_reference
 @pytest.mark.parametrize("dtype", [ir.DType.F16, ir.DType.BF16], ids=str)
 @pytest.mark.parametrize("row", HALVES, ids=lambda row: row[0])
 def test_half_types_are_rounded_once(row, dtype):

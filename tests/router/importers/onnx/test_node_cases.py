@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
@@ -82,6 +83,7 @@ def check(case, models):
     return "right, with constant operands" if bound else "right"
 
 
+@pytest.mark.recent_reference
 def test_each_case_is_right_or_refused_and_the_manual_has_the_counts():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -18,6 +18,8 @@ from tests.models import noise, untrained
 
 X = noise(2, 4)
 
+ITS_CHECK = "\n.*check_errors.*" if torch.__version__ >= "2.13" else ""  # Earlier traces leave that op out.
+
 
 class Tied(nn.Module):
     def __init__(self):
@@ -146,7 +148,7 @@ def test_all_unknown_ops_are_listed_with_their_places():
         (lambda x: setattr(x, "data", x * 2), router.CaptureError, r"\.data\.copy_"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), ir.UnsupportedOpError, "control flow"),
         (lambda x: x * x.equal(x), router.CaptureError, r"data-dependent.*at test_module.py:\d+"),
-        (lambda x: x[:, :2].inverse(), ir.UnsupportedOpError, "linalg_inv_ex.*\n.*check_errors.*unknown op"),
+        (lambda x: x[:, :2].inverse(), ir.UnsupportedOpError, f"linalg_inv_ex.*{ITS_CHECK}unknown op"),
         (lambda x: x[x > 0], ir.UnsupportedOpError, "depends on the data"),
         (lambda x: x * x.sum().item(), ir.UnsupportedOpError, "depends on the data"),
         (lambda x: torch.fft.fft(x), ir.UnsupportedOpError, "view_as_real"),
