@@ -1,8 +1,11 @@
 """Elementwise arithmetic and activations, with PyTorch's type promotion."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from ir import DType
 from router import ops
@@ -46,6 +49,22 @@ def _trunc(x: Tensor) -> Tensor:
 def _sinc(x: Tensor) -> Tensor:
     angle = ops.where(x == 0, 1, x) * math.pi
     return ops.where(x == 0, 1, ops.sin(angle) / angle)
+
+
+def _erfc(x: Tensor) -> Tensor:
+    """Above 1, too little is left of ``1 - erf``. There it is ``exp(-x * x) / x`` times a smooth factor."""
+    far = ops.clamp(x, 1, 30)
+    t, (*terms, last) = 2 / far - 1, _erfc_factor(20 if x.dtype is DType.F64 else 10)
+    factor = functools.reduce(lambda total, term: total * t + term, reversed(terms), last)
+    return ops.where(x > 1, ops.exp(-far * far) * factor / far, 1 - ops.erf(x))
+
+
+@functools.cache
+def _erfc_factor(degree: int) -> list[Any]:
+    """As a polynomial in ``2 / x - 1``, with the lowest power first."""
+    sizes = 1 / np.linspace(1 / 26, 1, 2000)
+    values = [math.erfc(size) * math.exp(size * size) * size for size in sizes]
+    return list(map(float, np.polynomial.polynomial.polyfit(2 / sizes - 1, values, degree)))
 
 
 def _copysign(x: Tensor, y: Any) -> Tensor:
@@ -108,7 +127,7 @@ RULES.update(
         "tan": _formula(lambda x: ops.sin(x) / ops.cos(x)),
         "sinh": _formula(formulas.sinh),
         "cosh": _formula(formulas.cosh),
-        "erfc": _formula(lambda x: 1 - ops.erf(x)),
+        "erfc": _formula(_erfc),
         "hypot": _formula(_hypot, 2),
         "copysign": _formula(_copysign, 2),
         "asinh": _formula(lambda x: formulas.odd(_asinh, x)),

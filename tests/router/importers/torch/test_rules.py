@@ -349,3 +349,14 @@ def test_half_types_are_rounded_once(dtype, client, as_module):
 def test_results_and_dtypes_are_pytorchs(name, agrees):
     function, inputs, tolerance = CASES[name]
     agrees(function, *inputs, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "end", "rtol"), [(torch.float32, 8, 1e-4), (torch.float64, 25, 1e-9)])
+def test_erfc_keeps_its_tail(client, dtype, end, rtol):
+    class Erfc(torch.nn.Module):
+        def forward(self, x):
+            return x.erfc()
+
+    x = torch.cat([torch.linspace(-3, end, 999), torch.tensor([1e9, torch.inf, -torch.inf, torch.nan])]).to(dtype)
+    found = client.run(router.from_torch(Erfc(), x), x.numpy()).numpy()
+    np.testing.assert_allclose(found, x.double().erfc(), rtol=rtol)
