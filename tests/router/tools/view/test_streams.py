@@ -52,7 +52,7 @@ def explore(page, graph):
         page.click("#unfold")
     chosen, text = page.evaluate(VISIT_EVERY_ITEM, len(graph.ops))
     assert chosen == [op.name for op in graph.ops]
-    assert re.findall(r"undefined|NaN|null|\[object", text) == []
+    assert re.findall(r"undefined|(?<!Is)NaN|null|\[object", text) == []  # IsNaN is the name of an ONNX node.
     for key in ("Escape", "+", "0", "ArrowDown", "Tab", "/", "a", "Enter"):
         page.keyboard.press(key)
     assert page.locator("#waiting:visible, #failure:visible").count() == 0
