@@ -11,6 +11,12 @@ def relu(g: Emitter, op: ops.ReluOpIr) -> Value | None:
     return g("Relu", op.x) if op.x.dtype is DType.F32 else None
 
 
+@rule(ops.SiluOpIr)
+def silu(g: Emitter, op: ops.SiluOpIr) -> Value:
+    """One pass fewer than a product with the sigmoid."""
+    return g("Div", op.x, g("Add", g("Exp", g("Neg", op.x)), 1))
+
+
 @rule(ops.LeakyReluOpIr)
 def leaky_relu(g: Emitter, op: ops.LeakyReluOpIr) -> Value | None:
     return g("LeakyRelu", op.x, alpha=op.negative_slope) if op.x.dtype is DType.F32 else None  # Attributes are f32.

@@ -10,15 +10,18 @@ from torch import Tensor
 
 from ir.ops.conv import Conv, ConvBiasBackward, ConvWeightBackward, ConvXBackward
 from ir.ops.window import Window
+from ir.options import Pairs
 from runners.sums import LONG_PRODUCT
 from runners.torch.sums import in_halves
 from runners.torch.table import kernel
 from runners.torch.window import cropped, padded, split_padding
 
 
-def _geometry(window: Window, groups: int) -> tuple[Any, ...]:
-    """PyTorch's arguments, for an input that has the uneven part of the padding already."""
-    return window.stride, split_padding(window.padding)[0], window.dilation, False, [0] * len(window.kernel), groups
+@functools.lru_cache(1024)
+def _geometry(window: Window, groups: int) -> tuple[tuple[Any, ...], Pairs]:
+    """PyTorch's arguments, and the padding that is left to put round the input."""
+    even, rest = split_padding(window.padding)
+    return (window.stride, even, window.dilation, False, [0] * len(even), groups), rest
 
 
 def over_channels(
@@ -33,10 +36,12 @@ def over_channels(
 
 
 def correlate(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return torch.convolution(x, weight, bias, *_geometry(window, groups))
+    geometry, rest = _geometry(window, groups)
 
-    return over_channels(convolve, padded(x, split_padding(window.padding)[1]), weight, bias, 1, groups)
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return torch.convolution(x, weight, bias, *geometry)
+
+    return over_channels(convolve, padded(x, rest), weight, bias, 1, groups)
 
 
 def weight_gradient(x: Tensor, weight: Tensor, grad: Tensor, window: Window, groups: int) -> Tensor:
@@ -50,13 +55,9 @@ def weight_gradient(x: Tensor, weight: Tensor, grad: Tensor, window: Window, gro
         middle = early.shape[axis] * step
         out = weight_gradient(x.narrow(axis, 0, middle - step + span), weight, early, window, groups)
         return out.add_(weight_gradient(x.narrow(axis, middle, x.shape[axis] - middle), weight, late, window, groups))
+    geometry, rest = _geometry(window, groups)
     grads: list[Tensor] = torch.ops.aten.convolution_backward(
-        grad,
-        padded(x, split_padding(window.padding)[1]),
-        weight,
-        None,
-        *_geometry(window, groups),
-        [False, True, False],
+        grad, padded(x, rest), weight, None, *geometry, [False, True, False]
     )
     return grads[1]
 
@@ -68,7 +69,7 @@ def conv(op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 @kernel(ConvXBackward)
 def conv_x_backward(op: ConvXBackward, x: Tensor, weight: Tensor, output_grad: Tensor) -> Tensor:
-    rest, geometry = split_padding(op.options.padding)[1], _geometry(Window.of_conv(op), op.options.groups)
+    geometry, rest = _geometry(Window.of_conv(op), op.options.groups)
 
     def spread(grad: Tensor, weight: Tensor, bias: None) -> Tensor:
         grads: list[Tensor] = torch.ops.aten.convolution_backward(
