@@ -1,5 +1,7 @@
 """Errors that a tolerance relative to the largest element would hide, on every local runner."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from runners import testing
 from runners.testing.long_sums import long_sums
 from runners.testing.table import ROWS
 from tests.compiled import Eager
+from tests.table import cases_of
 
 
 @pytest.fixture(params=["numpy", "numba", "torch", "onnxruntime"])
@@ -46,6 +49,17 @@ def test_shorter_and_wider_sums_which_take_other_paths(runner, terms, width):
     report = testing.check_runner(runner, [testing.Case(t.name, t.arguments, answer=t.answer) for t in traps])
     assert not report.failed, report
     assert [case.name for case in report.declined] == ["deform_conv2d_backward"] * (runner.name == "onnxruntime")
+
+
+@pytest.mark.parametrize("runner", ["numpy", "torch"], indirect=True)
+def test_the_ways_of_long_sums_are_right_for_any_options(runner, monkeypatch):
+    """The long cases have no strides, padding or groups. With lower thresholds, the table's others go those ways."""
+    for name, module in list(sys.modules.items()):
+        for threshold in {"LONG_SUM", "LONG_PRODUCT"} & vars(module).keys() if name.startswith("runners.") else ():
+            monkeypatch.setattr(module, threshold, 2)
+    chosen = [case for name in long_sums(16_000) for case in cases_of(name, "sample")]
+    report = testing.check_runner(runner, chosen)
+    assert report.passed == chosen, report
 
 
 WINDOWS = {
