@@ -85,7 +85,7 @@ def recorder_of(subject: str, tensors: Sequence[Tensor]) -> Recorder:
         tensor._owner._check_open(tensor)
     owners = [tensor._owner for tensor in tensors]
     # A thread that a captured function starts does not inherit the capture, but its tensors lead there.
-    recorder = active_capture.get() or next((owner for owner in owners if owner._is_capture), None)
+    recorder = active_capture.recorder or next((owner for owner in owners if owner._is_capture), None)
     if recorder is None and not owners:
         raise InvalidOpError(f"{subject}: at least one argument must be a Tensor; make one with client.tensor(array)")
     return recorder or owners[0]

@@ -50,7 +50,7 @@ def jit(fn: Any = None, static: str | Iterable[str] = (), client: Client | None 
 
     @functools.wraps(fn, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        return fn(*args, **kwargs) if active_capture.get() else replay(args, kwargs)
+        return fn(*args, **kwargs) if active_capture.recorder else replay(args, kwargs)
 
     return jitted
 

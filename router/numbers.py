@@ -20,12 +20,12 @@ class RuntimeNumber(Tensor):
     __slots__ = ()
 
     def __index__(self) -> int:
-        if self.dtype.is_float and not active_capture.get():
+        if self.dtype.is_float and not active_capture.recorder:
             raise TypeError("a float cannot be interpreted as an integer")
         return int(self.item())
 
     def __repr__(self) -> str:
-        if not (active_capture.get() or self._owner._is_capture):
+        if not (active_capture.recorder or self._owner._is_capture):
             return super().__repr__()
         return f"<{self._subject}, known only at run time unless it is in jit's static>"
 

@@ -99,7 +99,7 @@ class Recorder(abc.ABC):
         return graph.result.build(iter(target._replay(graph, tuple(map(target._handle_of, inputs)))))
 
     def _target(self) -> "Recorder":
-        target = active_capture.get() or self
+        target = active_capture.recorder or self
         target._check_open()
         return target
 

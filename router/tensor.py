@@ -25,9 +25,6 @@ class _ActiveCapture(threading.local):
 
     recorder: "Recorder | None" = None
 
-    def get(self) -> "Recorder | None":
-        return self.recorder
-
 
 active_capture = _ActiveCapture()
 
@@ -103,7 +100,7 @@ class Tensor:
         """Its handle, for an op's ``create``."""
         if self._owner._is_capture:
             self._owner._check_open(self)
-        capture = active_capture.get()
+        capture = active_capture.recorder
         return capture._handle_of(self) if capture else self._ir
 
     def numpy(self) -> Array:
@@ -208,7 +205,7 @@ class Tensor:
         return f"<Tensor {self.name!r}: {self._ir}>" if self.name else f"<Tensor {self._ir}>"
 
     def _value(self) -> Array:
-        if active_capture.get():
+        if active_capture.recorder:
             self._owner._check_open(self)
             raise self._read_during_capture()
         return self._owner._read(self)

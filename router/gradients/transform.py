@@ -93,7 +93,7 @@ def _differentiate(
         results[first:] = [found[id(source)] for source in results[first:]]
         graph = capture.finish([leaf for leaf in results if isinstance(leaf, Tensor)], Tree("none"))
 
-    recorder = active_capture.get() or client_for(leaves, graph)
+    recorder = active_capture.recorder or client_for(leaves, graph)
     outputs = iter(_record(recorder, graph, [recorder._as_tensor(leaf) for leaf in leaves]))
     results = [next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in results]
     value, gradient = tree.build(_number(leaf) if flag else leaf for leaf, flag in zip(results, is_number, strict=True))
