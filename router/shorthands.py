@@ -1,6 +1,7 @@
 """Ops for code that writes programs, such as importers. Each records nothing where it would change nothing."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ir import DType
 from router import ops
@@ -17,3 +18,8 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x if x.shape == tuple(shape) else ops.expand(x, tuple(shape))
+
+
+def wide(value: Any) -> Any:
+    """A tensor in its compute type, which for the half types is f32. Anything else stays as it is."""
+    return cast(value, value.dtype.compute) if isinstance(value, Tensor) else value

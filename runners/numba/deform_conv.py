@@ -104,10 +104,8 @@ def deform_conv2d_backward(
     bias: View | None,
     output_grad: View,
 ) -> tuple[View | None, ...]:
-    sampling, x_grad = (
-        _Sampling(stage, op, x, offset, mask),
-        channels_last(x.shape, F64 if is_long_sum(op) else x.dtype),
-    )
+    sampling = _Sampling(stage, op, x, offset, mask)
+    x_grad = channels_last(x.shape, F64 if is_long_sum(op) else x.dtype)
     offset_grad, mask_grad = View.empty(offset.shape, x.dtype), mask and View.empty(mask.shape, x.dtype)
     weight_grad = View.empty(weight.shape, x.dtype, (2, 3, 1, 0))
     for grad in (x_grad, weight_grad):

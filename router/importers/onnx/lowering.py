@@ -16,9 +16,9 @@ from router.importers.onnx.functions import body_of, half_outputs, has_body, wit
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
 from router.importers.onnx.sizes import bind_sizes
-from router.importers.onnx.table import Node, Refusal, capture, dtype_of, wide
+from router.importers.onnx.table import Node, Refusal, capture, dtype_of
 from router.origins import attributed_to
-from router.shorthands import cast
+from router.shorthands import cast, wide
 from router.tensor import Tensor
 from runners import ExecutionError
 

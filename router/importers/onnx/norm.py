@@ -6,8 +6,8 @@ import numpy as np
 
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, Refusal, axis_of, capture, dtype_of, rule, wide, widened
-from router.shorthands import cast, reshape
+from router.importers.onnx.table import Node, Refusal, axis_of, capture, dtype_of, rule, widened
+from router.shorthands import cast, reshape, wide
 from router.tensor import Tensor
 
 

@@ -17,7 +17,7 @@ from ir.dtype import Array
 from ir.tree import map_leaves
 from router import ops
 from router.importers.onnx.folding import FoldingCapture
-from router.shorthands import cast
+from router.shorthands import cast, wide
 from router.tensor import Tensor, active_capture
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -70,7 +70,7 @@ def dtype_of(code: int) -> DType:
 
 
 def capture() -> FoldingCapture:
-    found = active_capture.get()
+    found = active_capture.recorder
     assert isinstance(found, FoldingCapture)
     return found
 
@@ -123,10 +123,6 @@ def widened(function: Rule) -> Rule:
         return map_leaves(lambda out: cast(out, dtype), function(*map(wide, arguments), **attributes))
 
     return in_f32  # type: ignore[return-value]
-
-
-def wide(value: Any) -> Any:
-    return cast(value, value.dtype.compute) if isinstance(value, Tensor) else value
 
 
 def permute(x: Tensor, order: Sequence[int]) -> Tensor:

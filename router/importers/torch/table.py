@@ -102,7 +102,7 @@ def along_an_axis(function: Rule) -> Rule:
 
 def widened(*values: Any) -> list[Any]:
     """With f32 in place of the half types, for a rule of several steps. Its result is then rounded once."""
-    return [cast(one, one.dtype.compute) if isinstance(one, Tensor) else one for one in values]
+    return list(map(shorthands.wide, values))
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -124,7 +124,7 @@ def constant(array: Any, name: str | None = None) -> Tensor:
 
 
 def _capture() -> Any:
-    return active_capture.get()
+    return active_capture.recorder
 
 
 def cast(value: Any, dtype: DType) -> Any:
