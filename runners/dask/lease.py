@@ -101,10 +101,13 @@ class Lease:
             await self._watch(deposit(argument=to_serialize(argument)))
         task = self._client.submit(visit, self._id, Deposit(key) if large else argument, key=key)
         del argument
+        fetch = asyncio.ensure_future(task)
+        fetch.add_done_callback(functools.partial(_release, task))
         try:
-            answer = await self._watch(task, needs_worker=True)
+            answer = await self._watch(_uncancelled(fetch), needs_worker=True)
         finally:
-            task.release()
+            if not task.done():  # One that is done is being fetched, and Dask would warn of its loss.
+                task.release()
         if large:
             await self._watch(deposit())
         return _opened(answer)
@@ -212,6 +215,18 @@ class Lease:
             case ImportError():
                 return f"{error}; its scheduler and its workers all need opstream installed"
         return f"{type(error).__name__}: {error}"
+
+
+async def _uncancelled(fetch: asyncio.Future[T]) -> T:
+    """Dask merges a client's fetches, so cancelling one would cancel the user's own, and even all later ones."""
+    await asyncio.wait([fetch])
+    return fetch.result()
+
+
+def _release(task: "distributed.Future[Any]", fetch: asyncio.Future[Any]) -> None:
+    task.release()
+    if not fetch.cancelled():
+        fetch.exception()  # Or asyncio would log that nobody has seen it.
 
 
 def _is_alive(loop: asyncio.AbstractEventLoop, timeout: float) -> bool:

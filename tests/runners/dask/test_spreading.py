@@ -1,5 +1,6 @@
 """`router.map` on a real cluster."""
 
+import asyncio
 import contextlib
 import copy
 import functools
@@ -25,6 +26,7 @@ import runners
 from router import CaptureError, Client, ops
 from router.cli import main
 from runners import DaskRunner, ExecutionError, RemoteError
+from runners.dask.session import StreamTenant
 from runners.errors import BadRunnerError
 from tests.clusters import Cluster, eventually
 from tests.forks import run_forking
@@ -150,6 +152,22 @@ def test_an_abandoned_iterator_frees_the_cluster(cluster, own_client, how):
         del results
         gc.collect()
     eventually(cluster.is_empty)
+
+
+def test_giving_up_a_result_spares_the_other_fetches_of_the_users_client(cluster):
+    """Dask merges the fetches that wait for their turn. Here one of ours and one of the user's wait together."""
+    with distributed.Client(cluster.local, set_as_default=False) as client:
+        turns = client._gather_semaphore = asyncio.Semaphore(0)
+        lease = DaskRunner(client)._lease(StreamTenant)
+        ours = lease.start(lease.ask_any(None))
+        eventually(lambda: client._gather_future)
+        theirs = lease.start(client.submit(abs, -3)._result())
+        eventually(lambda: len(client._gather_keys) == 2)
+        lease.close()
+        eventually(ours.done)
+        client.loop.add_callback(turns.release)
+        assert theirs.result(60) == 3
+        assert client.submit(abs, -4).result(60) == 4
 
 
 @pytest.mark.parametrize("ending", ["", "os._exit(0)"])
