@@ -1,4 +1,4 @@
-"""The compiled runner. Importing a family's module adds its stagers to the table."""
+"""The compiled runner. Importing a family's module adds its lowerings to the table."""
 
 from ir.extras import require
 

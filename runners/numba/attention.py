@@ -8,26 +8,32 @@ import math
 import ir
 from runners.numba.compiler.flow import span, unrolled
 from runners.numba.compiler.maths import falling_exp, least, most, multiply_add, tanh
-from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage, UnfitError
+from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import Value, Variable, constant, where
 from runners.numba.compiler.views import View
 from runners.numba.loops import unit_stride
 from runners.numba.product import tile_height, tile_sums, tile_width
-from runners.numba.table import stager
+from runners.numba.table import lowering
 from runners.sums import LONG_SUM
 
 _KEYS = 96  # In a block. Any tile's height divides it.
 _MOST_FEATURES = 512  # The kernel keeps its queries and its results on the stack.
 
 
-@stager(ir.AttentionOpIr)
+@lowering(ir.AttentionOpIr)
 def attention(
-    stage: Stage, op: ir.AttentionOpIr, query: View, key: View, value: View, mask: View | None, attn_bias: View | None
+    builder: Builder,
+    op: ir.AttentionOpIr,
+    query: View,
+    key: View,
+    value: View,
+    mask: View | None,
+    attn_bias: View | None,
 ) -> View:
     (batch, heads, queries, features), shared = query.shape, key.shape[1]
     if max(features, value.shape[3]) > _MOST_FEATURES or key.shape[2] > _KEYS * LONG_SUM:
-        raise UnfitError
+        raise NotCompilableError
     # Memory in the order [batch, length, heads, dim], into which the heads are nearly always merged next.
     out = View.empty(op.out.shape, query.dtype, (0, 2, 1, 3))
 
@@ -40,12 +46,14 @@ def attention(
         if view is None:
             return None
         view = view[(None,) * (4 - view.ndim)]
-        view = unit_stride(stage, view, 2) if all(view.strides[2:]) and view.size < math.prod(op.scores_shape) else view
+        view = (
+            unit_stride(builder, view, 2) if all(view.strides[2:]) and view.size < math.prod(op.scores_shape) else view
+        )
         return across_lanes(view.broadcast_to(op.scores_shape))
 
     lanes = across_lanes(query)
     width = tile_width(lanes.shape[-1], query.dtype)
-    stage.launch(
+    builder.launch(
         _attend,
         (*lanes.shape[:3], -(-lanes.shape[-1] // width)),
         [lanes, key, value, across_lanes(out)],
@@ -62,9 +70,9 @@ def attention(
 
 def _attend(
     place: list[Value],
-    arrays: list[Cells],
-    mask: Cells | None,
-    bias: Cells | None,
+    arrays: list[MemRef],
+    mask: MemRef | None,
+    bias: MemRef | None,
     scale: Value,
     softcap: Value | None,
     *,
@@ -72,11 +80,11 @@ def _attend(
     width: int,
     causal: bool,
 ) -> None:
-    query, key, value, out = (cells.part(*place[: len(cells.shape) - 2]) for cells in arrays)
+    query, key, value, out = (ref.part(*place[: len(ref.shape) - 2]) for ref in arrays)
     dtype, whole, keys, queries = query.dtype, Lanes(0, width), key.shape[0], query.shape[1]
     first = place[3] * width
     lanes = Lanes(first, width, least(queries - first, width))
-    asked, sums, scores = (Cells.local(dtype, rows, width) for rows in (*features, _KEYS))
+    asked, sums, scores = (MemRef.local(dtype, rows, width) for rows in (*features, _KEYS))
     for feature in span(0, features[0]):
         asked[feature, whole] = query[feature, lanes] * scale.to(dtype)
     for feature in span(0, features[1]):
@@ -113,7 +121,7 @@ def _attend(
         out[feature, lanes] = where(weight.equals(0), 0, sums[feature, whole] * (1 / weight))
 
 
-def _score(key: Cells, count: Value, asked: Cells, scores: Cells, features: int, width: int) -> None:
+def _score(key: MemRef, count: Value, asked: MemRef, scores: MemRef, features: int, width: int) -> None:
     height = tile_height(width, key.dtype)
     for top in span(0, count, height):
         lines = [key.part(least(top + row, count - 1)) for row in range(height)]
@@ -122,7 +130,7 @@ def _score(key: Cells, count: Value, asked: Cells, scores: Cells, features: int,
             scores[top + row, Lanes(0, width)] = score
 
 
-def _blend(value: Cells, count: Value, weights: Cells, sums: Cells, fading: Value, features: int) -> None:
+def _blend(value: MemRef, count: Value, weights: MemRef, sums: MemRef, fading: Value, features: int) -> None:
     """Adds the weighted values to ``sums``, once those are multiplied by ``fading``."""
     whole, height = Lanes(0, fading.width), tile_height(fading.width, value.dtype)
     tiles = -(-features // height)

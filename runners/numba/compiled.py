@@ -1,4 +1,4 @@
-"""Ops as one step of a plan, done by a program that is made when the strides of their inputs are known."""
+"""Fused ops as one step of a plan, run by a program that is built when the strides of their inputs are known."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -10,18 +10,18 @@ from ir.dtype import Array
 from ir.passes.fusion import Fused
 from runners.kernels import bound
 from runners.numba import elementwise
-from runners.numba.compiler.program import Derived, Program, Stage, UnfitError
+from runners.numba.compiler.program import Builder, Derived, NotCompilableError, Program
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import View
-from runners.numba.sink import Sink
-from runners.numba.table import stager_for, takes_tail
+from runners.numba.epilogue import Epilogue
+from runners.numba.table import lowering_for, takes_epilogue
 from runners.numpy.table import is_half
 
 _MOST_LAYOUTS = 4
 
 
 class Constants:
-    """The constants of one graph, and what its programs have made of them."""
+    """The constants of one graph, and what its programs have derived from them."""
 
     def __init__(self, arrays: Mapping[int, Array]) -> None:
         self.derived: Derived = {}
@@ -38,7 +38,7 @@ class Compiled:
     """A function from the values of ``fused.inputs`` to those of its outputs.
 
     Args:
-        fallback: Makes the same function of NumPy's kernels, for when ours are unfit or give up.
+        fallback: Builds the same function from NumPy's kernels, for ops or data that the compiled code cannot handle.
     """
 
     def __init__(
@@ -70,14 +70,14 @@ class Compiled:
         return results[0] if len(results) == 1 else results
 
     def _program(self, arrays: list[Array]) -> Program | None:
-        stage, given = Stage(self._pool, self._derived), [View.of(array, constant=False) for array in arrays]
+        builder, given = Builder(self._pool, self._derived), [View.of(array, constant=False) for array in arrays]
         rest = iter(given)
         views = {
             tensor.id: view or next(rest) for tensor, view in zip(self._fused.inputs, self._constants, strict=True)
         }
         try:
-            return Program(stage, given, _staged(stage, self._fused, views))
-        except UnfitError:
+            return Program(builder, given, _lowered(builder, self._fused, views))
+        except NotCompilableError:
             return None
 
 
@@ -89,20 +89,20 @@ def _readable(value: Any) -> Array:
     return array if array.flags.aligned else array.copy()
 
 
-def _staged(stage: Stage, fused: Fused, views: dict[int, View]) -> list[View]:
-    leader, *followers = fused.ops
-    stager = stager_for(type(leader))
-    if stager is None:
-        return [elementwise.chain(stage, fused.ops, views)]
+def _lowered(builder: Builder, fused: Fused, views: dict[int, View]) -> list[View]:
+    first, *rest = fused.ops
+    lowering = lowering_for(type(first))
+    if lowering is None:
+        return [elementwise.chain(builder, fused.ops, views)]
 
-    def tail(sink: Sink) -> Sink:
-        if not followers:
-            return sink
-        out = View.empty(sink.out.shape, fused.outputs[0].dtype.numpy, sink.out.order)
-        sink = Sink((out, *sink.views[1:]), sink.steps)
-        return elementwise.extended(stage, followers, views, leader.outputs[0].id, sink)
+    def fuse(epilogue: Epilogue) -> Epilogue:
+        if not rest:
+            return epilogue
+        out = View.empty(epilogue.out.shape, fused.outputs[0].dtype.numpy, epilogue.out.order)
+        epilogue = Epilogue((out, *epilogue.views[1:]), epilogue.steps)
+        return elementwise.extended(builder, rest, views, first.outputs[0].id, epilogue)
 
-    call = bound(functools.partial(stager, stage), leader)
-    options = {"tail": tail} if takes_tail(type(leader)) else {}
-    results = call(*[views[tensor.id] for tensor in leader.inputs], **options)
+    call = bound(functools.partial(lowering, builder), first)
+    options = {"fuse": fuse} if takes_epilogue(type(first)) else {}
+    results = call(*[views[tensor.id] for tensor in first.inputs], **options)
     return [results] if isinstance(results, View) else list(results)

@@ -22,15 +22,15 @@ from ir.ops.conv_transpose import (
 from ir.ops.window import Window
 from ir.tensor import Shape
 from runners.numba import winograd
-from runners.numba.compiler.program import Stage, UnfitError
+from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.views import View
 from runners.numba.elementwise import per_channel
+from runners.numba.epilogue import Epilogue, Fuse
 from runners.numba.loops import channels_last, copied, fill, number, require_finite, unit_stride
 from runners.numba.product import multiply
 from runners.numba.reduction import add_up
-from runners.numba.sink import Sink, Tail
 from runners.numba.stencil import sliding_taps, weigh
-from runners.numba.table import stager
+from runners.numba.table import lowering
 
 _Backward: TypeAlias = ConvBackward | ConvTransposeBackward
 
@@ -42,39 +42,39 @@ def _is_depthwise(weight: View, groups: int) -> bool:
     return weight.shape[:2] == (groups, 1) and groups >= _FEW_CHANNELS
 
 
-def _factors(stage: Stage, weight: View) -> View:
+def _factors(builder: Builder, weight: View) -> View:
     """A depthwise weight as ``[*kernel, channels]``."""
     factors = weight[:, 0].moved(0, -1)
-    return copied(stage, factors, View.empty(factors.shape, factors.dtype))
+    return copied(builder, factors, View.empty(factors.shape, factors.dtype))
 
 
-def _region(stage: Stage, x: View, starts: list[int], sizes: list[int], *, planar: bool) -> View:
-    """A box of cells of ``x``, with zeros where it sticks out. Unless ``planar``, its channels lie side by side."""
+def _region(builder: Builder, x: View, starts: list[int], sizes: list[int], *, planar: bool) -> View:
+    """A box of elements of ``x``, with zeros where it sticks out. Unless ``planar``, its channels lie side by side."""
     x = x[:, *[slice(max(start, 0), max(start + size, 0)) for start, size in zip(starts, sizes, strict=True)]]
     if x.shape[1:-1] == tuple(sizes):
-        return x if planar else unit_stride(stage, x, -1)
+        return x if planar else unit_stride(builder, x, -1)
     order = (0, -1, *range(1, x.ndim - 1)) if planar else None
     inner = result = View.empty((x.shape[0], *sizes, x.shape[-1]), x.dtype, order)
     for axis, start in enumerate(starts, 1):
         before, begin = (slice(None),) * axis, max(-start, 0)
         for border in (slice(begin), slice(begin + x.shape[axis], None)):
-            fill(stage, number(0, x.dtype), Sink.into(inner[*before, border]))
+            fill(builder, number(0, x.dtype), Epilogue.into(inner[*before, border]))
         inner = inner[*before, begin : begin + x.shape[axis]]
-    fill(stage, x, Sink.into(inner))
+    fill(builder, x, Epilogue.into(inner))
     return result
 
 
 def _check_reach(reach: list[int], x: View, read: Shape) -> None:
-    """Windows that skip most cells may reach so far into the padding that it cannot be written out."""
+    """Windows that skip most elements may reach so far into the padding that it cannot be written out."""
     if math.prod(reach) > 2 * math.prod(read) + 8 * math.prod(x.shape[1:-1]):
-        raise UnfitError
+        raise NotCompilableError
 
 
-def _patches(stage: Stage, x: View, window: Window, positions: Shape, *, planar: bool = False) -> View:
+def _patches(builder: Builder, x: View, window: Window, positions: Shape, *, planar: bool = False) -> View:
     """The windows over ``x``, as ``[batch, *positions, *kernel, channels]``."""
     reach = [(count - 1) * step + span for count, step, span in zip(positions, window.stride, window.span, strict=True)]
     _check_reach(reach, x, positions + window.kernel)
-    x = _region(stage, x, [-begin for begin, _ in window.padding], reach, planar=planar)
+    x = _region(builder, x, [-begin for begin, _ in window.padding], reach, planar=planar)
     for axis, geometry in enumerate(zip(positions, window.stride, window.kernel, window.dilation, strict=True), 1):
         x = x.windows(axis, *geometry)
     return x.moved(1 + len(positions), -1)
@@ -84,73 +84,75 @@ def _by_group(view: View, groups: int) -> View:
     return view.split(-1, groups).moved(-2, 0)
 
 
-def correlate(stage: Stage, x: View, weight: View, window: Window, groups: int, sink: Sink) -> None:
-    positions = sink.out.shape[1:-1]
+def correlate(builder: Builder, x: View, weight: View, window: Window, groups: int, epilogue: Epilogue) -> None:
+    positions = epilogue.out.shape[1:-1]
     if _is_depthwise(weight, groups):
-        stage.once(require_finite, weight)  # Else it would matter that the padding is left out.
+        builder.once(require_finite, weight)  # Else it would matter that the padding is left out.
         taps = sliding_taps(window, x.shape[1:-1], positions)
-        weigh(stage, x, taps, sink, stage.once(_factors, weight))
-    elif groups == 1 and (side := winograd.best_side(weight, window, sink.out)):
-        winograd.correlate(stage, x, weight, window, sink, side)
+        weigh(builder, x, taps, epilogue, builder.once(_factors, weight))
+    elif groups == 1 and (side := winograd.best_side(weight, window, epilogue.out)):
+        winograd.correlate(builder, x, weight, window, epilogue, side)
     else:
-        patches = _patches(stage, x, window, positions, planar=x.shape[-1] < _FEW_CHANNELS)
+        patches = _patches(builder, x, window, positions, planar=x.shape[-1] < _FEW_CHANNELS)
         matrices = weight.split(0, groups).moved(2, -1).moved(1, -1)
-        multiply(stage, _by_group(patches, groups), matrices, sink.viewed(lambda view: _by_group(view, groups)), 1)
+        multiply(
+            builder, _by_group(patches, groups), matrices, epilogue.viewed(lambda view: _by_group(view, groups)), 1
+        )
 
 
-def weight_gradient(stage: Stage, x: View, weight: View, grad: View, window: Window, groups: int) -> View:
+def weight_gradient(builder: Builder, x: View, weight: View, grad: View, window: Window, groups: int) -> View:
     split = grad.ndim - 1
     if _is_depthwise(weight, groups):
-        patches = _patches(stage, x, window, grad.shape[1:-1])
-        grads = unit_stride(stage, grad, -1)[(*[slice(None)] * split, *[None] * len(window.kernel))]
+        patches = _patches(builder, x, window, grad.shape[1:-1])
+        grads = unit_stride(builder, grad, -1)[(*[slice(None)] * split, *[None] * len(window.kernel))]
         factors = [patches, grads.broadcast_to(patches.shape)]
         # Line by line first, so that all the taps read a line while it is in the cache.
-        lines = add_up(stage, factors, (split - 1,), patches.shape[: split - 1] + patches.shape[split:])
-        return add_up(stage, [lines], tuple(range(split - 1)), (*window.kernel, 1, groups)).moved(-1, 0).moved(-1, 1)
+        lines = add_up(builder, factors, (split - 1,), patches.shape[: split - 1] + patches.shape[split:])
+        return add_up(builder, [lines], tuple(range(split - 1)), (*window.kernel, 1, groups)).moved(-1, 0).moved(-1, 1)
     out = View.empty(weight.shape, x.dtype, (*range(1, weight.ndim), 0))
-    patches = _by_group(_patches(stage, x, window, grad.shape[1:-1], planar=True), groups)
+    patches = _by_group(_patches(builder, x, window, grad.shape[1:-1], planar=True), groups)
     left = patches.transpose(0, -1, *range(1 + split, patches.ndim - 1), *range(1, 1 + split))
-    multiply(stage, left, _by_group(grad, groups), Sink.into(out.split(0, groups).moved(1, -1)), 1)
+    multiply(builder, left, _by_group(grad, groups), Epilogue.into(out.split(0, groups).moved(1, -1)), 1)
     return out
 
 
-def spread(stage: Stage, grad: View, weight: View, window: Window, groups: int, sink: Sink) -> None:
-    """The cells that lie a stride apart meet the same taps, so each such phase is a correlation with a stride of 1."""
-    sizes, positions = sink.out.shape[1:-1], grad.shape[1:-1]
+def spread(builder: Builder, grad: View, weight: View, window: Window, groups: int, epilogue: Epilogue) -> None:
+    """Elements that lie a stride apart meet the same taps, so each such phase is a correlation with a stride of 1."""
+    sizes, positions = epilogue.out.shape[1:-1], grad.shape[1:-1]
     if _is_depthwise(weight, groups):
         taps = [axis.transposed() for axis in sliding_taps(window, sizes, positions)]
-        weigh(stage, grad, taps, sink, stage.once(_factors, weight))
+        weigh(builder, grad, taps, epilogue, builder.once(_factors, weight))
         return
     if math.prod(window.stride) > _MOST_PHASES:
-        raise UnfitError
-    stage.once(require_finite, weight)  # They will be multiplied by padding that the op does not have.
+        raise NotCompilableError
+    builder.once(require_finite, weight)  # They will be multiplied by padding that the op does not have.
     matrices = weight.split(0, groups).moved(1, -1).moved(1, -1)
     axes = [list(_phases(window, axis, size)) for axis, size in enumerate(sizes)]
     if groups == 1 and max(window.stride) == 1:
         mirrored = weight.moved(1, 0)[(..., *[slice(None, None, -1)] * len(sizes))]
         padding = tuple((-phases[0].first, 0) for phases in axes)
-        correlate(stage, grad, mirrored, Window(window.kernel, window.stride, padding, window.dilation), 1, sink)
+        correlate(builder, grad, mirrored, Window(window.kernel, window.stride, padding, window.dilation), 1, epilogue)
         return
     starts = [min(phase.first for phase in phases) for phases in axes]
     reach = [max(phase.end for phase in phases) - start for phases, start in zip(axes, starts, strict=True)]
     _check_reach(reach, grad, sizes + window.kernel)
-    padded = _region(stage, grad, starts, reach, planar=False)
+    padded = _region(builder, grad, starts, reach, planar=False)
     for phases in itertools.product(*axes):
-        part = sink.viewed(operator.itemgetter((slice(None), *[phase.cells for phase in phases])))
+        part = epilogue.viewed(operator.itemgetter((slice(None), *[phase.elements for phase in phases])))
         kernel = matrices[:, *[phase.taps for phase in phases]]
         if not kernel.size:
-            fill(stage, number(0, grad.dtype), part)
+            fill(builder, number(0, grad.dtype), part)
             continue
         padding = tuple((start - phase.first, 0) for start, phase in zip(starts, phases, strict=True))
         moves = Window(kernel.shape[1:-2], (1,) * len(sizes), padding, tuple(phase.gap for phase in phases))
-        patches = _by_group(_patches(stage, padded, moves, part.out.shape[1:-1]), groups)
-        multiply(stage, patches, kernel, part.viewed(lambda view: _by_group(view, groups)), 1)
+        patches = _by_group(_patches(builder, padded, moves, part.out.shape[1:-1]), groups)
+        multiply(builder, patches, kernel, part.viewed(lambda view: _by_group(view, groups)), 1)
 
 
 class _Phase(NamedTuple):
-    """On one axis: some ``cells`` of the input, the ``taps`` that meet them, and the windows that those are in."""
+    """On one axis: some ``elements`` of the input, the ``taps`` that meet them, and the windows that those are in."""
 
-    cells: slice
+    elements: slice
     taps: slice
     gap: int
     first: int
@@ -160,39 +162,41 @@ class _Phase(NamedTuple):
 def _phases(window: Window, axis: int, size: int) -> Iterator[_Phase]:
     length, step, (begin, _), gap = (part[axis] for part in attrs.astuple(window, recurse=False))
     shared = math.gcd(step, gap)
-    for cell in range(min(step, size)):
-        last = next((tap for tap in range(length)[::-1][:step] if (cell + begin - tap * gap) % step == 0), None)
+    for element in range(min(step, size)):
+        last = next((tap for tap in range(length)[::-1][:step] if (element + begin - tap * gap) % step == 0), None)
         if last is None:
-            yield _Phase(slice(cell, None, step), slice(0), 1, 0, 1)
+            yield _Phase(slice(element, None, step), slice(0), 1, 0, 1)
             continue
-        first = (cell + begin - last * gap) // step
-        end = first + len(range(cell, size, step)) + last // (step // shared) * (gap // shared)
-        yield _Phase(slice(cell, None, step), slice(last, None, -(step // shared)), gap // shared, first, end)
+        first = (element + begin - last * gap) // step
+        end = first + len(range(element, size, step)) + last // (step // shared) * (gap // shared)
+        yield _Phase(slice(element, None, step), slice(last, None, -(step // shared)), gap // shared, first, end)
 
 
-@stager(Conv, ConvTranspose)
+@lowering(Conv, ConvTranspose, takes_epilogue=True)
 def conv(
-    stage: Stage, op: Conv | ConvTranspose | _Backward, x: View, weight: View, bias: View | None, *, tail: Tail
+    builder: Builder, op: Conv | ConvTranspose | _Backward, x: View, weight: View, bias: View | None, *, fuse: Fuse
 ) -> View:
-    sink = tail(Sink.into(channels_last(op.out.shape, x.dtype)).plus(bias and per_channel(bias, x.ndim)))
+    epilogue = fuse(Epilogue.into(channels_last(op.out.shape, x.dtype)).plus(bias and per_channel(bias, x.ndim)))
     apply = correlate if isinstance(op, Conv | ConvTransposeXBackward) else spread
     apply(
-        stage,
+        builder,
         x.moved(1, -1),
         weight,
         Window.of_conv(op),
         op.options.groups,
-        sink.viewed(lambda view: view.moved(1, -1)),
+        epilogue.viewed(lambda view: view.moved(1, -1)),
     )
-    return sink.out
+    return epilogue.out
 
 
-@stager(ConvXBackward, ConvTransposeXBackward)
-def conv_x_backward(stage: Stage, op: _Backward, x: View, weight: View, output_grad: View, *, tail: Tail) -> View:
-    return conv(stage, op, output_grad, weight, None, tail=tail)
+@lowering(ConvXBackward, ConvTransposeXBackward, takes_epilogue=True)
+def conv_x_backward(builder: Builder, op: _Backward, x: View, weight: View, output_grad: View, *, fuse: Fuse) -> View:
+    return conv(builder, op, output_grad, weight, None, fuse=fuse)
 
 
-@stager(ConvWeightBackward, ConvTransposeWeightBackward)
-def conv_weight_backward(stage: Stage, op: _Backward, x: View, weight: View, output_grad: View) -> View:
+@lowering(ConvWeightBackward, ConvTransposeWeightBackward)
+def conv_weight_backward(builder: Builder, op: _Backward, x: View, weight: View, output_grad: View) -> View:
     image, grad = (x, output_grad) if isinstance(op, ConvBackward) else (output_grad, x)
-    return weight_gradient(stage, image.moved(1, -1), weight, grad.moved(1, -1), Window.of_conv(op), op.options.groups)
+    return weight_gradient(
+        builder, image.moved(1, -1), weight, grad.moved(1, -1), Window.of_conv(op), op.options.groups
+    )

@@ -1,4 +1,4 @@
-"""Deformable convolution: patches are blended from the four cells around each sample, a block of windows at a time."""
+"""Deformable convolution: patches are sampled by bilinear interpolation, a block of windows at a time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
@@ -9,15 +9,15 @@ from ir.ops.deform_conv import DeformConv2dBackwardOpIr, DeformConv2dOpIr
 from runners.numba.compiler.flow import span, vectors, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import F64, across, least, most, multiply_add
-from runners.numba.compiler.memory import Cells
-from runners.numba.compiler.program import Stage
+from runners.numba.compiler.memory import MemRef
+from runners.numba.compiler.program import Builder
 from runners.numba.compiler.values import INDEX, Value, Variable, constant, intrinsic
 from runners.numba.compiler.views import View
+from runners.numba.epilogue import Epilogue
 from runners.numba.loops import channels_last, copied, fill, number, unit_stride
 from runners.numba.product import multiply, multiply_packed, packed
 from runners.numba.reduction import conv_bias_backward
-from runners.numba.sink import Sink
-from runners.numba.table import stager
+from runners.numba.table import lowering
 from runners.sums import is_long_sum
 
 _Op: TypeAlias = DeformConv2dOpIr | DeformConv2dBackwardOpIr
@@ -29,9 +29,9 @@ _FAR = 2.0**63
 class _Sampling:
     """An op's arrays by offset group, and what its kernels need to know of its windows."""
 
-    def __init__(self, stage: Stage, op: _Op, x: View, offset: View, mask: View | None) -> None:
+    def __init__(self, builder: Builder, op: _Op, x: View, offset: View, mask: View | None) -> None:
         self.op, self.taps, options = op, op.weight.shape[2:], op.options
-        self.x, self.offset, self.mask = self.image(unit_stride(stage, x, 1)), *self.samples(offset, mask)
+        self.x, self.offset, self.mask = self.image(unit_stride(builder, x, 1)), *self.samples(offset, mask)
         self.zeros = View.of(np.zeros(x.shape[1] + 1, x.dtype))
         self.moves = [[options.stride[axis], options.padding[axis][0], options.dilation[axis]] for axis in (0, 1)]
         batch, _, height, width = offset.shape
@@ -53,14 +53,14 @@ class _Sampling:
 
         return arranged(offset), mask and arranged(mask)
 
-    def blocks(self, stage: Stage) -> Iterator[tuple[slice, slice, View]]:
+    def blocks(self, builder: Builder) -> Iterator[tuple[slice, slice, View]]:
         """Some images and rows of windows, and their patches, which are good until the next block."""
         (images, rows), (batch, height) = self.patches.shape[:2], self._sizes
         for image in range(0, batch, images):
             for row in range(0, height, rows):
                 patches = self.patches[: batch - image, : height - row]
                 by_group = self.by_offset_group(patches)
-                stage.launch(_gather, by_group.shape[:3], *self.arguments(image, row), by_group, **self.fixed)
+                builder.launch(_gather, by_group.shape[:3], *self.arguments(image, row), by_group, **self.fixed)
                 yield slice(image, image + images), slice(row, row + rows), patches
 
     def arguments(self, image: int, row: int) -> list[object]:
@@ -81,21 +81,21 @@ class _Sampling:
         return weight.split(0, self.op.options.weight_groups).transpose(0, 3, 4, 2, 1)
 
 
-@stager(DeformConv2dOpIr)
+@lowering(DeformConv2dOpIr)
 def deform_conv2d(
-    stage: Stage, op: DeformConv2dOpIr, x: View, offset: View, weight: View, mask: View | None, bias: View | None
+    builder: Builder, op: DeformConv2dOpIr, x: View, offset: View, weight: View, mask: View | None, bias: View | None
 ) -> View:
-    sampling, out = _Sampling(stage, op, x, offset, mask), channels_last(op.out.shape, x.dtype)
-    panels = stage.once(packed, sampling.matrices(weight), 1)
-    for images, rows, patches in sampling.blocks(stage):
-        sink = Sink.into(out.moved(1, -1)[images, rows]).plus(bias).viewed(sampling.by_weight_group)
-        multiply_packed(stage, sampling.by_weight_group(patches), panels, sink, 1)
+    sampling, out = _Sampling(builder, op, x, offset, mask), channels_last(op.out.shape, x.dtype)
+    panels = builder.once(packed, sampling.matrices(weight), 1)
+    for images, rows, patches in sampling.blocks(builder):
+        epilogue = Epilogue.into(out.moved(1, -1)[images, rows]).plus(bias).viewed(sampling.by_weight_group)
+        multiply_packed(builder, sampling.by_weight_group(patches), panels, epilogue, 1)
     return out
 
 
-@stager(DeformConv2dBackwardOpIr)
+@lowering(DeformConv2dBackwardOpIr)
 def deform_conv2d_backward(
-    stage: Stage,
+    builder: Builder,
     op: DeformConv2dBackwardOpIr,
     x: View,
     offset: View,
@@ -104,42 +104,44 @@ def deform_conv2d_backward(
     bias: View | None,
     output_grad: View,
 ) -> tuple[View | None, ...]:
-    sampling = _Sampling(stage, op, x, offset, mask)
+    sampling = _Sampling(builder, op, x, offset, mask)
     x_grad = channels_last(x.shape, F64 if is_long_sum(op) else x.dtype)
     offset_grad, mask_grad = View.empty(offset.shape, x.dtype), mask and View.empty(mask.shape, x.dtype)
     weight_grad = View.empty(weight.shape, x.dtype, (2, 3, 1, 0))
     for grad in (x_grad, weight_grad):
-        fill(stage, number(0, grad.dtype), Sink.into(grad))
-    panels = stage.once(packed, sampling.matrices(weight).moved(-1, 3), 3)
-    grads, matrices_grad = unit_stride(stage, output_grad, 1).moved(1, -1), sampling.matrices(weight_grad)
-    for images, rows, patches in sampling.blocks(stage):
+        fill(builder, number(0, grad.dtype), Epilogue.into(grad))
+    panels = builder.once(packed, sampling.matrices(weight).moved(-1, 3), 3)
+    grads, matrices_grad = unit_stride(builder, output_grad, 1).moved(1, -1), sampling.matrices(weight_grad)
+    for images, rows, patches in sampling.blocks(builder):
         grad, columns = sampling.by_weight_group(grads[images, rows]), sampling.by_weight_group(patches)
-        multiply(stage, columns.transpose(0, 4, 5, 6, 1, 2, 3), grad, Sink.into(matrices_grad).plus(matrices_grad), 1)
+        multiply(
+            builder, columns.transpose(0, 4, 5, 6, 1, 2, 3), grad, Epilogue.into(matrices_grad).plus(matrices_grad), 1
+        )
         # From here on, the patches' memory holds their gradient.
         by_tap = columns.transpose(0, 4, 5, 1, 2, 3, 6)
         repeated = grad[:, None, None].broadcast_to(by_tap.shape[:3] + grad.shape[1:])
-        multiply_packed(stage, repeated, panels, Sink.into(by_tap), 3)
+        multiply_packed(builder, repeated, panels, Epilogue.into(by_tap), 3)
         results = [
             view and view[images] for view in (sampling.image(x_grad), *sampling.samples(offset_grad, mask_grad))
         ]
         by_group, arguments = sampling.by_offset_group(patches), sampling.arguments(images.start, rows.start)
-        stage.launch(_scatter, by_group.shape[:2], *arguments, by_group, results, **sampling.fixed)
+        builder.launch(_scatter, by_group.shape[:2], *arguments, by_group, results, **sampling.fixed)
     if x_grad.dtype != x.dtype:
-        x_grad = copied(stage, x_grad, channels_last(x.shape, x.dtype))
-    return x_grad, offset_grad, weight_grad, mask_grad, bias and conv_bias_backward(stage, op, x, bias, output_grad)
+        x_grad = copied(builder, x_grad, channels_last(x.shape, x.dtype))
+    return x_grad, offset_grad, weight_grad, mask_grad, bias and conv_bias_backward(builder, op, x, bias, output_grad)
 
 
 class _Corner(NamedTuple):
-    """One of the four cells around a sample, with its weight and that weight's slope along each axis."""
+    """One of the four elements around a sample, with its weight and that weight's slope along each axis."""
 
-    cell: tuple[Value, Value]
+    element: tuple[Value, Value]
     outside: Value
     weight: Value
     slopes: tuple[Value, Value]
 
 
 def _samples(
-    x: Cells, offset: Cells, moves: list[list[Value]], row: Value
+    x: MemRef, offset: MemRef, moves: list[list[Value]], row: Value
 ) -> Iterator[tuple[list[Value], list[_Corner]]]:
     """Loops over the samples of a row of windows, and gives each one's column and tap, and its corners."""
     for column in span(0, offset.shape[1]):
@@ -163,31 +165,34 @@ def _samples(
 
 
 def _neighbours(shift: Value, start: Value, size: Value | int) -> list[tuple[Value, Value, Value]]:
-    """On one axis, the two cells around a sample: each one's index, whether it is outside, and its weight."""
+    """On one axis, the two elements around a sample: each one's index, whether it is outside, and its weight."""
     shift = least(_FAR, most(-_FAR, shift))
     whole = intrinsic("floor", shift)
     # A NaN lands outside, and lives on in the weights.
     low = least(most(start.to(F64) + whole.to(F64), -2), _FAR / 2).to(INDEX)
     weights = (1 - (shift - whole), shift - whole)
-    return [(cell, (cell < 0) | (cell >= size), weight) for cell, weight in zip((low, low + 1), weights, strict=True)]
+    return [
+        (element, (element < 0) | (element >= size), weight)
+        for element, weight in zip((low, low + 1), weights, strict=True)
+    ]
 
 
 def _gather(
     place: list[Value],
-    x: Cells,
-    offset: Cells,
-    mask: Cells | None,
-    zeros: Cells,
+    x: MemRef,
+    offset: MemRef,
+    mask: MemRef | None,
+    zeros: MemRef,
     moves: list[list[Value]],
     top: Value,
-    patches: Cells,
+    patches: MemRef,
     *,
     width: int,
 ) -> None:
     x, row = x.part(*place[:2]), top + place[2]
     for sample, corners in _samples(x, offset.part(*place[:2]), moves, row):
         factor = 1 if mask is None else mask[*place[:2], row, *sample, 0]
-        terms = [(x.part(*corner.cell).unless(corner.outside, zeros), corner.weight * factor) for corner in corners]
+        terms = [(x.part(*corner.element).unless(corner.outside, zeros), corner.weight * factor) for corner in corners]
         for lanes in vectors(0, x.shape[-1], width):
             blend = constant(0, x.dtype)
             for line, weight in terms:
@@ -197,19 +202,19 @@ def _gather(
 
 def _scatter(
     place: list[Value],
-    x: Cells,
-    offset: Cells,
-    mask: Cells | None,
-    zeros: Cells,
+    x: MemRef,
+    offset: MemRef,
+    mask: MemRef | None,
+    zeros: MemRef,
     moves: list[list[Value]],
     top: Value,
-    patches_grad: Cells,
-    results: list[Cells],
+    patches_grad: MemRef,
+    results: list[MemRef],
     *,
     width: int,
 ) -> None:
-    """A task has an image's offset group to itself, so no two add to the same cell."""
-    x, (x_grad, offset_grad, mask_grad) = x.part(*place), [cells and cells.part(*place) for cells in results]
+    """A task has an image's offset group to itself, so no two add to the same element."""
+    x, (x_grad, offset_grad, mask_grad) = x.part(*place), [ref and ref.part(*place) for ref in results]
     for index in span(0, patches_grad.shape[2]):
         row = top + index
         for sample, corners in _samples(x, offset.part(*place), moves, row):
@@ -217,13 +222,13 @@ def _scatter(
             grad, dots = patches_grad.part(*place, index, *sample), []
             for corner in corners:
                 dot = Variable(constant(0, x.dtype, width))
-                line = x.part(*corner.cell).unless(corner.outside, zeros)
+                line = x.part(*corner.element).unless(corner.outside, zeros)
                 for lanes in vectors(0, x.shape[-1], width):
                     dot += lanes.only(grad[lanes] * line[lanes], 0)
                 dots.append(across("fadd", dot))
                 with when(~corner.outside):
                     for lanes in vectors(0, x.shape[-1], width):
-                        x_grad[*corner.cell, lanes] += (grad[lanes] * (corner.weight * factor)).to(x_grad.dtype)
+                        x_grad[*corner.element, lanes] += (grad[lanes] * (corner.weight * factor)).to(x_grad.dtype)
             if mask is not None:
                 mask_grad[row, *sample, 0] = sum(dot * corner.weight for dot, corner in zip(dots, corners, strict=True))
             for axis in (0, 1):

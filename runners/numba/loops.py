@@ -1,20 +1,20 @@
-"""Going through arrays of any strides cell by cell: the loop of all elementwise ops and copies."""
+"""Going through arrays of any strides element by element: the loop of all elementwise ops and copies."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from runners.numba.compiler.emitters import fall_back_if
 from runners.numba.compiler.flow import span, vectors
-from runners.numba.compiler.kernels import give_up_if
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import least, total
-from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage
+from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.program import Builder
 from runners.numba.compiler.values import Type, Value, shuffle
 from runners.numba.compiler.views import View, coalesced
-from runners.numba.sink import Sink, Steps, pour
+from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 
-_TASK_CELLS = 8192
+_TASK_ELEMENTS = 8192
 _CROSSED_COLUMNS = 32
 
 
@@ -27,25 +27,29 @@ def channels_last(shape: Sequence[int], dtype: Type) -> View:
     return View.empty(shape, dtype, (0, *range(2, len(shape)), 1))
 
 
-def unit_stride(stage: Stage, x: View, axis: int) -> View:
+def unit_stride(builder: Builder, x: View, axis: int) -> View:
     """``x``, or a copy if need be, with neighbours along ``axis`` side by side in memory."""
     if x.shape[axis] == 1 or x.strides[axis] == 1:
         return x
     axis %= x.ndim
-    return copied(stage, x, View.empty(x.shape, x.dtype, [*(other for other in range(x.ndim) if other != axis), axis]))
+    return copied(
+        builder, x, View.empty(x.shape, x.dtype, [*(other for other in range(x.ndim) if other != axis), axis])
+    )
 
 
-def copied(stage: Stage, source: View, out: View) -> View:
+def copied(builder: Builder, source: View, out: View) -> View:
     """``out``, filled from ``source``."""
-    fill(stage, source, Sink.into(out))
+    fill(builder, source, Epilogue.into(out))
     return out
 
 
-def fill(stage: Stage, source: View, sink: Sink) -> None:
-    """Takes each cell of ``source``, which broadcasts, through ``sink``."""
-    if not sink.out.size:
+def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
+    """Takes each element of ``source``, which broadcasts, through ``epilogue``."""
+    if not epilogue.out.size:
         return
-    views = coalesced([view.transpose(*sink.out.order) for view in (*sink.views, source.broadcast_to(sink.out.shape))])
+    views = coalesced(
+        [view.transpose(*epilogue.out.order) for view in (*epilogue.views, source.broadcast_to(epilogue.out.shape))]
+    )
     views = [view[(None,) * (2 - view.ndim)] for view in views]
     width = TARGET.vector_bytes // max(4, *(view.dtype.itemsize for view in views))
     shape = views[0].shape
@@ -56,28 +60,30 @@ def fill(stage: Stage, source: View, sink: Sink) -> None:
     if crossed:
         views = [view.moved(crossed[0], -2) for view in views]
     *outer, rows, columns = views[0].shape
-    across = min(columns, _CROSSED_COLUMNS if crossed and 2 * shape[-1] >= width else _TASK_CELLS)
-    down = max(1, _TASK_CELLS // across // width * width or _TASK_CELLS // across)
+    across = min(columns, _CROSSED_COLUMNS if crossed and 2 * shape[-1] >= width else _TASK_ELEMENTS)
+    down = max(1, _TASK_ELEMENTS // across // width * width or _TASK_ELEMENTS // across)
     grid = (*outer, -(-rows // down), -(-columns // across))
-    if crossed and not sink.steps and views[0].strides[-1] == 1 and min(rows, columns) >= width:
-        stage.launch(_transpose, grid, *views, down, across, width=width)
+    if crossed and not epilogue.steps and views[0].strides[-1] == 1 and min(rows, columns) >= width:
+        builder.launch(_transpose, grid, *views, down, across, width=width)
     else:
-        stage.launch(_fill, grid, views, down, across, width=width, steps=sink.steps)
+        builder.launch(_fill, grid, views, down, across, width=width, steps=epilogue.steps)
 
 
-def require_finite(stage: Stage, x: View) -> View:
-    """Makes the program give up unless every cell of ``x`` is finite."""
-    (cells,) = coalesced([x.transpose(*x.order)])
-    cells = cells[(None,) * (not cells.ndim)]
-    grid = (*cells.shape[:-1], -(-cells.shape[-1] // _TASK_CELLS))
-    stage.launch(_require_finite, grid, cells, width=4 * TARGET.lanes(x.dtype))
+def require_finite(builder: Builder, x: View) -> View:
+    """Makes the program give up unless every element of ``x`` is finite."""
+    (merged,) = coalesced([x.transpose(*x.order)])
+    merged = merged[(None,) * (not merged.ndim)]
+    grid = (*merged.shape[:-1], -(-merged.shape[-1] // _TASK_ELEMENTS))
+    builder.launch(_require_finite, grid, merged, width=4 * TARGET.lanes(x.dtype))
     return View.empty((), x.dtype)
 
 
-def _require_finite(place: list[Value], x: Cells, *, width: int) -> None:
-    line, start = x.part(*place[:-1]), place[-1] * _TASK_CELLS
-    count = least(line.shape[0] - start, _TASK_CELLS)
-    give_up_if(total(count, lambda lanes: line.shifted(start * line.strides[0])[lanes] * 0, x.dtype, width).differs(0))
+def _require_finite(place: list[Value], x: MemRef, *, width: int) -> None:
+    line, start = x.part(*place[:-1]), place[-1] * _TASK_ELEMENTS
+    count = least(line.shape[0] - start, _TASK_ELEMENTS)
+    fall_back_if(
+        total(count, lambda lanes: line.shifted(start * line.strides[0])[lanes] * 0, x.dtype, width).differs(0)
+    )
 
 
 def _tile(place: list[Value], shape: Sequence[Value | int], down: Value, across: Value) -> list[Value]:
@@ -86,19 +92,19 @@ def _tile(place: list[Value], shape: Sequence[Value | int], down: Value, across:
     return [top, least(top + down, shape[-2]), left, least(left + across, shape[-1])]
 
 
-def _fill(place: list[Value], views: list[Cells], down: Value, across: Value, *, width: int, steps: Steps) -> None:
+def _fill(place: list[Value], views: list[MemRef], down: Value, across: Value, *, width: int, steps: Steps) -> None:
     top, bottom, left, right = _tile(place, views[0].shape, down, across)
     for row in span(top, bottom):
         *lines, source = (view.part(*place[:-2], row) for view in views)
         for lanes in vectors(left, right, width):
-            pour(source[lanes], lines, lanes, steps)
+            apply_epilogue(source[lanes], lines, lanes, steps)
 
 
-def _transpose(place: list[Value], out: Cells, source: Cells, down: Value, across: Value, *, width: int) -> None:
+def _transpose(place: list[Value], out: MemRef, source: MemRef, down: Value, across: Value, *, width: int) -> None:
     """Copies squares, turning each in registers. One that would stick out is moved back to overlap its neighbour."""
     out, source = out.part(*place[:-2]), source.part(*place[:-2])
     top, bottom, left, right = _tile(place, out.shape, down, across)
-    source = Cells(source.address, source.dtype, source.shape[::-1], (source.strides[1], 1))
+    source = MemRef(source.address, source.dtype, source.shape[::-1], (source.strides[1], 1))
     for column_start in span(left, right, width):
         column = least(column_start, out.shape[1] - width)
         for row_start in span(top, bottom, width):

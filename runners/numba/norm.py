@@ -8,29 +8,29 @@ import ir
 from runners.numba.compiler.flow import vectors
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import across, falling_exp, log, most, total
-from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage
+from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.program import Builder
 from runners.numba.compiler.values import Value, Variable, constant, intrinsic
 from runners.numba.compiler.views import View, coalesced
 from runners.numba.elementwise import per_channel
+from runners.numba.epilogue import Epilogue, Fuse, Steps, apply_epilogue
 from runners.numba.loops import copied, fill, unit_stride
-from runners.numba.sink import Sink, Steps, Tail, pour
-from runners.numba.table import stager
+from runners.numba.table import lowering
 
 
 def _width(row: int, x: View) -> int:
     return TARGET.lanes(x.dtype) * (4 if row >= 256 else 1)
 
 
-@stager(ir.SoftmaxOpIr, ir.LogSoftmaxOpIr)
-def softmax(stage: Stage, op: ir.SoftmaxOpIr | ir.LogSoftmaxOpIr, x: View) -> View:
-    rows = unit_stride(stage, x.moved(op.dim, -1), -1)
+@lowering(ir.SoftmaxOpIr, ir.LogSoftmaxOpIr)
+def softmax(builder: Builder, op: ir.SoftmaxOpIr | ir.LogSoftmaxOpIr, x: View) -> View:
+    rows = unit_stride(builder, x.moved(op.dim, -1), -1)
     out, logarithm = View.empty(rows.shape, x.dtype), isinstance(op, ir.LogSoftmaxOpIr)
-    stage.launch(_softmax, rows.shape[:-1], rows, out, width=_width(rows.shape[-1], x), logarithm=logarithm)
+    builder.launch(_softmax, rows.shape[:-1], rows, out, width=_width(rows.shape[-1], x), logarithm=logarithm)
     return out.moved(-1, op.dim)
 
 
-def _softmax(place: list[Value], rows: Cells, results: Cells, *, width: int, logarithm: bool) -> None:
+def _softmax(place: list[Value], rows: MemRef, results: MemRef, *, width: int, logarithm: bool) -> None:
     x, out, (count,) = rows.part(*place), results.part(*place), rows.shape[-1:]
     peaks = Variable(constant(-math.inf, x.dtype, width))
     for lanes in vectors(0, count, width):
@@ -47,20 +47,22 @@ def _softmax(place: list[Value], rows: Cells, results: Cells, *, width: int, log
         out[lanes] = x[lanes] - peak - correction if logarithm else out[lanes] * correction
 
 
-def _standardised(stage: Stage, x: View, axes: int, epsilon: float, sink: Sink, *, centre: bool) -> None:
+def _standardised(builder: Builder, x: View, axes: int, epsilon: float, epilogue: Epilogue, *, centre: bool) -> None:
     """Gives each row, which is the last ``axes`` of ``x``, a mean square of 1, and with ``centre`` a mean of 0."""
-    if len(coalesced([view[(0,) * (x.ndim - axes)] for view in (x, *sink.views)])[0].shape) > 1:
-        copy = copied(stage, x, View.empty(x.shape, x.dtype))
-        _standardised(stage, copy, axes, epsilon, Sink.into(copy), centre=centre)
-        fill(stage, copy, sink)
+    if len(coalesced([view[(0,) * (x.ndim - axes)] for view in (x, *epilogue.views)])[0].shape) > 1:
+        copy = copied(builder, x, View.empty(x.shape, x.dtype))
+        _standardised(builder, copy, axes, epsilon, Epilogue.into(copy), centre=centre)
+        fill(builder, copy, epilogue)
         return
-    rows, *targets = (view.flat(x.ndim - axes, x.ndim) for view in (x, *sink.views))
-    rows, width = unit_stride(stage, rows, -1), _width(rows.shape[-1], x)
-    stage.launch(_standardise, rows.shape[:-1], rows, targets, epsilon, width=width, centre=centre, steps=sink.steps)
+    rows, *targets = (view.flat(x.ndim - axes, x.ndim) for view in (x, *epilogue.views))
+    rows, width = unit_stride(builder, rows, -1), _width(rows.shape[-1], x)
+    builder.launch(
+        _standardise, rows.shape[:-1], rows, targets, epsilon, width=width, centre=centre, steps=epilogue.steps
+    )
 
 
 def _standardise(
-    place: list[Value], rows: Cells, targets: list[Cells], epsilon: Value, *, width: int, centre: bool, steps: Steps
+    place: list[Value], rows: MemRef, targets: list[MemRef], epsilon: Value, *, width: int, centre: bool, steps: Steps
 ) -> None:
     x, count = rows.part(*place), rows.shape[-1]
     assert isinstance(count, Value)
@@ -75,34 +77,34 @@ def _standardise(
     square = total(count, lambda lanes: centred(lanes) * centred(lanes), x.dtype, width) / count.to(epsilon.dtype)
     scale = (1 / intrinsic("sqrt", square + epsilon)).to(x.dtype)
     for lanes in vectors(0, count, width):
-        pour(centred(lanes) * scale, [target.part(*place) for target in targets], lanes, steps)
+        apply_epilogue(centred(lanes) * scale, [target.part(*place) for target in targets], lanes, steps)
 
 
-def _affine(out: View, weight: View | None, bias: View | None) -> Sink:
-    sink = Sink.into(out)
-    return (sink if weight is None else sink.then("mul", 0, weight)).plus(bias)
+def _affine(out: View, weight: View | None, bias: View | None) -> Epilogue:
+    epilogue = Epilogue.into(out)
+    return (epilogue if weight is None else epilogue.then("mul", 0, weight)).plus(bias)
 
 
-@stager(ir.LayerNormOpIr)
-def layer_norm(stage: Stage, op: ir.LayerNormOpIr, x: View, gamma: View, beta: View | None, *, tail: Tail) -> View:
-    sink = tail(_affine(View.empty(x.shape, x.dtype), gamma, beta))
-    _standardised(stage, x, 1, op.epsilon, sink, centre=True)
-    return sink.out
+@lowering(ir.LayerNormOpIr, takes_epilogue=True)
+def layer_norm(builder: Builder, op: ir.LayerNormOpIr, x: View, gamma: View, beta: View | None, *, fuse: Fuse) -> View:
+    epilogue = fuse(_affine(View.empty(x.shape, x.dtype), gamma, beta))
+    _standardised(builder, x, 1, op.epsilon, epilogue, centre=True)
+    return epilogue.out
 
 
-@stager(ir.RmsNormOpIr)
-def rms_norm(stage: Stage, op: ir.RmsNormOpIr, x: View, weight: View | None, *, tail: Tail) -> View:
-    sink = tail(_affine(View.empty(x.shape, x.dtype), weight, None))
-    _standardised(stage, x, len(op.normalized_shape), op.eps, sink, centre=False)
-    return sink.out
+@lowering(ir.RmsNormOpIr, takes_epilogue=True)
+def rms_norm(builder: Builder, op: ir.RmsNormOpIr, x: View, weight: View | None, *, fuse: Fuse) -> View:
+    epilogue = fuse(_affine(View.empty(x.shape, x.dtype), weight, None))
+    _standardised(builder, x, len(op.normalized_shape), op.eps, epilogue, centre=False)
+    return epilogue.out
 
 
-@stager(ir.GroupNormOpIr)
+@lowering(ir.GroupNormOpIr, takes_epilogue=True)
 def group_norm(
-    stage: Stage, op: ir.GroupNormOpIr, x: View, weight: View | None, bias: View | None, *, tail: Tail
+    builder: Builder, op: ir.GroupNormOpIr, x: View, weight: View | None, bias: View | None, *, fuse: Fuse
 ) -> View:
     scale, shift = (view and per_channel(view, x.ndim) for view in (weight, bias))
-    sink = tail(_affine(View.empty(x.shape, x.dtype), scale, shift))
-    groups = sink.viewed(lambda view: view.split(1, op.num_groups))
-    _standardised(stage, x.split(1, op.num_groups), x.ndim - 1, op.eps, groups, centre=True)
-    return sink.out
+    epilogue = fuse(_affine(View.empty(x.shape, x.dtype), scale, shift))
+    groups = epilogue.viewed(lambda view: view.split(1, op.num_groups))
+    _standardised(builder, x.split(1, op.num_groups), x.ndim - 1, op.eps, groups, centre=True)
+    return epilogue.out

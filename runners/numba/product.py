@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from runners.numba.compiler.flow import either, lanes_of, span, unrolled, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import least, multiply_add
-from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage, UnfitError
+from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import Type, Value, Variable, constant
 from runners.numba.compiler.views import View
-from runners.numba.sink import Sink, Steps, pour
+from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 from runners.sums import LONG_SUM
 
 _DEPTH = 256  # Of a panel, this many rows at a time stay in the first cache while the tiles go by.
@@ -40,10 +40,12 @@ def tile_height(width: int, dtype: Type) -> int:
     return min((TARGET.registers - vectors - 1) // vectors, 8)
 
 
-def tile_sums(rows: list[Cells], panel: Cells, depth: Iterable[Value], offsets: Cells | None = None) -> list[Variable]:
+def tile_sums(
+    rows: list[MemRef], panel: MemRef, depth: Iterable[Value], offsets: MemRef | None = None
+) -> list[Variable]:
     """In a kernel, for each of ``rows``, the sum of ``row[k] * panel[k]`` over the loop ``depth``.
 
-    With ``offsets``, a row's cell is that far from its start instead.
+    With ``offsets``, a row's element is that far from its start instead.
     """
     sums = [Variable(constant(0, panel.dtype, panel.whole.width)) for _ in rows]
     for k in depth:
@@ -58,14 +60,14 @@ def empty_panels(groups: int, depth: int, columns: int, dtype: Type) -> View:
     return View.empty((groups, -(-columns // width), depth, width), dtype)
 
 
-def packed(stage: Stage, right: View, group_axes: int) -> View:
+def packed(builder: Builder, right: View, group_axes: int) -> View:
     """``[*groups, *depth, columns]`` as ``[groups, panels, depth, width]``, with the last panel filled up."""
     groups, depths = right.offsets(0, group_axes), right.offsets(group_axes, -1)
     panels = empty_panels(groups.size, depths.size, right.shape[-1], right.dtype)
     _, count, depth, width = panels.shape
     run = 16 if right.strides[-1] == 1 else _DEPTH  # Either way, what is read together lies close in memory.
     grid = (groups.size, -(-depth // run), count)
-    stage.launch(_pack, grid, _line(right), groups, depths, panels, run, width=width)
+    builder.launch(_pack, grid, _line(right), groups, depths, panels, run, width=width)
     return panels
 
 
@@ -74,7 +76,7 @@ def _line(view: View) -> View:
 
 
 def _pack(
-    place: list[Value], line: Cells, groups: Cells, depths: Cells, panels: Cells, run: Value, *, width: int
+    place: list[Value], line: MemRef, groups: MemRef, depths: MemRef, panels: MemRef, run: Value, *, width: int
 ) -> None:
     group, block, panel = place
     source, target = line.shifted(groups[group]), panels.part(group, panel)
@@ -83,21 +85,21 @@ def _pack(
             target[k, Lanes(0, width)] = source.shifted(depths[k])[lanes]
 
 
-def multiply(stage: Stage, left: View, right: View, sink: Sink, group_axes: int = 0) -> None:
+def multiply(builder: Builder, left: View, right: View, epilogue: Epilogue, group_axes: int = 0) -> None:
     """``[*groups, *rows, *depth]`` times ``[*groups, *depth, columns]``, into ``[*groups, *rows, columns]``."""
-    multiply_packed(stage, left, stage.once(packed, right, group_axes), sink, group_axes)
+    multiply_packed(builder, left, builder.once(packed, right, group_axes), epilogue, group_axes)
 
 
-def multiply_packed(stage: Stage, left: View, panels: View, sink: Sink, group_axes: int) -> None:
-    (groups, count, depth, width), end = panels.shape, sink.out.ndim - 1
+def multiply_packed(builder: Builder, left: View, panels: View, epilogue: Epilogue, group_axes: int) -> None:
+    (groups, count, depth, width), end = panels.shape, epilogue.out.ndim - 1
     if depth > 2 * _DEPTH * LONG_SUM:
-        raise UnfitError  # The sums of the runs would make a long sum themselves.
-    rows = math.prod(sink.out.shape[group_axes:end])
+        raise NotCompilableError  # The sums of the runs would make a long sum themselves.
+    rows = math.prod(epilogue.out.shape[group_axes:end])
     tiles = -(-rows // tile_height(width, left.dtype))
     height = -(-rows // tiles)  # The rows are shared out evenly, so each tile has this many or one fewer.
     fitting = _BLOCK_BYTES // (height * depth * left.dtype.itemsize)
     blocks = -(-tiles // min(max(fitting, _FEWEST_TILES), _MOST_TILES))
-    wanted = -(-_TASKS_A_THREAD * stage.pool.threads // groups)
+    wanted = -(-_TASKS_A_THREAD * builder.pool.threads // groups)
     strips = min(count, -(-wanted // blocks))
     blocks = max(blocks, min(tiles // 4, -(-wanted // strips)))
 
@@ -105,31 +107,31 @@ def multiply_packed(stage: Stage, left: View, panels: View, sink: Sink, group_ax
         tables = [(0, group_axes), (group_axes, end)]
         return [_line(view), *(view.offsets(*axes) if any(view.strides[slice(*axes)]) else None for axes in tables)]
 
-    stage.launch(
+    builder.launch(
         _multiply,
         (groups, blocks, strips),
         [left[(0,) * left.ndim][None], *scattered(left)[1:]],
         left.offsets(end, left.ndim),
         panels,
-        list(map(scattered, sink.views)),
+        list(map(scattered, epilogue.views)),
         [rows, tiles, blocks, strips, -(-depth // -(-depth // _DEPTH))],
         height=height,
         width=width,
-        steps=sink.steps,
+        steps=epilogue.steps,
     )
 
 
-def _row_of(scattered: list[Cells], group: Value, row: Value) -> Cells:
+def _row_of(scattered: list[MemRef], group: Value, row: Value) -> MemRef:
     line, *tables = scattered
     return line.shifted(sum(table[at] for table, at in zip(tables, (group, row), strict=True) if table is not None))
 
 
 def _multiply(
     place: list[Value],
-    left: list[Cells],
-    depths: Cells,
-    panels: Cells,
-    targets: list[list[Cells]],
+    left: list[MemRef],
+    depths: MemRef,
+    panels: MemRef,
+    targets: list[list[MemRef]],
     counts: list[Value],
     *,
     height: int,
@@ -140,9 +142,9 @@ def _multiply(
     _, count, depth, _ = panels.shape
     first, end = block * tiles // blocks, (block + 1) * tiles // blocks
     tall = rows - tiles * (height - 1)
-    sums = Cells.local(panels.dtype, _MOST_TILES, height, width)
+    sums = MemRef.local(panels.dtype, _MOST_TILES, height, width)
     for panel in span(strip * count // strips, (strip + 1) * count // strips):
-        right = Cells(panels.part(group, panel).address, panels.dtype, (depth, width), (width, 1))
+        right = MemRef(panels.part(group, panel).address, panels.dtype, (depth, width), (width, 1))
         for start in span(0, depth, run):
             stop = least(start + run, depth)
             for tile in span(first, end):
@@ -157,18 +159,18 @@ def _multiply(
                     for lanes in lanes_of(panel, targets[0][0].shape[0], width):
                         for row in span(top, bottom):
                             lines = [_row_of(target, group, row) for target in targets]
-                            pour(kept[row - top, kept.whole], lines, lanes, steps)
+                            apply_epilogue(kept[row - top, kept.whole], lines, lanes, steps)
 
 
-def _fetch(targets: list[list[Cells]], group: Value, rows: Iterable[Value], lanes: Lanes) -> None:
+def _fetch(targets: list[list[MemRef]], group: Value, rows: Iterable[Value], lanes: Lanes) -> None:
     """Asks for the memory that a tile's results will need, while the tile is summed."""
     for row in rows:
         for target in targets:
-            for cell in range(0, lanes.width, _LINE_BYTES // target[0].dtype.itemsize) if target[2] else ():
-                _row_of(target, group, row).part(lanes.start + cell).prefetch()
+            for element in range(0, lanes.width, _LINE_BYTES // target[0].dtype.itemsize) if target[2] else ():
+                _row_of(target, group, row).part(lanes.start + element).prefetch()
 
 
-def _keep(sums: list[Variable], kept: Cells, adding: Value) -> None:
+def _keep(sums: list[Variable], kept: MemRef, adding: Value) -> None:
     with when(adding):
         for row, so_far in enumerate(sums):
             so_far += kept[row, kept.whole]

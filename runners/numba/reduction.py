@@ -12,22 +12,22 @@ from ir.tensor import Shape
 from runners.numba.compiler.flow import lanes_of, span
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import F64, least, total
-from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage, UnfitError
+from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import Value, Variable, constant
 from runners.numba.compiler.views import View, coalesced
-from runners.numba.table import stager
+from runners.numba.table import lowering
 
 _SHORTEST_LINE = 8
 _LONG_TABLE = 1 << 16
 _RUN = 128  # So many terms are summed in their own dtype, and such sums in f64.
 
 
-def add_up(stage: Stage, factors: Sequence[View], axes: Shape, shape: Shape, *, mean: bool = False) -> View:
+def add_up(builder: Builder, factors: Sequence[View], axes: Shape, shape: Shape, *, mean: bool = False) -> View:
     """The sum over ``axes`` of the product of ``factors``, in a new array of ``shape``."""
     first = factors[0]
     if first.dtype.kind != "f":
-        raise UnfitError
+        raise NotCompilableError
     summed = [axis for axis in first.order if axis in axes]
     kept = [axis for axis in range(first.ndim) if axis not in axes]
     out = View.empty([first.shape[axis] for axis in kept], first.dtype)
@@ -38,24 +38,26 @@ def add_up(stage: Stage, factors: Sequence[View], axes: Shape, shape: Shape, *, 
     if terms[0].ndim and terms[0].strides[-1] == 1 and terms[0].shape[-1] >= _SHORTEST_LINE:
         width = TARGET.lanes(first.dtype) * (4 if terms[0].shape[-1] > 256 else 1)
         lines = [[view[(0,) * (view.ndim - 1)], view.offsets(0, -1)] for view in terms]
-        stage.launch(_sum_along, heads[0].shape, heads, lines, divisor, width=width)
+        builder.launch(_sum_along, heads[0].shape, heads, lines, divisor, width=width)
     else:
         inner = min(range(heads[0].ndim), key=lambda axis: abs(heads[1].strides[axis]))
         heads = [view.moved(inner, -1) for view in heads]
         if heads[0].shape[-1] < _SHORTEST_LINE and terms[0].size > _LONG_TABLE:
-            raise UnfitError
+            raise NotCompilableError
         width = TARGET.width_for(heads[0].shape[-1], first.dtype, 8)
         grid = (*heads[0].shape[:-1], -(-heads[0].shape[-1] // width))
-        stage.launch(_sum_across, grid, heads, [view.offsets(0, view.ndim) for view in terms], divisor, width=width)
+        builder.launch(_sum_across, grid, heads, [view.offsets(0, view.ndim) for view in terms], divisor, width=width)
     return attrs.evolve(View.empty(shape, first.dtype), buffer=out.buffer)
 
 
-def _product(lines: list[Cells], lanes: Lanes) -> Value:
+def _product(lines: list[MemRef], lanes: Lanes) -> Value:
     first, *others = (line[lanes] for line in lines)
     return math.prod(others, start=first)
 
 
-def _sum_along(place: list[Value], heads: list[Cells], lines: list[list[Cells]], divisor: Value, *, width: int) -> None:
+def _sum_along(
+    place: list[Value], heads: list[MemRef], lines: list[list[MemRef]], divisor: Value, *, width: int
+) -> None:
     """One result for each task, with vectors along the last axis that is summed."""
     out, *starts = heads
     result = Variable(constant(0, F64))
@@ -68,7 +70,7 @@ def _sum_along(place: list[Value], heads: list[Cells], lines: list[list[Cells]],
     out[tuple(place)] = (result / divisor).to(out.dtype)
 
 
-def _sum_across(place: list[Value], heads: list[Cells], tables: list[Cells], divisor: Value, *, width: int) -> None:
+def _sum_across(place: list[Value], heads: list[MemRef], tables: list[MemRef], divisor: Value, *, width: int) -> None:
     """A vector of results for each task."""
     out, *lines = (head.part(*place[:-1]) for head in heads)
     count = tables[0].shape[0]
@@ -82,16 +84,16 @@ def _sum_across(place: list[Value], heads: list[Cells], tables: list[Cells], div
         out[lanes] = (result / divisor).to(out.dtype)
 
 
-@stager(ir.SumOpIr, ir.MeanOpIr)
-def sum_or_mean(stage: Stage, op: ir.SumOpIr | ir.MeanOpIr, x: View) -> View:
-    return add_up(stage, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
+@lowering(ir.SumOpIr, ir.MeanOpIr)
+def sum_or_mean(builder: Builder, op: ir.SumOpIr | ir.MeanOpIr, x: View) -> View:
+    return add_up(builder, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
 
 
-@stager(ir.LinearBiasBackwardOpIr)
-def linear_bias_backward(stage: Stage, op: ir.LinearBiasBackwardOpIr, output_grad: View) -> View:
-    return add_up(stage, [output_grad], tuple(range(output_grad.ndim - 1)), op.out.shape)
+@lowering(ir.LinearBiasBackwardOpIr)
+def linear_bias_backward(builder: Builder, op: ir.LinearBiasBackwardOpIr, output_grad: View) -> View:
+    return add_up(builder, [output_grad], tuple(range(output_grad.ndim - 1)), op.out.shape)
 
 
-@stager(ConvBiasBackward)
-def conv_bias_backward(stage: Stage, op: ir.OpIr, x: View, bias: View, output_grad: View) -> View:
-    return add_up(stage, [output_grad], (0, *range(2, output_grad.ndim)), bias.shape)
+@lowering(ConvBiasBackward)
+def conv_bias_backward(builder: Builder, op: ir.OpIr, x: View, bias: View, output_grad: View) -> View:
+    return add_up(builder, [output_grad], (0, *range(2, output_grad.ndim)), bias.shape)

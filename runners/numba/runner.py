@@ -16,8 +16,8 @@ from runners.interpreter import Values
 from runners.kernels import Kernel
 from runners.numba.compiled import Compiled, Constants
 from runners.numba.compiler.threads import pool_of
-from runners.numba.elementwise import FOLLOWERS, follows
-from runners.numba.table import stager_for, takes_tail
+from runners.numba.elementwise import FUSIBLE, is_fusible
+from runners.numba.table import lowering_for, takes_epilogue
 from runners.numpy import NumpyRunner
 from runners.plan import Plan, StepPlan, as_function
 
@@ -36,7 +36,7 @@ class NumbaRunner(NumpyRunner):
     """
 
     _least_work = 1 << 15
-    """Less is left to NumPy, which is quicker to call and has nothing to compile."""
+    """Ops with fewer FLOPs are left to NumPy, which is quicker to call and has nothing to compile."""
 
     def __init__(self, threads: int | str | None = None) -> None:
         count = _default_threads() if threads is None else threads
@@ -50,9 +50,9 @@ class NumbaRunner(NumpyRunner):
         return "numba" if type(self) is NumbaRunner else super().name
 
     def prepare(self, graph: Graph, constants: Values) -> Plan:
-        outputs = [tensor.id for tensor in graph.outputs.values()]
+        outputs, simplified = [tensor.id for tensor in graph.outputs.values()], self._simplified(graph, constants)
         ops: list[OpIr] = []
-        for group in chains(self._simplified(graph, constants), outputs, self._follows, self._leads, _LONGEST_CHAIN):
+        for group in chains(simplified, outputs, self._is_fusible, self._takes_epilogue, _LONGEST_CHAIN):
             ops += [Fused.of(group)] if self._is_worth_compiling(group) else group
         shared = Constants(constants)
 
@@ -63,18 +63,18 @@ class NumbaRunner(NumpyRunner):
         plan.op_count = sum(len(op.ops) if isinstance(op, Fused) else 1 for op in ops)
         return plan
 
-    def _follows(self, op: OpIr) -> bool:
-        return follows(op) and self._can_compile(op)
+    def _is_fusible(self, op: OpIr) -> bool:
+        return is_fusible(op) and self._can_compile(op)
 
-    def _leads(self, op: OpIr) -> bool:
-        return takes_tail(type(op)) and self._can_compile(op)
+    def _takes_epilogue(self, op: OpIr) -> bool:
+        return takes_epilogue(type(op)) and self._can_compile(op)
 
     def _can_compile(self, op: OpIr) -> bool:
         """A kernel that a subclass has put in the table must not be bypassed."""
         return self._own_kernel(op) is not None and all(tensor.size for tensor in op.inputs + op.outputs)
 
     def _is_worth_compiling(self, ops: Sequence[OpIr]) -> bool:
-        if not (stager_for(type(ops[0])) or follows(ops[0])):
+        if not (lowering_for(type(ops[0])) or is_fusible(ops[0])):
             return False
         return sum(op.flops + _CALL_COST for op in ops) >= self._least_work and self._can_compile(ops[0])
 
@@ -88,7 +88,7 @@ class NumbaRunner(NumpyRunner):
         return as_function(fused, StepPlan(fused.ops, map(bind, fused.ops), {}, [out.id for out in fused.outputs]))
 
     def _direct_kernel(self, op_class: type[OpIr], inputs: int) -> Kernel | None:
-        return None if op_class in FOLLOWERS or stager_for(op_class) else super()._direct_kernel(op_class, inputs)
+        return None if op_class in FUSIBLE or lowering_for(op_class) else super()._direct_kernel(op_class, inputs)
 
     def _bind(self, op: OpIr) -> Callable[..., Any]:
         if op.flops + _CALL_COST < self._least_work or self._own_kernel(op) is None:
@@ -102,12 +102,12 @@ class NumbaRunner(NumpyRunner):
             if len(self._live) >= _MOST_LIVE:
                 self._live.clear()
             handles = itertools.count()
-            apart = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
-            found = self._live[form] = self._compiled(Fused.of([apart]), Constants({}))
+            renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
+            found = self._live[form] = self._compiled(Fused.of([renumbered]), Constants({}))
         return found
 
 
 def _default_threads() -> int:
-    """Numba's own default takes no notice of a CPU quota."""
+    """Numba's own default ignores a CPU quota."""
     chosen: int = vars(config)["NUMBA_NUM_THREADS"]
     return chosen if "NUMBA_NUM_THREADS" in os.environ else min(chosen, cpu_count())

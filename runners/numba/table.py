@@ -1,41 +1,44 @@
 """The ops that have compiled kernels, besides the elementwise ones."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from ir import OpIr
 from runners.numba.compiler.views import View
 
-Stager: TypeAlias = Callable[..., View | tuple[View | None, ...]]
-"""Takes a stage, an op and views of its inputs, puts the op's jobs on the stage, and gives views of new results.
+Lowering: TypeAlias = Callable[..., View | tuple[View | None, ...]]
+"""Takes a builder, an op and views of its inputs, adds the op's jobs to the builder, and returns views of new results.
 
-No tensor is empty or in half precision. A stager with a parameter ``tail`` lets elementwise ops be fused after its op.
-It may raise ``UnfitError``, and its kernels may give up: NumPy then does the op.
+No tensor is empty or in half precision. If it raises ``NotCompilableError``, or its code calls for the fallback when it
+runs, NumPy does the op.
 """
 
-S = TypeVar("S", bound=Stager)
+L = TypeVar("L", bound=Lowering)
 
-_STAGERS: dict[type[OpIr], Stager] = {}
+_LOWERINGS: dict[type[OpIr], Lowering] = {}
+_WITH_EPILOGUE: set[Lowering] = set()
 
 
-def stager(*op_classes: type[OpIr]) -> Callable[[S], S]:
-    """Registers a stager for some ops, or for whole families."""
+def lowering(*op_classes: type[OpIr], takes_epilogue: bool = False) -> Callable[[L], L]:
+    """Registers a lowering for some ops, or for whole families.
 
-    def register(function: S) -> S:
-        _STAGERS.update(dict.fromkeys(op_classes, function))
+    With ``takes_epilogue``, elementwise ops can be fused after the op: the lowering gets a ``Fuse``, as ``fuse``.
+    """
+
+    def register(function: L) -> L:
+        _LOWERINGS.update(dict.fromkeys(op_classes, function))
+        if takes_epilogue:
+            _WITH_EPILOGUE.add(function)
         return function
 
     return register
 
 
 @functools.cache
-def stager_for(op_class: type[OpIr]) -> Stager | None:
-    return next((_STAGERS[base] for base in op_class.__mro__ if base in _STAGERS), None)
+def lowering_for(op_class: type[OpIr]) -> Lowering | None:
+    return next((_LOWERINGS[base] for base in op_class.__mro__ if base in _LOWERINGS), None)
 
 
-@functools.cache
-def takes_tail(op_class: type[OpIr]) -> bool:
-    function = stager_for(op_class)
-    return function is not None and "tail" in inspect.signature(function).parameters
+def takes_epilogue(op_class: type[OpIr]) -> bool:
+    return lowering_for(op_class) in _WITH_EPILOGUE

@@ -15,18 +15,18 @@ import numpy as np
 
 from ir.dtype import Array
 from ir.ops.window import Window
+from runners.numba.compiler.emitters import fall_back_if
 from runners.numba.compiler.flow import lanes_of, span, vectors
-from runners.numba.compiler.kernels import give_up_if
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import across, combination, least, most
-from runners.numba.compiler.memory import Cells, Lanes
-from runners.numba.compiler.program import Stage
+from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.program import Builder
 from runners.numba.compiler.values import Value, Variable, constant, intrinsic
 from runners.numba.compiler.views import View
+from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 from runners.numba.formulas import maximum
 from runners.numba.loops import unit_stride
 from runners.numba.product import empty_panels, multiply_packed
-from runners.numba.sink import Sink, Steps, pour
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 """For each side of a square of results. These give a smaller error than whole numbers, and are as exact."""
@@ -71,10 +71,10 @@ def best_side(weight: View, window: Window, out: View) -> int | None:
     return min(costs, key=costs.__getitem__)
 
 
-def correlate(stage: Stage, x: View, weight: View, window: Window, sink: Sink, side: int) -> None:
-    """``x`` and ``sink`` have their channels last."""
-    x, panels = unit_stride(stage, x, -1), stage.once(_kernel_values, weight, side)
-    (batch, height, width, outputs), inputs, points = sink.out.shape, x.shape[-1], (side + 2) ** 2
+def correlate(builder: Builder, x: View, weight: View, window: Window, epilogue: Epilogue, side: int) -> None:
+    """``x`` and ``epilogue`` have their channels last."""
+    x, panels = unit_stride(builder, x, -1), builder.once(_kernel_values, weight, side)
+    (batch, height, width, outputs), inputs, points = epilogue.out.shape, x.shape[-1], (side + 2) ** 2
     layout = [-(-height // side), -(-width // side)]
     squares, fitting = batch * math.prod(layout), _BATCH_BYTES // (points * (inputs + outputs) * x.dtype.itemsize)
     step = -(-squares // -(-squares // max(fitting, 96)))
@@ -86,15 +86,17 @@ def correlate(stage: Stage, x: View, weight: View, window: Window, sink: Sink, s
     fixed = {"side": side, "width": TARGET.lanes(x.dtype)}
     for first in range(0, squares, step):
         count = min(step, squares - first)
-        stage.launch(_evaluate_image, (count,), x, zeros, values, first, layout, starts, **fixed)
-        multiply_packed(stage, values[:, :count], panels, Sink.into(products[:, :count]), 1)
-        stage.launch(_interpolate, (count,), products, sink.views, first, layout, reached, steps=sink.steps, **fixed)
+        builder.launch(_evaluate_image, (count,), x, zeros, values, first, layout, starts, **fixed)
+        multiply_packed(builder, values[:, :count], panels, Epilogue.into(products[:, :count]), 1)
+        builder.launch(
+            _interpolate, (count,), products, epilogue.views, first, layout, reached, steps=epilogue.steps, **fixed
+        )
 
 
-def _kernel_values(stage: Stage, weight: View, side: int) -> View:
+def _kernel_values(builder: Builder, weight: View, side: int) -> View:
     outputs, inputs = weight.shape[:2]
     panels = empty_panels((side + 2) ** 2, inputs, outputs, weight.dtype)
-    stage.launch(_evaluate_kernel, panels.shape[1:3], weight.moved(0, -1), panels, side=side, width=panels.shape[3])
+    builder.launch(_evaluate_kernel, panels.shape[1:3], weight.moved(0, -1), panels, side=side, width=panels.shape[3])
     return panels
 
 
@@ -110,9 +112,9 @@ def _corner(square: Value, layout: list[Value], side: int) -> tuple[Value, Value
     return line // layout[0], line % layout[0] * side, square % layout[1] * side
 
 
-def _evaluate_kernel(place: list[Value], weight: Cells, panels: Cells, *, side: int, width: int) -> None:
+def _evaluate_kernel(place: list[Value], weight: MemRef, panels: MemRef, *, side: int, width: int) -> None:
     panel, channel = place
-    taps, piece = Cells.local(weight.dtype, 9, width), min(width, TARGET.lanes(weight.dtype))
+    taps, piece = MemRef.local(weight.dtype, 9, width), min(width, TARGET.lanes(weight.dtype))
     for lanes in lanes_of(panel, weight.shape[-1], width):
         for tap in span(0, 9):
             taps[tap, Lanes(0, width)] = weight[channel, tap // 3, tap % 3, lanes]
@@ -125,9 +127,9 @@ def _evaluate_kernel(place: list[Value], weight: Cells, panels: Cells, *, side: 
 
 def _evaluate_image(
     place: list[Value],
-    x: Cells,
-    zeros: Cells,
-    values: Cells,
+    x: MemRef,
+    zeros: MemRef,
+    values: MemRef,
     first: Value,
     layout: list[Value],
     starts: list[Value],
@@ -140,7 +142,7 @@ def _evaluate_image(
         [at + start + step for step in range(side + 2)] for at, start in zip((top, left), starts, strict=True)
     )
 
-    def line_at(row: Value, column: Value) -> Cells:
+    def line_at(row: Value, column: Value) -> MemRef:
         outside = (row < 0) | (row >= x.shape[1]) | (column < 0) | (column >= x.shape[2])
         return x.part(image, row, column).unless(outside, zeros)
 
@@ -153,8 +155,8 @@ def _evaluate_image(
 
 def _interpolate(
     place: list[Value],
-    products: Cells,
-    targets: list[Cells],
+    products: MemRef,
+    targets: list[MemRef],
     first: Value,
     layout: list[Value],
     reached: list[list[Value]],
@@ -166,7 +168,7 @@ def _interpolate(
     image, top, left = _corner(first + place[0], layout, side)
     _, height, breadth, channels = targets[0].shape
     rows, columns = least(side, height - top), least(side, breadth - left)
-    results, sizes = (Cells.local(products.dtype, side, side, count) for count in (_CHANNELS, width))
+    results, sizes = (MemRef.local(products.dtype, side, side, count) for count in (_CHANNELS, width))
     for pixel in np.ndindex(side, side):
         sizes[*pixel, sizes.whole] = 0
     for start in span(0, channels, _CHANNELS):
@@ -182,12 +184,12 @@ def _interpolate(
             for column in span(0, columns):
                 lines = [target.part(image, top + row, left + column) for target in targets]
                 for lanes in vectors(start, stop, width):
-                    pour(kept[row, column, Lanes(lanes.start, width)], lines, lanes, steps)
+                    apply_epilogue(kept[row, column, Lanes(lanes.start, width)], lines, lanes, steps)
     axes = zip((top, left), (rows, columns), reached, strict=True)
-    _give_up_if_uneven(sizes, *[(most(begin - at, 0), least(end - at, count)) for at, count, (begin, end) in axes])
+    _fall_back_if_uneven(sizes, *[(most(begin - at, 0), least(end - at, count)) for at, count, (begin, end) in axes])
 
 
-def _give_up_if_uneven(sizes: Cells, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
+def _fall_back_if_uneven(sizes: MemRef, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
     """``sizes`` has a vector for each pixel, whose sum is that of the magnitudes of the pixel's results."""
     smallest, largest = (Variable(constant(start, sizes.dtype)) for start in (math.inf, 0))
     for row in span(*rows):
@@ -195,4 +197,4 @@ def _give_up_if_uneven(sizes: Cells, rows: tuple[Value, Value], columns: tuple[V
             size = across("fadd", sizes[row, column, sizes.whole])
             smallest.set(least(size, smallest))
             largest.set(maximum(size, largest))
-    give_up_if(~((largest <= smallest * _WIDEST_RANGE) & (largest < math.inf)))
+    fall_back_if(~((largest <= smallest * _WIDEST_RANGE) & (largest < math.inf)))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from numba.core import cgutils
 
 from runners.numba.compiler.memory import Index, Lanes
-from runners.numba.compiler.values import INDEX, Value, builder, typed
+from runners.numba.compiler.values import INDEX, Value, ir_builder, typed
 
 
 def span(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
     """A loop, as over ``range``."""
     bounds = [typed(bound, INDEX).code for bound in (start, stop, step)]
-    with cgutils.for_range_slice(builder.get(), *bounds) as (index, _):
+    with cgutils.for_range_slice(ir_builder.get(), *bounds) as (index, _):
         yield Value(index, INDEX)
 
 
@@ -34,20 +34,20 @@ def vectors(start: Index, stop: Index, width: int) -> Iterator[Lanes]:
 
 
 def lanes_of(number: Value, count: Index, width: int) -> Iterator[Lanes]:
-    """One of the vectors that ``count`` cells make, with a branch for a last one that is not whole."""
+    """One of the vectors that ``count`` elements make, with a branch for a last one that is not whole."""
     left = count - number * width
     return (Lanes(number * width, width, None if whole else left) for whole in either(left >= width))
 
 
 @contextlib.contextmanager
 def when(condition: Value) -> Iterator[None]:
-    with builder.get().if_then(condition.code):
+    with ir_builder.get().if_then(condition.code):
         yield
 
 
 def either(condition: Value) -> Iterator[bool]:
     """A branch: the body is written for each way that ``condition`` can turn out, and is told which."""
-    with builder.get().if_else(condition.code) as branches:
+    with ir_builder.get().if_else(condition.code) as branches:
         for holds, branch in zip((True, False), branches, strict=True):
             with branch:
                 yield holds
@@ -55,11 +55,11 @@ def either(condition: Value) -> Iterator[bool]:
 
 def until(condition: Callable[[], Value]) -> Iterator[None]:
     """A loop that looks at ``condition`` before each turn."""
-    top, body, end = (builder.get().append_basic_block() for _ in range(3))
-    builder.get().branch(top)
-    builder.get().position_at_end(top)
-    builder.get().cbranch(condition().code, end, body)
-    builder.get().position_at_end(body)
+    top, body, end = (ir_builder.get().append_basic_block() for _ in range(3))
+    ir_builder.get().branch(top)
+    ir_builder.get().position_at_end(top)
+    ir_builder.get().cbranch(condition().code, end, body)
+    ir_builder.get().position_at_end(body)
     yield
-    builder.get().branch(top)
-    builder.get().position_at_end(end)
+    ir_builder.get().branch(top)
+    ir_builder.get().position_at_end(end)

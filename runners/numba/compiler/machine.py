@@ -14,7 +14,7 @@ from llvmlite import ir as llvm
 from numba.core import codegen, config
 
 from runners.numba.compiler import cache
-from runners.numba.compiler.values import Type, builder
+from runners.numba.compiler.values import Type, ir_builder
 
 _settings: Any = config
 _lock = threading.RLock()
@@ -47,7 +47,7 @@ class Target:
         return self.vector_bytes // dtype.itemsize
 
     def width_for(self, count: int, dtype: Type, most: int) -> int:
-        """The widest vector, of up to ``most`` registers, that divides ``count`` cells; or else a narrow one."""
+        """The widest vector, of up to ``most`` registers, that divides ``count`` elements; or else a narrow one."""
         lanes = self.lanes(dtype)
         return math.gcd(count, most * lanes) if count % lanes == 0 else lanes * (1 + (count > lanes))
 
@@ -82,11 +82,11 @@ def _text(parameters: list[Any], write: Callable[..., None]) -> str:
     function.attributes.add("nounwind")
     entry, body = (llvm.IRBuilder(function.append_basic_block()) for _ in range(2))
     entry.branch(body.block)  # The first block is for the stack's variables alone.
-    token = builder.set(body)
+    token = ir_builder.set(body)
     try:
         write(*function.args)
     finally:
-        builder.reset(token)
+        ir_builder.reset(token)
     body.ret_void()
     return str(module)
 

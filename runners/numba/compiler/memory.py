@@ -13,9 +13,9 @@ from runners.numba.compiler.values import (
     Like,
     Type,
     Value,
-    builder,
     call,
     constant,
+    ir_builder,
     on_stack,
     suffix,
     type_of,
@@ -31,7 +31,7 @@ _I32, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
 
 @attrs.frozen(eq=False)
 class Lanes:
-    """As an array's last index, ``width`` cells from ``start``. Given a ``count``, only that many are touched."""
+    """As an array's last index, ``width`` elements from ``start``. Given a ``count``, only that many are touched."""
 
     start: Index
     width: int
@@ -52,8 +52,8 @@ class Lanes:
 
 
 @attrs.frozen(eq=False)
-class Cells:
-    """An array whose strides count cells. A last stride that is known to be 0 or 1 gives faster code."""
+class MemRef:
+    """An array whose strides count elements. A last stride that is known to be 0 or 1 gives faster code."""
 
     address: Any
     dtype: Type
@@ -61,7 +61,7 @@ class Cells:
     strides: tuple[Index, ...]
 
     @classmethod
-    def local(cls, dtype: Type, *shape: int) -> "Cells":
+    def local(cls, dtype: Type, *shape: int) -> "MemRef":
         """A new array on the stack."""
         address = on_stack(type_of(_stored(dtype)), math.prod(shape))
         return cls(address, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
@@ -73,24 +73,24 @@ class Cells:
         assert isinstance(width, int)
         return Lanes(0, width)
 
-    def shifted(self, cells: Index) -> "Cells":
-        offset, kind = typed(cells, INDEX).code, type_of(_stored(self.dtype))
-        return attrs.evolve(self, address=builder.get().gep(self.address, [offset], source_etype=kind))
+    def shifted(self, elements: Index) -> "MemRef":
+        offset, kind = typed(elements, INDEX).code, type_of(_stored(self.dtype))
+        return attrs.evolve(self, address=ir_builder.get().gep(self.address, [offset], source_etype=kind))
 
-    def part(self, *index: Index) -> "Cells":
+    def part(self, *index: Index) -> "MemRef":
         """What is left once the first axes are indexed."""
         moved = self.shifted(sum(at * stride for at, stride in zip(index, self.strides, strict=False)))
-        return Cells(moved.address, self.dtype, self.shape[len(index) :], self.strides[len(index) :])
+        return MemRef(moved.address, self.dtype, self.shape[len(index) :], self.strides[len(index) :])
 
-    def transposed(self) -> "Cells":
-        return Cells(self.address, self.dtype, self.shape[::-1], self.strides[::-1])
+    def transposed(self) -> "MemRef":
+        return MemRef(self.address, self.dtype, self.shape[::-1], self.strides[::-1])
 
-    def unless(self, condition: Value, other: "Cells") -> "Cells":
+    def unless(self, condition: Value, other: "MemRef") -> "MemRef":
         """This array or, if ``condition`` holds, ``other``, which has the same strides."""
-        return attrs.evolve(self, address=builder.get().select(condition.code, other.address, self.address))
+        return attrs.evolve(self, address=ir_builder.get().select(condition.code, other.address, self.address))
 
     def prefetch(self) -> None:
-        """Asks for the first cell's line to be brought into the cache. Any address will do."""
+        """Asks for the first element's line to be brought into the cache. Any address will do."""
         read, nearness, data = (constant(number, _I32).code for number in (0, 3, 1))
         call("llvm.prefetch.p0", llvm.VoidType(), self.address, read, nearness, data)
 
@@ -98,12 +98,12 @@ class Cells:
         line, lanes = self._line(index)
         stored = _stored(self.dtype)
         if line._steps(0):
-            return Value(builder.get().load(line.address, typ=type_of(stored), align=1), stored).to(self.dtype)
+            return Value(ir_builder.get().load(line.address, typ=type_of(stored), align=1), stored).to(self.dtype)
         if not line._steps(1):
             return vector([line[at] for at in _clamped(lanes)])
         address, kind = line.shifted(lanes.start).address, type_of(stored, lanes.width)
         if lanes.count is None:
-            code = builder.get().load(address, typ=kind, align=1)
+            code = ir_builder.get().load(address, typ=kind, align=1)
         else:
             name, zeros = f"llvm.masked.load.{suffix(stored, lanes.width)}.p0", llvm.Constant(kind, None)
             code = call(name, kind, address, constant(1, _I32).code, lanes.mask.code, zeros)
@@ -113,13 +113,13 @@ class Cells:
         line, lanes = self._line(index)
         value = typed(given, self.dtype).to(_stored(self.dtype)).spread(lanes.width)
         if line._steps(0):
-            builder.get().store(value.lane(0).code, line.address, align=1)
+            ir_builder.get().store(value.lane(0).code, line.address, align=1)
         elif not line._steps(1):
-            # From the last lane down, so that the last cell ends up with its own lane's value.
+            # From the last lane down, so that the last element ends up with its own lane's value.
             for lane, at in reversed(list(enumerate(_clamped(lanes)))):
                 line[at] = value.lane(lane)
         elif lanes.count is None:
-            builder.get().store(value.code, line.shifted(lanes.start).address, align=1)
+            ir_builder.get().store(value.code, line.shifted(lanes.start).address, align=1)
         else:
             name, address = (
                 f"llvm.masked.store.{suffix(value.dtype, lanes.width)}.p0",
@@ -127,12 +127,12 @@ class Cells:
             )
             call(name, llvm.VoidType(), value.code, address, constant(1, _I32).code, lanes.mask.code)
 
-    def _line(self, index: Any) -> tuple["Cells", Lanes]:
-        """The array of one axis that ``index`` leads to, and the lanes on it. A lone cell is one with a stride of 0."""
+    def _line(self, index: Any) -> tuple["MemRef", Lanes]:
+        """The 1-D array that ``index`` selects, and the lanes on it. A single element is one with a stride of 0."""
         *outer, last = index if isinstance(index, tuple) else (index,)
         if isinstance(last, Lanes):
             return self.part(*outer), last
-        return Cells(self.part(*outer, last).address, self.dtype, (1,), (0,)), Lanes(0, 1)
+        return MemRef(self.part(*outer, last).address, self.dtype, (1,), (0,)), Lanes(0, 1)
 
     def _steps(self, stride: int) -> bool:
         (known,) = self.strides

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from ir.dtype import Array
-from runners.numba.compiler.kernels import Kernel, code_for, encoded
+from runners.numba.compiler.emitters import Emitter, code_for, encoded
 from runners.numba.compiler.machine import Code
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import Buffer, View
@@ -26,8 +26,8 @@ _SHARES_A_THREAD = 16
 _local = threading.local()
 
 
-class UnfitError(Exception):
-    """The compiled kernels are no good for these shapes or options."""
+class NotCompilableError(Exception):
+    """The compiled kernels do not handle these shapes or options."""
 
 
 @attrs.frozen
@@ -38,7 +38,7 @@ class _Job:
     code: Code
 
 
-class Stage:
+class Builder:
     """Gathers the jobs of a program. Nothing runs meanwhile, except what depends on constants alone."""
 
     def __init__(self, pool: Pool, derived: Derived) -> None:
@@ -46,27 +46,27 @@ class Stage:
         self.jobs: list[_Job] = []
         self.slots: dict[Buffer, int] = {}
 
-    def launch(self, kernel: Kernel, grid: Sequence[int], *arguments: Any, **fixed: Hashable) -> None:
-        """Adds a job: a call of ``kernel`` for each place in ``grid``, in any order and on any thread."""
+    def launch(self, emitter: Emitter, grid: Sequence[int], *arguments: Any, **fixed: Hashable) -> None:
+        """Adds a job: a call of ``emitter``'s code for each place in ``grid``, in any order and on any thread."""
         tasks = math.prod(grid)
         if not tasks:
             return
         words: list[int | float] = [0, tasks, min(tasks, _SHARES_A_THREAD * self.pool.threads)]
-        code = code_for(kernel, encoded([grid, *arguments], words, self.slot_of), tuple(fixed.items()))
+        code = code_for(emitter, encoded([grid, *arguments], words, self.slot_of), tuple(fixed.items()))
         words[0] = code.address
         packed = struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
         array = np.frombuffer(packed, np.int64).copy()
         self.jobs.append(_Job(array, array.ctypes.data, tasks > 1, code))
 
     def once(self, make: Callable[..., View], *arguments: Hashable) -> View:
-        """``make(stage, *arguments)``: right now if the views among them are constant, and else on each run."""
+        """``make(builder, *arguments)``: right now if the views among them are constant, and else on each run."""
         if any(isinstance(argument, View) and not argument.is_constant for argument in arguments):
             return make(self, *arguments)
         if (make, arguments) not in self._derived:
-            stage = Stage(self.pool, self._derived)
-            results = Program(stage, [], [make(stage, *arguments)]).run([])
+            builder = Builder(self.pool, self._derived)
+            results = Program(builder, [], [make(builder, *arguments)]).run([])
             if results is None:
-                raise UnfitError
+                raise NotCompilableError
             self._derived[make, arguments] = View.of(results[0])
         return self._derived[make, arguments]
 
@@ -78,19 +78,21 @@ class Stage:
 class Program:
     """It keeps nothing from one run to the next, so threads may share it."""
 
-    def __init__(self, stage: Stage, inputs: Sequence[View], results: Sequence[View]) -> None:
-        self._pool, self._jobs = stage.pool, stage.jobs
-        self._inputs = [(at, stage.slots[view.buffer]) for at, view in enumerate(inputs) if view.buffer in stage.slots]
+    def __init__(self, builder: Builder, inputs: Sequence[View], results: Sequence[View]) -> None:
+        self._pool, self._jobs = builder.pool, builder.jobs
+        self._inputs = [
+            (at, builder.slots[view.buffer]) for at, view in enumerate(inputs) if view.buffer in builder.slots
+        ]
         self._results = [
-            (view, stage.slot_of(view.buffer), [stride * view.dtype.itemsize for stride in view.strides])
+            (view, builder.slot_of(view.buffer), [stride * view.dtype.itemsize for stride in view.strides])
             for view in results
         ]
-        self._addresses = (ctypes.c_int64 * (len(stage.slots) + 1))()
+        self._addresses = (ctypes.c_int64 * (len(builder.slots) + 1))()
         self._constants: list[Array] = []
         self._scratch: list[tuple[int, int]] = []
         self._scratch_bytes = 0
         outside = {view.buffer for view in (*inputs, *results)}
-        for buffer, slot in stage.slots.items():
+        for buffer, slot in builder.slots.items():
             if buffer.array is not None:
                 self._constants.append(buffer.array)
                 self._addresses[slot] = buffer.array.ctypes.data

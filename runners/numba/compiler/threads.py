@@ -18,10 +18,10 @@ from llvmlite import ir as llvm
 from runners.forks import after_fork
 from runners.numba.compiler.flow import either, until, when
 from runners.numba.compiler.machine import compiled
-from runners.numba.compiler.memory import Cells
-from runners.numba.compiler.values import INDEX, POINTER, Value, Variable, builder, call, type_of, typed
+from runners.numba.compiler.memory import MemRef
+from runners.numba.compiler.values import INDEX, POINTER, Value, Variable, call, ir_builder, type_of, typed
 
-KERNEL_PARAMETERS = [POINTER, POINTER, type_of(INDEX), type_of(INDEX)]
+ENTRY_PARAMETERS = [POINTER, POINTER, type_of(INDEX), type_of(INDEX)]
 """A kernel's job, the addresses of its buffers, and the first and the end of the tasks to do."""
 
 CODE, TASKS, SHARES, ARGUMENTS = range(4)
@@ -76,7 +76,7 @@ pool_of: Callable[[int], Pool] = functools.cache(Pool)
 
 
 @functools.cache
-def _native(write: Callable[[Cells, Cells, Cells], None]) -> Any:
+def _native(write: Callable[[MemRef, MemRef, MemRef], None]) -> Any:
     """A function of three addresses, which lets go of Python's lock while it runs."""
     code = compiled(write.__name__, [POINTER] * 3, lambda *addresses: write(*map(words_at, addresses)))
     function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(code.address)
@@ -84,33 +84,33 @@ def _native(write: Callable[[Cells, Cells, Cells], None]) -> Any:
     return function
 
 
-def words_at(address: Any) -> Cells:
+def words_at(address: Any) -> MemRef:
     """The array of i64 at a pointer, or at an address that is held as an integer."""
-    pointer = builder.get().inttoptr(address.code, POINTER) if isinstance(address, Value) else address
-    return Cells(pointer, INDEX, (0,), (1,))
+    pointer = ir_builder.get().inttoptr(address.code, POINTER) if isinstance(address, Value) else address
+    return MemRef(pointer, INDEX, (0,), (1,))
 
 
-def _alone(board: Cells, job: Cells, buffers: Cells) -> None:
+def _alone(board: MemRef, job: MemRef, buffers: MemRef) -> None:
     _do(job, buffers, typed(0, INDEX), job[TASKS])
 
 
-def _lead(board: Cells, job: Cells, buffers: Cells) -> None:
+def _lead(board: MemRef, job: MemRef, buffers: MemRef) -> None:
     for place, words in ((_JOB, job), (_BUFFERS, buffers)):
-        board[place] = Value(builder.get().ptrtoint(words.address, type_of(INDEX)), INDEX)
+        board[place] = Value(ir_builder.get().ptrtoint(words.address, type_of(INDEX)), INDEX)
     board[_DONE] = 0
     _atomically("xchg", board, _UNCLAIMED, job[SHARES])
     for _ in until(lambda: _peek(board, _DONE).equals(job[SHARES])):
         _take_a_share(board)
 
 
-def _follow(board: Cells, *unused: Cells) -> None:
+def _follow(board: MemRef, *unused: MemRef) -> None:
     idle = Variable(0)
     for _ in until(lambda: idle > _PATIENCE):
         idle.set(idle + 1)
         _take_a_share(board, lambda: idle.set(0))
 
 
-def _take_a_share(board: Cells, then: Callable[[], None] = lambda: None) -> None:
+def _take_a_share(board: MemRef, then: Callable[[], None] = lambda: None) -> None:
     for some_left in either(_peek(board, _UNCLAIMED) > 0):
         if not some_left:
             call(_YIELD, llvm.IntType(32))
@@ -124,16 +124,18 @@ def _take_a_share(board: Cells, then: Callable[[], None] = lambda: None) -> None
             then()
 
 
-def _do(job: Cells, buffers: Cells, first: Value, end: Value) -> None:
-    kernel = builder.get().inttoptr(job[CODE].code, llvm.FunctionType(llvm.VoidType(), KERNEL_PARAMETERS).as_pointer())
-    builder.get().call(kernel, [job.address, buffers.address, first.code, end.code])
+def _do(job: MemRef, buffers: MemRef, first: Value, end: Value) -> None:
+    kernel = ir_builder.get().inttoptr(
+        job[CODE].code, llvm.FunctionType(llvm.VoidType(), ENTRY_PARAMETERS).as_pointer()
+    )
+    ir_builder.get().call(kernel, [job.address, buffers.address, first.code, end.code])
 
 
-def _peek(board: Cells, place: int) -> Value:
-    return Value(builder.get().load_atomic(board.part(place).address, "acquire", 8, typ=type_of(INDEX)), INDEX)
+def _peek(board: MemRef, place: int) -> Value:
+    return Value(ir_builder.get().load_atomic(board.part(place).address, "acquire", 8, typ=type_of(INDEX)), INDEX)
 
 
-def _atomically(operation: str, board: Cells, place: int, operand: Value | int) -> Value:
+def _atomically(operation: str, board: MemRef, place: int, operand: Value | int) -> Value:
     """Changes a word, and gives what it held before."""
     code = typed(operand, INDEX).code
-    return Value(builder.get().atomic_rmw(operation, board.part(place).address, code, "acq_rel"), INDEX)
+    return Value(ir_builder.get().atomic_rmw(operation, board.part(place).address, code, "acq_rel"), INDEX)

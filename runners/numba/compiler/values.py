@@ -13,7 +13,7 @@ Like: TypeAlias = "Value | float"
 INDEX, BOOL = np.dtype(np.int64), np.dtype(np.bool_)
 POINTER = llvm.PointerType()
 
-builder: contextvars.ContextVar[Any] = contextvars.ContextVar("builder")
+ir_builder: contextvars.ContextVar[Any] = contextvars.ContextVar("ir_builder")
 
 
 def type_of(dtype: Type, width: int = 1) -> Any:
@@ -27,7 +27,7 @@ def type_of(dtype: Type, width: int = 1) -> Any:
 def _arithmetic(floats: str, integers: str, *, reflected: bool = False) -> Callable[["Value", Like], "Value"]:
     def method(self: "Value", other: Like) -> "Value":
         lhs, rhs = alike(other, self) if reflected else alike(self, other)
-        return lhs.of(getattr(builder.get(), floats if lhs.dtype.kind == "f" else integers)(lhs.code, rhs.code))
+        return lhs.of(getattr(ir_builder.get(), floats if lhs.dtype.kind == "f" else integers)(lhs.code, rhs.code))
 
     return method
 
@@ -37,7 +37,7 @@ def _comparison(sign: str) -> Callable[["Value", Like], "Value"]:
         lhs, rhs = alike(self, other)
         floats = "fcmp_unordered" if sign == "!=" else "fcmp_ordered"
         name = {"f": floats, "i": "icmp_signed"}.get(lhs.dtype.kind, "icmp_unsigned")
-        return Value(getattr(builder.get(), name)(sign, lhs.code, rhs.code), BOOL, lhs.width)
+        return Value(getattr(ir_builder.get(), name)(sign, lhs.code, rhs.code), BOOL, lhs.width)
 
     return method
 
@@ -67,7 +67,7 @@ class Value:
     equals, differs = _comparison("=="), _comparison("!=")
 
     def __neg__(self) -> "Value":
-        return self.of(builder.get().fneg(self.code)) if self.dtype.kind == "f" else 0 - self
+        return self.of(ir_builder.get().fneg(self.code)) if self.dtype.kind == "f" else 0 - self
 
     def __invert__(self) -> "Value":
         return self.equals(0)
@@ -92,20 +92,20 @@ class Value:
             name = "sitofp" if signed else "uitofp"
         else:
             name = "trunc" if not grows else "sext" if signed else "zext"
-        return Value(getattr(builder.get(), name)(self.code, type_of(dtype, self.width)), dtype, self.width)
+        return Value(getattr(ir_builder.get(), name)(self.code, type_of(dtype, self.width)), dtype, self.width)
 
     def bits_as(self, dtype: Type) -> "Value":
-        return Value(builder.get().bitcast(self.code, type_of(dtype, self.width)), dtype, self.width)
+        return Value(ir_builder.get().bitcast(self.code, type_of(dtype, self.width)), dtype, self.width)
 
     def lane(self, index: int) -> "Value":
-        return self if self.width == 1 else Value(builder.get().extract_element(self.code, _i32(index)), self.dtype)
+        return self if self.width == 1 else Value(ir_builder.get().extract_element(self.code, _i32(index)), self.dtype)
 
     def spread(self, width: int) -> "Value":
         """A scalar in each of ``width`` lanes."""
         if width == self.width:
             return self
         empty = llvm.Constant(type_of(self.dtype, width), llvm.Undefined)
-        first = Value(builder.get().insert_element(empty, self.code, _i32(0)), self.dtype, width)
+        first = Value(ir_builder.get().insert_element(empty, self.code, _i32(0)), self.dtype, width)
         return shuffle(first, first, [0] * width)
 
 
@@ -119,10 +119,10 @@ class Variable(Value):
 
     @property
     def code(self) -> Any:
-        return builder.get().load(self._code, typ=type_of(self.dtype, self.width))
+        return ir_builder.get().load(self._code, typ=type_of(self.dtype, self.width))
 
     def set(self, value: Like) -> None:
-        builder.get().store(typed(value, self.dtype).spread(self.width).code, self._code)
+        ir_builder.get().store(typed(value, self.dtype).spread(self.width).code, self._code)
 
     def __iadd__(self, term: Like) -> Self:
         self.set(self + term)
@@ -135,9 +135,9 @@ def _i32(number: int) -> Any:
 
 def on_stack(kind: Any, count: int | None = None) -> Any:
     """The address of room that lasts as long as the kernel's call."""
-    entry = builder.get().function.entry_basic_block
-    with builder.get().goto_block(entry):
-        address = builder.get().alloca(kind, count)
+    entry = ir_builder.get().function.entry_basic_block
+    with ir_builder.get().goto_block(entry):
+        address = ir_builder.get().alloca(kind, count)
     address.type, address.align = POINTER, 64 if count else None
     return address
 
@@ -160,7 +160,7 @@ def alike(*operands: Like) -> list[Value]:
 def where(condition: Value, yes: Like, no: Like) -> Value:
     width = max(value.width for value in (condition, yes, no) if isinstance(value, Value))
     yes, no = (value.spread(width) for value in alike(yes, no))
-    return yes.of(builder.get().select(condition.code, yes.code, no.code))
+    return yes.of(ir_builder.get().select(condition.code, yes.code, no.code))
 
 
 def vector(lanes: list[Value]) -> Value:
@@ -168,22 +168,22 @@ def vector(lanes: list[Value]) -> Value:
         return lanes[0]
     code = llvm.Constant(type_of(lanes[0].dtype, len(lanes)), llvm.Undefined)
     for index, lane in enumerate(lanes):
-        code = builder.get().insert_element(code, lane.code, _i32(index))
+        code = ir_builder.get().insert_element(code, lane.code, _i32(index))
     return Value(code, lanes[0].dtype, len(lanes))
 
 
 def shuffle(first: Value, second: Value, picks: list[int]) -> Value:
     """The lanes at ``picks``, counting on from those of ``first`` to those of ``second``."""
     mask = llvm.Constant(llvm.VectorType(llvm.IntType(32), len(picks)), picks if any(picks) else None)
-    return Value(builder.get().shuffle_vector(first.code, second.code, mask), first.dtype, len(picks))
+    return Value(ir_builder.get().shuffle_vector(first.code, second.code, mask), first.dtype, len(picks))
 
 
 def call(name: str, result: Any, *arguments: Any, fastmath: tuple[str, ...] = ()) -> Any:
     """Calls an intrinsic or a function of the C library."""
-    module = builder.get().module
+    module = ir_builder.get().module
     if name not in module.globals:
         llvm.Function(module, llvm.FunctionType(result, [argument.type for argument in arguments]), name)
-    return builder.get().call(module.globals[name], arguments, fastmath=fastmath)
+    return ir_builder.get().call(module.globals[name], arguments, fastmath=fastmath)
 
 
 def suffix(dtype: Type, width: int) -> str:

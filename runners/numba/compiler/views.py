@@ -1,4 +1,4 @@
-"""Arrays as they are known before a program runs: their shapes, and where their cells lie in a buffer."""
+"""Arrays as they are known before a program runs: their shapes, and where their elements lie in a buffer."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ class Buffer:
 
 @attrs.frozen
 class View:
-    """``strides`` and ``offset`` count cells. An axis of one cell has a stride of 0."""
+    """``strides`` and ``offset`` count elements. An axis of one element has a stride of 0."""
 
     buffer: Buffer
     dtype: Type
@@ -74,10 +74,10 @@ class View:
         axes, kept, offset = zip(self.shape, self.strides, strict=True), [], self.offset
         for item in items:
             size, stride = (1, 0) if item is None else next(axes)
-            cells = range(size)[slice(None) if item is None else item]
-            offset += stride * (cells if isinstance(cells, int) else cells.start)
-            if isinstance(cells, range):
-                kept.append((len(cells), stride * cells.step))
+            elements = range(size)[slice(None) if item is None else item]
+            offset += stride * (elements if isinstance(elements, int) else elements.start)
+            if isinstance(elements, range):
+                kept.append((len(elements), stride * elements.step))
         return self._with(kept, offset)
 
     def transpose(self, *order: int) -> "View":
@@ -89,7 +89,7 @@ class View:
         return self.transpose(*order)
 
     def split(self, axis: int, parts: int) -> "View":
-        """One axis as two, of which the first has ``parts`` cells."""
+        """One axis as two, of which the first has ``parts`` elements."""
         axes, axis = self._axes, axis % self.ndim
         size, stride = axes[axis]
         axes[axis : axis + 1] = [(parts, stride * (size // parts)), (size // parts, stride)]
@@ -109,12 +109,12 @@ class View:
         axes = self._axes
         size, stride = axes[axis]
         if (count - 1) * step + (taps - 1) * gap >= size:
-            raise IndexError(f"{count} windows of {taps} taps do not fit in {size} cells")
+            raise IndexError(f"{count} windows of {taps} taps do not fit in {size} elements")
         axes[axis] = (count, stride * step)
         return self._with([*axes, (taps, stride * gap)])
 
     def offsets(self, start: int, stop: int) -> "View":
-        """A table of where each cell of some axes lies, in order."""
+        """A table of where each element of some axes lies, in order."""
         return _offsets(tuple(self._axes[start:stop]))
 
     @property
@@ -135,7 +135,7 @@ def _offsets(axes: tuple[tuple[int, int], ...]) -> View:
 
 
 def coalesced(views: Sequence[View]) -> list[View]:
-    """Views of one shape, with as few axes as will go through the cells of them all in the same order."""
+    """Views of one shape, with as few axes as will go through the elements of them all in the same order."""
     axes: list[tuple[int, Shape]] = []
     for size, strides in zip(views[0].shape, zip(*(view.strides for view in views), strict=True), strict=True):
         if axes and axes[-1][1] == tuple([stride * size for stride in strides]):

@@ -49,7 +49,7 @@ def test_a_chain_with_branches_broadcasts_and_other_dtypes_is_one_loop(runner, n
     assert len(runner.programs) == 1
 
 
-def test_a_tail_may_change_the_dtype(runner, normal):
+def test_an_epilogue_may_change_the_dtype(runner, normal):
     x, weight = normal(9, 20).round(), normal(20, 33).round()
     assert_array_equal(replayed(runner, lambda x: ops.linear(x, weight) > 0.5, x), x @ weight > 0.5, strict=True)
     assert runner.programs == [["linear", "greater"]]

@@ -1,11 +1,11 @@
-"""What becomes of a kernel's results: elementwise steps, while they are still in registers, and then the store."""
+"""A kernel's epilogue: elementwise steps on its results, while they are still in registers, and then the store."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import attrs
 
-from runners.numba.compiler.memory import Cells, Lanes
+from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.values import Value
 from runners.numba.compiler.views import View
 from runners.numba.formulas import FORMULAS
@@ -17,14 +17,14 @@ Steps: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 @attrs.frozen
-class Sink:
+class Epilogue:
     """``views`` have one shape. The first is written, and ``steps`` read the others."""
 
     views: tuple[View, ...]
     steps: Steps = ()
 
     @classmethod
-    def into(cls, out: View) -> "Sink":
+    def into(cls, out: View) -> "Epilogue":
         return cls((out,))
 
     @property
@@ -35,7 +35,7 @@ class Sink:
     def latest(self) -> int:
         return len(self.steps)
 
-    def then(self, formula: str, *operands: Operand) -> "Sink":
+    def then(self, formula: str, *operands: Operand) -> "Epilogue":
         views, places = list(self.views), []
         for operand in operands:
             if isinstance(operand, View):
@@ -43,22 +43,22 @@ class Sink:
                 views += [view] * (view not in views[1:])
                 operand = -views.index(view, 1)
             places.append(operand)
-        return Sink(tuple(views), (*self.steps, (formula, tuple(places))))
+        return Epilogue(tuple(views), (*self.steps, (formula, tuple(places))))
 
-    def plus(self, term: View | None) -> "Sink":
+    def plus(self, term: View | None) -> "Epilogue":
         return self if term is None else self.then("add", self.latest, term)
 
-    def viewed(self, change: Callable[[View], View]) -> "Sink":
-        """The same work on other cells, or on the same ones in another order."""
-        return Sink(tuple(map(change, self.views)), self.steps)
+    def viewed(self, change: Callable[[View], View]) -> "Epilogue":
+        """The same work on other elements, or on the same ones in another order."""
+        return Epilogue(tuple(map(change, self.views)), self.steps)
 
 
-Tail: TypeAlias = Callable[[Sink], Sink]
-"""Adds the steps of the ops that are fused after one."""
+Fuse: TypeAlias = Callable[[Epilogue], Epilogue]
+"""Extends an op's epilogue with the steps of the elementwise ops that are fused after it."""
 
 
-def pour(value: Value, lines: Sequence[Cells], lanes: Lanes, steps: Steps) -> None:
-    """In a kernel, takes ``value`` through a sink. ``lines`` has one axis of each of its views."""
+def apply_epilogue(value: Value, lines: Sequence[MemRef], lanes: Lanes, steps: Steps) -> None:
+    """In a kernel, takes ``value`` through an epilogue. ``lines`` has one axis of each of its views."""
     values = [value]
     for formula, places in steps:
         operands = [values[place] if place >= 0 else lines[-place][lanes] for place in places]

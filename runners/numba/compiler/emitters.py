@@ -9,21 +9,21 @@ from typing import Any, TypeAlias
 from runners.numba.compiler.flow import span, when
 from runners.numba.compiler.machine import Code, compiled
 from runners.numba.compiler.maths import F64
-from runners.numba.compiler.memory import Cells
-from runners.numba.compiler.threads import ARGUMENTS, KERNEL_PARAMETERS, words_at
+from runners.numba.compiler.memory import MemRef
+from runners.numba.compiler.threads import ARGUMENTS, ENTRY_PARAMETERS, words_at
 from runners.numba.compiler.values import INDEX, Value
 from runners.numba.compiler.views import Buffer, View
 
-Kernel: TypeAlias = Callable[..., None]
+Emitter: TypeAlias = Callable[..., None]
 """Takes a task's place in the grid, its arguments, and by keyword what is fixed in its code.
 
-A ``View`` arrives as ``Cells``, an int or a float as a ``Value``, and a list or a tuple as a list.
+A ``View`` arrives as ``MemRef``, an int or a float as a ``Value``, and a list or a tuple as a list.
 """
 
-_buffers: contextvars.ContextVar[Cells] = contextvars.ContextVar("buffers")
+_buffers: contextvars.ContextVar[MemRef] = contextvars.ContextVar("buffers")
 
 
-def give_up_if(condition: Value) -> None:
+def fall_back_if(condition: Value) -> None:
     """Says that the program's results are not to be used. The kernel carries on."""
     with when(condition):
         _buffers.get()[0] = 1
@@ -49,7 +49,7 @@ def _decoded(form: Any, words: Iterator[Value]) -> Any:
             address, offset = words_at(_buffers.get()[next(words)]).address, next(words)
             shape, read = ([next(words) for _ in range(ndim)] for _ in range(2))
             strides = [*read[:-1], read[-1] if last is None else last] if varies else [0] * ndim
-            return Cells(address, dtype, tuple(shape), tuple(strides)).shifted(offset)
+            return MemRef(address, dtype, tuple(shape), tuple(strides)).shifted(offset)
         case "list", *items:
             return [_decoded(item, words) for item in items]
         case ("float",):
@@ -58,7 +58,7 @@ def _decoded(form: Any, words: Iterator[Value]) -> Any:
 
 
 @functools.lru_cache(1024)
-def code_for(kernel: Kernel, form: Hashable, fixed: tuple[tuple[str, Hashable], ...]) -> Code:
+def code_for(emitter: Emitter, form: Hashable, fixed: tuple[tuple[str, Hashable], ...]) -> Code:
     """``form`` is that of a list of the grid's shape and the arguments."""
 
     def write(job: Any, buffers: Any, first: Any, end: Any) -> None:
@@ -69,6 +69,6 @@ def code_for(kernel: Kernel, form: Hashable, fixed: tuple[tuple[str, Hashable], 
             for size in grid[:0:-1]:
                 place.append(task % size)
                 task = task // size
-            kernel([task, *place[::-1]][: len(grid)], *arguments, **dict(fixed))
+            emitter([task, *place[::-1]][: len(grid)], *arguments, **dict(fixed))
 
-    return compiled(repr((kernel.__module__, kernel.__qualname__, form, fixed)), KERNEL_PARAMETERS, write)
+    return compiled(repr((emitter.__module__, emitter.__qualname__, form, fixed)), ENTRY_PARAMETERS, write)
