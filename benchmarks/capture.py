@@ -6,7 +6,7 @@ import torch
 
 import router
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Race, report
+from benchmarks.harness import Comparison, report
 from router import Client
 
 
@@ -15,15 +15,14 @@ def main() -> None:
     with Client() as client:
         chain, torch_chain, x = Chain(client), TorchChain(), torch.from_numpy(INPUT)
         check_chain(client.run(router.capture(chain.run, INPUT), INPUT).numpy())
-        race = Race(
+        comparison = Comparison(
             name="capture a chain, per op",
             ours=lambda: router.capture(chain.run, INPUT),
             theirs=lambda: torch.jit.trace(torch_chain.run, x, check_trace=False),  # type: ignore[no-untyped-call]
             peer="torch.jit.trace",
-            target=0.25,
             units=OPS,
         )
-        report([race])
+        report([comparison])
 
 
 if __name__ == "__main__":

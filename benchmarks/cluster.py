@@ -1,6 +1,6 @@
 """`router.map` of ResNet-18 on two one-thread Dask workers, against one. It needs two idle cores.
 
-A time is that of a whole `map`: connecting, sending the graph and preparing it are in it.
+Each time covers a whole `map`, including connecting, sending the graph and preparing it.
 """
 
 import contextlib
@@ -13,11 +13,11 @@ import distributed
 import numpy as np
 
 import router
-from benchmarks.harness import median_seconds
+from benchmarks.harness import median_seconds, new_table, show
 from benchmarks.models import Model, resnet18
 from ir.dtype import Array
 
-BATCH, BATCHES, ROUNDS, TARGET = 4, 80, 3, 1.7
+BATCH, BATCHES, ROUNDS = 4, 80, 3
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Dask's sampling profiler and its ticks take some of a core in each process, those of the idle cluster too.
 QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
@@ -48,9 +48,10 @@ def main() -> None:
     work = functools.partial(classify, model, model.eager())
     with dask.config.set(QUIET), cluster(1) as small, cluster(2) as large:
         one, two = median_seconds([functools.partial(work, small), functools.partial(work, large)], ROUNDS)
-    verdict = "met" if one / two >= TARGET else "MISSED"
-    print(f"{model.name}, {BATCHES} batches, one worker: {BATCH * BATCHES / one:.1f} images/s")
-    print(f"two workers: {BATCH * BATCHES / two:.1f} images/s, {one / two:.2f}x (target {TARGET}x, {verdict})")
+    table = new_table("workers", "images a second", "speed-up")
+    for workers, seconds in enumerate((one, two), 1):
+        table.add_row(str(workers), f"{BATCH * BATCHES / seconds:.1f}", f"{one / seconds:.2f}x")
+    show(table)
 
 
 if __name__ == "__main__":

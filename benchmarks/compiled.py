@@ -53,26 +53,22 @@ def save(model: Model, folder: Path) -> None:
 
 
 def main() -> None:
-    table, one, eight = new_table("ResNet-18", "measured", "target", ""), resnet18(1), resnet18(8)
-
-    def add(name: str, measured: str, target: str, met: bool) -> None:
-        table.add_row(name, measured, target, "met" if met else "MISSED")
-
+    table, one, eight = new_table("ResNet-18", "numba", "PyTorch eager"), resnet18(1), resnet18(8)
     with Client("numba:1") as alone, Client("numba:2") as pair:
         slow, fast = median_seconds([eight.replay_on(alone), eight.replay_on(pair)])
-    add("two threads against one, batch 8", f"{slow / fast:.2f}x as fast", "1.7x", slow / fast >= 1.7)
+    table.add_row("speed-up from a second thread, batch 8", f"{slow / fast:.2f}x")
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save(one, folder)
-        for state, target in (("empty", 30), ("filled", 3)):
+        for state in ("empty", "filled"):
             seconds = statistics.median(in_new_process(folder, _OURS, 1, f"cache{turn}")[0] for turn in range(ROUNDS))
-            add(f"first result, with the cache {state}", f"{seconds:.1f} s", f"{target} s", seconds <= target)
+            table.add_row(f"first result of a new process, kernel cache {state}", f"{seconds:.1f} s")
         for model in (one, eight):
             save(model, folder)
             ours, theirs = (in_new_process(folder, setup, 5)[1] for setup in (_OURS, _THEIRS))
             batch = len(model.inputs["image"])
-            add(f"peak memory, batch {batch}", f"{ours:.0f} MB", f"PyTorch eager's {theirs:.0f} MB", ours <= theirs)
+            table.add_row(f"peak memory, batch {batch}", f"{ours:.0f} MB", f"{theirs:.0f} MB")
     show(table)
 
 

@@ -11,11 +11,10 @@ import numpy as np
 
 import ir
 import router
-from benchmarks.harness import duration, median_seconds
+from benchmarks.harness import median_seconds, new_table, show
 from router import Tensor, ops
 
 OPS = 10_000
-TARGET_SECONDS = 2
 
 Step = Callable[[Tensor, int], Tensor]
 CASES: dict[str, Step] = {
@@ -40,6 +39,7 @@ def run_command(a: Path, b: Path) -> None:
 
 
 def main() -> None:
+    table = new_table("chain", "router.diff", "opstream diff")
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "a.ops"), Path(folder, "b.ops")
         for name, step in CASES.items():
@@ -51,9 +51,8 @@ def main() -> None:
                 functools.partial(router.diff, a, b),
                 functools.partial(run_command, *paths),
             ]
-            for label, seconds in zip(("router.diff", "opstream diff"), median_seconds(work, rounds=3), strict=True):
-                verdict = "met" if seconds <= TARGET_SECONDS else "MISSED"
-                print(f"{name}, {label}: {duration(seconds)} (target {TARGET_SECONDS} s, {verdict})")
+            table.add_row(name, *(f"{seconds:.2f} s" for seconds in median_seconds(work, rounds=3)))
+    show(table)
 
 
 if __name__ == "__main__":

@@ -22,14 +22,13 @@ PAUSE_SECONDS = 0.3  # A library's idle threads spin for a while, and would take
 
 
 @attrs.frozen(kw_only=True)
-class Race:
+class Comparison:
     """One piece of work, done by opstream and by a peer. Each callable finishes the work before it returns."""
 
     name: str
     ours: Work
     theirs: Work
     peer: str
-    target: float  # The most that our time may be, as a multiple of the peer's.
     units: int = 1  # Times are shown divided by this: the ops in a chain, say.
 
 
@@ -45,20 +44,15 @@ def median_seconds_by_suite(suites: Sequence[Sequence[Work]], rounds: int) -> li
     return [list(map(statistics.median, zip(*times, strict=True))) for times in zip(*turns, strict=True)]
 
 
-def report(races: Iterable[Race], rounds: int = ROUNDS) -> None:
-    """Run the races and print a table of their times, ratios and targets."""
-    table = new_table("work", "opstream", "peer", "its time", "ratio", "target")
-    for race in races:
-        ours, theirs = (seconds / race.units for seconds in median_seconds([race.ours, race.theirs], rounds))
-        ratio = ours / theirs
-        table.add_row(
-            race.name, duration(ours), race.peer, duration(theirs), f"{ratio:.2f}x", verdict(ratio, race.target)
+def report(comparisons: Iterable[Comparison], rounds: int = ROUNDS) -> None:
+    """Run the comparisons and print a table of their times and ratios."""
+    table = new_table("work", "opstream", "peer", "peer's time", "ratio")
+    for comparison in comparisons:
+        ours, theirs = (
+            seconds / comparison.units for seconds in median_seconds([comparison.ours, comparison.theirs], rounds)
         )
+        table.add_row(comparison.name, duration(ours), comparison.peer, duration(theirs), f"{ours / theirs:.2f}x")
     show(table)
-
-
-def verdict(ratio: float, target: float) -> str:
-    return f"{target:g}x, {'met' if ratio <= target else 'MISSED'}"
 
 
 def new_table(*headings: str) -> Table:
@@ -70,7 +64,7 @@ def show(table: Table) -> None:
 
 
 def _take_turn(suite: Sequence[Work], seconds: float) -> list[float]:
-    gc.collect()  # The other contender's garbage is not ours to pay for. The collector stays on.
+    gc.collect()  # So that no library pays for another's garbage. The collector stays on.
     time.sleep(PAUSE_SECONDS)
     return [_mean_seconds(work, seconds) for work in suite]
 

@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Race, report
+from benchmarks.harness import Comparison, report
 from router import Client
 
 
@@ -11,15 +11,14 @@ def main() -> None:
     with Client() as client, torch.inference_mode():
         chain, torch_chain = Chain(client), TorchChain()
         check_chain(chain.run(client.tensor(INPUT)).numpy())
-        race = Race(
+        comparison = Comparison(
             name="record and run a chain, per op",
             ours=lambda: chain.run(client.tensor(INPUT)).numpy(),
             theirs=lambda: torch_chain.run(torch.from_numpy(INPUT)).numpy(),
             peer="PyTorch eager",
-            target=4,
             units=OPS,
         )
-        report([race])
+        report([comparison])
 
 
 if __name__ == "__main__":

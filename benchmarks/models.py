@@ -37,11 +37,11 @@ class Model:
             return self.module(*self.tensors).numpy()
 
     def replay_on(self, client: Client) -> Callable[[], Any]:
-        """The work to time, once its result is found to be PyTorch's."""
+        """The work to time. Its result is first checked against PyTorch's."""
         return self._checked(lambda: client.run(self.graph, *self.inputs.values()).numpy())
 
     def on_onnx_runtime(self) -> Callable[[], Any]:
-        """A run of PyTorch's own export with ONNX Runtime's default options, which owes nothing to opstream."""
+        """A run of PyTorch's own export with ONNX Runtime's default options; opstream plays no part."""
         file: Any = io.BytesIO()
         with warnings.catch_warnings(action="ignore"):
             names = list(self.inputs)

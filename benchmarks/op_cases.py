@@ -1,4 +1,4 @@
-"""Every module op at sizes from real networks, with PyTorch's way to the same result."""
+"""Every module op at sizes from real networks, with the equivalent PyTorch call."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -147,7 +147,7 @@ def _deformed(
 
 
 def _deform_conv() -> Iterator[Case]:
-    # The gradient jumps at whole-numbered offsets, where rounding would set the two libraries apart.
+    # The gradient jumps at whole-numbered offsets, where rounding would make the two libraries differ.
     offset = torch.randint(-2, 2, (2, 18, 28, 28)) + 0.05 + 0.9 * torch.rand(2, 18, 28, 28)
     x, weight, mask = torch.randn(2, 128, 28, 28), torch.randn(128, 128, 3, 3), torch.rand(2, 9, 28, 28)
     inputs = (x, offset, weight, mask, torch.randn(128))

@@ -7,13 +7,12 @@ from typing import Any
 import click
 import numpy as np
 
-from benchmarks.harness import Work, duration, median_seconds_by_suite, new_table, show, verdict
+from benchmarks.harness import Work, duration, median_seconds_by_suite, new_table, show
 from benchmarks.op_cases import Case, cases
 from ir import OpstreamError
 from router import Client
 
-TARGETS = {"numpy": (2, 10), "numba": (1, 3)}
-"""For the geometric mean of the ratios, and for the worst."""
+RUNNERS = ("numba", "numpy")
 
 
 def prepared(client: Client, case: Case) -> Work:
@@ -36,10 +35,10 @@ def _arrays(result: Any) -> Iterator[Any]:
 
 @click.command()
 @click.argument("names", nargs=-1)
-@click.option("--runner", "specs", multiple=True, default=list(TARGETS), metavar="SPEC", help="A runner to time.")
+@click.option("--runner", "specs", multiple=True, default=RUNNERS, metavar="SPEC", help="A runner to time.")
 @click.option("--rounds", default=5, show_default=True, type=click.IntRange(1), help="Turns for each library.")
 def main(names: tuple[str, ...], specs: tuple[str, ...], rounds: int) -> None:
-    """Time the module ops beside PyTorch: all, or those whose name holds one of NAMES."""
+    """Time the module ops beside PyTorch: all, or those whose name contains one of NAMES."""
     try:
         clients = list(map(Client, specs))
     except OpstreamError as error:
@@ -50,15 +49,14 @@ def main(names: tuple[str, ...], specs: tuple[str, ...], rounds: int) -> None:
     suites = [[prepared(client, case) for case in chosen] for client in clients]
     theirs, *ours = median_seconds_by_suite([[case.theirs for case in chosen], *suites], rounds)
     ratios = np.divide(ours, theirs)
-    table = new_table("op", "as in", "PyTorch", *specs)
+    table = new_table("op", "sizes from", "PyTorch", *specs)
     for case, seconds, found in zip(chosen, theirs, ratios.T, strict=True):
         table.add_row(case.op, case.source, duration(seconds), *[f"{ratio:.2f}x" for ratio in found])
     show(table)
-    summary = new_table("runner", "geometric mean", "target", "worst", "ratio", "target")
+    summary = new_table("runner", "geometric mean", "worst case", "its ratio")
     for spec, found in zip(specs, ratios, strict=True):
         mean, worst = statistics.geometric_mean(found), found.max()
-        on_mean, on_worst = map(verdict, (mean, worst), TARGETS[spec]) if spec in TARGETS else ("", "")
-        summary.add_row(spec, f"{mean:.2f}x", on_mean, chosen[found.argmax()].name, f"{worst:.2f}x", on_worst)
+        summary.add_row(spec, f"{mean:.2f}x", chosen[found.argmax()].name, f"{worst:.2f}x")
     show(summary)
 
 

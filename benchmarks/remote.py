@@ -14,7 +14,7 @@ import torch
 from torch.distributed import rpc
 
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Race, report
+from benchmarks.harness import Comparison, report
 from examples.resnet18 import SIDE, capture_resnet18
 from router import Client, ops
 
@@ -109,7 +109,7 @@ def bare_socket() -> Iterator[Callable[[], object]]:
             yield there_and_back
 
 
-def races(remote: Client, local: Client) -> Iterator[Race]:
+def comparisons(remote: Client, local: Client) -> Iterator[Comparison]:
     def chain_on(client: Client) -> Callable[[], object]:
         chain = Chain(client)
         check_chain(chain.run(client.tensor(INPUT)).numpy())
@@ -120,33 +120,29 @@ def races(remote: Client, local: Client) -> Iterator[Race]:
         return lambda: client.run(graph, image).numpy()
 
     name = "a chain of small ops, per op"
-    yield Race(name=name, ours=chain_on(remote), theirs=chain_on(local), peer="local client", target=3, units=OPS)
-    yield Race(
-        name="replay ResNet-18", ours=resnet_on(remote), theirs=resnet_on(local), peer="local client", target=1.1
-    )
+    yield Comparison(name=name, ours=chain_on(remote), theirs=chain_on(local), peer="local client", units=OPS)
+    yield Comparison(name="replay ResNet-18", ours=resnet_on(remote), theirs=resnet_on(local), peer="local client")
     with bare_socket() as echo:
-        yield Race(
+        yield Comparison(
             name="128 MB there and back",
             ours=lambda: remote.tensor(BULK).numpy(),
             theirs=echo,
             peer="bare socket",
-            target=2,
         )
     with rpc_worker() as worker:
         peer = "torch.distributed.rpc"
-        yield Race(name=name, ours=chain_on(remote), theirs=rpc_chain(worker), peer=peer, target=0.1, units=OPS)
-        yield Race(
+        yield Comparison(name=name, ours=chain_on(remote), theirs=rpc_chain(worker), peer=peer, units=OPS)
+        yield Comparison(
             name="upload, one op, read",
             ours=lambda: ops.relu(remote.tensor(INPUT)).numpy(),
             theirs=lambda: rpc.rpc_sync(worker, torch.relu, (torch.from_numpy(INPUT),)),
             peer=peer,
-            target=0.5,
         )
 
 
 def main() -> None:
     with server() as address, Client(address) as remote, Client() as local:
-        report(races(remote, local))
+        report(comparisons(remote, local))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import timeit
 import ir
 import router
 from benchmarks.chain import INPUT, Chain, check_chain
-from benchmarks.harness import duration
+from benchmarks.harness import duration, new_table, show
 from router import Client
 from runners import NumpyRunner
 
-ROUNDS, CALLS, TARGET = 200, 10, 1.05
+ROUNDS, CALLS = 200, 10
 
 
 def replay(client: Client, graph: ir.Graph) -> None:
@@ -34,11 +34,11 @@ def main() -> None:
     turns = [
         [timeit.timeit(call, "gc.enable()", number=CALLS) / CALLS for call in work.values()] for _ in range(ROUNDS)
     ]
-    plain, *routed = map(statistics.median, zip(*turns, strict=True))
-    print(f"replay a chain, no rules: {duration(plain)}")
-    for name, seconds in zip(list(work)[1:], routed, strict=True):
-        verdict = "met" if seconds / plain <= TARGET else "MISSED"
-        print(f"with {name}: {duration(seconds)}, {seconds / plain:.3f}x (target {TARGET}x, {verdict})")
+    medians = list(map(statistics.median, zip(*turns, strict=True)))
+    table = new_table("replay a chain with", "time", "ratio to no rules")
+    for name, seconds in zip(work, medians, strict=True):
+        table.add_row(name, duration(seconds), f"{seconds / medians[0]:.3f}x")
+    show(table)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Whether time grows in step with a graph: the cost of an op among 100,000, beside its cost among 10,000.
+"""Whether time is linear in a graph's size: the cost of an op among 100,000, beside its cost among 10,000.
 
 With `ops` or `weights` as arguments it goes ten times further, to a million ops or 5 GiB, and measures memory too. That
 takes minutes, and for the weights 6 GiB of memory and as much in the folder for temporary files.
@@ -17,13 +17,10 @@ from typing import NamedTuple
 
 import attrs
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 import ir
 import router
-from benchmarks.harness import Race, Work, report
+from benchmarks.harness import Comparison, Work, new_table, report, show
 from ir.text import format_bytes
 from router import Client, Tensor
 
@@ -83,7 +80,7 @@ def replay(job: Job, graph: ir.Graph) -> None:
 
 
 def stages(job: Job, path: Path) -> dict[str, Work]:
-    """Each stage in the life of a job, repeated until it has handled `LARGE` ops."""
+    """Each stage of a job, repeated until it has handled `LARGE` ops."""
 
     def repeated(work: Work) -> Work:
         return lambda: [work() for _ in range(LARGE // job.count)]
@@ -99,26 +96,25 @@ def stages(job: Job, path: Path) -> dict[str, Work]:
     }
 
 
-def race() -> None:
+def cost_per_op() -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large = (stages(Additions(count), Path(folder, f"{count}.ops")) for count in (SMALL, LARGE))
-        races = (
+        comparisons = (
             # Linear time gives a ratio near 1, and quadratic time one near 10.
-            Race(
+            Comparison(
                 name=f"{stage} {LARGE:,} ops, per op",
                 ours=large[stage],
                 theirs=small[stage],
                 peer=f"{SMALL:,} ops",
-                target=1.5,
                 units=LARGE,
             )
             for stage in large
         )
-        report(races, rounds=3)
+        report(comparisons, rounds=3)
 
 
 class Cost(NamedTuple):
-    """Of one stage. ``memory`` is the most that its process has had by then, with the interpreter's own."""
+    """The cost of one stage. ``memory`` is the process's peak so far, including the interpreter."""
 
     seconds: float
     cpu_seconds: float
@@ -163,7 +159,7 @@ def measured(work: Stages, job: Job, path: Path) -> dict[str, Cost]:
     return costs
 
 
-def life_of(job: Job) -> dict[str, Cost]:
+def stage_costs(job: Job) -> dict[str, Cost]:
     """Writing, reading and inspecting each get a fresh process."""
     costs: dict[str, Cost] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -174,16 +170,16 @@ def life_of(job: Job) -> dict[str, Cost]:
 
 
 def tenfold(usual: Job, large: Job) -> None:
-    """Growth in step with the job gives ratios near 10, and quadratic growth near 100."""
-    table = Table("stage", str(usual), str(large), "time", "CPU time", "memory", box=box.MARKDOWN)
-    for (stage, small), big in zip(life_of(usual).items(), life_of(large).values(), strict=True):
+    """Linear growth gives ratios near 10, and quadratic growth near 100."""
+    table = new_table("stage", str(usual), str(large), "time", "CPU time", "memory")
+    for (stage, small), big in zip(stage_costs(usual).items(), stage_costs(large).values(), strict=True):
         figures = (f"{cost.seconds:.2f} s, {format_bytes(cost.memory)}" for cost in (small, big))
         table.add_row(stage, *figures, *(f"{more / less:.1f}x" for less, more in zip(small, big, strict=True)))
-    Console(markup=False, width=120).print(table)
+    show(table)
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         tenfold(*TENFOLD[name])
     if not sys.argv[1:]:
-        race()
+        cost_per_op()

@@ -1,6 +1,6 @@
 """Soak a server on loopback with clients that come, go and get killed: `python -m benchmarks.soak [SECONDS]`.
 
-Every result is held to NumPy's. It fails if one is wrong, or if the server's memory, threads or files grow.
+Every result is checked against NumPy's. It fails if one is wrong, or if the server's memory, threads or files grow.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ CLIENTS = 8
 LIFE_SECONDS = (1, 12)
 PAUSE_SECONDS = 0.15
 GRACE_SECONDS = 2
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 MIB = 1 << 20
 MEMORY_SLACK = 32 * MIB
 
@@ -56,9 +56,9 @@ def bulk(client: Client, rng: np.random.Generator) -> None:
 
 def failures(client: Client, rng: np.random.Generator) -> None:
     x = client.tensor(np.ones((1, 1, 2, 2), np.float32))
-    spoiled = ops.index_select(x, 0, np.array([7])) if rng.integers(2) else ops.interpolate(x, (MIB, MIB))
+    failed = ops.index_select(x, 0, np.array([7])) if rng.integers(2) else ops.interpolate(x, (MIB, MIB))
     with contextlib.suppress(ExecutionError):
-        spoiled.sum().item()
+        failed.sum().item()
         raise AssertionError("an op that must fail gave a result")
 
 
@@ -71,8 +71,8 @@ def broken_connection(client: Client, rng: np.random.Generator) -> None:
     assert pending.item() == 2 * number
 
 
-def visit(address: str, seed: int, seconds: float, checked: MutableSequence[int], slot: int) -> None:
-    """One client's life. A count on the server shows any work that is lost or done twice."""
+def run_client(address: str, seed: int, seconds: float, checked: MutableSequence[int], slot: int) -> None:
+    """One client process. A counter on the server shows any work that is lost or done twice."""
     psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 10))
     rng, chance, end = np.random.default_rng(seed), random.Random(seed), time.monotonic() + seconds
     with Client(address) as client:
@@ -106,21 +106,21 @@ class Sample(NamedTuple):
         return f"{self.memory / MIB:.0f} MiB, {self.threads:g} threads, {self.files:g} files"
 
 
-class Visitor(NamedTuple):
-    """A client's process, which is killed at ``deadline``: as planned if it is ``doomed``, or else because it hangs."""
+class ClientProcess(NamedTuple):
+    """A client's process, which is killed at ``deadline``: on purpose if ``to_kill``, or else because it hangs."""
 
     process: BaseProcess
     deadline: float
-    doomed: bool
+    to_kill: bool
 
-    def fate(self) -> str | None:
+    def outcome(self) -> str | None:
         if self.process.exitcode is not None:
             return "failed" if self.process.exitcode else "left"
         if time.monotonic() < self.deadline:
             return None
         self.process.kill()
         self.process.join()
-        return "killed" if self.doomed else "hung"
+        return "killed" if self.to_kill else "hung"
 
 
 @contextlib.contextmanager
@@ -134,32 +134,34 @@ def server(log: IO[str]) -> Iterator[tuple[str, psutil.Process]]:
             process.terminate()
 
 
-def crowd(address: str, served: psutil.Process, seconds: float, events: Counter[str]) -> list[Sample]:
-    """Keeps the server in clients, half of which are killed, and samples it meanwhile."""
+def run_clients(address: str, served: psutil.Process, seconds: float, events: Counter[str]) -> list[Sample]:
+    """Keeps ``CLIENTS`` clients running, kills half of them, and samples the server meanwhile."""
     context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     multiprocessing.set_forkserver_preload(["router", "psutil", "numpy.testing"])
     checked, chance, end = context.RawArray("q", CLIENTS), random.Random(0), time.monotonic() + seconds
-    visitors: dict[int, Visitor] = {}
+    clients: dict[int, ClientProcess] = {}
     samples = []
-    while (now := time.monotonic()) < end or visitors:
-        for slot, visitor in list(visitors.items()):
-            if fate := visitor.fate():
-                events[fate] += 1
-                del visitors[slot]
+    while (now := time.monotonic()) < end or clients:
+        for slot, client in list(clients.items()):
+            if outcome := client.outcome():
+                events[outcome] += 1
+                del clients[slot]
         if now < end:
             samples.append(Sample.of(served))
-            for slot in set(range(CLIENTS)) - visitors.keys():
-                life, doomed = min(chance.uniform(*LIFE_SECONDS), end - now), chance.random() < 0.5
-                arguments = address, chance.getrandbits(32), life + PATIENCE_SECONDS * doomed, checked, slot
-                (process := context.Process(target=visit, args=arguments, daemon=True)).start()
-                visitors[slot] = Visitor(process, time.monotonic() + life + PATIENCE_SECONDS * (not doomed), doomed)
+            for slot in set(range(CLIENTS)) - clients.keys():
+                life, to_kill = min(chance.uniform(*LIFE_SECONDS), end - now), chance.random() < 0.5
+                arguments = address, chance.getrandbits(32), life + TIMEOUT_SECONDS * to_kill, checked, slot
+                (process := context.Process(target=run_client, args=arguments, daemon=True)).start()
+                clients[slot] = ClientProcess(
+                    process, time.monotonic() + life + TIMEOUT_SECONDS * (not to_kill), to_kill
+                )
         time.sleep(0.1)
     events["rounds checked"] = sum(checked)
     return samples
 
 
 def soak(seconds: float) -> list[str]:
-    """Prints what happened, and gives what went wrong."""
+    """Prints what happened, and returns the problems found."""
     events: Counter[str] = Counter()
     with tempfile.TemporaryFile("a+") as log:
         with server(log) as (address, served):
@@ -167,7 +169,7 @@ def soak(seconds: float) -> list[str]:
                 replays(client, np.random.default_rng(0))
             time.sleep(1)
             before = Sample.of(served)
-            samples = crowd(address, served, seconds, events)
+            samples = run_clients(address, served, seconds, events)
             time.sleep(GRACE_SECONDS + 1)
             after = Sample.of(served)
         log.seek(0)
@@ -180,7 +182,7 @@ def soak(seconds: float) -> list[str]:
     early, late = fifths[1], fifths[-1]
     checks = {
         "a client failed or hung": events["failed"] or events["hung"],
-        "the server met a fault": "Traceback" in text,
+        "the server logged a traceback": "Traceback" in text,
         "a session was never freed": text.count(" connected from ") != text.count(" is freed"),
         "memory grew": late.memory > early.memory + MEMORY_SLACK or after.memory > before.memory + MEMORY_SLACK,
         "threads were left": after.threads > before.threads,

@@ -12,9 +12,10 @@ from playwright.sync_api import Browser, sync_playwright
 
 import ir
 import router
+from benchmarks.harness import new_table, show
 from router import Tensor, ops
 
-OPS, ROUNDS, TARGET_SECONDS = 10_000, 5, 2
+OPS, ROUNDS = 10_000, 5
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -61,15 +62,15 @@ def main() -> None:
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         print("The viewer is not measured: there is no chromium on PATH.", file=sys.stderr)
         return
-    print(f"| {OPS:,} ops | write | open | go to an op | open within {TARGET_SECONDS} s |\n{'| --- ' * 5}|")
+    table = new_table(f"{OPS:,} ops", "write the page", "open it", "go to an op")
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         browser = playwright.chromium.launch(executable_path=chromium)
         for program in (chain, blocks, tangle):
             graph = router.capture(program, ir.Spec((4,)))
             rounds = [measure(browser, graph, Path(folder, "page.html")) for _ in range(ROUNDS)]
-            write, opening, find = map(statistics.median, zip(*rounds, strict=True))
-            verdict = "met" if opening < TARGET_SECONDS else "MISSED"
-            print(f"| {program.__name__} | {write:.2f} s | {opening:.2f} s | {find:.2f} s | {verdict} |")
+            medians = map(statistics.median, zip(*rounds, strict=True))
+            table.add_row(program.__name__, *(f"{seconds:.2f} s" for seconds in medians))
+    show(table)
 
 
 if __name__ == "__main__":

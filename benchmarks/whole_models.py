@@ -7,24 +7,13 @@ from pathlib import Path
 
 import click
 
-from benchmarks.harness import ROUNDS, duration, median_seconds, new_table, show, verdict
+from benchmarks.harness import ROUNDS, duration, median_seconds, new_table, show
 from benchmarks.models import Model, minilm, resnet18, resnet50
 from router import Client
 
 EAGER, ORT = "PyTorch eager", "ONNX Runtime"
 RUNNERS = ("numba", "onnxruntime", "torch", "numpy")
-
-Targets = dict[tuple[str, str], float]
-"""The most that a runner's time may be, as a multiple of a peer's."""
-
-_CONVS: Targets = {("numba", ORT): 1.25, ("numba", EAGER): 0.6}
-_RESNET18: Targets = _CONVS | {("onnxruntime", ORT): 1.15, ("torch", EAGER): 1.05, ("numpy", EAGER): 1.25}
-MODELS: list[tuple[Callable[[], Model], Targets]] = [
-    (functools.partial(resnet18, 1), _RESNET18),
-    (functools.partial(resnet18, 8), _RESNET18),
-    (resnet50, _CONVS),
-    (minilm, {("numba", ORT): 1.15, ("onnxruntime", ORT): 1.15, ("numpy", EAGER): 1.25}),
-]
+MODELS: list[Callable[[], Model]] = [functools.partial(resnet18, 1), functools.partial(resnet18, 8), resnet50, minilm]
 
 
 def timed(model: Model, rounds: int) -> dict[str, float]:
@@ -32,6 +21,18 @@ def timed(model: Model, rounds: int) -> dict[str, float]:
         work = {spec: model.replay_on(clients.enter_context(Client(spec))) for spec in RUNNERS}
         work |= {ORT: model.on_onnx_runtime(), EAGER: model.eager}
         return dict(zip(work, median_seconds(list(work.values()), rounds), strict=True))
+
+
+def tabulate(times: dict[str, dict[str, float]]) -> None:
+    table = new_table("time", *times)
+    for who in (*RUNNERS, ORT, EAGER):
+        table.add_row(who, *(duration(seconds[who]) for seconds in times.values()))
+    show(table)
+    for peer in (EAGER, ORT):
+        table = new_table(f"ratio to {peer}'s time", *times)
+        for spec in RUNNERS:
+            table.add_row(spec, *(f"{seconds[spec] / seconds[peer]:.2f}x" for seconds in times.values()))
+        show(table)
 
 
 def draw(times: dict[str, dict[str, float]], path: Path) -> None:
@@ -56,17 +57,10 @@ def draw(times: dict[str, dict[str, float]], path: Path) -> None:
 @click.option("--rounds", default=ROUNDS, show_default=True, type=click.IntRange(1), help="Turns for each library.")
 def main(chart: Path | None, rounds: int) -> None:
     times: dict[str, dict[str, float]] = {}
-    table = new_table("model", "on", "time", f"to {EAGER}", "target", f"to {ORT}", "target")
-    for build, targets in MODELS:
+    for build in MODELS:
         model = build()
-        seconds = times[model.name] = timed(model, rounds)
-        for who, time in seconds.items():
-            cells = []
-            for peer in (EAGER, ORT):
-                ratio, target = time / seconds[peer], targets.get((who, peer))
-                cells += [f"{ratio:.2f}x", verdict(ratio, target) if target else ""]
-            table.add_row(model.name, who, duration(time), *cells)
-    show(table)
+        times[model.name] = timed(model, rounds)
+    tabulate(times)
     if chart:
         draw(times, chart)
 
