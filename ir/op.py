@@ -1,6 +1,7 @@
 """The base of all ops, and the table of those that exist."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,6 +15,9 @@ from ir.tensor import TensorIr
 
 OP_CLASSES: dict[str, type["OpIr"]] = {}
 """Every op class that has been defined, by name."""
+
+SMALL_SCRATCH_FACTOR = 12
+"""An op with ``has_small_scratch`` needs at most this many bytes of scratch for each byte of its inputs and outputs."""
 
 schema_of: Callable[[type["OpIr"]], Schema] = functools.cache(Schema)
 
@@ -48,9 +52,12 @@ class OpIr(metaclass=_OpClass):
     Attributes:
         inputs: The tensors that the op reads, in field order, without absent ones and scalars.
         outputs: The tensors that it makes, likewise.
+        has_small_scratch: Whether its kernels at most copy their operands, whatever its options. A server then uses
+            ``SMALL_SCRATCH_FACTOR`` as a quick bound. It is False for any class that overrides ``scratch_bytes``.
     """
 
     name: ClassVar[str]
+    has_small_scratch: ClassVar[bool] = False
     origin: Origin | None = attrs.field(default=None, eq=False, repr=False, kw_only=True)
 
     if TYPE_CHECKING:
@@ -62,6 +69,8 @@ class OpIr(metaclass=_OpClass):
         def outputs(self) -> tuple[TensorIr, ...]: ...
 
     def __init_subclass__(cls) -> None:
+        if cls.scratch_bytes is not OpIr.scratch_bytes:
+            cls.has_small_scratch = False
         if not cls.__name__.endswith("OpIr"):
             return
         cls.name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__.removesuffix("OpIr")).lower()
@@ -86,6 +95,28 @@ class OpIr(metaclass=_OpClass):
     def flops(self) -> int:
         """The arithmetic in the op, with a multiply-add as two. Unless a family knows better, one for each element."""
         return max(tensor.size for tensor in self.inputs + self.outputs)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """An upper estimate of what a kernel allocates beyond the inputs and outputs. Memory limits count it.
+
+        The default allows four copies of every operand. It leaves out the few fixed megabytes that a thread reuses.
+        """
+        elements = itemsize = f32_copies = 0
+        for tensor in self.inputs + self.outputs:
+            size = math.prod(tensor.shape)
+            if not size and not self.has_small_scratch:  # A kernel may still allocate for the axes that are not empty.
+                elements += math.prod(filter(None, tensor.shape))
+            elements += size
+            itemsize = max(itemsize, tensor.dtype.itemsize)
+            f32_copies += 4 * size * tensor.dtype.is_half
+        if self.has_small_scratch:
+            return f32_copies + elements * itemsize
+        return f32_copies + 4 * max(itemsize, 4) * (elements + self._intermediate_size())
+
+    def _intermediate_size(self) -> int:
+        """The elements in a kernel's intermediate arrays, for a family in which those can outgrow the operands."""
+        return 0
 
     def rewired(self, replace: Callable[[TensorIr], TensorIr]) -> Self:
         """The same op on other handles: each input and output goes through ``replace``."""

@@ -7,11 +7,11 @@ from collections.abc import Collection
 import attrs
 
 from ir import OpIr, OpstreamError, TensorIr
+from ir.op import SMALL_SCRATCH_FACTOR
 from ir.text import format_bytes
 from runners.commands import Batch, Command, Define, Fail, Forget, Run
 from runners.errors import ExecutionError, Failure
 from runners.footprint import Footprint
-from runners.scratch import LEAN_FACTOR, is_lean, scratch_bytes
 from runners.session import Session, SessionWrapper
 
 HANDLE_BYTES = 512
@@ -138,11 +138,12 @@ class BudgetedSession(SessionWrapper):
 
     def _fits_easily(self, command: Command, sources: list[int]) -> bool:
         """Books a small op with one output, if a rough bound is enough to show that it fits."""
-        if not is_lean(command.__class__):
+        if not getattr(command, "has_small_scratch", False):
             return False
         (out,) = command.outputs
         kept = HANDLE_BYTES + out.nbytes
-        if self._held + (LEAN_FACTOR + 1) * sum(map(self._handles.__getitem__, sources), kept) > self._reserved:
+        operands = sum(map(self._handles.__getitem__, sources), kept)
+        if self._held + (SMALL_SCRATCH_FACTOR + 1) * operands > self._reserved:
             return False
         self._handles[out.id] = kept
         self._held += kept
@@ -152,7 +153,7 @@ class BudgetedSession(SessionWrapper):
         """Books the command, or gives what takes its place."""
         scratch = 0
         if isinstance(command, OpIr):
-            scratch = scratch_bytes(command)
+            scratch = command.scratch_bytes
         elif isinstance(command, Define):
             return self._define(command)
         elif isinstance(command, Forget):

@@ -9,7 +9,6 @@ from ir.passes.liveness import last_uses, without_dead_ops
 from ir.text import format_bytes
 from runners.errors import ExecutionError, Failure
 from runners.plan import grows
-from runners.scratch import scratch_bytes
 
 
 @attrs.frozen
@@ -40,7 +39,7 @@ class Footprint:
             else:
                 kept.update(sources)
             live += sum([tensor.nbytes for tensor in op.outputs])
-            if (during := live + scratch_bytes(op)) > peak:
+            if (during := live + op.scratch_bytes) > peak:
                 peak, greediest = during, op
             if peak > limit:
                 break

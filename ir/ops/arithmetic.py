@@ -71,6 +71,7 @@ class PowOpIr(Binary):
     """``lhs ** rhs``. An integer to a negative power is rounded towards zero."""
 
     accepts = check.NUMBERS
+    has_small_scratch = False
 
 
 class RemainderOpIr(Binary):

@@ -1,5 +1,6 @@
 """Scaled dot-product attention."""
 
+import math
 from typing import Self
 
 import attrs
@@ -71,3 +72,6 @@ class AttentionOpIr(OpIr):
     @property
     def flops(self) -> int:
         return 2 * self.key.shape[2] * (self.query.size + self.out.size)
+
+    def _intermediate_size(self) -> int:
+        return min(math.prod(self.scores_shape), 128 * self.key.shape[2])  # Kernels hold one block of queries' scores.

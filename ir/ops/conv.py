@@ -1,13 +1,12 @@
 """Convolutions and transposed convolutions in 1, 2 and 3 dimensions, and their gradients."""
 
 import math
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 
-from ir.op import OpIr
 from ir.ops import check
-from ir.ops.window import Window, spatial_input
+from ir.ops.window import Spatial, Window, spatial_input
 from ir.options import ConvOptions
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
@@ -59,11 +58,22 @@ def _rule(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: Conv
     return options, (x.shape[0], weight.shape[0], *window.positions(op, x))
 
 
+class Convolving(Spatial):
+    """An op that slides its ``weight`` over its ``x``, as its ``options`` say. A kernel makes a padded copy of that."""
+
+    def _unpadded_shape(self: Any) -> Shape:
+        return tuple(self.x.shape)
+
+    def _intermediate_size(self) -> int:
+        (batch, channels, *sizes), window = self._unpadded_shape(), Window.of_conv(self)
+        axes = zip(sizes, window.padding, window.span, strict=True)
+        return batch * channels * math.prod(size + sum(pair) + span - 1 for size, pair, span in axes)
+
+
 @attrs.frozen
-class Conv(OpIr):
+class Conv(Convolving):
     """Cross-correlation of ``x`` with ``weight``, which is ``[out, in / groups, *kernel]``."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     weight: TensorIr
     bias: TensorIr | None
@@ -82,10 +92,9 @@ class Conv(OpIr):
 
 
 @attrs.frozen
-class ConvBackward(OpIr):
+class ConvBackward(Convolving):
     """A convolution's gradient for the input that ``target`` names."""
 
-    spatial: ClassVar[int]
     target: ClassVar[str]
     x: TensorIr
     weight: TensorIr
@@ -117,10 +126,9 @@ class ConvWeightBackward(ConvBackward):
 
 
 @attrs.frozen
-class ConvBiasBackward(OpIr):
+class ConvBiasBackward(Spatial):
     """The gradient for ``bias``: the sum of ``output_grad`` over all but its channels."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     bias: TensorIr
     output_grad: TensorIr

@@ -1,13 +1,12 @@
 """Transposed convolutions in 1, 2 and 3 dimensions, and their gradients."""
 
 import math
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 
-from ir.op import OpIr
 from ir.ops import check
-from ir.ops.conv import ConvBiasBackward, kernel_of
+from ir.ops.conv import ConvBiasBackward, Convolving, kernel_of
 from ir.ops.window import pairs, per_axis
 from ir.options import ConvTransposeOptions
 from ir.schema import Output
@@ -58,11 +57,23 @@ def _rule(
     return options, check.shape(op, (x.shape[0], weight.shape[1] * groups, *sizes))
 
 
+class Transposed(Convolving):
+    """A transposed convolution, or one of its gradients."""
+
+    @property
+    def flops(self: Any) -> int:
+        return int(2 * self.x.size * math.prod(self.weight.shape[1:]))
+
+    def _unpadded_shape(self: Any) -> Shape:
+        batch, channels, *sizes = self.x.shape
+        spread = [size * step for size, step in zip(sizes, self.options.stride, strict=True)]
+        return (batch, max(channels, self.weight.shape[1] * self.options.groups), *spread)
+
+
 @attrs.frozen
-class ConvTranspose(OpIr):
+class ConvTranspose(Transposed):
     """Spreads each cell of ``x`` over a window of the output, by ``weight``: ``[in, out / groups, *kernel]``."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     weight: TensorIr
     bias: TensorIr | None
@@ -77,16 +88,11 @@ class ConvTranspose(OpIr):
         check.optional(cls, "bias", bias, x.dtype, shape[1:2])
         return cls(x, weight, bias, options, TensorIr(new(), shape, x.dtype))
 
-    @property
-    def flops(self) -> int:
-        return 2 * self.x.size * math.prod(self.weight.shape[1:])
-
 
 @attrs.frozen
-class ConvTransposeBackward(OpIr):
+class ConvTransposeBackward(Transposed):
     """A transposed convolution's gradient for the input that ``target`` names."""
 
-    spatial: ClassVar[int]
     target: ClassVar[str]
     x: TensorIr
     weight: TensorIr
@@ -101,10 +107,6 @@ class ConvTransposeBackward(OpIr):
         options, shape = _rule(cls, cls.spatial, x, weight, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
         return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.x.size * math.prod(self.weight.shape[1:])
 
 
 class ConvTransposeXBackward(ConvTransposeBackward):

@@ -7,7 +7,7 @@ import attrs
 
 from ir.dtype import DType, DTypeLike
 from ir.ops import check
-from ir.ops.shape import Movement
+from ir.ops.shape import IndexBuilding, Movement
 from ir.options import Sizes
 from ir.schema import Output
 from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
@@ -31,7 +31,7 @@ class FullOpIr(Movement):
 
 
 @attrs.frozen
-class ArangeOpIr(Movement):
+class ArangeOpIr(IndexBuilding, Movement):
     """``start + i * step``, up to but not including ``end``."""
 
     start: int | float

@@ -5,9 +5,8 @@ from typing import Self
 
 import attrs
 
-from ir.op import OpIr
 from ir.ops import check
-from ir.ops.conv import check_groups, kernel_of
+from ir.ops.conv import Convolving, check_groups, kernel_of
 from ir.ops.window import Window
 from ir.options import DeformConvOptions
 from ir.schema import OptionalOutput, Output
@@ -42,7 +41,7 @@ def _rule(
 
 
 @attrs.frozen
-class DeformConv2dOpIr(OpIr):
+class DeformConv2dOpIr(Convolving):
     """A convolution whose taps are moved by ``offset``, sampled bilinearly and scaled by ``mask``."""
 
     x: TensorIr
@@ -73,7 +72,7 @@ class DeformConv2dOpIr(OpIr):
 
 
 @attrs.frozen
-class DeformConv2dBackwardOpIr(OpIr):
+class DeformConv2dBackwardOpIr(Convolving):
     """A deformable convolution's gradient for each input that it has."""
 
     x: TensorIr

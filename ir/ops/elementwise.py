@@ -29,6 +29,7 @@ class Elementwise(OpIr):
 
     accepts: ClassVar[frozenset[DType]] = check.FLOATS
     gives: ClassVar[DType | None] = None
+    has_small_scratch = True
 
 
 @attrs.frozen

@@ -7,7 +7,7 @@ import attrs
 from ir.op import OpIr
 from ir.ops import check
 from ir.ops.elementwise import Operand, OperandLike
-from ir.ops.shape import Movement
+from ir.ops.shape import IndexBuilding, Movement
 from ir.schema import Output
 from ir.tensor import NewHandle, TensorIr
 
@@ -61,7 +61,7 @@ class IndexSelectOpIr(Movement):
 
 
 @attrs.frozen
-class GatherOpIr(Movement):
+class GatherOpIr(IndexBuilding, Movement):
     """For each place in ``index``, the element of ``x`` at that place, but with the index for its ``dim``."""
 
     x: TensorIr

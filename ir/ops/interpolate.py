@@ -4,9 +4,9 @@ from typing import Self
 
 import attrs
 
-from ir.op import OpIr
 from ir.ops import check
 from ir.ops.pool import resized
+from ir.ops.window import Spatial
 from ir.options import InterpolateOptions, Sizes
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
@@ -22,7 +22,7 @@ def _checked(op: check.Op, given: InterpolateOptions) -> InterpolateOptions:
 
 
 @attrs.frozen
-class InterpolateOpIr(OpIr):
+class InterpolateOpIr(Spatial):
     """Resamples ``[batch, channels, height, width]`` to ``output_size``."""
 
     x: TensorIr
@@ -37,7 +37,7 @@ class InterpolateOpIr(OpIr):
 
 
 @attrs.frozen
-class InterpolateBackwardOpIr(OpIr):
+class InterpolateBackwardOpIr(Spatial):
     """The gradient of ``interpolate``."""
 
     x: TensorIr

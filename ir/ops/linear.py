@@ -16,6 +16,7 @@ __all__ = ["LinearBiasBackwardOpIr", "LinearOpIr", "LinearWeightBackwardOpIr", "
 class LinearOpIr(OpIr):
     """``x @ weight + bias``, with ``weight`` as ``[in, out]``."""
 
+    has_small_scratch = True
     x: TensorIr
     weight: TensorIr
     bias: TensorIr | None
@@ -103,6 +104,7 @@ class LinearBiasBackwardOpIr(OpIr):
 class MatmulOpIr(OpIr):
     """The matrix product over the last two axes, as in NumPy: other axes broadcast, and a vector is a row or column."""
 
+    has_small_scratch = True
     lhs: TensorIr
     rhs: TensorIr
     out: Output

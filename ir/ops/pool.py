@@ -1,14 +1,13 @@
 """Max, average and adaptive pools, and their gradients."""
 
 import math
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import attrs
 
 from ir.dtype import DType, DTypeLike
-from ir.op import OpIr
 from ir.ops import check
-from ir.ops.window import Window, per_axis, spatial_input
+from ir.ops.window import Spatial, Window, per_axis, spatial_input
 from ir.options import AvgPoolOptions, MaxPoolOptions, Sizes
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
@@ -98,10 +97,9 @@ def resized(op: check.Op, spatial: int, x: TensorIr, output_size: Sizes) -> Shap
 
 
 @attrs.frozen
-class MaxPool(OpIr):
+class MaxPool(Spatial):
     """The largest cell of each window. Padding never wins, and NaN always does."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     options: MaxPoolOptions
     out: Output
@@ -117,10 +115,9 @@ class MaxPool(OpIr):
 
 
 @attrs.frozen
-class MaxPoolWithIndices(OpIr):
+class MaxPoolWithIndices(Spatial):
     """A max pool that also gives each winner's flat position in the unpadded plane. A tie goes to the first cell."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     options: MaxPoolOptions
     indices_dtype: Annotated[DType, Default(DType.I64)]
@@ -140,10 +137,9 @@ class MaxPoolWithIndices(OpIr):
 
 
 @attrs.frozen
-class MaxPoolWithIndicesBackward(OpIr):
+class MaxPoolWithIndicesBackward(Spatial):
     """A max pool's gradient: adds each cell of ``output_grad`` at its index."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     output_grad: TensorIr
     indices: TensorIr
@@ -161,10 +157,9 @@ class MaxPoolWithIndicesBackward(OpIr):
 
 
 @attrs.frozen
-class AvgPool(OpIr):
+class AvgPool(Spatial):
     """The mean of each window. The overhang of ``ceil_mode`` never counts in the divisor."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     options: AvgPoolOptions
     out: Output
@@ -180,10 +175,9 @@ class AvgPool(OpIr):
 
 
 @attrs.frozen
-class AvgPoolBackward(OpIr):
+class AvgPoolBackward(Spatial):
     """An average pool's gradient."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     output_grad: TensorIr
     options: AvgPoolOptions
@@ -201,10 +195,9 @@ class AvgPoolBackward(OpIr):
 
 
 @attrs.frozen
-class AdaptiveAvgPool(OpIr):
+class AdaptiveAvgPool(Spatial):
     """Means over windows that cover the input: window ``i`` is ``[floor(i * in / out), ceil((i + 1) * in / out))``."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     output_size: Shape
     out: Output
@@ -216,10 +209,9 @@ class AdaptiveAvgPool(OpIr):
 
 
 @attrs.frozen
-class AdaptiveAvgPoolBackward(OpIr):
+class AdaptiveAvgPoolBackward(Spatial):
     """An adaptive average pool's gradient."""
 
-    spatial: ClassVar[int]
     x: TensorIr
     output_grad: TensorIr
     out: Output

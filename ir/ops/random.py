@@ -26,8 +26,16 @@ def _check_seed(op: check.Op, seed: TensorIr) -> None:
         raise op.invalid(f"seed {seed} must have one element")
 
 
+class Random(OpIr):
+    """An op that hashes a 64-bit counter for each element of its output."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 64 * self.outputs[0].size
+
+
 @attrs.frozen
-class Draw(OpIr):
+class Draw(Random):
     seed: TensorIr
     shape: Shape
     dtype: Annotated[DType, Default(DType.F32)]
@@ -49,7 +57,7 @@ class NormalOpIr(Draw):
 
 
 @attrs.frozen
-class DropoutOpIr(OpIr):
+class DropoutOpIr(Random):
     """Sets each element to 0 with probability ``rate``, and divides the others by ``1 - rate``."""
 
     x: TensorIr

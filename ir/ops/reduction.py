@@ -7,6 +7,7 @@ import attrs
 from ir.dtype import DType
 from ir.op import OpIr
 from ir.ops import check
+from ir.ops.shape import IndexBuilding
 from ir.options import Sizes
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
@@ -141,7 +142,7 @@ class VarOpIr(OpIr):
 
 
 @attrs.frozen
-class CumsumOpIr(OpIr):
+class CumsumOpIr(IndexBuilding):
     """The running sum along ``dim``; i64 for integers and bools."""
 
     x: TensorIr
@@ -155,7 +156,7 @@ class CumsumOpIr(OpIr):
 
 
 @attrs.frozen
-class TopkOpIr(OpIr):
+class TopkOpIr(IndexBuilding):
     """The ``k`` largest or smallest values along ``dim``, in order, and where they are. NaN is the largest of all."""
 
     x: TensorIr

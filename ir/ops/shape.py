@@ -42,9 +42,20 @@ def _sizes(op: check.Op, name: str, sizes: Sizes, least: int) -> list[int]:
 class Movement(OpIr):
     """An op that does no arithmetic."""
 
+    has_small_scratch = True
+
     @property
     def flops(self) -> int:
         return 0
+
+
+class IndexBuilding(OpIr):
+    """An op whose kernel builds indices, or other 64-bit arrays, as large as its operands."""
+
+    has_small_scratch = False
+
+    def _intermediate_size(self) -> int:
+        return sum(tensor.size for tensor in self.inputs + self.outputs)
 
 
 class Reshaping(Movement):

@@ -1,10 +1,12 @@
 """The geometry of a sliding window, in any number of dimensions: the one shape rule of convolutions and pools."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
+from ir.op import OpIr
 from ir.ops import check
 from ir.options import Pairs
 from ir.tensor import Shape, TensorIr
@@ -54,6 +56,18 @@ class Window:
                 )
             counts.append(count)
         return check.shape(op, (*x.shape[:2], *counts))[2:]
+
+
+class Spatial(OpIr):
+    """An op over ``[batch, channels, *sizes]``. In a family with several ranks, ``spatial`` counts the sizes."""
+
+    spatial: ClassVar[int]
+
+    def _intermediate_size(self) -> int:
+        """Kernels resize one axis at a time, so all may be at their longest at once. Each has a table of taps."""
+        shapes = [tensor.shape for tensor in self.inputs + self.outputs if tensor.ndim > 2]
+        longest = list(map(max, zip(*shapes, strict=True)))
+        return math.prod(longest) + 32 * sum(longest[2:])
 
 
 def spatial_input(op: check.Op, name: str, tensor: TensorIr, count: int) -> None:

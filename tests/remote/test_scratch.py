@@ -1,18 +1,27 @@
 """The estimate that the server's memory limit rests on, against what the NumPy kernels really allocate."""
 
 import tracemalloc
+from functools import partial
 
+import attrs
 import numpy as np
 import pytest
 
+import ir
+import router
 from ir import DType
-from runners import NumpyRunner
+from ir.op import SMALL_SCRATCH_FACTOR
+from ir.ops.elementwise import Elementwise
+from router import Client
+from runners import ExecutionError, NumpyRunner, RemoteError
 from runners.commands import Batch, Upload
 from runners.numpy.blocks import SCRATCH_BYTES, scratch
-from runners.scratch import scratch_bytes
+from runners.remote.limits import Limits
 from runners.testing import Case
 from runners.testing.case import samples
 from runners.testing.table import ROWS
+from tests.servers import serving
+from tests.table import cases_of
 
 FIXED = 1 << 20  # For NumPy's buffers, and for the blocks that kernels work in.
 N = 1 << 18
@@ -38,7 +47,7 @@ def excess(case):
     finally:
         tracemalloc.stop()
     session.sync()
-    return peak - sum(tensor.nbytes for tensor in case.op.outputs) - scratch_bytes(case.op)
+    return peak - sum(tensor.nbytes for tensor in case.op.outputs) - case.op.scratch_bytes
 
 
 def hostile():
@@ -108,3 +117,53 @@ def test_every_op_on_a_large_batch(name):
             batch = 2
         case = Case(name, next(samples(row, dtype, batch=batch)))
         assert excess(case) <= FIXED, case
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if ir.OP_CLASSES[name].has_small_scratch])
+def test_the_quick_bound_holds_for_each_op_that_declares_it(name):
+    for op in (case.op for case in cases_of(name)):
+        assert op.scratch_bytes <= SMALL_SCRATCH_FACTOR * sum(tensor.nbytes for tensor in op.inputs + op.outputs)
+
+
+@attrs.frozen
+class WorkspaceOpIr(Elementwise):
+    """A user's op in a family with small scratch, which estimates its own."""
+
+    x: ir.TensorIr
+    workspace: int
+    out: ir.Output
+
+    @classmethod
+    def create(cls, x, workspace, new):
+        return cls(x, workspace, ir.TensorIr(new(), x.shape, x.dtype))
+
+    @property
+    def scratch_bytes(self):
+        return self.workspace
+
+
+class WithWorkspace(NumpyRunner): ...
+
+
+WithWorkspace.kernel(WorkspaceOpIr)(lambda op, x: x + 1)
+
+
+def workspace(x, size):
+    return x.client.register(WorkspaceOpIr.create(x.ir, size, x.client.create_empty_handle))[0]
+
+
+def test_a_loaded_graphs_limit_counts_a_users_estimate():
+    small, large = (ir.dumps(router.capture(partial(workspace, size=n), ir.Spec(2))) for n in (1 << 20, 1 << 30))
+    with Client(WithWorkspace()) as client:
+        assert client.run(ir.loads(small, max_memory=64 << 20), f(2)).tolist() == [2, 2]
+        with pytest.raises(ExecutionError, match=r"workspace.*needs 1\.00 GiB"):
+            client.run(ir.loads(large, max_memory=64 << 20), f(2))
+
+
+def test_a_servers_limit_counts_a_users_estimate_live_and_replayed():
+    with serving(WithWorkspace(), limits=Limits(memory=64 << 20)) as server, Client(str(server.address)) as client:
+        x, large = client.tensor([1.0, 2.0]), partial(workspace, size=1 << 30)
+        assert workspace(x, 1 << 20).tolist() == [2, 3]
+        for result in (large(x), client.run(router.capture(large, x), x)):
+            with pytest.raises(RemoteError, match=r"workspace.*needs 1\.00 GiB"):
+                result.numpy()
