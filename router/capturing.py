@@ -20,8 +20,8 @@ from router.arrays import as_array, frozen_copy
 from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import here, nested
-from router.recorder import Recorder
-from router.tensor import HeldTensor, Tensor, active_capture
+from router.recorder import BaseClient, Recorder
+from router.tensor import HeldTensor, Tensor, active_capture, own_handle, recorder_of
 
 
 def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
@@ -78,31 +78,35 @@ def example_spec(name: str, example: Any) -> Spec:
         raise CaptureError(f"the example for {name!r} must be an array, a Tensor or an ir.Spec: {error}") from None
 
 
-class Capture(Recorder):
+class Capture(Recorder, BaseClient):
     """Records into a graph, while it is entered. Its tensors have no values."""
 
-    _is_capture = True
+    is_capture = True
 
     def __init__(self) -> None:
-        super().__init__(itertools.count().__next__, collections.deque(maxlen=0))
+        super().__init__(self, itertools.count().__next__, collections.deque(maxlen=0))
         self._origin = here()
-        self._ops: list[OpIr] = []
+        self.ops: list[OpIr] = []
         self._inputs: dict[str, TensorIr] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
         self._handles: dict[object, TensorIr] = {}  # Of the constants, by the identity of their source.
         self._limits: list[int] = []  # On the memory of the graphs that are inlined. The highest holds for the whole.
+
+    @property
+    def _recorder(self) -> Recorder:  # type: ignore[override]  # As an attribute it would be a reference cycle.
+        return self
 
     def __enter__(self) -> None:
         self._outer, active_capture.recorder = active_capture.recorder, self
 
     def __exit__(self, *exception: object) -> None:
         active_capture.recorder = self._outer
-        self._open = False
+        self.is_open = False
         self._constants, self._handles = {}, {}
 
     def input(self, name: str, spec: Spec) -> Tensor:
         name = unique_name(name, self._inputs)
-        self._inputs[name] = TensorIr(self._new(), spec.shape, spec.dtype)
+        self._inputs[name] = TensorIr(self.new_id(), spec.shape, spec.dtype)
         return Tensor(self, self._inputs[name], name)
 
     def argument(self, name: str, example: Any) -> tuple[Tree, Any]:
@@ -123,17 +127,17 @@ class Capture(Recorder):
         outputs: dict[str, TensorIr] = {}
         for path, leaf in zip(tree.paths("" if tree.kind in ("dict", "namedtuple") else "output"), leaves, strict=True):
             try:
-                handle = self._handle_of(self._as_tensor(leaf))
+                handle = self.handle_of(self.as_tensor(leaf))
             except InvalidOpError as error:
                 raise CaptureError(f"the result {path!r} must be a tensor: {error}") from None
             outputs[unique_name(path, outputs)] = handle
         constants = self._used_constants(outputs)
         limit = max(self._limits, default=None)
-        graph = Graph(self._ops, self._inputs, outputs, constants, parameters=parameters, result=tree, max_memory=limit)
+        graph = Graph(self.ops, self._inputs, outputs, constants, parameters=parameters, result=tree, max_memory=limit)
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
-        used = {tensor.id for op in self._ops for tensor in op.inputs} | {tensor.id for tensor in outputs.values()}
+        used = {tensor.id for op in self.ops for tensor in op.inputs} | {tensor.id for tensor in outputs.values()}
         constants: dict[str, Constant] = {}
         taken = set(self._inputs)
         for handle, (name, constant) in self._constants.items():
@@ -142,70 +146,79 @@ class Capture(Recorder):
                 constants[name] = constant
         return constants
 
-    def _check_open(self, tensor: Tensor | None = None) -> None:
-        if self._open:
+    def check_open(self, tensor: Tensor | None = None) -> None:
+        if self.is_open:
             return
         if tensor is None:
             raise CaptureError("this capture has ended, and records nothing more")
-        maker = next((op for op in self._ops if tensor._ir in op.outputs), None)
+        maker = next((op for op in self.ops if own_handle(tensor) in op.outputs), None)
         origin = maker.origin if maker else self._origin
         made = f"made by {maker.name}" if maker else f"{tensor.name or 'a constant'!r} in the capture"
         raise CaptureError(
-            f"the tensor {tensor._ir}, {made} at {origin.place if origin else 'an unknown line'}, has escaped its "
-            "capture and has no value; return it from the captured function"
+            f"the tensor {own_handle(tensor)}, {made} at {origin.place if origin else 'an unknown line'}, has escaped "
+            "its capture and has no value; return it from the captured function"
         )
 
-    def _handle_of(self, tensor: Tensor) -> TensorIr:
-        if not tensor._owner._open:
-            tensor._owner._check_open(tensor)
-        if tensor._owner is self:
-            return tensor._ir
-        return self._handles.get(id(tensor)) or self._add_constant(
-            id(tensor), HeldTensor(tensor), tensor._ir, tensor.name
-        )
+    def handle_of(self, tensor: Tensor) -> TensorIr:
+        owner, handle = recorder_of(tensor), own_handle(tensor)
+        if not owner.is_open:
+            owner.check_open(tensor)
+        if owner is self:
+            return handle
+        return self._handles.get(id(tensor)) or self._add_constant(id(tensor), HeldTensor(tensor), handle, tensor.name)
 
-    def _hold(self, array: Array, name: str | None) -> Tensor:
+    def hold(self, array: Array, name: str | None) -> Tensor:
         return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)
 
-    def _constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
         """Copies an array once however often it is used, unless its contents change between the uses."""
         copy = frozen_copy(data, dtype)
         if not isinstance(data, np.ndarray):
-            return self._hold(copy, None)
+            return self.hold(copy, None)
         key = (data.__array_interface__["data"][0], data.shape, data.strides, copy.dtype)
         known = self._handles.get(key)
         if known is None or self._constants[known.id][1].numpy().tobytes() != copy.tobytes():
             known = self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
         return Tensor(self, known)
 
-    def _adopt(self, name: str, constant: Constant) -> Tensor:
+    def adopt(self, name: str, constant: Constant) -> Tensor:
         source = constant.source
         if isinstance(source, HeldTensor):
-            return Tensor(self, self._handle_of(source.tensor))
+            return Tensor(self, self.handle_of(source.tensor))
         return Tensor(self, self._handles.get(id(source)) or self._add_constant(id(source), source, constant.ir, name))
 
     def _add_constant(self, key: object, source: Array | Source, spec: Spec | TensorIr, name: str | None) -> TensorIr:
-        handle = TensorIr(self._new(), spec.shape, spec.dtype)
-        self._handles[key] = self._live[handle.id] = handle
+        handle = TensorIr(self.new_id(), spec.shape, spec.dtype)
+        self._handles[key] = self.live[handle.id] = handle
         self._constants[handle.id] = name, Constant(handle, source)
         return handle
 
-    def _append(self, op: OpIr) -> None:
-        self._ops.append(op)
+    def append(self, op: OpIr) -> None:
+        self.ops.append(op)
 
-    def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
+    def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         """Inlines the graph."""
         if graph.max_memory is not None:
             self._limits.append(graph.max_memory)
         handles = {inner.id: outer for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
-        handles |= {value.ir.id: self._adopt(name, value)._ir for name, value in graph.constants.items()}
+        handles |= {value.ir.id: own_handle(self.adopt(name, value)) for name, value in graph.constants.items()}
         for op in graph.ops:
-            handles.update({out.id: attrs.evolve(out, id=self._new()) for out in op.outputs})
+            handles.update({out.id: attrs.evolve(out, id=self.new_id()) for out in op.outputs})
             copy = op.rewired(lambda tensor: handles[tensor.id])
             stamp(copy, nested(op.origin))
-            self._ops.append(copy)
-        return self._fan_out(handles[tensor.id] for tensor in graph.outputs.values())
+            self.ops.append(copy)
+        return self.tensors_for(handles[tensor.id] for tensor in graph.outputs.values())
 
-    def _read(self, tensor: Tensor) -> Array:
-        self._check_open(tensor)
-        raise tensor._read_during_capture()
+    def read(self, tensor: Tensor) -> Array:
+        recorder_of(tensor).check_open(tensor)
+        origin = here()
+        message = (
+            f"the value of {own_handle(tensor)} was read during a capture{f', at {origin.place}' if origin else ''}, "
+            "and a replay would never see it change; use ops.where in place of an if, or read it outside the capture"
+        )
+        if isinstance(tensor, RuntimeNumber):
+            message += (
+                f". That is {tensor.subject}, which is an input of the graph; "
+                "to make it a plain number, name its argument in jit's static"
+            )
+        raise CaptureError(message)

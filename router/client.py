@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import threading
+import typing
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
@@ -18,8 +19,8 @@ from ir.files import as_path
 from ir.graph import check_graph
 from router.errors import ClosedError
 from router.graph_cache import GraphCache, without_constants
-from router.recorder import Recorder
-from router.tensor import HeldTensor, Tensor
+from router.recorder import BaseClient, Recorder
+from router.tensor import HeldTensor, Tensor, own_handle, recorder_of
 from runners.commands import Batch, Command, Define, Run, Upload
 from runners.errors import ExecutionError
 from runners.footprint import check_replay
@@ -56,7 +57,7 @@ class Stats:
     moved_bytes: int
 
 
-class Client(Recorder):
+class Client(BaseClient):
     """Records ops for a runner, which runs them when a value is read or the queue is full. It is safe for threads.
 
     Args:
@@ -69,18 +70,7 @@ class Client(Recorder):
     def __init__(
         self, runner: RunnerLike = "numpy", routes: Mapping[Any, RunnerLike] | None = None, strict: bool = False
     ) -> None:
-        super().__init__(_new_handle, collections.deque())
-        self._routing = RoutingRunner(runner, routes, strict=strict)
-        self._session = self._routing.open()
-        self._lock = threading.RLock()
-        self._released: list[int] = []
-        self._names: dict[int, str] = {}
-        self._queue: list[Command] = []
-        self._queued_bytes = 0
-        self._recorded = 0
-        self._graphs = GraphCache()
-        self._closed_by_fork = False
-        after_fork(self, Client._close_if_in_use)
+        self._recorder: OpQueue = OpQueue(self, RoutingRunner(runner, routes, strict=strict))
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +79,7 @@ class Client(Recorder):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Client on {self._routing.name}{'' if self._open else ', closed'}>"
+        return f"<Client on {self._recorder.routing.name}{'' if self._recorder.is_open else ', closed'}>"
 
     def __copy__(self) -> Self:
         return self
@@ -99,29 +89,22 @@ class Client(Recorder):
 
     def flush(self) -> None:
         """Hands what is queued to the runner."""
-        with self._lock:
-            self._submit(more=False)
+        self._recorder.flush()
 
     def sync(self) -> None:
         """Waits until all that was recorded has run, and raises the first failure that no read has raised."""
-        with self._lock:
-            self._submit(more=True)
-            try:
-                self._session.sync()
-            except ExecutionError:
-                self._forget_failed_graphs()
-                raise
-            self._forget_failed_graphs()
+        self._recorder.sync()
 
     def stats(self) -> Stats:
         """The counts as they stand. Asking runs nothing."""
-        with self._lock:
-            self._collect()
-            usage = self._session.usage()
-            live = list(self._live.values())
+        queue = self._recorder
+        with queue.lock:
+            queue.collect()
+            usage = queue.session.usage()
+            live = list(queue.live.values())
         live_bytes = sum(tensor.nbytes for tensor in live)
         return Stats(
-            self._recorded,
+            queue.recorded,
             usage.ops_executed,
             len(live),
             live_bytes,
@@ -136,161 +119,204 @@ class Client(Recorder):
 
         If the program dies, ``ir.load(path, recover=True)`` gives all that had been flushed.
         """
-        with self._lock:
-            if isinstance(self._session, RecordingSession):
+        queue = self._recorder
+        with queue.lock:
+            if isinstance(queue.session, RecordingSession):
                 raise RecordingError("this client is recording already")
             self.flush()
-            recording = self._session = RecordingSession(self._session, as_path(path), self._names.get)
-            self._graphs.clear()  # So that each graph, with its constants, passes through the recording.
+            recording = queue.session = RecordingSession(queue.session, as_path(path), queue.names.get)
+            queue.graphs.clear()  # So that each graph, with its constants, passes through the recording.
         try:
             yield
         finally:
-            with self._lock:
+            with queue.lock:
                 try:
-                    if self._open:
+                    if queue.is_open:
                         self.flush()
                 finally:
-                    self._session = recording.inner
+                    queue.session = recording.inner
                     recording.finish()
 
     def explain(self, graph: Graph) -> Explanation:
         """Each op's runner, why it and not another, and the bytes that cross to reach it. Nothing runs."""
         check_graph("explain", graph)
-        with self._lock:
-            return explain(graph, self._routing.placer)
+        with self._recorder.lock:
+            return explain(graph, self._recorder.routing.placer)
 
     def close(self) -> None:
         """Frees the client's tensors. What is still queued never runs."""
-        with self._lock:
-            if self._open:
-                self._open = False
-                self._dropped = collections.deque(maxlen=0)
-                self._queue, self._live, self._graphs = [], {}, GraphCache()
-                self._session.close()
+        self._recorder.close()
+
+
+class OpQueue(Recorder):
+    """The recorder behind a ``Client``: its queue of commands, and the session that runs them."""
+
+    def __init__(self, client: Client, routing: RoutingRunner) -> None:
+        super().__init__(client, _new_handle, collections.deque())
+        self.routing = routing
+        self.session = self.routing.open()
+        self.lock = threading.RLock()
+        self._released: list[int] = []
+        self.names: dict[int, str] = {}
+        self._commands: list[Command] = []
+        self._queued_bytes = 0
+        self.recorded = 0
+        self.graphs = GraphCache()
+        self._closed_by_fork = False
+        after_fork(self, OpQueue._close_if_in_use)
+
+    def flush(self) -> None:
+        with self.lock:
+            self._submit(more=False)
+
+    def sync(self) -> None:
+        with self.lock:
+            self._submit(more=True)
+            try:
+                self.session.sync()
+            except ExecutionError:
+                self._forget_failed_graphs()
+                raise
+            self._forget_failed_graphs()
+
+    def close(self) -> None:
+        with self.lock:
+            if self.is_open:
+                self.is_open = False
+                self.dropped = collections.deque(maxlen=0)
+                self._commands, self.live, self.graphs = [], {}, GraphCache()
+                self.session.close()
 
     def _submit(self, *, more: bool) -> None:
-        self._check_open()
-        self._collect()
-        self._queue += self._graphs.expired()
-        batch = Batch(self._queue, self._released)
+        self.check_open()
+        self.collect()
+        self._commands += self.graphs.expired()
+        batch = Batch(self._commands, self._released)
         try:
-            self._queue, self._released, self._queued_bytes = [], [], 0
+            self._commands, self._released, self._queued_bytes = [], [], 0
             if batch.commands or batch.dropped:
-                self._session.submit(batch, more=more)
+                self.session.submit(batch, more=more)
         except KeyboardInterrupt:
             if not batch.taken:
-                self._queue, self._released = list(batch.commands), list(batch.dropped)
+                self._commands, self._released = list(batch.commands), list(batch.dropped)
             raise
-        for handle in self._names.keys() & batch.dropped if self._names else ():
-            del self._names[handle]
+        for handle in self.names.keys() & batch.dropped if self.names else ():
+            del self.names[handle]
 
-    def _collect(self) -> None:
+    def collect(self) -> None:
         """Takes note of the handles that have been dropped."""
-        dropped, live = self._dropped, self._live
+        dropped, live = self.dropped, self.live
         while dropped:
             if live.pop(handle := dropped.popleft(), None):
                 self._released.append(handle)
 
     def _close_if_in_use(self) -> None:
         """In a forked child, another thread's call will never end, and what it was doing is left half done."""
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
+        if self.lock.acquire(blocking=False):
+            self.lock.release()
         else:
-            self._lock, self._open, self._closed_by_fork = threading.RLock(), False, True
+            self.lock, self.is_open, self._closed_by_fork = threading.RLock(), False, True
 
-    def _check_open(self, tensor: Tensor | None = None) -> None:
-        if not self._open:
+    def check_open(self, tensor: Tensor | None = None) -> None:
+        if not self.is_open:
             if self._closed_by_fork:
                 raise ClosedError("this process was forked while another thread was using the client; make a new one")
             raise ClosedError(
-                f"the tensor {tensor._ir} is gone: its client is closed"
+                f"the tensor {own_handle(tensor)} is gone: its client is closed"
                 if tensor is not None
                 else "the client is closed"
             )
 
-    def _handle_of(self, tensor: Tensor) -> TensorIr:
-        tensor._owner._check_open(tensor)
-        if tensor._owner is not self:
-            raise InvalidOpError(f"the tensor {tensor._ir} belongs to another client; move it with .to(client)")
-        return tensor._ir
+    def handle_of(self, tensor: Tensor) -> TensorIr:
+        owner = recorder_of(tensor)
+        owner.check_open(tensor)
+        if owner is not self:
+            raise InvalidOpError(f"the tensor {own_handle(tensor)} belongs to another client; move it with .to(client)")
+        return own_handle(tensor)
 
-    def _hold(self, array: Array, name: str | None) -> Tensor:
-        tensor = Tensor(self, TensorIr(self._new(), array.shape, DType.of(array.dtype)), name)
+    def hold(self, array: Array, name: str | None) -> Tensor:
+        handle = TensorIr(self.new_id(), array.shape, DType.of(array.dtype))
+        tensor = Tensor(self, handle, name)
         if name:
-            self._names[tensor._ir.id] = name
-        self._enqueue(Upload(tensor._ir, array), 0, array.nbytes)
+            self.names[handle.id] = name
+        self._enqueue(Upload(handle, array), 0, array.nbytes)
         return tensor
 
-    def _append(self, op: OpIr) -> None:
-        with self._lock:
-            self._queue.append(op)
-            self._recorded += 1
-            if len(self._queue) >= self._session.batch_size:
+    def append(self, op: OpIr) -> None:
+        with self.lock:
+            self._commands.append(op)
+            self.recorded += 1
+            if len(self._commands) >= self.session.batch_size:
                 self.flush()
 
     def _enqueue(self, command: Command, ops: int, nbytes: int) -> None:
-        with self._lock:
-            self._queue.append(command)
-            self._recorded += ops
+        with self.lock:
+            self._commands.append(command)
+            self.recorded += ops
             self._queued_bytes += nbytes
-            if len(self._queue) >= self._session.batch_size or self._queued_bytes >= MAX_QUEUED_BYTES:
+            if len(self._commands) >= self.session.batch_size or self._queued_bytes >= MAX_QUEUED_BYTES:
                 self.flush()
 
-    def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
+    def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         constants = None
         while True:
-            with self._lock:
-                key = self._graphs.key_of(graph)
+            with self.lock:
+                key = self.graphs.key_of(graph)
                 if key is None and constants is not None:
                     bare = without_constants(graph)
                     with interrupts_deferred():
-                        key = self._graphs.add(graph)
-                        self._queue.append(Define(key, bare, tuple([tensor._ir for tensor in constants])))
+                        key = self.graphs.add(graph)
+                        self._commands.append(Define(key, bare, tuple(map(own_handle, constants))))
                 if key is not None:
-                    outputs = tuple([TensorIr(self._new(), out.shape, out.dtype) for out in graph.outputs.values()])
-                    tensors = self._fan_out(outputs)
+                    outputs = tuple([TensorIr(self.new_id(), out.shape, out.dtype) for out in graph.outputs.values()])
+                    tensors = self.tensors_for(outputs)
                     self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
                     return tensors
-            self._routing.placer.check(graph)
-            if self._routing._in_process:
+            self.routing.placer.check(graph)
+            if self.routing._in_process:  # noqa: SLF001
                 check_replay(graph)
             # Outside the lock: this may wait for another client's.
-            constants = [self._adopt(name, constant) for name, constant in graph.constants.items()]
+            constants = [self.adopt(name, constant) for name, constant in graph.constants.items()]
 
-    def _adopt(self, name: str, constant: Constant) -> Tensor:
-        if isinstance(source := constant.source, HeldTensor) and source.tensor._owner is self:
+    def adopt(self, name: str, constant: Constant) -> Tensor:
+        if isinstance(source := constant.source, HeldTensor) and recorder_of(source.tensor) is self:
             return source.tensor
-        return self._hold(constant.numpy(), name)
+        return self.hold(constant.numpy(), name)
 
-    def _read(self, tensor: Tensor) -> Array:
-        with self._lock:
-            self._check_open(tensor)
+    def read(self, tensor: Tensor) -> Array:
+        with self.lock:
+            self.check_open(tensor)
             self._submit(more=True)
             try:
-                return self._session.read(tensor._ir)
+                return self.session.read(own_handle(tensor))
             except ExecutionError:
                 self._forget_failed_graphs()
                 raise
 
     def _forget_failed_graphs(self) -> None:
         """Their next replays prepare them again, since the cause, such as a lack of memory, may have passed."""
-        if self._graphs.unconfirmed:
-            failed = self._session.failed_graphs(self._graphs.unconfirmed)
-            self._graphs.confirm(but=failed)
+        if self.graphs.unconfirmed:
+            failed = self.session.failed_graphs(self.graphs.unconfirmed)
+            self.graphs.confirm(but=failed)
             if failed:
                 self._submit(more=False)  # What they hold is freed before their constants are sent again.
 
 
-def client_for(arguments: Iterable[Any], graph: Graph) -> Recorder:
+def queue_of(client: Client) -> OpQueue:
+    return typing.cast(OpQueue, recorder_of(client))
+
+
+def recorder_for(arguments: Iterable[Any], graph: Graph) -> Recorder:
     """Where a graph runs if nobody says: with its arguments, or with the tensors that it holds, or on NumPy."""
     held = (value.source.tensor for value in graph.constants.values() if isinstance(value.source, HeldTensor))
     for value in itertools.chain(arguments, held):
         if isinstance(value, Tensor):
-            value._owner._check_open(value)
-            return value._owner
-    if not _default_client()._open:
+            recorder = recorder_of(value)
+            recorder.check_open(value)
+            return recorder
+    if not recorder_of(_default_client()).is_open:
         _default_client.cache_clear()
-    return _default_client()
+    return recorder_of(_default_client())
 
 
 @functools.cache

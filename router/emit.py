@@ -9,7 +9,7 @@ from ir.tensor import as_number
 from router.arrays import literal_dtype
 from router.numbers import RuntimeNumber, as_runtime_number, ops_with_numbers, takes_numbers
 from router.recorder import Recorder
-from router.tensor import Tensor, active_capture
+from router.tensor import Tensor, active_capture, own_handle, recorder_of
 
 
 def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tuple[Tensor, ...]:
@@ -18,10 +18,11 @@ def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tupl
     handles: list[Any] = []
     for operand in operands:
         if type(operand) is Tensor:
-            if (recorder := recorder or operand._owner) is operand._owner:
-                handles.append(operand._ir)
-            elif recorder._is_capture:
-                handles.append(recorder._handle_of(operand))
+            owner = operand._recorder  # noqa: SLF001  # The hot path: recorder_of and own_handle would cost two calls.
+            if (recorder := recorder or owner) is owner:
+                handles.append(operand._ir)  # noqa: SLF001
+            elif recorder.is_capture:
+                handles.append(recorder.handle_of(operand))
             else:
                 break
         elif operand is None or type(operand) is float or type(operand) is int:
@@ -29,8 +30,8 @@ def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tupl
         else:
             break
     else:
-        if recorder is not None and recorder._open:
-            return recorder._record(op_class.create(*handles, *options, recorder._new), 2)
+        if recorder is not None and recorder.is_open:
+            return recorder.record(op_class.create(*handles, *options, recorder.new_id), 2)
     return emit_together((op_class, operands, *options))
 
 
@@ -46,17 +47,17 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
     op_class = calls[0][0]
     flat = [one for call in calls for given in call[1] for one in (given if type(given) is Several else (given,))]
     tensors = [operand for operand in flat if isinstance(operand, Tensor)]
-    recorder = recorder_of(op_class.name, tensors)
+    recorder = _recorder_for(op_class.name, tensors)
     held: dict[int, Tensor] = {}
 
     def handle(operand: Any) -> Any:
         if isinstance(operand, Tensor):
-            return recorder._handle_of(operand)
+            return recorder.handle_of(operand)
         if operand is None or as_number(operand) is not None:
             return operand
         if id(operand) not in held:
-            held[id(operand)] = recorder._constant(operand, _dtype_of_list(op_class, operand, tensors))
-        return held[id(operand)]._ir
+            held[id(operand)] = recorder.constant(operand, _dtype_of_list(op_class, operand, tensors))
+        return own_handle(held[id(operand)])
 
     def field(operand: Any) -> Any:
         """Apart from ``handle``: a closure that called itself would be a cycle, and keep dropped operands alive."""
@@ -69,23 +70,23 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
             raise op_class.invalid(str(error)) from None
         numbers = {handle(tensor).id for tensor in tensors if type(tensor) is RuntimeNumber}
         if numbers and takes_numbers(op_class):
-            steps = ops_with_numbers(op_class, handles[0], numbers, calls[0][2:], recorder._new)
-            out = [recorder._record(step)[0] for step in steps][-1]
+            steps = ops_with_numbers(op_class, handles[0], numbers, calls[0][2:], recorder.new_id)
+            out = [recorder.record(step)[0] for step in steps][-1]
             only_numbers = not held and all(type(tensor) is RuntimeNumber for tensor in tensors)
             return (as_runtime_number(out) if only_numbers else out,)
-        ops = [call[0].create(*inputs, *call[2:], recorder._new) for call, inputs in zip(calls, handles, strict=True)]
-        return tuple([tensor for op in ops for tensor in recorder._record(op)])
+        ops = [call[0].create(*inputs, *call[2:], recorder.new_id) for call, inputs in zip(calls, handles, strict=True)]
+        return tuple([tensor for op in ops for tensor in recorder.record(op)])
     finally:
         held.clear()  # Now, and not when a traceback lets go of this frame.
 
 
-def recorder_of(subject: str, tensors: Sequence[Tensor]) -> Recorder:
+def _recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
     """Where an op on ``tensors`` is recorded."""
-    for tensor in tensors:
-        tensor._owner._check_open(tensor)
-    owners = [tensor._owner for tensor in tensors]
+    owners = list(map(recorder_of, tensors))
+    for owner, tensor in zip(owners, tensors, strict=True):
+        owner.check_open(tensor)
     # A thread that a captured function starts does not inherit the capture, but its tensors lead there.
-    recorder = active_capture.recorder or next((owner for owner in owners if owner._is_capture), None)
+    recorder = active_capture.recorder or next((owner for owner in owners if owner.is_capture), None)
     if recorder is None and not owners:
         raise InvalidOpError(f"{subject}: at least one argument must be a Tensor; make one with client.tensor(array)")
     return recorder or owners[0]

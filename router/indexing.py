@@ -7,7 +7,7 @@ import numpy as np
 from ir import InvalidOpError
 from router import ops
 from router.arrays import as_array
-from router.tensor import Tensor
+from router.tensor import Tensor, own_handle
 
 
 class BadIndexError(InvalidOpError, IndexError):
@@ -58,7 +58,7 @@ def _spelled_out(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
     gaps = [position for position, item in enumerate(items) if item is Ellipsis]
     missing = x.ndim - sum(item is not None and item is not Ellipsis for item in items)
     if missing < 0 or len(gaps) > 1:
-        raise BadIndexError(f"the subscript {items!r} has too many items for a tensor {x._ir}")
+        raise BadIndexError(f"the subscript {items!r} has too many items for a tensor {own_handle(x)}")
     gap = gaps[0] if gaps else len(items)
     return items[:gap] + (slice(None),) * missing + items[gap + 1 :]
 

@@ -14,11 +14,11 @@ from ir import Graph, InvalidOpError, Spec
 from ir.tensor import as_number
 from ir.tree import Tree
 from router.capturing import capture, example_spec, is_list_of_numbers, name_arguments
-from router.client import Client, client_for
+from router.client import Client, recorder_for
 from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import current_scope
-from router.tensor import Tensor, active_capture
+from router.tensor import Tensor, active_capture, recorder_of
 from runners.forks import after_fork
 
 MAX_SIGNATURES = 16
@@ -84,9 +84,8 @@ class _Replayer:
         for place, name in names.items():
             signature[repr(name)] = self._form(name, given[place], leaves)
         captured = self._captured(signature, lambda: self._capture(names, given))
-        client = self._client or client_for(leaves, captured.graph)
-        inputs = [client._as_tensor(_plain(leaf)) for leaf in leaves]
-        outputs = client._replay(captured.graph, tuple(map(client._handle_of, inputs)))
+        recorder = recorder_of(self._client) if self._client else recorder_for(leaves, captured.graph)
+        outputs = recorder.call(captured.graph, map(_plain, leaves))
         for position in captured.numbers:
             as_runtime_number(outputs[position])
         return captured.graph.result.build(iter(outputs))
@@ -175,7 +174,7 @@ def _with_plain_numbers(value: Any) -> Any:
 
 def _leaf_form(leaf: Any) -> Hashable:
     if type(leaf) is Tensor:
-        return leaf._ir.shape, leaf._ir.dtype
+        return leaf.shape, leaf.dtype
     if type(leaf) is RuntimeNumber:
         return leaf.dtype
     if kind := NUMBER_DTYPES.get(type(_plain(leaf))):

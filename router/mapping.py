@@ -17,7 +17,7 @@ from ir import Graph, InvalidOpError, OpstreamError
 from ir.dtype import Array
 from router.arguments import bind_inputs
 from router.arrays import frozen_copy, is_literal
-from router.client import Client
+from router.client import Client, queue_of
 from router.tensor import Tensor
 from router.tools.stepping import run_graph
 from runners.routing.runner import RoutingRunner
@@ -173,7 +173,7 @@ class _Spread:
 
     def __init__(self, graph: Graph, cluster: "DaskRunner") -> None:
         data = ir.dumps(attrs.evolve(graph, expected={}, defaults={}))
-        self._lease = cluster._lease(functools.partial(_Replayer.load, graph.max_memory), data)
+        self._lease = cluster._lease(functools.partial(_Replayer.load, graph.max_memory), data)  # noqa: SLF001
 
     @property
     def capacity(self) -> int:
@@ -191,7 +191,7 @@ class _Spread:
 
 def _cluster_of(place: Runner | Client) -> "DaskRunner | None":
     """The cluster that takes every op, if there is one."""
-    runner = place._routing if isinstance(place, Client) else place
+    runner = queue_of(place).routing if isinstance(place, Client) else place
     while isinstance(runner, RoutingRunner) and not runner.placer.rules:
         runner = runner.placer.default
     dask = sys.modules.get("runners.dask")

@@ -9,7 +9,7 @@ from ir import DType, InvalidOpError
 from router import ops
 from router.indexing import index
 from router.numpy_protocols import array_function, array_ufunc
-from router.tensor import Tensor
+from router.tensor import Tensor, own_handle
 
 Function = Callable[..., Any]
 
@@ -20,7 +20,9 @@ def _bitwise(logical: Function) -> Function:
     def operator(*operands: Any) -> Any:
         for operand in operands:
             if isinstance(operand, Tensor) and operand.dtype is not DType.BOOL:
-                raise InvalidOpError(f"&, |, ^ and ~ take bool tensors, not {operand._ir}; use ops.{logical.__name__}")
+                raise InvalidOpError(
+                    f"&, |, ^ and ~ take bool tensors, not {own_handle(operand)}; use ops.{logical.__name__}"
+                )
         return logical(*operands)
 
     return operator

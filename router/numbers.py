@@ -8,7 +8,6 @@ from ir import DType, NewHandle, OpIr, TensorIr
 from ir.ops.elementwise import Elementwise
 from ir.ops.indexing import Scatter
 from ir.tensor import as_number
-from router.errors import CaptureError
 from router.tensor import Tensor, active_capture
 
 NUMBER_DTYPES = {bool: DType.BOOL, int: DType.I64, float: DType.F64}
@@ -25,19 +24,13 @@ class RuntimeNumber(Tensor):
         return int(self.item())
 
     def __repr__(self) -> str:
-        if not (active_capture.recorder or self._owner._is_capture):
+        if not (active_capture.recorder or self._recorder.is_capture):
             return super().__repr__()
-        return f"<{self._subject}, known only at run time unless it is in jit's static>"
+        return f"<{self.subject}, known only at run time unless it is in jit's static>"
 
     @property
-    def _subject(self) -> str:
+    def subject(self) -> str:
         return f"the number {self.name!r}" if self.name else "a number"
-
-    def _read_during_capture(self) -> CaptureError:
-        return CaptureError(
-            f"{super()._read_during_capture()}. That is {self._subject}, which is an input of the graph; "
-            "to make it a plain number, name its argument in jit's static"
-        )
 
 
 def as_runtime_number(tensor: Tensor) -> Tensor:

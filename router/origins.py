@@ -58,7 +58,7 @@ def here(skip: int = 1) -> Origin | None:
     """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
     if fixed := _thread.fixed:
         return fixed
-    frame: FrameType | None = sys._getframe(skip)
+    frame: FrameType | None = sys._getframe(skip)  # noqa: SLF001  # Python's documented way, and the fastest.
     while frame is not None:
         if origin := _user_origin(frame.f_code.co_filename, frame.f_lineno, _thread.scope.get()):
             return origin

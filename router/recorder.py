@@ -1,7 +1,8 @@
-"""What a client and a capture have in common: the place where every op is made and registered."""
+"""What a client and a capture have in common: the internal interface that records ops, and the public one on top."""
 
 import abc
 import collections
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -20,23 +21,88 @@ from router.tensor import Tensor, active_capture
 
 
 class Recorder(abc.ABC):
-    """Takes ops and gives lazy tensors. During a capture, whatever is recorded goes to that capture."""
+    """Takes ops and returns lazy tensors. It is not exported, so its members may change between releases.
 
-    _is_capture = False
+    Attributes:
+        client: What its tensors show users as their ``client``. They keep that alive; the recorder does not.
+        new_id: Allocates the id of a handle.
+        live: The handles that a ``Tensor`` refers to, by id.
+        empty: The ids from ``create_empty_handle`` that no registered op has used yet.
+        dropped: The ids of deleted tensors, which are yet to be removed from ``live``.
+    """
 
-    def __init__(self, new: NewHandle, dropped: collections.deque[int]) -> None:
-        self._new = new
-        self._open = True
-        self._live: dict[int, TensorIr] = {}
-        self._empty: set[int] = set()
-        self._dropped = dropped
+    is_capture = False
+
+    def __init__(self, client: "BaseClient", new_id: NewHandle, dropped: collections.deque[int]) -> None:
+        self.client = weakref.ref(client)
+        self.new_id = new_id
+        self.is_open = True
+        self.live: dict[int, TensorIr] = {}
+        self.empty: set[int] = set()
+        self.dropped = dropped
+
+    def record(self, op: OpIr, callers: int = 1) -> tuple[Tensor, ...]:
+        """Registers a checked op. That many ``callers`` are known not to be the user."""
+        if op.origin is None:
+            stamp(op, here(callers + 2))
+        outputs = op.outputs
+        tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else self.tensors_for(outputs)
+        self.append(op)
+        return tensors
+
+    def tensors_for(self, handles: Iterable[TensorIr]) -> tuple[Tensor, ...]:
+        return tuple([Tensor(self, handle) for handle in handles])
+
+    def call(self, graph: Graph, values: Iterable[Any]) -> tuple[Tensor, ...]:
+        """Replays ``graph`` on tensors or arrays that match its inputs."""
+        inputs = [self.as_tensor(value) for value in values]
+        return self.replay(graph, tuple(map(self.handle_of, inputs)))
+
+    def as_tensor(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else self.constant(value)
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+        """A tensor for an array that was given where a tensor is expected."""
+        return self.hold(frozen_copy(data, dtype), None)
+
+    @abc.abstractmethod
+    def check_open(self, tensor: Tensor | None = None) -> None:
+        """Raises if this recorder, and so ``tensor``, can no longer be used."""
+
+    @abc.abstractmethod
+    def handle_of(self, tensor: Tensor) -> TensorIr:
+        """The handle under which this recorder knows ``tensor``."""
+
+    @abc.abstractmethod
+    def hold(self, array: Array, name: str | None) -> Tensor:
+        """A tensor for an array that nobody will change."""
+
+    @abc.abstractmethod
+    def adopt(self, name: str, constant: Constant) -> Tensor:
+        """A tensor for a graph's constant, which is the one that the graph holds if that will do here."""
+
+    @abc.abstractmethod
+    def append(self, op: OpIr) -> None: ...
+
+    @abc.abstractmethod
+    def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]: ...
+
+    @abc.abstractmethod
+    def read(self, tensor: Tensor) -> Array:
+        """The tensor's value, which is read-only unless it is the caller's alone."""
+
+
+class BaseClient:
+    """The public methods of both a client and a capture. During a capture, the ops that they record go to it."""
+
+    _recorder: Recorder
 
     def tensor(self, array: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         """A tensor with a copy of ``array``, converted to ``dtype`` if that is given."""
         if name is not None and not isinstance(name, str):
             raise InvalidOpError(f"a tensor's name must be a string, not {name!r}")
-        self._check_open()
-        return self._hold(frozen_copy(array, dtype), name)
+        self._recorder.check_open()
+        return self._recorder.hold(frozen_copy(array, dtype), name)
 
     def tensors(self, arrays: Mapping[str, Any], dtype: DTypeLike | None = None) -> dict[str, Tensor]:
         """A named tensor for each array, such as a checkpoint's weights."""
@@ -70,8 +136,8 @@ class Recorder(abc.ABC):
     def create_empty_handle(self) -> int:
         """The id for a tensor that an op is about to make."""
         target = self._target()
-        handle = target._new()
-        target._empty.add(handle)
+        handle = target.new_id()
+        target.empty.add(handle)
         return handle
 
     def register(self, op: OpIr) -> tuple[Tensor, ...]:
@@ -79,75 +145,28 @@ class Recorder(abc.ABC):
         target = self._target()
         verify_op(op)
         for tensor in op.inputs:
-            if target._live.get(tensor.id) != tensor:
+            if target.live.get(tensor.id) != tensor:
                 raise op.invalid(
                     f"its input {tensor} is not a live tensor of this client: keep its Tensor until the op is "
                     "registered, and move another client's with .to(client)"
                 )
         handles = {tensor.id for tensor in op.outputs}
-        if len(handles) < len(op.outputs) or not handles <= target._empty:
+        if len(handles) < len(op.outputs) or not handles <= target.empty:
             raise op.invalid("each output needs a handle of its own from create_empty_handle; register an op only once")
-        target._empty -= handles
-        return target._record(op)
+        target.empty -= handles
+        return target.record(op)
 
     def run(self, graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
         """Replays ``graph`` on arrays or tensors, by position or by name. The result nests as the captured one did."""
         if not isinstance(graph, Graph):
             raise InvalidOpError(f"run takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
-        target = self._target()
-        inputs = [target._as_tensor(value) for value in bind_inputs(graph, args, kwargs)]
-        return graph.result.build(iter(target._replay(graph, tuple(map(target._handle_of, inputs)))))
+        return graph.result.build(iter(self._target().call(graph, bind_inputs(graph, args, kwargs))))
 
-    def _target(self) -> "Recorder":
-        target = active_capture.recorder or self
-        target._check_open()
+    def _target(self) -> Recorder:
+        target = active_capture.recorder or self._recorder
+        target.check_open()
         return target
 
     def _create(self, op_class: type[OpIr], *options: Any) -> Tensor:
         target = self._target()
-        return target._record(op_class.create(*options, target._new))[0]
-
-    def _record(self, op: OpIr, callers: int = 1) -> tuple[Tensor, ...]:
-        """Registers a checked op. That many ``callers`` are known not to be the user."""
-        if op.origin is None:
-            stamp(op, here(callers + 2))
-        outputs = op.outputs
-        tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else self._fan_out(outputs)
-        self._append(op)
-        return tensors
-
-    def _fan_out(self, handles: Iterable[TensorIr]) -> tuple[Tensor, ...]:
-        return tuple([Tensor(self, handle) for handle in handles])
-
-    def _as_tensor(self, value: Any) -> Tensor:
-        return value if isinstance(value, Tensor) else self._constant(value)
-
-    def _constant(self, data: Any, dtype: DType | None = None) -> Tensor:
-        """A tensor for an array that was given where a tensor is expected."""
-        return self._hold(frozen_copy(data, dtype), None)
-
-    @abc.abstractmethod
-    def _check_open(self, tensor: Tensor | None = None) -> None:
-        """Raises if this recorder, and so ``tensor``, can no longer be used."""
-
-    @abc.abstractmethod
-    def _handle_of(self, tensor: Tensor) -> TensorIr:
-        """The handle under which this recorder knows ``tensor``."""
-
-    @abc.abstractmethod
-    def _hold(self, array: Array, name: str | None) -> Tensor:
-        """A tensor for an array that nobody will change."""
-
-    @abc.abstractmethod
-    def _adopt(self, name: str, constant: Constant) -> Tensor:
-        """A tensor for a graph's constant, which is the one that the graph holds if that will do here."""
-
-    @abc.abstractmethod
-    def _append(self, op: OpIr) -> None: ...
-
-    @abc.abstractmethod
-    def _replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]: ...
-
-    @abc.abstractmethod
-    def _read(self, tensor: Tensor) -> Array:
-        """The tensor's value, which is read-only unless it is the caller's alone."""
+        return target.record(op_class.create(*options, target.new_id))[0]

@@ -13,11 +13,9 @@ from ir import DType, InvalidOpError, TensorIr
 from ir.dtype import Array
 from ir.errors import WrongTypeError
 from ir.tensor import Number, Shape
-from router.errors import CaptureError
-from router.origins import here
 
 if TYPE_CHECKING:
-    from router.recorder import Recorder
+    from router.recorder import BaseClient, Recorder
 
 
 class _ActiveCapture(threading.local):
@@ -36,7 +34,7 @@ class Tensor:
     functions of ``router.ops`` that take a tensor first, but for the backward ones, are its methods too.
     """
 
-    __slots__ = ("__weakref__", "_ir", "_owner", "name")
+    __slots__ = ("__weakref__", "_client", "_ir", "_recorder", "name")
     __hash__ = object.__hash__
 
     if TYPE_CHECKING:  # The ops need this class, so router.methods adds them to it afterwards.
@@ -56,14 +54,15 @@ class Tensor:
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = __add__
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __rand__ = __ror__ = __xor__ = __rxor__ = __add__
 
-    def __init__(self, owner: "Recorder", handle: TensorIr, name: str | None = None) -> None:
-        self._owner = owner
-        self._ir = owner._live[handle.id] = handle
+    def __init__(self, recorder: "Recorder", handle: TensorIr, name: str | None = None) -> None:
+        self._recorder = recorder
+        self._client = recorder.client()
+        self._ir = recorder.live[handle.id] = handle
         self.name = name
 
     def __del__(self) -> None:
         try:  # noqa: SIM105
-            self._owner._dropped.append(self._ir.id)
+            self._recorder.dropped.append(self._ir.id)
         except AttributeError:  # Ctrl-C cut its making short.
             pass
 
@@ -91,29 +90,31 @@ class Tensor:
         return transposed
 
     @property
-    def client(self) -> "Recorder":
+    def client(self) -> "BaseClient":
         """The client that holds it, or the capture, which makes tensors and runs graphs as a client does."""
-        return self._owner
+        assert self._client is not None  # Whoever made this tensor was holding the client.
+        return self._client
 
     @property
     def ir(self) -> TensorIr:
         """Its handle, for an op's ``create``."""
-        if self._owner._is_capture:
-            self._owner._check_open(self)
+        if self._recorder.is_capture:
+            self._recorder.check_open(self)
         capture = active_capture.recorder
-        return capture._handle_of(self) if capture else self._ir
+        return capture.handle_of(self) if capture else self._ir
 
     def numpy(self) -> Array:
         """The value, in an array of the caller's own."""
         array = self._value()
         return array if array.flags.writeable else array.copy()
 
-    def to(self, client: "Recorder") -> "Tensor":
+    def to(self, client: "BaseClient") -> "Tensor":
         """The same value as a tensor of ``client``. It is computed now, if it is another's."""
-        if not hasattr(client, "_hold"):
+        if not hasattr(client, "create_empty_handle"):
             raise InvalidOpError(f"to takes a Client, not {client!r}; for another dtype, use cast")
-        client._check_open()
-        return self if client is self._owner else client._hold(self._value(), self.name)
+        recorder = recorder_of(client)
+        recorder.check_open()
+        return self if recorder is self._recorder else recorder.hold(self._value(), self.name)
 
     def item(self) -> Any:
         """The one element, as a Python number."""
@@ -205,17 +206,17 @@ class Tensor:
         return f"<Tensor {self.name!r}: {self._ir}>" if self.name else f"<Tensor {self._ir}>"
 
     def _value(self) -> Array:
-        if active_capture.recorder:
-            self._owner._check_open(self)
-            raise self._read_during_capture()
-        return self._owner._read(self)
+        return (active_capture.recorder or self._recorder).read(self)
 
-    def _read_during_capture(self) -> CaptureError:
-        origin = here()
-        return CaptureError(
-            f"the value of {self._ir} was read during a capture{f', at {origin.place}' if origin else ''}, and a "
-            "replay would never see it change; use ops.where in place of an if, or read it outside the capture"
-        )
+
+def recorder_of(holder: "Tensor | BaseClient") -> "Recorder":
+    """The recorder behind a tensor or a client. A function, because a member of either class would be public."""
+    return holder._recorder  # noqa: SLF001
+
+
+def own_handle(tensor: Tensor) -> TensorIr:
+    """The tensor's handle in its own recorder. Unlike ``tensor.ir``, this never adds it to the active capture."""
+    return tensor._ir  # noqa: SLF001
 
 
 def immutable() -> WrongTypeError:
@@ -238,7 +239,7 @@ class HeldTensor:
     tensor: Tensor
 
     def read(self) -> Array:
-        return self.tensor._owner._read(self.tensor)
+        return recorder_of(self.tensor).read(self.tensor)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -20,18 +20,18 @@ from router.tensor import Tensor
 
 def backward(capture: Capture, loss: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
     """The gradient of ``loss`` for each of ``sources``. The capture is left with ops that nothing needs."""
-    walk = _Walk(capture, [source._ir for source in sources])
-    walk.follow(capture._ops)
-    capture._ops[:] = [keeping_indices(op) if walk.varies(op.outputs) else op for op in capture._ops]
-    forward = list(capture._ops)
-    walk.gather(capture._handle_of(loss), capture.ones((), loss.dtype))
+    walk = _Walk(capture, [capture.handle_of(source) for source in sources])
+    walk.follow(capture.ops)
+    capture.ops[:] = [keeping_indices(op) if walk.varies(op.outputs) else op for op in capture.ops]
+    forward = list(capture.ops)
+    walk.gather(capture.handle_of(loss), capture.ones((), loss.dtype))
     walk.back_through(forward)
     if walk.missing:
         raise UnsupportedOpError(
             f"there is no gradient rule for {', '.join(walk.missing)}; "
             "to treat a result as a constant, put it through ops.stop_gradient"
         )
-    return [walk.gradient_of(source._ir) for source in sources]
+    return [walk.gradient_of(capture.handle_of(source)) for source in sources]
 
 
 def _has_custom_backward(op: OpIr) -> bool:
@@ -87,7 +87,7 @@ class _Walk:
         rule = RULES.get(type(op))
         if steps := decompose(op) if rule is None else rule.widen and widened(op):
             # The op stays whole, so the loss is what it is without a gradient. What lies inside it is computed again.
-            self._capture._ops += [step for step in steps if not set(step.outputs) & set(op.outputs)]
+            self._capture.ops += [step for step in steps if not set(step.outputs) & set(op.outputs)]
             self.follow(steps)
             self.back_through(steps)
         elif rule is None:

@@ -11,12 +11,12 @@ from ir.passes.liveness import last_uses, without_dead_ops
 from ir.tree import Tree
 from router import ops
 from router.capturing import Capture, is_list_of_numbers, name_arguments
-from router.client import client_for
+from router.client import recorder_for
 from router.errors import CaptureError
 from router.gradients.backward import backward
 from router.numbers import RuntimeNumber, as_runtime_number
 from router.recorder import Recorder
-from router.tensor import Tensor, active_capture
+from router.tensor import Tensor, active_capture, own_handle
 
 
 def value_and_grad(
@@ -79,7 +79,7 @@ def _differentiate(
     for source in sources:
         if not source.dtype.is_float:
             raise InvalidOpError(
-                f"{source.name!r} is {source._ir}, and only floats have gradients; pass it in another argument"
+                f"{source.name!r} is {own_handle(source)}, and only floats have gradients; pass it in another argument"
             )
 
     results: list[Any] = []
@@ -93,8 +93,8 @@ def _differentiate(
         results[first:] = [found[id(source)] for source in results[first:]]
         graph = capture.finish([leaf for leaf in results if isinstance(leaf, Tensor)], Tree("none"))
 
-    recorder = active_capture.recorder or client_for(leaves, graph)
-    outputs = iter(_record(recorder, graph, [recorder._as_tensor(leaf) for leaf in leaves]))
+    recorder = active_capture.recorder or recorder_for(leaves, graph)
+    outputs = iter(_record(recorder, graph, [recorder.as_tensor(leaf) for leaf in leaves]))
     results = [next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in results]
     value, gradient = tree.build(_number(leaf) if flag else leaf for leaf, flag in zip(results, is_number, strict=True))
     return value, gradient
@@ -122,14 +122,14 @@ def _loss(result: Any, has_aux: bool) -> Tensor:
 def _record(recorder: Recorder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Records the ops that the outputs need, one by one: a graph that runs once is not worth preparing."""
     values = {handle.id: tensor for handle, tensor in zip(graph.inputs.values(), inputs, strict=True)}
-    values |= {constant.ir.id: recorder._adopt(name, constant) for name, constant in graph.constants.items()}
+    values |= {constant.ir.id: recorder.adopt(name, constant) for name, constant in graph.constants.items()}
     outputs = [handle.id for handle in graph.outputs.values()]
     needed = without_dead_ops(graph.ops, outputs)
     for op, last in zip(needed, last_uses(needed, outputs), strict=True):
-        handles = {tensor: recorder._handle_of(values[tensor.id]) for tensor in op.inputs}
-        handles |= {out: attrs.evolve(out, id=recorder._new()) for out in op.outputs}
+        handles = {tensor: recorder.handle_of(values[tensor.id]) for tensor in op.inputs}
+        handles |= {out: attrs.evolve(out, id=recorder.new_id()) for out in op.outputs}
         values.update(
-            zip([out.id for out in op.outputs], recorder._record(op.rewired(handles.__getitem__)), strict=True)
+            zip([out.id for out in op.outputs], recorder.record(op.rewired(handles.__getitem__)), strict=True)
         )
         for tensor in last:
             del values[tensor.id]

@@ -12,7 +12,7 @@ from ir.op import stamp
 from ir.passes.liveness import last_uses
 from ir.tree import Tree
 from router.client import Client
-from router.tensor import Tensor
+from router.tensor import Tensor, own_handle, recorder_of
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Told how much is done, and of how much."""
@@ -25,13 +25,14 @@ def check_progress(progress: Progress | None) -> None:
 
 def run_op(client: Client, op: OpIr, inputs: Sequence[Array]) -> list[Array]:
     """The op's outputs, run live and alone."""
-    held = {tensor.id: client._hold(array, None) for tensor, array in zip(op.inputs, inputs, strict=True)}
-    handles = {handle: tensor._ir for handle, tensor in held.items()}
-    handles |= {out.id: attrs.evolve(out, id=client._new()) for out in op.outputs}
+    recorder = recorder_of(client)
+    held = {tensor.id: recorder.hold(array, None) for tensor, array in zip(op.inputs, inputs, strict=True)}
+    handles = {handle: own_handle(tensor) for handle, tensor in held.items()}
+    handles |= {out.id: attrs.evolve(out, id=recorder.new_id()) for out in op.outputs}
     copy = op.rewired(lambda tensor: handles[tensor.id])
-    outputs = client._record(copy)
+    outputs = recorder.record(copy)
     stamp(copy, op.origin)
-    return [client._read(tensor) for tensor in outputs]
+    return [recorder.read(tensor) for tensor in outputs]
 
 
 def run_graph(client: Client, graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Tensor]:

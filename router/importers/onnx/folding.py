@@ -10,7 +10,7 @@ from ir.passes.renumber import renumbered
 from router.capturing import Capture
 from router.client import Client
 from router.importers.onnx.patterns import with_biases, with_log_softmaxes
-from router.tensor import Tensor, active_capture
+from router.tensor import Tensor, active_capture, own_handle
 
 MAX_GROWTH_BYTES = 1 << 16
 """An op that makes more than this of smaller constants stays an op, so that the file does not swell."""
@@ -24,19 +24,19 @@ class FoldingCapture(Capture):
 
     def knows(self, tensor: Tensor) -> bool:
         """Whether constants alone decide the tensor's value."""
-        return self._knows(tensor._ir)
+        return self._knows(own_handle(tensor))
 
     def value(self, tensor: Tensor) -> Array:
         """The value of a tensor that it knows."""
-        return self._computed([tensor._ir])[0].numpy()
+        return self._computed([own_handle(tensor)])[0].numpy()
 
     def graph(self, results: Mapping[str, Tensor]) -> Graph:
         """What the results need, with constants in place of the ops that only make constants."""
-        outputs = {name: tensor._ir for name, tensor in results.items()}
+        outputs = {name: own_handle(tensor) for name, tensor in results.items()}
         wanted = [tensor.id for tensor in outputs.values()]
         names = {handle: name for handle, (name, _) in self._constants.items()}
         ops = []
-        for op in without_dead_ops(self._ops, wanted):
+        for op in without_dead_ops(self.ops, wanted):
             if _folds(op, names):
                 names |= dict.fromkeys(tensor.id for tensor in op.outputs)
             else:
@@ -44,13 +44,13 @@ class FoldingCapture(Capture):
         used = [*(tensor for op in ops for tensor in op.inputs), *outputs.values()]
         for constant in self._computed([tensor for tensor in used if tensor.id in names]):
             self._constants.setdefault(constant.ir.id, (names[constant.ir.id], constant))
-        self._ops = with_biases(with_log_softmaxes(ops, wanted), wanted, self._constants)
-        return renumbered(Graph(self._ops, self._inputs, outputs, self._used_constants(outputs)))
+        self.ops = with_biases(with_log_softmaxes(ops, wanted), wanted, self._constants)
+        return renumbered(Graph(self.ops, self._inputs, outputs, self._used_constants(outputs)))
 
-    def _append(self, op: OpIr) -> None:
+    def append(self, op: OpIr) -> None:
         if all(map(self._knows, op.inputs)):
-            self._makers |= dict.fromkeys([tensor.id for tensor in op.outputs], len(self._ops))
-        super()._append(op)
+            self._makers |= dict.fromkeys([tensor.id for tensor in op.outputs], len(self.ops))
+        super().append(op)
 
     def _knows(self, tensor: TensorIr) -> bool:
         return tensor.id in self._constants or tensor.id in self._makers
@@ -75,8 +75,8 @@ class FoldingCapture(Capture):
                 constants[tensor.id] = constant
             elif (position := self._makers[tensor.id]) not in positions:
                 positions.add(position)
-                pending += self._ops[position].inputs
-        ops = [self._ops[position] for position in sorted(positions)]
+                pending += self.ops[position].inputs
+        ops = [self.ops[position] for position in sorted(positions)]
         made = {tensor.id for op in ops for tensor in op.outputs}
         return ops, {str(handle): constant for handle, constant in constants.items() if handle not in made}
 

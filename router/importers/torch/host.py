@@ -12,7 +12,7 @@ import xxhash
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ir import Graph, OpstreamError
-from router.client import Client
+from router.client import Client, queue_of
 from router.importers.torch.arrays import to_array
 from router.importers.torch.lowering import Weight
 from router.tensor import Tensor
@@ -40,7 +40,7 @@ class Resident:
 def _state_of(tensor: torch.Tensor) -> object:
     """Differs after a change. PyTorch's count of changes misses those made through ``.data`` or NumPy."""
     if tensor.device.type != "cpu" and not tensor.is_inference():
-        return tensor.shape, tensor.dtype, tensor.data_ptr(), tensor._version
+        return tensor.shape, tensor.dtype, tensor.data_ptr(), tensor._version  # noqa: SLF001  # It has no public name.
     array = to_array(tensor)
     return array.shape, array.dtype, array.strides, xxhash.xxh3_64_intdigest(array.ravel("K").view(np.uint8).data)
 
@@ -49,7 +49,7 @@ class Host:
     """Serves all pieces that were compiled with equal options, and closes its client when they are gone."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = dict(options)
+        self.options = dict(options)
         self._renew_lock()
         after_fork(self, Host._renew_lock)  # A call may be under way in another thread.
         self._residents: Any = WeakIdKeyDictionary()
@@ -67,7 +67,7 @@ class Host:
     def of(options: Mapping[str, Any]) -> "Host":
         if unknown := [name for name in options if name not in _OPTIONS]:
             raise OpstreamError(f"the opstream backend has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
-        host = next((host for host in _hosts if host._options == options), None) or Host(options)
+        host = next((host for host in _hosts if host.options == options), None) or Host(options)
         _hosts.add(host)
         return host
 
@@ -82,7 +82,7 @@ class Host:
                 self._graphs.clear()
                 raise
             finally:
-                if isinstance(session := self.client._session, RecordingSession):
+                if isinstance(session := queue_of(self.client).session, RecordingSession):
                     session.seal()
 
     def resident(self, tensor: torch.Tensor) -> Resident:

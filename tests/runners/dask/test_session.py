@@ -51,7 +51,7 @@ def test_ops_are_timed_on_the_worker(cluster, watched):
         x = client.tensor([0.05], "f64")
         client.flush()
         op = ir.ExpOpIr.create(x.ir, client.create_empty_handle)
-        assert client._session.time(op) >= 0.05
+        assert client._recorder.session.time(op) >= 0.05
         assert client.run(graph, x).item() in cluster.pids().values()
 
 
