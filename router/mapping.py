@@ -143,7 +143,7 @@ class _Pool(Protocol):
 
 
 class _Replayer:
-    """Runs batches through one client: in this process, or as the tenant of a worker."""
+    """Runs batches through one client: in this process, or as a lease's service on a Dask worker."""
 
     capacity = 1
 
@@ -173,7 +173,7 @@ class _Spread:
 
     def __init__(self, graph: Graph, cluster: "DaskRunner") -> None:
         data = ir.dumps(attrs.evolve(graph, expected={}, defaults={}))
-        self._lease = cluster._lease(functools.partial(_Replayer.load, graph.max_memory), data)  # noqa: SLF001
+        self._lease = cluster.open_lease(functools.partial(_Replayer.load, graph.max_memory), data)
 
     @property
     def capacity(self) -> int:
@@ -182,7 +182,7 @@ class _Spread:
     def start(self, inputs: list[Any]) -> Pending:
         # Copies, because the source may fill the same arrays again.
         arrays = [frozen_copy(value) for value in inputs]
-        task = self._lease.start(self._lease.ask_any(arrays, sum(array.nbytes for array in arrays)))
+        task = self._lease.start(self._lease.call_any(arrays, sum(array.nbytes for array in arrays)))
         return lambda: [np.require(array, requirements="W") for array in self._lease.wait(task)]
 
     def close(self) -> None:

@@ -50,14 +50,14 @@ class Cluster(contextlib.AbstractContextManager):
             )
         )
 
-    def tenants(self):
+    def services(self):
         """How many each worker has."""
-        return self.client.run(lambda dask_worker: len(getattr(dask_worker.extensions.get("opstream"), "rooms", ())))
+        return self.client.run(lambda dask_worker: len(getattr(dask_worker.extensions.get("opstream"), "leases", ())))
 
     def is_empty(self):
         scheduler = self.local.scheduler
         leases = getattr(scheduler.plugins.get("opstream"), "_leases", ())
-        return not (leases or scheduler.tasks or any(self.tenants().values()))
+        return not (leases or scheduler.tasks or any(self.services().values()))
 
 
 def eventually(condition, seconds=60):

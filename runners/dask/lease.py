@@ -1,6 +1,6 @@
-"""A client's hold on a cluster, on which no wait lasts for ever.
+"""A client's lease on a Dask cluster: its state on the workers, and calls to it that cannot hang.
 
-Dask's blocking calls can wait without end, so all is done by coroutines on the Dask client's event loop.
+Dask's blocking calls can wait without end, so everything runs as coroutines on the Dask client's event loop.
 """
 
 import asyncio
@@ -25,27 +25,27 @@ from distributed.protocol.serialize import to_serialize
 from ir import OpstreamError
 from ir.text import printable
 from runners.dask.scheduler import Registry
-from runners.dask.worker import Deposit, visit
+from runners.dask.worker import StoredArgument, run_task
 from runners.errors import Failure, RemoteError
 from runners.remote.address import Address
 
 T = TypeVar("T")
 
-_CENSUS_SECONDS = 0.5
-_GOODBYE_SECONDS = 2
+_POLL_SECONDS = 0.5
+_CLOSE_SECONDS = 2
 _TASK_BYTES = 1 << 16  # More than a task takes, apart from its arrays.
 _FORKED = "belongs to the process that this one was forked from; make a new one here"
 
 
 class Lease:
-    """While it lasts, each worker that is given work keeps a tenant: what the pickled ``recipe`` makes of ``data``.
+    """While it lasts, each worker that gets work keeps a service: the pickled ``factory``, called on ``data``.
 
     Attributes:
         workers: How many workers the cluster had a moment ago.
     """
 
     def __init__(
-        self, cluster: Address | distributed.Client, name: str, timeout: float, recipe: bytes, data: bytes
+        self, cluster: Address | distributed.Client, name: str, timeout: float, factory: bytes, data: bytes
     ) -> None:
         self.name, self.workers = name, 0
         self._id, self._timeout, self._process = uuid.uuid4().hex, timeout, os.getpid()
@@ -62,7 +62,7 @@ class Lease:
         self._work: set[asyncio.Future[Any]] = set()
         self._ended = False
         try:
-            self.wait(self.start(self._begin(cluster, [recipe, data])))
+            self.wait(self.start(self._begin(cluster, [factory, data])))
         except BaseException:
             self.close()
             raise
@@ -83,23 +83,23 @@ class Lease:
         while not started.done() and not self._loop.is_closed():
             if os.getpid() != self._process:
                 raise RemoteError(f"the connection to {self.name} {_FORKED}")
-            concurrent.futures.wait([started], _CENSUS_SECONDS)
+            concurrent.futures.wait([started], _POLL_SECONDS)
         if not started.done() or started.cancelled():
             raise self._error("its distributed.Client has been closed")
         return started.result()
 
-    async def ask_any(self, argument: Any, nbytes: int = 0) -> Any:
-        """A tenant's answer. It is a Dask task: the scheduler picks a worker, and another if that one dies.
+    async def call_any(self, argument: Any, nbytes: int = 0) -> Any:
+        """Calls the service on any worker, as a Dask task: the scheduler picks one, and another if that one dies.
 
         Dask warns of a large task and advises scattering its data, which would then die with its worker. So an
         argument of many ``nbytes`` is left with the scheduler, for the worker to fetch.
         """
         self._check_connected()
         key = f"opstream-{uuid.uuid4().hex}"
-        deposit = functools.partial(self._client.scheduler.opstream_deposit, lease=self._id, key=key)
-        if large := nbytes and nbytes + _TASK_BYTES > _most_task_bytes():
-            await self._watch(deposit(argument=to_serialize(argument)))
-        task = self._client.submit(visit, self._id, Deposit(key) if large else argument, key=key)
+        store = functools.partial(self._client.scheduler.opstream_deposit, lease=self._id, key=key)
+        if large := nbytes and nbytes + _TASK_BYTES > _max_task_bytes():
+            await self._watch(store(argument=to_serialize(argument)))
+        task = self._client.submit(run_task, self._id, StoredArgument(key) if large else argument, key=key)
         del argument
         fetch = asyncio.ensure_future(task)
         fetch.add_done_callback(functools.partial(_release, task))
@@ -109,16 +109,16 @@ class Lease:
             if not task.done():  # One that is done is being fetched, and Dask would warn of its loss.
                 task.release()
         if large:
-            await self._watch(deposit())
-        return _opened(answer)
+            await self._watch(store())
+        return _unwrap(answer)
 
-    async def ask(self, worker: str, argument: Any) -> Any:
-        """The answer of the tenant that ``worker`` has."""
+    async def call(self, worker: str, argument: Any) -> Any:
+        """Calls the service on ``worker``."""
         self._check_connected()
         relay = self._client.scheduler.opstream_relay(lease=self._id, worker=worker, argument=to_serialize(argument))
         if (answer := await self._watch(relay)) is None:
             raise self._error(f"its worker {worker} has died or left")
-        return _opened(answer[0])
+        return _unwrap(answer[0])
 
     def abandon(self) -> concurrent.futures.Future[None] | None:
         """Starts to free all that the lease holds on the cluster. It does not block, so a finalizer may call it."""
@@ -130,7 +130,7 @@ class Lease:
         ending = self.abandon()
         # The collector may call this on the loop's own thread, or at exit when that thread has stopped.
         if ending and not sys.is_finalizing() and asyncio._get_running_loop() is not self._loop:
-            concurrent.futures.wait([ending], 2 * _GOODBYE_SECONDS)
+            concurrent.futures.wait([ending], 2 * _CLOSE_SECONDS)
 
     async def _begin(self, cluster: Address | distributed.Client, terms: list[bytes]) -> None:
         try:
@@ -139,7 +139,7 @@ class Lease:
                     await self._connect(cluster)
                 await self._client.register_plugin(Registry())
         except Exception as error:
-            raise self._error(self._explained(error)) from None
+            raise self._error(self._describe(error)) from None
         scheduler, client = self._client.scheduler, self._client.id
         await self._watch(scheduler.opstream_begin(lease=self._id, client=client, terms=list(map(to_serialize, terms))))
 
@@ -151,34 +151,34 @@ class Lease:
         await self._client
 
     async def _watch(self, awaitable: Awaitable[T], *, needs_worker: bool = False) -> T:
-        """Awaits work that may take any time, for as long as the cluster is fit to finish it."""
-        work, staffed = asyncio.ensure_future(awaitable), time.monotonic()
+        """Awaits work that may take any time, for as long as the cluster is able to finish it."""
+        work, had_workers = asyncio.ensure_future(awaitable), time.monotonic()
         self._work.add(work)
         try:
             while not work.done():
-                await self._take_census()
+                await self._count_workers()
                 if self.workers or not needs_worker:
-                    staffed = time.monotonic()
-                elif time.monotonic() - staffed > self._timeout:
+                    had_workers = time.monotonic()
+                elif time.monotonic() - had_workers > self._timeout:
                     raise self._error(f"it has had no worker that takes tasks for {self._timeout:g} s")
-                await asyncio.wait([work], timeout=_CENSUS_SECONDS)
+                await asyncio.wait([work], timeout=_POLL_SECONDS)
             if work.cancelled():
                 raise concurrent.futures.CancelledError
             return work.result()
         except OpstreamError:
             raise
         except Exception as error:
-            raise self._error(self._explained(error)) from None
+            raise self._error(self._describe(error)) from None
         finally:
             self._work.discard(work)
             if not work.cancel() and not work.cancelled():
-                work.exception()  # Or asyncio would log that nobody has seen it.
+                work.exception()  # Otherwise asyncio logs that it was never retrieved.
 
-    async def _take_census(self) -> None:
-        """Counts the workers, which shows too that the scheduler lives. One count serves all who wait."""
+    async def _count_workers(self) -> None:
+        """Counts the workers, which also shows that the scheduler is alive. All waiters share one count."""
         async with asyncio.timeout(self._timeout), self._counting:
             self._check_connected()
-            if time.monotonic() - self._counted > _CENSUS_SECONDS:
+            if time.monotonic() - self._counted > _POLL_SECONDS:
                 self.workers = await self._client.scheduler.opstream_census() or 0
                 self._counted = time.monotonic()
 
@@ -189,7 +189,7 @@ class Lease:
         for work in self._work:
             work.cancel()
         with contextlib.suppress(Exception):  # A scheduler that cannot be told will notice that the client has gone.
-            async with asyncio.timeout(_GOODBYE_SECONDS):
+            async with asyncio.timeout(_CLOSE_SECONDS):
                 if self._owns_client:
                     await self._client.close()
                 else:
@@ -202,7 +202,7 @@ class Lease:
     def _error(self, problem: str) -> RemoteError:
         return RemoteError(f"cannot use the cluster at {self.name}: {printable(problem)}")
 
-    def _explained(self, error: Exception) -> str:
+    def _describe(self, error: Exception) -> str:
         match error:
             case TimeoutError():
                 return f"its scheduler gave no answer for {self._timeout:g} s"
@@ -226,7 +226,7 @@ async def _uncancelled(fetch: asyncio.Future[T]) -> T:
 def _release(task: "distributed.Future[Any]", fetch: asyncio.Future[Any]) -> None:
     task.release()
     if not fetch.cancelled():
-        fetch.exception()  # Or asyncio would log that nobody has seen it.
+        fetch.exception()  # Otherwise asyncio logs that it was never retrieved.
 
 
 def _is_alive(loop: asyncio.AbstractEventLoop, timeout: float) -> bool:
@@ -238,11 +238,11 @@ def _is_alive(loop: asyncio.AbstractEventLoop, timeout: float) -> bool:
     return answered.wait(timeout)
 
 
-def _most_task_bytes() -> int:
+def _max_task_bytes() -> int:
     return dask.utils.parse_bytes(dask.config.get("distributed.admin.large-graph-warning-threshold"))
 
 
-def _opened(answer: Any) -> Any:
+def _unwrap(answer: Any) -> Any:
     if isinstance(answer, Failure):
         raise answer.error()
     return answer
@@ -250,7 +250,7 @@ def _opened(answer: Any) -> Any:
 
 @functools.cache
 def _own_loop(process: int) -> asyncio.AbstractEventLoop:
-    """The loop of the Dask clients that we make. A forked process has not its thread, so it gets another."""
+    """The loop of the Dask clients that we make. A forked process lacks its thread, so it gets a new loop."""
     loop = asyncio.new_event_loop()
     try:
         threading.Thread(target=loop.run_forever, name="opstream dask", daemon=True).start()

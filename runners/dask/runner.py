@@ -1,8 +1,7 @@
-"""The runner that stands for a cluster."""
+"""The runner that forwards to a Dask cluster."""
 
 import copy
 import functools
-import math
 import urllib.parse
 from collections.abc import Callable
 
@@ -10,11 +9,11 @@ import distributed
 from distributed.protocol import pickle
 
 from runners.dask.lease import Lease
-from runners.dask.session import DaskSession, StreamTenant
-from runners.dask.worker import Tenant
+from runners.dask.session import DaskSession, StreamService
+from runners.dask.worker import Service
 from runners.errors import BadRunnerError
 from runners.remote.address import Address
-from runners.remote.runner import RemoteRunner
+from runners.remote.runner import RemoteRunner, check_timeout
 from runners.routing.runner import RoutingRunner
 from runners.runner import Runner
 from runners.session import Session
@@ -36,8 +35,7 @@ class DaskRunner(RemoteRunner):
     def __init__(
         self, cluster: str | distributed.Client, runner: RunnerLike | None = None, timeout: float = 30
     ) -> None:
-        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-            raise BadRunnerError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        check_timeout(timeout)
         self._cluster: Address | distributed.Client
         if isinstance(cluster, distributed.Client):
             self._cluster, self._scheduler, spec = cluster, _scheduler_of(cluster), ""
@@ -57,23 +55,23 @@ class DaskRunner(RemoteRunner):
         return f"dask+{self._scheduler}{'' if hosted == 'numpy' else f'/{hosted}'}"
 
     def open(self) -> Session:
-        return DaskSession(self._lease(StreamTenant))
+        return DaskSession(self.open_lease(StreamService))
 
-    def _lease(self, tenant: Callable[[Runner, bytes], Tenant], data: bytes = b"") -> Lease:
-        """Has each worker, when it is first given work, make a ``tenant`` of its runner and ``data``."""
+    def open_lease(self, make: Callable[[Runner, bytes], Service], data: bytes = b"") -> Lease:
+        """For sessions and ``router.map``: a worker calls ``make(runner, data)`` when it is first given work."""
         try:
-            recipe = pickle.dumps(functools.partial(_tenant, tenant, self._hosted, self._strict))
+            factory = pickle.dumps(functools.partial(_make_service, make, self._hosted, self._strict))
         except Exception as error:
             raise BadRunnerError(f"the runner of {self.name} cannot be pickled ({error}); give its spec") from None
-        return Lease(self._cluster, f"dask+{self._scheduler}", self._timeout, recipe, data)
+        return Lease(self._cluster, f"dask+{self._scheduler}", self._timeout, factory, data)
 
     def _without_fallback(self) -> Runner:
-        strict = copy.copy(self)
+        strict: DaskRunner = copy.copy(self)
         strict._strict = True
         return strict
 
 
-def _tenant(make: Callable[[Runner, bytes], Tenant], hosted: RunnerLike, strict: bool, data: bytes) -> Tenant:
+def _make_service(make: Callable[[Runner, bytes], Service], hosted: RunnerLike, strict: bool, data: bytes) -> Service:
     return make(RoutingRunner(hosted, strict=strict), data)
 
 

@@ -13,16 +13,22 @@ from distributed import Scheduler, SchedulerPlugin
 
 @attrs.frozen
 class _Entry:
-    """``terms`` and ``deposits`` stay as Dask serialised them. ``workers`` are those that have fetched the terms."""
+    """One lease. What the client sent stays as Dask serialised it.
+
+    Attributes:
+        terms: What a worker makes the service from: a pickled factory and its data.
+        workers: Those that have fetched ``terms``.
+        arguments: The large arguments of tasks under way, by key.
+    """
 
     client: str
     terms: Any
     workers: set[str] = attrs.field(factory=set)
-    deposits: dict[str, Any] = attrs.field(factory=dict)
+    arguments: dict[str, Any] = attrs.field(factory=dict)
 
 
 class Registry(SchedulerPlugin):
-    """One for a scheduler, whichever client comes first."""
+    """The first client registers it, and it stays for later ones: so its handlers' names and parameters are fixed."""
 
     name = "opstream"
     idempotent = True
@@ -33,9 +39,9 @@ class Registry(SchedulerPlugin):
         self._evictions: set[asyncio.Task[None]] = set()
         scheduler.handlers.update(
             opstream_begin=self._begin,
-            opstream_deposit=self._deposit,
+            opstream_deposit=self._store,
             opstream_fetch=self._fetch,
-            opstream_census=self._census,
+            opstream_census=self._count_workers,
             opstream_relay=self._relay,
             opstream_end=self._end,
         )
@@ -52,25 +58,25 @@ class Registry(SchedulerPlugin):
         if client in self._scheduler.clients:
             self._leases[lease] = _Entry(client, terms)
 
-    def _deposit(self, lease: str, key: str, argument: Any = None) -> None:
-        """Keeps a task's argument, or without one lets go of it."""
+    def _store(self, lease: str, key: str, argument: Any = None) -> None:
+        """Keeps a task's argument, or without one deletes it."""
         if entry := self._leases.get(lease):
-            entry.deposits[key] = argument
+            entry.arguments[key] = argument
             if argument is None:
-                del entry.deposits[key]
+                del entry.arguments[key]
 
     def _fetch(self, lease: str, worker: str, deposit: str | None = None) -> Any:
         if not (entry := self._leases.get(lease)):
             return None
         entry.workers.add(worker)
-        return entry.terms if deposit is None else entry.deposits.get(deposit)
+        return entry.terms if deposit is None else entry.arguments.get(deposit)
 
-    def _census(self) -> int:
+    def _count_workers(self) -> int:
         """How many workers take tasks: not those that are paused for lack of memory, or about to leave."""
         return len(self._scheduler.running)
 
     async def _relay(self, lease: str, worker: str, argument: Any) -> Any:
-        """The answer of the lease's tenant on ``worker``, or None if that is gone. Clients may not reach workers."""
+        """Calls the lease's service on ``worker``, which a client may have no route to. None if it is gone."""
         if lease in self._leases and worker in self._leases[lease].workers:
             with contextlib.suppress(OSError):
                 return await self._scheduler.rpc(worker).opstream_call(lease=lease, argument=argument)

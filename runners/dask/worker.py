@@ -1,4 +1,4 @@
-"""What runs in a worker: a tenant for each lease, which stays from one task to the next."""
+"""What runs in a worker: a service for each lease, which is kept from one task to the next."""
 
 import asyncio
 import pickle
@@ -15,76 +15,76 @@ from runners.gate import Cancelled, Gate, gated
 from runners.remote.limits import release_free_memory
 
 
-class Tenant(Protocol):
-    """What a lease keeps on a worker. It is used by one thread at a time."""
+class Service(Protocol):
+    """The state that a lease keeps on a worker, which answers its calls. It is used by one thread at a time."""
 
     def __call__(self, argument: Any, /) -> Any: ...
     def close(self) -> None: ...
 
 
 @attrs.frozen
-class Deposit:
-    """Stands for a large argument, which the scheduler keeps under ``key``."""
+class StoredArgument:
+    """Refers to a large argument, which the scheduler keeps under ``key``."""
 
     key: str
 
 
-def visit(lease: str, argument: Any) -> Any:
-    """The task: gives the tenant's answer to ``argument``, or for None the address of the worker where it now is."""
+def run_task(lease: str, argument: Any) -> Any:
+    """The Dask task: returns the service's answer to ``argument``, or for None the address of this worker."""
     worker = get_worker()
-    house: _House = worker.extensions.setdefault("opstream", _House(worker))
-    worker.handlers.update(opstream_call=house.call, opstream_evict=house.evict)
-    return house.visit(lease, argument)
+    extension: _Extension = worker.extensions.setdefault("opstream", _Extension(worker))
+    worker.handlers.update(opstream_call=extension.call, opstream_evict=extension.evict)
+    return extension.run(lease, argument)
 
 
 @attrs.define
-class _Room:
-    tenant: Tenant | None = None
+class _LeaseState:
+    service: Service | None = None
     lock: threading.Lock = attrs.field(factory=threading.Lock)
     gate: Gate = attrs.field(factory=Gate)
 
 
-class _House:
-    """One worker's tenants. Our errors go back as values, since Dask logs a task that raises with all its arguments."""
+class _Extension:
+    """One worker's services. Errors are returned as values, since Dask logs all the arguments of a task that raises."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.rooms: dict[str, _Room] = {}
+        self.leases: dict[str, _LeaseState] = {}
 
-    def visit(self, lease: str, argument: Any) -> Any:
-        room = self.rooms.setdefault(lease, _Room())
-        with room.lock, gated(room.gate):
+    def run(self, lease: str, argument: Any) -> Any:
+        state = self.leases.setdefault(lease, _LeaseState())
+        with state.lock, gated(state.gate):
             try:
-                room.gate.wait()
-                if room.tenant is None:
-                    room.tenant = self._admit(lease)
-                if isinstance(argument, Deposit):
+                state.gate.wait()
+                if state.service is None:
+                    state.service = self._start_service(lease)
+                if isinstance(argument, StoredArgument):
                     argument = self._fetch(lease, deposit=argument.key)
-                return self._worker.address if argument is None else room.tenant(argument)
+                return self._worker.address if argument is None else state.service(argument)
             except OpstreamError as error:
                 return Failure(str(error), type(error))
             except Cancelled:
                 return Failure("this client's work was cancelled", RemoteError)
 
     async def call(self, lease: str, argument: Any) -> Any:
-        """As ``visit``, without a task's delay, for a tenant that is here already."""
-        if lease not in self.rooms:
+        """As ``run``, without a task's latency, for a service that has already started."""
+        if lease not in self.leases:
             return None
-        return to_serialize([await asyncio.to_thread(self.visit, lease, argument)])
+        return to_serialize([await asyncio.to_thread(self.run, lease, argument)])
 
     async def evict(self, lease: str) -> None:
-        if room := self.rooms.pop(lease, None):
-            room.gate.cancel()
-            await asyncio.to_thread(_vacate, room)
+        if state := self.leases.pop(lease, None):
+            state.gate.cancel()
+            await asyncio.to_thread(_close, state)
 
-    def _admit(self, lease: str) -> Tenant:
+    def _start_service(self, lease: str) -> Service:
         try:
-            recipe, data = self._fetch(lease)
+            factory, data = self._fetch(lease)
         except RemoteError:
-            self.rooms.pop(lease, None)
+            self.leases.pop(lease, None)
             raise
-        tenant: Tenant = pickle.loads(recipe)(data)
-        return tenant
+        service: Service = pickle.loads(factory)(data)
+        return service
 
     def _fetch(self, lease: str, **which: str) -> Any:
         fetching = self._worker.scheduler.opstream_fetch(lease=lease, worker=self._worker.address, **which)
@@ -94,9 +94,9 @@ class _House:
         return found
 
 
-def _vacate(room: _Room) -> None:
-    with room.lock:
-        if room.tenant is not None:
-            room.tenant.close()
-        room.tenant = None
+def _close(state: _LeaseState) -> None:
+    with state.lock:
+        if state.service is not None:
+            state.service.close()
+        state.service = None
     release_free_memory()

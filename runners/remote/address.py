@@ -1,4 +1,4 @@
-"""Where a server is."""
+"""A server's address."""
 
 import urllib.parse
 

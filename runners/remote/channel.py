@@ -1,4 +1,4 @@
-"""A socket, plain or TLS, on which no call waits for longer than it has been told to."""
+"""A socket, plain or TLS, with a time limit on every wait."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ _SPIN_SECONDS = 250e-6
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 """The first two are one option, as Linux and as macOS name it."""
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+_yield_cpu = getattr(os, "sched_yield", lambda: time.sleep(0))
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -28,9 +28,9 @@ class Channel:
     """One end of a connection, for one thread at a time. Every failure is an ``OSError``.
 
     Attributes:
-        deadline: The time on the monotonic clock at which waiting ends, if any.
-        patience: The longest that one wait may take, if there is a limit.
-        listener: Called for input that arrives while output is held up, and must take some of it.
+        deadline: The time on the monotonic clock after which any wait fails, if there is one.
+        wait_timeout: Without a deadline, the longest that one wait may take, if there is a limit.
+        drain_input: Called when input arrives while a write is blocked. It must read some of that input.
         on_input: Called each time that input is taken from the socket. It may write.
     """
 
@@ -49,8 +49,8 @@ class Channel:
         self._output = bytearray()
         self._broken = False
         self.deadline: float | None = deadline
-        self.patience: float | None = None
-        self.listener: Callable[[], None] | None = None
+        self.wait_timeout: float | None = None
+        self.drain_input: Callable[[], None] | None = None
         self.on_input: Callable[[], None] | None = None
         after_fork(self, Channel.close)  # A child must neither use its parent's connections nor keep them open.
 
@@ -69,7 +69,7 @@ class Channel:
         """Whether there is input to read at once."""
         if not self._input:
             try:
-                self._input = memoryview(self._arrived(self._socket.recv(_SMALL)))
+                self._input = memoryview(self._on_received(self._socket.recv(_SMALL)))
             except _WOULD_BLOCK:
                 return False
         return True
@@ -85,7 +85,7 @@ class Channel:
         while not self._input:
             if len(view) >= _SMALL:
                 try:
-                    return self._arrived(self._socket.recv_into(view))
+                    return self._on_received(self._socket.recv_into(view))
                 except _WOULD_BLOCK:
                     self._wait(EVENT_READ)
             else:
@@ -127,10 +127,10 @@ class Channel:
         return bool(poll.poll(0))
 
     def close(self) -> None:
-        self.listener = self.on_input = None
+        self.drain_input = self.on_input = None
         self._socket.close()
 
-    def _arrived(self, received: T) -> T:
+    def _on_received(self, received: T) -> T:
         if not received:
             raise ConnectionError("the connection was closed")
         if self.on_input:
@@ -138,22 +138,22 @@ class Channel:
         return received
 
     def _await_input(self) -> None:
-        """Looks for a moment before it sleeps: a thread takes longer to wake than a near peer takes to answer."""
+        """Polls briefly before it sleeps: a thread takes longer to wake than a nearby peer takes to answer."""
         until = time.perf_counter() + _SPIN_SECONDS
         while not self.ready():
             if time.perf_counter() > until:
                 self._wait(EVENT_READ)
             else:
-                _give_way()  # The peer may be waiting for this very core.
+                _yield_cpu()  # The peer may be waiting for this core.
 
     def _send(self, view: memoryview) -> None:
         while view:
             try:
                 view = view[self._socket.send(view) :]
             except _WOULD_BLOCK:
-                while self.listener and self.ready():
-                    self.listener()
-                self._wait(EVENT_WRITE | EVENT_READ if self.listener else EVENT_WRITE)
+                while self.drain_input and self.ready():
+                    self.drain_input()
+                self._wait(EVENT_WRITE | EVENT_READ if self.drain_input else EVENT_WRITE)
             except OSError:
                 self._broken = True
                 raise
@@ -162,6 +162,6 @@ class Channel:
         if events != self._events:
             self._selector.modify(self._socket.fileno(), events)
             self._events = events
-        seconds = self.patience if self.deadline is None else self.deadline - time.monotonic()
+        seconds = self.wait_timeout if self.deadline is None else self.deadline - time.monotonic()
         if (seconds is not None and seconds <= 0) or not self._selector.select(seconds):
             raise TimeoutError("no answer came in time")

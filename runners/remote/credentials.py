@@ -1,4 +1,4 @@
-"""Tokens, certificates and keys, as people save them."""
+"""Reads tokens, certificates and keys, and explains what is wrong with a bad file."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def token_from(text: str | None) -> bytes | None:
-    """The token in ``text``, or else in ``$OPSTREAM_TOKEN``, which a file's byte-order mark may have got into."""
+    """The token in ``text``, or else in ``$OPSTREAM_TOKEN``, without whitespace or a byte-order mark."""
     text = os.environ.get("OPSTREAM_TOKEN", "") if text is None else text
     return text.lstrip("\ufeff").strip().encode(errors="surrogateescape") or None
 
@@ -53,7 +53,7 @@ def client_context(ca: str | os.PathLike[str] | None) -> ssl.SSLContext:
 
 
 def _check_pem(path: Path, what: str) -> None:
-    """Raises what is wrong with a file that OpenSSL has refused, since that seldom says."""
+    """Raises an error that says why OpenSSL refused a file, since OpenSSL's own errors seldom do."""
     data, label = _read(path, what), what.upper()
     if not data.strip():
         problem = "it is empty"

@@ -18,8 +18,8 @@ class Limits:
         memory: For all clients together: tensors, prepared graphs, messages and kernels' scratch.
         client_memory: For one client.
         frame: For one tensor that a client sends.
-        connections: Clients at once, with those that may still come back.
-        handshake: From a new connection until it has proved who it is.
+        connections: Clients at once, counting those in their grace period.
+        handshake: From a new connection until it has authenticated.
         grace: How long a client's tensors are kept after its connection breaks.
     """
 
@@ -32,7 +32,7 @@ class Limits:
 
 
 def release_free_memory() -> None:
-    """Returns freed memory to the system, where the C library is one that would otherwise keep it."""
+    """Returns freed memory to the system, if the C library is one that keeps it."""
     with contextlib.suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

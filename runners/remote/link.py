@@ -1,4 +1,4 @@
-"""A client's connection to its session on a server, which it takes up again when it breaks."""
+"""A client's connection to its session on a server, which reconnects when it breaks."""
 
 import collections
 import contextlib
@@ -24,12 +24,12 @@ from runners.remote.wire import ERROR_KINDS, PROTOCOL, Wire, proof, read_tensor
 
 MAX_UNACKNOWLEDGED = 64
 MAX_UNACKNOWLEDGED_BYTES = 256 << 20
-_GOODBYE_PATIENCE = 0.05
+_GOODBYE_SECONDS = 0.05
 
 
 @attrs.frozen
 class Endpoint:
-    """A server, and what it takes to talk to it."""
+    """A server's address, with the credentials and settings for connecting to it."""
 
     address: Address
     token: bytes | None = attrs.field(repr=False)
@@ -43,17 +43,17 @@ class Endpoint:
 
 
 class _Refusal(Exception):
-    """The server has said no, so trying again is pointless."""
+    """The server has refused the client, so there is no retry."""
 
 
 class Link:
     """Delivers numbered messages exactly once, and keeps each until the server has acknowledged it.
 
-    Whatever interrupts a transfer, Ctrl-C too, costs the connection and nothing else: the next call makes a new one and
-    sends what the server lacks. A reply bears its message's number, so no call takes another's.
+    An interrupted transfer, even by Ctrl-C, only closes the connection: the next call reconnects and sends what the
+    server lacks. A reply carries its message's number, so no call gets another's reply.
 
     Attributes:
-        closing: Set by a thread that waits its turn to close the link, so that ``tend`` gives up on a busy server.
+        closing: Set by a thread that is waiting to close the link, so that ``keep_alive`` stops waiting for the server.
     """
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -69,19 +69,19 @@ class Link:
         try:
             self._connect(time.monotonic() + endpoint.timeout)
         except (OSError, FormatError, UnicodeError, _Refusal) as error:
-            raise RemoteError(f"cannot use the server at {endpoint.address}: {self._explained(error)}") from None
+            raise RemoteError(f"cannot use the server at {endpoint.address}: {self._describe(error)}") from None
 
     def send(self, batch: Batch) -> None:
         """Returns once the batch is on its way, which takes longer if the server is far behind."""
         self._queue(batch, None)
-        self._pump(self._has_room)
+        self._exchange(self._has_room)
 
     def request(self, batch: Batch, *request: object) -> Any:
         """Sends the batch with a request, and waits for the answer."""
         self._awaited, self._reply = self._numbered + 1, None
         try:
             self._queue(batch, request)
-            self._pump(lambda: self._reply is not None)
+            self._exchange(lambda: self._reply is not None)
             reply: Any = self._reply
         finally:
             self._awaited = self._reply = None
@@ -94,17 +94,17 @@ class Link:
                 raise ERROR_KINDS[kind](printable(text))
         raise RemoteError(f"the server at {self.endpoint.address} gave the unknown reply {reply!r:.120}")
 
-    def tend(self) -> None:
-        """Notices a broken connection while the client is idle, and tries once to mend it. It never raises."""
+    def keep_alive(self) -> None:
+        """Detects a broken connection while the client is idle, and tries once to reconnect. It never raises."""
         if self._lost:
             return
         try:
             wire = self._wire or self._connect(time.monotonic() + self.endpoint.heartbeat * 2)
-            self._catch_up(wire)
+            self._send_unsent(wire)
         except (OSError, FormatError):
             self._disconnect()
         except _Refusal as refusal:
-            self._give_up(str(refusal))
+            self._mark_lost(str(refusal))
 
     def close(self) -> None:
         """Says goodbye, so that the server frees the session at once, and not after its grace period."""
@@ -113,16 +113,16 @@ class Link:
         with contextlib.suppress(OSError, FormatError, _Refusal):
             if not self._lost:
                 self._leave(deadline)
-        self._give_up("the client is closed")
+        self._mark_lost("the client is closed")
 
     def _leave(self, deadline: float) -> None:
-        """A busy server would not come to the goodbye until its work is done, so it is told on a new connection."""
+        """A busy server would not read the goodbye until its work is done, so it is told on a new connection."""
         if not self.welcome.get("can_leave"):
             self._say_goodbye(self._wire or self._connect(deadline), deadline)
         if self._wire:
-            patience = time.monotonic() + _GOODBYE_PATIENCE if self._unacknowledged else deadline
+            until = time.monotonic() + _GOODBYE_SECONDS if self._unacknowledged else deadline
             try:
-                self._say_goodbye(self._wire, patience)
+                self._say_goodbye(self._wire, until)
             except (OSError, FormatError) as error:
                 if not (self._unacknowledged or isinstance(error, TimeoutError)):
                     return
@@ -134,7 +134,7 @@ class Link:
         wire.writer.end()
         wire.flush()
         while True:  # Closing with input unread would reset the connection, and might undo the goodbye.
-            self._take_one()
+            self._receive_one()
 
     def _queue(self, batch: Batch, request: Record | None) -> None:
         if not self._lost:
@@ -150,8 +150,8 @@ class Link:
             and sum(message.batch.upload_bytes for message in waiting) <= MAX_UNACKNOWLEDGED_BYTES
         )
 
-    def _pump(self, finished: Callable[[], bool]) -> None:
-        """Sends what is unsent, then listens until ``finished``. Gives up after ``timeout`` seconds of trouble."""
+    def _exchange(self, finished: Callable[[], bool]) -> None:
+        """Sends what is unsent, then receives until ``finished``. Fails after ``timeout`` seconds without progress."""
         timeout, began = self.endpoint.timeout, time.monotonic()
         deadline, progress, pause = None, self._acknowledged, 0.0
         while not self._lost:
@@ -159,40 +159,40 @@ class Link:
             try:
                 wire = self._wire or self._connect(deadline or began + timeout)
                 connected = time.monotonic()
-                self._catch_up(wire, listen=self._awaited is None)
+                self._send_unsent(wire, listen=self._awaited is None)
                 while not finished():
-                    self._take_one()
+                    self._receive_one()
                 return
             except (OSError, FormatError) as error:
                 now = time.monotonic()
                 silent = isinstance(error, TimeoutError)
                 heard = max(began, now - timeout / 2) if silent and connected else now if connected else began
-                # Connections that break before they achieve anything must not keep the call alive for ever.
+                # Connections that break before any progress must not keep the call alive for ever.
                 if deadline is None or self._acknowledged > progress or (connected and heard - connected > timeout):
                     deadline, progress, pause = heard + timeout, self._acknowledged, 0.0
                 self._disconnect()
                 if now + pause >= deadline:
-                    self._give_up(f"it could not be reached for {timeout:g} s ({self._explained(error)})")
+                    self._mark_lost(f"it could not be reached for {timeout:g} s ({self._describe(error)})")
                 else:
                     time.sleep(pause)
                     pause = min(2 * pause + 0.005, self.endpoint.heartbeat)
             except _Refusal as refusal:
-                self._give_up(str(refusal))
+                self._mark_lost(str(refusal))
             except BaseException:
                 self._disconnect()
                 raise
         raise RemoteError(self._lost)
 
-    def _catch_up(self, wire: Wire, *, listen: bool = True) -> None:
+    def _send_unsent(self, wire: Wire, *, listen: bool = True) -> None:
         for message in list(self._unacknowledged):
             if message.number > self._sent:
                 write_message(message, wire.writer)
                 wire.flush()
                 self._sent = message.number
         while listen and wire.channel.ready():
-            self._take_one()
+            self._receive_one()
 
-    def _take_one(self) -> None:
+    def _receive_one(self) -> None:
         wire = self._wire
         assert wire is not None
         match wire.receive():
@@ -217,8 +217,8 @@ class Link:
 
     def _connect(self, deadline: float, *, leave: bool = False) -> Wire:
         address = self.endpoint.address
-        patience = max(deadline - time.monotonic(), 0.001)
-        channel = Channel(socket.create_connection((address.host, address.port), patience), deadline)
+        timeout = max(deadline - time.monotonic(), 0.001)
+        channel = Channel(socket.create_connection((address.host, address.port), timeout), deadline)
         try:
             if self.endpoint.tls:
                 channel.start_tls(self.endpoint.tls, address.host)
@@ -231,12 +231,12 @@ class Link:
         self._sent = applied
         wire.reader.frames.max_records = MAX_RECORDS_BYTES
         # Half the time is for noticing silence, and half for a new connection, in case only the old one is dead.
-        channel.deadline, channel.patience, channel.listener = None, self.endpoint.timeout / 2, self._take_one
+        channel.deadline, channel.wait_timeout, channel.drain_input = None, self.endpoint.timeout / 2, self._receive_one
         self._wire = wire
         return wire
 
     def _join(self, wire: Wire, leave: bool) -> int:
-        """Proves who this is, and gives the number of the last message that the server has applied."""
+        """Authenticates, and returns the number of the last message that the server has applied."""
         match wire.receive():
             case ("challenge", int(protocol), *_) if protocol != PROTOCOL:
                 raise _Refusal(f"it speaks protocol version {protocol}, but this client speaks version {PROTOCOL}")
@@ -273,14 +273,14 @@ class Link:
         if wire:
             wire.channel.close()
 
-    def _give_up(self, reason: str) -> None:
+    def _mark_lost(self, reason: str) -> None:
         self._disconnect()
         self._unacknowledged.clear()
         self._lost = self._lost or (
             f"the server at {self.endpoint.address} is lost, and this client's tensors are gone: {printable(reason)}"
         )
 
-    def _explained(self, error: Exception) -> str:
+    def _describe(self, error: Exception) -> str:
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({error.verify_message}); give the right one as ca, or OPSTREAM_CA"
         if isinstance(error, ConnectionRefusedError):

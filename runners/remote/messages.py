@@ -6,23 +6,25 @@ from typing import Any, NamedTuple, NoReturn
 from ir import FormatError, OpIr, TensorIr
 from ir.codec.op_types import Record, defined, tensor_from, tensor_record
 from ir.codec.reader import GraphReader
-from ir.codec.records import RecordReader, RecordWriter, array_from
+from ir.codec.records import RecordReader, RecordWriter, array_from, decoding
 from ir.codec.writer import write_graph
 from runners.budget import HANDLE_BYTES, OP_BYTES, BudgetedSession
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import Failure
 from runners.remote.wire import ERROR_KINDS, INLINE_BYTES, kind_name, read_tensor, write_tensor
 
-_DROPS_A_RECORD = 1 << 14
+_DROPS_PER_RECORD = 1 << 14
 _MAX_MESSAGE_LENGTH = 4096
 _OVERDRAFT = 4 << 20
 
-wire_id = (1 << 62).__rmod__
-"""A handle's id on the wire, where the negative ids of this process's passes would meet those of the server's."""
+
+def wire_id(handle: int) -> int:
+    """A handle's id on the wire. It is never negative: the server's passes use negative ids, as this process's do."""
+    return handle % (1 << 62)
 
 
 class Message(NamedTuple):
-    """What the server applies whole and once. It answers a ``request``, and else acknowledges the number."""
+    """The server applies it atomically and exactly once, then answers its ``request`` or acknowledges its number."""
 
     number: int
     batch: Batch
@@ -36,8 +38,8 @@ def write_message(message: Message, records: RecordWriter) -> None:
         else:
             _write_command(command, records)
     dropped = list(map(wire_id, message.batch.dropped))
-    for start in range(0, len(dropped), _DROPS_A_RECORD):
-        records.add("drop", dropped[start : start + _DROPS_A_RECORD])
+    for start in range(0, len(dropped), _DROPS_PER_RECORD):
+        records.add("drop", dropped[start : start + _DROPS_PER_RECORD])
     records.add("commit", message.number, message.request)
 
 
@@ -61,12 +63,12 @@ def _write_command(command: Command, records: RecordWriter) -> None:
             )
 
 
-def _form(tensors: Any) -> list[tuple[Any, ...]]:
+def _signature(tensors: Any) -> list[tuple[Any, ...]]:
     return [(tensor.shape, tensor.dtype) for tensor in tensors]
 
 
 class MessageReader:
-    """Reads one client's messages and trusts nothing in them. It lasts from one connection to the next."""
+    """Reads and validates one client's messages. Its state lasts from one connection to the next."""
 
     def __init__(self, account: BudgetedSession, max_tensor_bytes: int) -> None:
         self._account, self._max_tensor_bytes = account, max_tensor_bytes
@@ -75,7 +77,11 @@ class MessageReader:
         self._pending = 0
 
     def read(self, records: RecordReader, stream: Iterator[Record]) -> Message | None:
-        """The next message, or None if the client says goodbye. One that is cut short leaves no trace."""
+        """The next message, or None if the client says goodbye. One that is cut short changes no state."""
+        with decoding(records.frames):
+            return self._read(records, stream)
+
+    def _read(self, records: RecordReader, stream: Iterator[Record]) -> Message | None:
         commands: list[Command] = []
         dropped: set[int] = set()
         self._pending = 0
@@ -128,7 +134,7 @@ class MessageReader:
                 return Upload(tensor, read_tensor(records, tensor, inline))
             case ("run", int(key), tuple(inputs), tuple(outputs)) if key in self._graphs:
                 run = Run(key, self._defined(inputs), tuple(map(tensor_from, outputs)))
-                if (_form(run.inputs), _form(run.outputs)) != self._graphs[key]:
+                if (_signature(run.inputs), _signature(run.outputs)) != self._graphs[key]:
                     raise FormatError(f"a run's inputs or outputs are not those of graph {key}")
                 return run
             case ("define", int(key), tuple(bound)) if key not in self._graphs:
@@ -160,14 +166,14 @@ class MessageReader:
             if record[0] == "result":
                 break
         graph = reader.graph()
-        inputs = _form(graph.inputs.values())
-        if inputs[: len(bound)] != _form(bound):
+        inputs = _signature(graph.inputs.values())
+        if inputs[: len(bound)] != _signature(bound):
             raise FormatError(f"the tensors bound to graph {key} are not its first inputs")
-        self._graphs[key] = inputs[len(bound) :], _form(graph.outputs.values())
+        self._graphs[key] = inputs[len(bound) :], _signature(graph.outputs.values())
         return Define(key, graph, bound)
 
     def _charge(self, size: int) -> None:
-        """Records take memory too. A message may overdraw, so that a client at its limit can still free some."""
+        """Records take memory too. A message may go a little past the limit, so that a client there can free some."""
         self._pending += size
         if self._account.overdrawn > _OVERDRAFT and self._account.is_past_limit:
             raise FormatError(self._account.refusal("holding refused results", self._account.overdrawn).message)

@@ -1,5 +1,6 @@
-"""The runner that stands for a server."""
+"""The runner that forwards to a server, and its session."""
 
+import abc
 import atexit
 import copy
 import math
@@ -23,8 +24,13 @@ from runners.remote.messages import wire_id
 from runners.runner import Runner
 from runners.session import Session, Usage
 
-_NOTHING = Batch(())
+EMPTY_BATCH = Batch(())
 _LARGE = 1 << 20
+
+
+def check_timeout(timeout: object) -> None:
+    if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise BadRunnerError(f"timeout must be a number of seconds above 0, not {timeout!r}")
 
 
 class RemoteRunner(Runner):
@@ -33,7 +39,7 @@ class RemoteRunner(Runner):
     Args:
         token: The server's token; by default ``$OPSTREAM_TOKEN``. It is never sent.
         ca: A PEM file of the certificates to trust; by default ``$OPSTREAM_CA``, or else the system's.
-        timeout: The seconds after which a server that gives no sign of life is lost. A kernel may take longer.
+        timeout: The seconds after which a silent server counts as lost. A kernel may take longer.
     """
 
     _in_process = False
@@ -41,8 +47,7 @@ class RemoteRunner(Runner):
     def __init__(
         self, address: str, token: str | None = None, ca: str | os.PathLike[str] | None = None, timeout: float = 30
     ) -> None:
-        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-            raise BadRunnerError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        check_timeout(timeout)
         place = Address.parse(address)
         if ca is not None and not place.tls:
             raise BadRunnerError(f"ca is given, but {place} is not encrypted; use tls://")
@@ -60,12 +65,52 @@ class RemoteRunner(Runner):
         return RemoteSession(self._endpoint)
 
     def _without_fallback(self) -> Runner:
-        strict = copy.copy(self)
+        strict: RemoteRunner = copy.copy(self)
         strict._endpoint = attrs.evolve(self._endpoint, strict=True)
         return strict
 
 
-class RemoteSession(Session):
+class RequestSession(Session):
+    """The client's end of a session in another process, which it queries by the protocol's requests.
+
+    Args:
+        peer: Names the other end in errors.
+        abandon: Starts to free the other end if the session is garbage-collected. It must not block.
+    """
+
+    def __init__(self, peer: str, abandon: Callable[[], object]) -> None:
+        self._peer, self._executed = peer, 0
+        self._abandon = weakref.finalize(self, abandon)
+        self._abandon.atexit = False
+
+    @abc.abstractmethod
+    def request(self, *request: object) -> Any:
+        """Sends all that was submitted, with a request, and waits for the answer."""
+
+    def read(self, tensor: TensorIr) -> Array:
+        array: Array = self.request("read", wire_id(tensor.id))
+        if getattr(array, "shape", None) != tensor.shape or array.dtype != tensor.dtype.numpy:
+            raise RemoteError(f"{self._peer} sent something else than a {tensor}")
+        return array
+
+    def sync(self) -> None:
+        self.request("sync")
+
+    def failed_graphs(self, keys: Collection[int]) -> set[int]:
+        try:
+            return set(keys).intersection(self.request("failed_graphs", list(keys)))
+        except RemoteError:  # The peer is lost, which each read and sync reports, or too old to know the request.
+            return set()
+
+    def usage(self) -> Usage:
+        if not self._abandon.alive:
+            return Usage(self._executed)
+        counts = self.request("usage")
+        self._executed = counts["ops_executed"]
+        return Usage(**{field.name: counts[field.name] for field in attrs.fields(Usage)})
+
+
+class RemoteSession(RequestSession):
     """Streams batches to the server, and waits only for reads."""
 
     batch_size = 128  # Small, so that the server works on one batch while the program records the next.
@@ -74,67 +119,42 @@ class RemoteSession(Session):
         self._link = Link(endpoint)
         self._lock = threading.RLock()
         self._process = os.getpid()
-        self._held = _NOTHING
-        self._executed = 0
+        self._pending = EMPTY_BATCH
         abandoned = threading.Event()
-        keeper = threading.Thread(
-            target=_keep, args=(self._link, self._lock, abandoned), name="opstream link", daemon=True
+        thread = threading.Thread(
+            target=_keep_alive, args=(self._link, self._lock, abandoned), name="opstream link", daemon=True
         )
         try:
-            keeper.start()
+            thread.start()
         except RuntimeError as error:
             self._link.close()
             raise RemoteError(f"cannot use the server at {endpoint.address}: this process {error}") from None
-        # A finalizer can run anywhere, so it does no I/O, and only wakes the keeper.
-        self._abandon = weakref.finalize(self, abandoned.set)
-        self._abandon.atexit = False
+        super().__init__(f"the server at {endpoint.address}", abandoned.set)
         _open_sessions.add(self)
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
-        with self._guard():
-            held = Batch([*self._held.commands, *batch.commands], [*self._held.dropped, *batch.dropped])
-            if large := held.upload_bytes >= _LARGE:
-                held = Batch(list(map(self._within_limit, held.commands)), held.dropped)
-            self._held, batch.taken = held, True
+        with self._own_lock():
+            pending = Batch([*self._pending.commands, *batch.commands], [*self._pending.dropped, *batch.dropped])
+            if large := pending.upload_bytes >= _LARGE:
+                pending = Batch(list(map(self._within_limit, pending.commands)), pending.dropped)
+            self._pending, batch.taken = pending, True
             if large:
                 self._make_room()
             if not more:
-                self._release(self._link.send)
-
-    def read(self, tensor: TensorIr) -> Array:
-        array: Array = self.request("read", wire_id(tensor.id))
-        if getattr(array, "shape", None) != tensor.shape or array.dtype != tensor.dtype.numpy:
-            raise RemoteError(f"the server at {self._link.endpoint.address} sent something else than a {tensor}")
-        return array
-
-    def sync(self) -> None:
-        self.request("sync")
+                self._send_pending(self._link.send)
 
     def time(self, command: OpIr | Run) -> float:
-        with self._guard():
-            if self._held is not _NOTHING:
-                self._release(self._link.send)
+        with self._own_lock():
+            if self._pending is not EMPTY_BATCH:
+                self._send_pending(self._link.send)
             seconds = self._link.request(Batch([command]), "time")
         if type(seconds) is not float or not 0 <= seconds < math.inf:
-            raise RemoteError(f"the server at {self._link.endpoint.address} sent something else than a time")
+            raise RemoteError(f"{self._peer} sent something else than a time")
         return seconds
 
-    def failed_graphs(self, keys: Collection[int]) -> set[int]:
-        try:
-            return set(keys).intersection(self.request("failed_graphs", list(keys)))
-        except RemoteError:  # The server is lost, or too old to know the request.
-            return set()
-
-    def usage(self) -> Usage:
-        if self._abandon.alive:
-            counts = self.request("usage")
-            self._executed = counts["ops_executed"]
-            return Usage(**{field.name: counts[field.name] for field in attrs.fields(Usage)})
-        return Usage(self._executed)
-
     def request(self, *request: object) -> Any:
-        with self._guard():
-            return self._release(self._link.request, *request)
+        with self._own_lock():
+            return self._send_pending(self._link.request, *request)
 
     def close(self) -> None:
         if os.getpid() == self._process:
@@ -143,7 +163,14 @@ class RemoteSession(Session):
             with self._lock:
                 self._link.close()
 
-    def _guard(self) -> threading.RLock:
+    def close_at_exit(self) -> None:
+        """As ``close``, but waits only briefly for another thread that is using the link."""
+        self._link.closing = True
+        if self._process == os.getpid() and self._lock.acquire(timeout=1 + self._link.endpoint.heartbeat):
+            self.close()
+            self._lock.release()
+
+    def _own_lock(self) -> threading.RLock:
         if os.getpid() != self._process:
             raise RemoteError(
                 f"the connection to {self._link.endpoint.address} belongs to the process that this one was forked "
@@ -151,20 +178,20 @@ class RemoteSession(Session):
             )
         return self._lock
 
-    def _release(self, send: Callable[..., Any], *request: object) -> Any:
-        """Hands the held batch to the link, and holds it again if Ctrl-C comes first."""
-        batch, self._held = self._held, _NOTHING
+    def _send_pending(self, send: Callable[..., Any], *request: object) -> Any:
+        """Hands the pending batch to the link, and keeps it pending if Ctrl-C comes first."""
+        batch, self._pending = self._pending, EMPTY_BATCH
         try:
             return send(batch, *request)
         except KeyboardInterrupt:
             if not batch.taken:
-                self._held = batch
+                self._pending = batch
             raise
 
     def _make_room(self) -> None:
         """Has the server free what it can before large uploads come. It ignores the drops when they come again."""
-        touched = {tensor.id for command in self._held.commands for tensor in command.inputs + command.outputs}
-        if early := [handle for handle in self._held.dropped if handle not in touched]:
+        touched = {tensor.id for command in self._pending.commands for tensor in command.inputs + command.outputs}
+        if early := [handle for handle in self._pending.dropped if handle not in touched]:
             self._link.send(Batch((), early))
 
     def _within_limit(self, command: Command) -> Command:
@@ -175,12 +202,12 @@ class RemoteSession(Session):
         return Fail(command.outputs, Failure(f"{problem} that --max-frame and --max-memory set", RefusedError))
 
 
-def _keep(link: Link, lock: threading.RLock, abandoned: threading.Event) -> None:
-    """Looks after the link while the program does other things, and closes it when nobody wants it any more."""
+def _keep_alive(link: Link, lock: threading.RLock, abandoned: threading.Event) -> None:
+    """Keeps the link connected while the program does other things, and closes it when its session is gone."""
     while not abandoned.wait(link.endpoint.heartbeat):
         if lock.acquire(blocking=False):
             try:
-                link.tend()
+                link.keep_alive()
             finally:
                 lock.release()
     with lock:
@@ -191,9 +218,6 @@ _open_sessions: weakref.WeakSet[RemoteSession] = weakref.WeakSet()
 
 
 @atexit.register
-def _say_goodbye() -> None:
+def _close_all() -> None:
     for session in list(_open_sessions):
-        session._link.closing = True
-        if session._process == os.getpid() and session._lock.acquire(timeout=1 + session._link.endpoint.heartbeat):
-            session.close()
-            session._lock.release()
+        session.close_at_exit()

@@ -25,7 +25,7 @@ from runners.gate import Cancelled
 from runners.recording import RecordingError, RecordingSession
 from runners.remote.address import Address
 from runners.remote.channel import Channel
-from runners.remote.guest import Guest, Heartbeat, log
+from runners.remote.client_state import ClientState, Heartbeat, log
 from runners.remote.limits import Limits, release_free_memory
 from runners.remote.wire import PROTOCOL, Wire, proof
 from runners.routing.session import opened
@@ -34,12 +34,12 @@ from runners.session import Session
 
 MAX_HANDSHAKES = 128
 _TICK = 0.1
-_REMEMBERED_ENDINGS = 1024
+_MAX_END_MESSAGES = 1024
 _NO_THREAD = "it cannot start a thread, so it is probably at a limit on processes; try again later"
 
 
 class Server:
-    """Listens from the moment it is made. Any address but loopback needs a token and TLS, or ``insecure``."""
+    """Listens as soon as it is constructed. Any address but loopback needs a token and TLS, or ``insecure``."""
 
     def __init__(
         self,
@@ -62,9 +62,9 @@ class Server:
         self._budget = Budget(self._limits.memory)
         self._max_tensor_bytes = min(self._limits.frame, self._limits.memory, self._limits.client_memory)
         self._lock = threading.Lock()
-        self._guests: dict[str, Guest] = {}
-        self._endings: collections.OrderedDict[str, str] = collections.OrderedDict()
-        self._strangers: dict[Channel, None] = {}
+        self._clients: dict[str, ClientState] = {}
+        self._end_messages: collections.OrderedDict[str, str] = collections.OrderedDict()
+        self._handshakes: dict[Channel, None] = {}
         self._threads: dict[Channel, threading.Thread] = {}
         self._numbers = itertools.count(1)
         self._stopping = False
@@ -73,18 +73,18 @@ class Server:
         """Makes ``serve`` return. It is safe in a signal handler."""
         self._stopping = True
 
-    def serve(self, patience: float = 3) -> bool:
-        """Serves until ``stop``, and says whether every kernel then ended within ``patience`` seconds."""
+    def serve(self, timeout: float = 3) -> bool:
+        """Serves until ``stop``, and returns whether every kernel then ended within ``timeout`` seconds."""
         with self._listener, selectors.DefaultSelector() as selector:
             selector.register(self._listener, selectors.EVENT_READ)
             while not self._stopping:
                 if selector.select(_TICK):
                     self._accept()
-                self._notice_hangups()
+                self._detect_hangups()
                 self._expire(time.monotonic())
         log.info("stopping")
         self._expire(float("inf"))
-        deadline, threads = time.monotonic() + patience, self._threads.copy()
+        deadline, threads = time.monotonic() + timeout, self._threads.copy()
         for channel in threads:
             channel.interrupt(socket.SHUT_RD)
         for thread in threads.values():
@@ -101,20 +101,22 @@ class Server:
             time.sleep(_TICK)
             return
         with self._lock:
-            if len(self._strangers) >= MAX_HANDSHAKES:  # The oldest goes, so that those who stall lock nobody out.
-                oldest = next(iter(self._strangers))
-                del self._strangers[oldest]
+            if len(self._handshakes) >= MAX_HANDSHAKES:  # Drop the oldest, so stalled peers lock nobody out.
+                oldest = next(iter(self._handshakes))
+                del self._handshakes[oldest]
                 oldest.interrupt()
-            self._strangers[channel] = None
+            self._handshakes[channel] = None
         name = f"{peer[0]}:{peer[1]}"
-        thread = self._threads[channel] = threading.Thread(target=self._connection, args=(channel, name), daemon=True)
+        thread = self._threads[channel] = threading.Thread(
+            target=self._serve_connection, args=(channel, name), daemon=True
+        )
         try:
             thread.start()
         except (RuntimeError, MemoryError):
             channel.deadline = time.monotonic() + min(self._limits.handshake, 1)  # Nobody is accepted meanwhile.
-            self._connection(channel, name, has_thread=False)
+            self._serve_connection(channel, name, has_thread=False)
 
-    def _connection(self, channel: Channel, peer: str, *, has_thread: bool = True) -> None:
+    def _serve_connection(self, channel: Channel, peer: str, *, has_thread: bool = True) -> None:
         wire = None
         try:
             if self._tls:
@@ -126,11 +128,11 @@ class Server:
             except TimeoutError:
                 limit = f"{self._limits.handshake:g} s, which --handshake-timeout sets"
                 raise RefusedError(f"the handshake took longer than the limit of {limit}") from None
-            if not (heartbeat := _heartbeat(wire, terms["heartbeat"]) if has_thread else None):
-                # A client takes a refusal as final, so one that has tensors here is only cut off, and comes back.
+            if not (heartbeat := _start_heartbeat(wire, terms["heartbeat"]) if has_thread else None):
+                # A client takes a refusal as final, so one with tensors here is only disconnected, and retries.
                 raise (ConnectionError if terms["session"] else RefusedError)(_NO_THREAD)
             try:
-                self._host(self._admit(terms, nonce, channel, peer), wire, heartbeat, terms)
+                self._serve_client(self._attach(terms, nonce, channel, peer), wire, heartbeat, terms)
             finally:
                 heartbeat.stop()
         except (OSError, OpstreamError) as error:
@@ -141,7 +143,7 @@ class Server:
                     wire.send("refused", "the server has been stopped" if self._stopping else str(error)[:1000])
         finally:
             with self._lock:
-                self._strangers.pop(channel, None)
+                self._handshakes.pop(channel, None)
                 channel.close()
             self._threads.pop(channel)
 
@@ -160,130 +162,127 @@ class Server:
                 return dict(terms)
         raise FormatError("hello must be followed by join")
 
-    def _admit(self, terms: dict[str, Any], nonce: bytes, channel: Channel, peer: str) -> Guest:
+    def _attach(self, terms: dict[str, Any], nonce: bytes, channel: Channel, peer: str) -> ClientState:
         """Finds the client's session, or makes one, and makes ``channel`` its connection."""
-        guest = self._new_guest(strict=terms.get("strict") is True) if terms["session"] is None else None
+        client = self._new_client(strict=terms.get("strict") is True) if terms["session"] is None else None
         with self._lock:
-            if guest is None:
-                guest, given = self._guests.get(terms["session"]), terms.get("session_proof")
-                if not (
-                    guest
-                    and type(given) is bytes
-                    and hmac.compare_digest(given, proof(b"session", guest.secret, nonce))
-                ):
+            if client is None:
+                client, given = self._clients.get(terms["session"]), terms.get("session_proof")
+                expected = proof(b"session", client.secret, nonce) if client else b""
+                if not (client and type(given) is bytes and hmac.compare_digest(given, expected)):
                     unknown = "it does not know this client, so it has probably been restarted"
-                    raise RefusedError(self._endings.get(terms["session"], unknown))
-            self._strangers.pop(channel, None)
-            if guest.channel:
-                guest.channel.interrupt()
-            guest.channel, guest.expires = channel, None
+                    raise RefusedError(self._end_messages.get(terms["session"], unknown))
+            self._handshakes.pop(channel, None)
+            if client.channel:
+                client.channel.interrupt()
+            client.channel, client.expires = channel, None
             if terms.get("leave") is True:
-                guest.give_up("it left")
-                return guest
-            guest.gate.resume()
-        log.info("client %d %s from %s", guest.number, "resumed" if terms["session"] else "connected", peer)
-        return guest
+                client.cancel("it left")
+                return client
+            client.gate.resume()
+        log.info("client %d %s from %s", client.number, "resumed" if terms["session"] else "connected", peer)
+        return client
 
-    def _new_guest(self, *, strict: bool) -> Guest:
+    def _new_client(self, *, strict: bool) -> ClientState:
         limits, advice = self._limits, "the server's --max-memory and --max-client-memory set it"
         number, inner = next(self._numbers), opened(self._runner._without_fallback() if strict else self._runner)
-        if self._record and len(self._guests) < limits.connections:
+        if self._record and len(self._clients) < limits.connections:
             inner = _recorded(inner, self._record, number)
         session = BudgetedSession(inner, self._budget, limits.client_memory, advice, RefusedError)
         with self._lock:
-            if len(self._guests) < limits.connections:
-                guest = Guest(number, session, self._max_tensor_bytes)
-                self._guests[guest.id] = guest
-                return guest
+            if len(self._clients) < limits.connections:
+                client = ClientState(number, session, self._max_tensor_bytes)
+                self._clients[client.id] = client
+                return client
         session.close()
         raise RefusedError(f"it is at its limit of {limits.connections} connections, which --max-connections sets")
 
-    def _host(self, guest: Guest, wire: Wire, heartbeat: Heartbeat, terms: dict[str, Any]) -> None:
+    def _serve_client(self, client: ClientState, wire: Wire, heartbeat: Heartbeat, terms: dict[str, Any]) -> None:
         wire.channel.deadline, wire.reader.frames.max_records = None, MAX_RECORDS_BYTES
         with heartbeat:
-            guest.lock.acquire()
+            client.lock.acquire()
         try:
-            if guest.ending:
+            if client.end_reason:
                 raise Cancelled
             welcome = {
-                "applied": guest.applied,
+                "applied": client.applied,
                 "runner": self._runner.name,
                 "max_tensor_bytes": self._max_tensor_bytes,
                 "can_leave": True,
             }
-            wire.send(
-                "welcome", welcome if terms["session"] else welcome | {"session": guest.id, "secret": guest.secret}
-            )
-            guest.converse(wire, heartbeat, terms.get("awaited"))
-            self._end(guest, "it left")
+            if not terms["session"]:
+                welcome |= {"session": client.id, "secret": client.secret}
+            wire.send("welcome", welcome)
+            client.serve(wire, heartbeat, terms.get("awaited"))
+            self._end(client, "it left")
         except Cancelled:
-            self._end(guest)
-            if guest.ending != "it left":
-                raise RefusedError(_ended(guest)) from None
+            self._end(client)
+            if client.end_reason != "it left":
+                raise RefusedError(_end_message(client)) from None
         except OSError as error:
-            self._cut_off(guest, wire.channel)
-            raise ConnectionError(f"client {guest.number} lost its connection: {error}") from None
+            self._detach(client, wire.channel)
+            raise ConnectionError(f"client {client.number} lost its connection: {error}") from None
         except OpstreamError as error:
-            self._end(guest, f"it was sent away: {str(error)[:1000]}")
+            self._end(client, f"it was disconnected for an error: {str(error)[:1000]}")
             raise
         except BaseException as error:  # A kernel may even call ``sys.exit``.
-            log.exception("client %d met a fault in the server", guest.number)
-            self._end(guest, f"the server failed with {type(error).__name__}")
+            log.exception("client %d: internal error in the server", client.number)
+            self._end(client, f"the server failed with {type(error).__name__}")
             raise RefusedError(f"the server failed with {type(error).__name__}") from None
         finally:
-            guest.lock.release()
+            client.lock.release()
 
-    def _notice_hangups(self) -> None:
+    def _detect_hangups(self) -> None:
         """A connection's own thread reads nothing while it runs ops, so it would not see that its client has gone."""
         with self._lock:
-            connections = [(guest, guest.channel) for guest in self._guests.values() if guest.busy]
-        for guest, channel in connections:
+            connections = [(client, client.channel) for client in self._clients.values() if client.busy]
+        for client, channel in connections:
             if channel and channel.hung_up():
-                self._cut_off(guest, channel)
+                self._detach(client, channel)
 
-    def _cut_off(self, guest: Guest, channel: Channel) -> None:
-        """Pauses the guest's work and starts its grace period, unless it has a newer connection."""
+    def _detach(self, client: ClientState, channel: Channel) -> None:
+        """Pauses the client's work and starts its grace period, unless it has a newer connection."""
         with self._lock:
-            if guest.channel is channel:
-                guest.channel, guest.expires = None, time.monotonic() + self._limits.grace
-                guest.gate.pause()
+            if client.channel is channel:
+                client.channel, client.expires = None, time.monotonic() + self._limits.grace
+                client.gate.pause()
 
     def _expire(self, now: float) -> None:
         away = f"it was away for longer than the grace period of {self._limits.grace:g} s"
         with self._lock:
-            for guest in self._guests.values():
-                if guest.expires is not None and guest.expires <= now:
-                    guest.give_up("the server was stopped" if self._stopping else away)
-            given_up = [guest for guest in self._guests.values() if guest.ending]
-        for guest in given_up:
-            if guest.lock.acquire(blocking=False):
-                self._end(guest)
-                guest.lock.release()
+            for client in self._clients.values():
+                if client.expires is not None and client.expires <= now:
+                    client.cancel("the server was stopped" if self._stopping else away)
+            cancelled = [client for client in self._clients.values() if client.end_reason]
+        for client in cancelled:
+            if client.lock.acquire(blocking=False):
+                self._end(client)
+                client.lock.release()
 
-    def _end(self, guest: Guest, reason: str = "") -> None:
-        """Frees all that a guest holds. The caller has its lock, and gives a reason unless it is given up already."""
-        if guest.id not in self._guests:
+    def _end(self, client: ClientState, reason: str = "") -> None:
+        """Frees all that a client holds. The caller holds its lock, and gives a reason unless it is cancelled."""
+        if client.id not in self._clients:
             return
-        guest.give_up(reason)
+        client.cancel(reason)
         try:
-            guest.close()
+            client.close()
         except Exception:
-            log.exception("client %d's session failed as it was closed", guest.number)
+            log.exception("client %d's session failed as it was closed", client.number)
         with self._lock:
-            del self._guests[guest.id]
-            self._endings[guest.id] = _ended(guest)
-            if len(self._endings) > _REMEMBERED_ENDINGS:
-                self._endings.popitem(last=False)
+            del self._clients[client.id]
+            self._end_messages[client.id] = _end_message(client)
+            if len(self._end_messages) > _MAX_END_MESSAGES:
+                self._end_messages.popitem(last=False)
         release_free_memory()
-        log.info("client %d is freed, because %s", guest.number, printable(str(guest.ending)))
+        log.info("client %d is freed, because %s", client.number, printable(str(client.end_reason)))
 
 
-def _ended(guest: Guest) -> str:
-    return f"this client's session has ended, because {guest.ending}"
+def _end_message(client: ClientState) -> str:
+    return f"this client's session has ended, because {client.end_reason}"
 
 
-def _heartbeat(wire: Wire, interval: float) -> Heartbeat | None:
-    """None if the system has no thread to spare."""
+def _start_heartbeat(wire: Wire, interval: float) -> Heartbeat | None:
+    """None if no thread can be started."""
     try:
         return Heartbeat(wire, interval if 0.01 <= interval <= 10 else 0.01)
     except (RuntimeError, MemoryError):
@@ -291,7 +290,7 @@ def _heartbeat(wire: Wire, interval: float) -> Heartbeat | None:
 
 
 def _recorded(session: Session, folder: Path, number: int) -> Session:
-    """Trouble with the file goes to the log: it is no fault of the client's, whose work goes on."""
+    """Errors in writing the file are only logged: they are not the client's fault, so its work continues."""
     path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-client{number}.ops"
     try:
         return RecordingSession(session, path, on_error=lambda error: log.error("client %d: %s", number, error))

@@ -29,7 +29,7 @@ def kind_name(kind: type[OpstreamError]) -> str:
 
 
 def proof(purpose: bytes, secret: bytes | None, nonce: bytes) -> bytes:
-    """Shows that one knows ``secret``, without giving it away, and for this connection alone."""
+    """An HMAC that proves knowledge of ``secret`` without revealing it. The nonce ties it to one connection."""
     return hmac.digest(secret, b"opstream " + purpose + nonce, "sha256") if secret else b""
 
 
@@ -52,7 +52,7 @@ def read_tensor(records: RecordReader, tensor: TensorIr, inline: bytes | None) -
 
 
 class Wire:
-    """Sends its ``greeting`` at once, and takes the other side's preamble. Frames are held to a small size at first."""
+    """Sends its ``greeting`` at once, and reads the peer's preamble. Frames are limited to a small size at first."""
 
     def __init__(self, channel: Channel, greeting: Record) -> None:
         self.channel = channel

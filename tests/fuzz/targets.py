@@ -113,7 +113,7 @@ def server():
         tracing(),
         served._listener,
         mock.patch("runners.remote.server.log", logger),
-        mock.patch("runners.remote.guest.log", logger),
+        mock.patch("runners.remote.client_state.log", logger),
         mock.patch("threading.excepthook", lambda hook: escaped.append(hook.exc_value)),
     ):
         yield target

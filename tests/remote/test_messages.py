@@ -1,4 +1,4 @@
-"""A client that sends nonsense is told why and sent away, and nobody else notices."""
+"""A client that sends nonsense is told why and disconnected, and nobody else notices."""
 
 import contextlib
 import socket

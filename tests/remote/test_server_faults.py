@@ -86,7 +86,7 @@ def test_a_session_that_fails_to_close_is_freed_all_the_same():
             peer.writer.add("upload", (0, "f32", ()), bytes(4))
             peer.send("commit", 1, None)
             assert peer.receive() == ("done", 1)
-        wait_until(lambda: not server._guests)
+        wait_until(lambda: not server._clients)
         assert server._budget.used == 0
         with Client(str(server.address)) as client:
             assert client.tensor(1).item() == 1

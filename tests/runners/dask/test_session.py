@@ -22,7 +22,7 @@ def test_a_stream_stays_on_one_worker(cluster, dense):
             x = x + 1
         assert_array_equal(x.numpy(), dense.x + 3000, strict=True)
         assert_array_equal(client.run(dense.graph, x - 3000).numpy(), dense.expected, strict=True)
-        assert sorted(cluster.tenants().values()) == [0, 1]
+        assert sorted(cluster.services().values()) == [0, 1]
         del x
         client.sync()
         assert client.stats().stored_tensors == 0

@@ -26,7 +26,7 @@ import runners
 from router import CaptureError, Client, ops
 from router.cli import main
 from runners import DaskRunner, ExecutionError, RemoteError
-from runners.dask.session import StreamTenant
+from runners.dask.session import StreamService
 from runners.errors import BadRunnerError
 from tests.clusters import Cluster, eventually
 from tests.forks import run_forking
@@ -158,8 +158,8 @@ def test_giving_up_a_result_spares_the_other_fetches_of_the_users_client(cluster
     """Dask merges the fetches that wait for their turn. Here one of ours and one of the user's wait together."""
     with distributed.Client(cluster.local, set_as_default=False) as client:
         turns = client._gather_semaphore = asyncio.Semaphore(0)
-        lease = DaskRunner(client)._lease(StreamTenant)
-        ours = lease.start(lease.ask_any(None))
+        lease = DaskRunner(client).open_lease(StreamService)
+        ours = lease.start(lease.call_any(None))
         eventually(lambda: client._gather_future)
         theirs = lease.start(client.submit(abs, -3)._result())
         eventually(lambda: len(client._gather_keys) == 2)
@@ -227,7 +227,7 @@ def test_a_large_batch_changes_no_setting_and_is_not_kept(cluster, monkeypatch, 
     monkeypatch.setattr(distributed.Client, "submit", watched)
     results = router.map(router.capture(lambda x: x.max(), x), [x, -x], cluster.spec)
     assert [next(results), next(results)] == [x[-1], 0]
-    assert [entry.deposits for entry in cluster.local.scheduler.plugins["opstream"]._leases.values()] == [{}]
+    assert [entry.arguments for entry in cluster.local.scheduler.plugins["opstream"]._leases.values()] == [{}]
     results.close()
     assert settings == [dask.config.config] * 2
     assert not [warning for warning in recwarn if "large graph" in str(warning.message)]

@@ -1,16 +1,15 @@
-"""One client as the server knows it, from its first connection until it leaves."""
+"""The server's state for one client, from its first connection until it leaves."""
 
 import logging
 import reprlib
 import secrets
 import threading
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
 from ir import FormatError, OpIr, OpstreamError
 from ir.codec.op_types import Record, defined, tensor_record
-from ir.codec.records import decoding
 from ir.dtype import Array
 from runners.budget import BudgetedSession
 from runners.commands import Batch, Run
@@ -19,19 +18,22 @@ from runners.remote.channel import Channel
 from runners.remote.messages import Message, MessageReader
 from runners.remote.wire import Wire, kind_name, write_tensor
 
+Reply: TypeAlias = tuple[Record, Array | None]
+"""The answer to a request: a record, and the value if it was a read."""
+
 log = logging.getLogger("opstream.server")
 
 
 class Heartbeat:
-    """Tells the client that the server lives, while the connection's own thread is inside this context, and busy.
+    """Sends heartbeats from its own thread while the connection's thread is busy, inside this context.
 
-    Outside it that thread has the wire, and sends the beats that fall due as it reads its way through a long message.
+    Outside it the connection's thread owns the wire, and sends the heartbeats that are due as it reads a long message.
     """
 
     def __init__(self, wire: Wire, interval: float) -> None:
         self._wire, self._interval = wire, interval
-        self._turn = threading.Lock()  # To use the wire. The connection's thread has it, except while it is busy.
-        self._turn.acquire()
+        self._wire_lock = threading.Lock()  # The connection's thread holds it, except while it is busy.
+        self._wire_lock.acquire()
         self._stopped = threading.Event()
         self._due = False
         self.acknowledged = 0
@@ -40,10 +42,10 @@ class Heartbeat:
         wire.channel.on_input = self._beat_if_due
 
     def __enter__(self) -> None:
-        self._turn.release()
+        self._wire_lock.release()
 
     def __exit__(self, *exception: object) -> None:
-        self._turn.acquire()
+        self._wire_lock.acquire()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -52,13 +54,13 @@ class Heartbeat:
     def _beat(self) -> None:
         while not self._stopped.wait(self._interval):
             self._due = True
-            if self._turn.acquire(blocking=False):
+            if self._wire_lock.acquire(blocking=False):
                 try:
                     self._beat_if_due()
                 except OSError:
                     return
                 finally:
-                    self._turn.release()
+                    self._wire_lock.release()
 
     def _beat_if_due(self) -> None:
         if self._due:
@@ -66,16 +68,16 @@ class Heartbeat:
             self._wire.send("done", self.acknowledged)
 
 
-class Guest:
-    """A session, and what it takes to resume it.
+class ClientState:
+    """A client's session, and what is needed to resume it on a new connection.
 
     Attributes:
         lock: Held by the one connection that is serving it.
-        channel: The newest connection, which ousts any other.
-        expires: When it is given up, if it has no connection.
+        channel: The newest connection, which replaces any other.
+        expires: When its grace period ends, if it has no connection.
         busy: Whether a message is being applied.
-        gate: Paused while it has no connection, and cancelled when it is given up.
-        ending: Why it is given up, once it is.
+        gate: Paused while it has no connection, and cancelled by ``cancel``.
+        end_reason: Why it was cancelled, if it was.
     """
 
     def __init__(self, number: int, session: BudgetedSession, max_tensor_bytes: int) -> None:
@@ -86,23 +88,23 @@ class Guest:
         self.expires: float | None = None
         self.busy = False
         self.gate = Gate()
-        self.ending: str | None = None
+        self.end_reason: str | None = None
         self.applied = 0
         self._session = session
         self._messages = MessageReader(session, max_tensor_bytes)
-        self._last_reply: tuple[Record, Array | None] | None = None
+        self._last_reply: Reply | None = None  # Kept until the next message, in case the connection breaks first.
 
-    def converse(self, wire: Wire, heartbeat: Heartbeat, awaited: object) -> None:
+    def serve(self, wire: Wire, heartbeat: Heartbeat, awaited: object) -> None:
         """Applies messages until the client says goodbye."""
         if self._last_reply and awaited == self.applied:
-            self._answer(wire)
+            self._send_reply(wire)
         with gated(self.gate):
             while self._serve_one(wire, heartbeat):
                 pass
 
-    def give_up(self, reason: str) -> None:
-        """Stops its work at the next op. Any thread may call this, and the first reason stands."""
-        self.ending = self.ending or reason
+    def cancel(self, reason: str) -> None:
+        """Stops its work at the next op. Any thread may call this, and the first reason is kept."""
+        self.end_reason = self.end_reason or reason
         self.gate.cancel()
 
     def close(self) -> None:
@@ -112,35 +114,33 @@ class Guest:
 
     def _serve_one(self, wire: Wire, heartbeat: Heartbeat) -> bool:
         heartbeat.acknowledged = self.applied
-        with decoding(wire.reader.frames):
-            message = self._messages.read(wire.reader, wire.records)
-        if message is None:
+        if (message := self._messages.read(wire.reader, wire.records)) is None:
             return False
         if message.number <= self.applied:
             raise FormatError(f"message {message.number} comes after message {self.applied}")
         self._last_reply = None
         with heartbeat:
             self.busy = True
-            if message.request != ("time",):
-                self._session.submit(message.batch)
-            self._last_reply = self._reply(message)
+            self._last_reply = self._apply(message)
             self.applied, self.busy = message.number, False
-        self._answer(wire)
+        self._send_reply(wire)
         return True
 
-    def _reply(self, message: Message) -> tuple[Record, Array | None] | None:
-        """What to answer, kept until the next message in case the connection breaks first."""
+    def _apply(self, message: Message) -> Reply | None:
+        """Submits the message's batch, and answers its request if it has one."""
+        if message.request != ("time",):
+            self._session.submit(message.batch)
         if message.request is None:
             return None
         try:
-            return self._fulfil(message.request, message.batch)
+            return self._handle_request(message.request, message.batch)
         except FormatError:
             raise
         except OpstreamError as error:
             log.warning("client %d: %s", self.number, error)
             return ("error", kind_name(type(error)), str(error)), None
 
-    def _fulfil(self, request: Record, batch: Batch) -> tuple[Record, Array | None]:
+    def _handle_request(self, request: Record, batch: Batch) -> Reply:
         data: Any = None
         match request:
             case ("read", handle):
@@ -160,7 +160,7 @@ class Guest:
                 return ("error", "refused", f"it does not know the request {reprlib.repr(request):.80}"), None
         return ("data", data), None
 
-    def _answer(self, wire: Wire) -> None:
+    def _send_reply(self, wire: Wire) -> None:
         if self._last_reply is None:
             wire.send("done", self.applied)
             return
