@@ -1,6 +1,6 @@
 """What executes ops."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from runners import specs
 from runners.errors import ExecutionError, RemoteError
@@ -8,9 +8,6 @@ from runners.numpy import NumpyRunner
 from runners.routing.explanation import Explanation, Placement
 from runners.routing.runner import RoutingRunner
 from runners.runner import Runner
-
-if TYPE_CHECKING:
-    from runners.remote.runner import RemoteRunner
 
 __all__ = [
     "ExecutionError",
@@ -23,14 +20,21 @@ __all__ = [
     "Runner",
 ]
 
+if TYPE_CHECKING:
+    from runners.dask import DaskRunner as DaskRunner
+    from runners.numba import NumbaRunner as NumbaRunner
+    from runners.onnxruntime import OnnxRuntimeRunner as OnnxRuntimeRunner
+    from runners.remote.runner import RemoteRunner
+    from runners.torch import TorchRunner as TorchRunner
+else:  # Hidden from type checkers, which would otherwise accept any name.
 
-def __getattr__(name: str) -> Any:
-    """Gives the runners that need TLS or an extra, such as ``TorchRunner``, and imports neither until asked."""
-    if name == "RemoteRunner":
-        from runners.remote.runner import RemoteRunner
+    def __getattr__(name):
+        """Imports a runner that needs TLS or an extra, such as ``TorchRunner``, on first use."""
+        if name == "RemoteRunner":
+            from runners.remote.runner import RemoteRunner
 
-        return RemoteRunner
-    for spec, class_name in specs.BUILT_IN.items():
-        if name == class_name:
-            return specs.built_in(spec)
-    raise AttributeError(f"module 'runners' has no attribute {name!r}")
+            return RemoteRunner
+        for spec, class_name in specs.BUILT_IN.items():
+            if name == class_name:
+                return specs.built_in(spec)
+        raise AttributeError(f"module 'runners' has no attribute {name!r}")
