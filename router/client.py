@@ -297,7 +297,7 @@ class OpQueue(Recorder):
         """Their next replays prepare them again, since the cause, such as a lack of memory, may have passed."""
         if self.graphs.unconfirmed:
             failed = self.session.failed_graphs(self.graphs.unconfirmed)
-            self.graphs.confirm(but=failed)
+            self.graphs.confirm(failed=failed)
             if failed:
                 self._submit(more=False)  # What they hold is freed before their constants are sent again.
 

@@ -6,44 +6,42 @@ import weakref
 from collections.abc import Collection, Iterator
 
 from ir import Graph, verify
+from ir.lru import LruCache
 from runners.commands import Forget
 
 MAX_GRAPHS = 32
 
 
 class GraphCache:
-    """The keys of a client's prepared graphs. A graph leaves when it is garbage, or the least recently used of many.
+    """The keys of a client's prepared graphs. An entry expires when its graph is garbage collected, or is evicted.
 
     Attributes:
-        unconfirmed: The keys of those that are not yet known to have been prepared without a failure.
+        unconfirmed: The keys of graphs whose preparation is not yet known to have succeeded.
     """
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Graph], int]] = {}
+        self._entries = LruCache[int, tuple[weakref.ref[Graph], int]](MAX_GRAPHS)  # By the id of the graph.
         self._expired: collections.deque[tuple[int, int]] = collections.deque()
         self._keys = itertools.count()
         self.unconfirmed: set[int] = set()
 
     def key_of(self, graph: Graph) -> int | None:
-        entry = self._entries.get(id(graph))
-        if entry is None or entry[0]() is not graph:
-            return None
-        self._entries[id(graph)] = self._entries.pop(id(graph))
-        return entry[1]
+        entry = self._entries.lookup(id(graph))
+        return entry[1] if entry and entry[0]() is graph else None
 
     def add(self, graph: Graph) -> int:
         address, key, expired = id(graph), next(self._keys), self._expired
-        self._entries.pop(address, None)
-        if len(self._entries) >= MAX_GRAPHS:
-            oldest = next(iter(self._entries))
-            expired.append((oldest, self._entries.pop(oldest)[1]))
-        self._entries[address] = weakref.ref(graph, lambda _: expired.append((address, key))), key
+        reference = weakref.ref(graph, lambda _: expired.append((address, key)))
+        if evicted := self._entries.store(address, (reference, key)):
+            old_address, (_, old_key) = evicted
+            expired.append((old_address, old_key))
         self.unconfirmed.add(key)
         return key
 
-    def confirm(self, *, but: Collection[int]) -> None:
+    def confirm(self, *, failed: Collection[int]) -> None:
+        """Expires the graphs with the ``failed`` keys, and marks the others as prepared."""
         for address, (_, key) in list(self._entries.items()):
-            if key in but:
+            if key in failed:
                 del self._entries[address]
                 self._expired.append((address, key))
         self.unconfirmed.clear()
@@ -53,7 +51,7 @@ class GraphCache:
         self._entries.clear()
 
     def expired(self) -> Iterator[Forget]:
-        """Commands that free the graphs which have left since the last call."""
+        """Commands that free the graphs which have expired since the last call."""
         while self._expired:
             address, key = self._expired.popleft()
             if address in self._entries and self._entries[address][1] == key:

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from ir import Graph, InvalidOpError, Spec
+from ir.lru import LruCache
 from ir.tensor import as_number
 from ir.tree import Tree
 from router.capturing import capture, example_spec, is_list_of_numbers, name_arguments
@@ -71,7 +72,7 @@ class _Replayer:
         self._static = frozenset([static] if isinstance(static, str | int) else static)
         self._check_static()
         self._names = functools.lru_cache(MAX_SIGNATURES)(self._names_of)
-        self._cache: dict[Hashable, _Captured] = {}  # The least recently used comes first.
+        self._cache = LruCache[Hashable, _Captured](MAX_SIGNATURES)
         self._captures = 0
         self._renew_lock()
         after_fork(self, _Replayer._renew_lock)  # Another thread may be capturing, and the child would wait for it.
@@ -124,14 +125,12 @@ class _Replayer:
     def _captured(self, signature: dict[str, Hashable], make: Callable[[], _Captured]) -> _Captured:
         key = tuple(signature.items())
         with self._lock:
-            if (captured := self._cache.pop(key, None)) is None:
+            if (captured := self._cache.lookup(key)) is None:
                 captured = make()
                 self._captures += 1
                 if self._captures == QUIET_CAPTURES + 1:
                     self._warn(signature)
-                if len(self._cache) >= MAX_SIGNATURES:
-                    del self._cache[next(iter(self._cache))]
-            self._cache[key] = captured
+                self._cache.store(key, captured)
         return captured
 
     def _warn(self, signature: dict[str, Hashable]) -> None:

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.traceback import preserve_node_meta
 
 from ir import Graph, OpstreamError
+from ir.lru import LruCache
 from router.capturing import capture
 from router.errors import CaptureError
 from router.importers.torch.arrays import to_array, to_tensor
@@ -37,7 +38,7 @@ class _Piece:
     def __init__(self, module: GraphModule, host: Host) -> None:
         self._module, self._host = module, host
         self._placeholders = module.graph.find_nodes(op="placeholder")
-        self._variants: dict[object, _Variant] = {}
+        self._variants = LruCache[object, _Variant](MAX_VARIANTS)
         results = module.graph.find_nodes(op="output")[0].all_input_nodes
         self._needs_gradients = any(
             node.op != "placeholder" and getattr(node.meta.get("example_value"), "requires_grad", False)
@@ -64,10 +65,9 @@ class _Piece:
         }
         key = tuple(map(self._form, given.values()))
         with self._host.turn():
-            variant = self._variants.pop(key, None) or _Variant(self._module, given)
-            self._variants[key] = variant
-            if len(self._variants) > MAX_VARIANTS:
-                del self._variants[next(iter(self._variants))]
+            if (variant := self._variants.lookup(key)) is None:
+                variant = _Variant(self._module, given)
+                self._variants.store(key, variant)
             return variant.run(self._host, given)
 
     def _form(self, argument: Any) -> object:
