@@ -1,9 +1,10 @@
 """What an op and a graph are: types, shape rules, the text form and the stream format."""
 
-from ir.codec.files import dumps, load, loads
 from ir.dtype import DType
 from ir.errors import FormatError, InvalidOpError, MissingDependencyError, OpstreamError, UnsupportedOpError
-from ir.graph import Constant, Graph
+from ir.graph import Graph
+from ir.graph_data import Constant
+from ir.loading import dumps, load, loads
 from ir.op import OP_CLASSES, OpIr
 from ir.ops import *
 from ir.options import (

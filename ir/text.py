@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ir.graph import Graph
+from ir.graph_data import GraphData
 from ir.op import OpIr, schema_of
 from ir.schema import READS, Field, Role
 from ir.tensor import TensorIr
@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 class Printer:
     """Names a graph's tensors, inputs and constants by their own names and the rest by number, and writes its lines."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: GraphData) -> None:
         self._graph = graph
         numbers = itertools.count(1)
         self._names = {tensor.id: f"%{next(numbers)}" for op in graph.ops for tensor in op.outputs}

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from ir.errors import InvalidOpError, check_type
-from ir.graph import Graph
+from ir.graph_data import GraphData
 from ir.op import OpIr, schema_of
 from ir.tensor import TensorIr
 from ir.unknown import Unknown
 
 
-def verify(graph: Graph) -> None:
+def verify(graph: GraphData) -> None:
     """Raises ``InvalidOpError`` unless each tensor is made once, before its uses, and each op obeys its rule."""
-    check_type(graph, Graph, "a graph is an ir.Graph, from capture or ir.load")
+    check_type(graph, GraphData, "a graph is an ir.Graph, from capture or ir.load")
     known: dict[int, TensorIr] = {}
     _define(known, graph.inputs.values(), "an input")
     _define(known, (constant.ir for constant in graph.constants.values()), "a constant")

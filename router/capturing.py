@@ -12,7 +12,7 @@ import numpy as np
 from ir import Constant, DType, Graph, InvalidOpError, OpIr, Spec, TensorIr
 from ir.dtype import Array
 from ir.errors import check_type
-from ir.graph import Source
+from ir.graph_data import Source
 from ir.op import stamp
 from ir.passes.renumber import renumbered
 from ir.tree import Tree, unique_name

@@ -7,14 +7,14 @@ from ir.codec.op_types import Record, defined, tensor_from
 from ir.codec.records import RecordReader
 from ir.dtype import Array
 from ir.errors import FormatError
-from ir.graph import Constant, Graph, Source
+from ir.graph_data import Constant, Source
 from ir.op import OpIr
 from ir.tensor import TensorIr
 from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
 
 
 class GraphReader:
-    """Takes a graph's records one by one, and can give the graph so far at any time.
+    """Takes a graph's records one by one. After any of them, its fields make a valid graph.
 
     Args:
         fetch: Gives the value of the tensor whose frame comes next.
@@ -59,26 +59,19 @@ class GraphReader:
             case _:
                 raise FormatError(f"the record {record!r:.120} is unknown or out of place")
 
-    def graph(self) -> Graph:
-        return Graph(
-            self.ops,
-            self._inputs,
-            self._outputs,
-            self._constants,
-            expected=self._expected,
-            defaults=self._defaults,
-            **self._trees,
-        )
+    def fields(self) -> dict[str, Any]:
+        """The arguments for ``Graph``, from the records so far."""
+        named = {"inputs": self._inputs, "outputs": self._outputs, "constants": self._constants}
+        return {"ops": self.ops, **named, "expected": self._expected, "defaults": self._defaults, **self._trees}
 
-    def recovered(self) -> Graph:
-        """The graph so far. Results that nothing uses are outputs too, since the rest of the stream may have."""
+    def recover_outputs(self) -> None:
+        """Makes outputs of the results that nothing uses, since the lost part of a stream may have used them."""
         if "result" not in self._trees:
             used = {tensor.id for op in self.ops for tensor in op.inputs}
             used.update(tensor.id for tensor in self._outputs.values())
             for number, tensor in enumerate((tensor for op in self.ops for tensor in op.outputs), 1):
                 if tensor.id not in used:
                     self._outputs[unique_name(f"recovered.{number}", self._outputs)] = tensor
-        return self.graph()
 
     def _define(self, tensor: TensorIr) -> TensorIr:
         if tensor.id < 0 or tensor.id in self._tensors:

@@ -1,14 +1,17 @@
 """Writes a graph as records."""
 
 from collections.abc import Sequence
+from typing import BinaryIO
 
+from ir.codec.frames import FrameWriter
 from ir.codec.op_types import Record, tensor_record
 from ir.codec.records import RecordWriter
 from ir.dtype import Array
-from ir.graph import Graph
+from ir.graph_data import GraphData
 from ir.op import OpIr
 from ir.tensor import TensorIr
 from ir.tree import Tree
+from ir.verify import verify
 
 
 class GraphWriter:
@@ -32,7 +35,7 @@ class GraphWriter:
             self._define(tensor)
         self._records.op(op, self.numbers.__getitem__)
 
-    def inline(self, graph: Graph, inputs: Sequence[int]) -> list[int]:
+    def inline(self, graph: GraphData, inputs: Sequence[int]) -> list[int]:
         """Adds the ops of a graph without constants, given the numbers of its inputs, and gives its outputs'."""
         outer = self.numbers
         self.numbers = {tensor.id: number for tensor, number in zip(graph.inputs.values(), inputs, strict=True)}
@@ -52,7 +55,15 @@ class GraphWriter:
         return self._count - 1
 
 
-def write_graph(graph: Graph, records: RecordWriter) -> None:
+def write_stream(graph: GraphData, file: BinaryIO, *, origins: bool) -> None:
+    """Verifies the graph, and writes a complete stream that holds it."""
+    verify(graph)
+    records = RecordWriter(FrameWriter(file.write), origins=origins)
+    write_graph(graph, records)
+    records.end()
+
+
+def write_graph(graph: GraphData, records: RecordWriter) -> None:
     """Writes each constant just before its first use, so that any start of the stream is a graph too."""
     writer = GraphWriter(records)
     waiting = {constant.ir.id: name for name, constant in graph.constants.items()}

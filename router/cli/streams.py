@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import ir
-from ir.codec.files import read_file
+from ir.loading import read_file
 from router.cli.failures import warn
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
-from ir import FormatError, OpIr, TensorIr
+from ir import FormatError, Graph, OpIr, TensorIr
 from ir.codec.op_types import Record, defined, tensor_from, tensor_record
 from ir.codec.reader import GraphReader
 from ir.codec.records import RecordReader, RecordWriter, array_from, decoding
@@ -165,7 +165,7 @@ class MessageReader:
             self._charge(OP_BYTES + HANDLE_BYTES * len(reader.ops[-1].outputs if type(record[0]) is int else ()))
             if record[0] == "result":
                 break
-        graph = reader.graph()
+        graph = Graph(**reader.fields())
         inputs = _signature(graph.inputs.values())
         if inputs[: len(bound)] != _signature(bound):
             raise FormatError(f"the tensors bound to graph {key} are not its first inputs")

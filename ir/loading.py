@@ -1,38 +1,33 @@
-"""Graphs to and from files and bytes."""
+"""Loads graphs from files and bytes, and dumps them to bytes."""
 
 import io
 import mmap as memory_map
 import os
 import stat
-from typing import Any, BinaryIO
+from typing import Any
 
 import attrs
 import numpy as np
 
-from ir.codec.frames import FrameReader, FrameWriter, MappedPayload
+from ir.codec.frames import FrameReader, MappedPayload
 from ir.codec.reader import GraphReader
-from ir.codec.records import RecordReader, RecordWriter, array_from, decoding
+from ir.codec.records import RecordReader, array_from, decoding
 from ir.codec.sniff import mistaken_for_stream
-from ir.codec.writer import write_graph
+from ir.codec.writer import write_stream
 from ir.dtype import Array
 from ir.errors import FormatError
-from ir.files import as_path, atomic_write
-from ir.graph import Graph, Source
+from ir.files import as_path
+from ir.graph import Graph
+from ir.graph_data import Source
 from ir.memory import default_memory, parse_size
 from ir.tensor import TensorIr
 from ir.text import printable
-from ir.verify import verify
-
-
-def save(graph: Graph, path: str | os.PathLike[str], *, origins: bool = True) -> None:
-    with atomic_write(path) as file:
-        _write(graph, file, origins)
 
 
 def dumps(graph: Graph, *, origins: bool = True) -> bytes:
     """The bytes that ``graph.save`` would write."""
     buffer = io.BytesIO()
-    _write(graph, buffer, origins)
+    write_stream(graph, buffer, origins=origins)
     return buffer.getvalue()
 
 
@@ -84,13 +79,6 @@ def _limit(max_memory: int | str | None) -> int:
     return default_memory() if max_memory is None else parse_size(max_memory)
 
 
-def _write(graph: Graph, file: BinaryIO, origins: bool) -> None:
-    verify(graph)
-    records = RecordWriter(FrameWriter(file.write), origins=origins)
-    write_graph(graph, records)
-    records.end()
-
-
 @attrs.frozen
 class _MappedTensor:
     payload: MappedPayload
@@ -137,9 +125,10 @@ def _read(
             raise FormatError(f"{size - frames.offset} bytes follow its end frame", frames.offset)
     except FormatError as error:
         if recover:
-            return attrs.evolve(reader.recovered(), max_memory=limit), error
+            reader.recover_outputs()
+            return Graph(**reader.fields(), max_memory=limit), error
         count = len(reader.ops)
         advice = "; recover=True (on the command line, --recover) gives those" if count else ""
         message = f"{name} cannot be read at byte {error.offset}, after {count} whole ops: {printable(str(error))}"
         raise FormatError(message + advice, error.offset, count) from None
-    return attrs.evolve(reader.graph(), max_memory=limit), None
+    return Graph(**reader.fields(), max_memory=limit), None

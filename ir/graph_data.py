@@ -1,0 +1,79 @@
+"""The fields of a graph. The codec, the printer and the verifier depend on these, and ``Graph`` depends on them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+
+from ir.dtype import Array, DType
+from ir.op import OpIr
+from ir.tensor import Shape, TensorIr
+from ir.tree import LEAF, Tree
+
+
+class Source(Protocol):
+    """Data that is loaded on demand, from a mapped file or a runner."""
+
+    def read(self) -> Array: ...
+
+
+@attrs.frozen(eq=False)
+class Constant:
+    """A handle whose value belongs to the graph."""
+
+    ir: TensorIr
+    source: Array | Source = attrs.field(repr=False)
+
+    @property
+    def shape(self) -> Shape:
+        return self.ir.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.ir.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.ir.nbytes
+
+    def numpy(self) -> Array:
+        """The value, read-only."""
+        view = (self.source if isinstance(self.source, np.ndarray) else self.source.read()).view()
+        view.flags.writeable = False
+        return view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Constant):
+            return NotImplemented
+        return self.ir == other.ir and self.numpy().tobytes() == other.numpy().tobytes()
+
+
+def _as_tuple(ops: Iterable[OpIr]) -> tuple[OpIr, ...]:
+    return tuple(ops)
+
+
+def _flat_parameters(graph: "GraphData") -> Tree:
+    return Tree.flat("dict", tuple(graph.inputs))
+
+
+def _flat_result(graph: "GraphData") -> Tree:
+    return LEAF if len(graph.outputs) == 1 else Tree.flat("dict", tuple(graph.outputs))
+
+
+@attrs.frozen(repr=False)
+class GraphData:
+    """The base of ``Graph``, which documents its fields."""
+
+    ops: tuple[OpIr, ...] = attrs.field(converter=_as_tuple)
+    inputs: Mapping[str, TensorIr]
+    outputs: Mapping[str, TensorIr]
+    constants: Mapping[str, Constant] = attrs.field(factory=dict)
+    parameters: Tree = attrs.field(default=attrs.Factory(_flat_parameters, takes_self=True), kw_only=True)
+    result: Tree = attrs.field(default=attrs.Factory(_flat_result, takes_self=True), kw_only=True)
+    expected: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
+    defaults: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
+    max_memory: int | None = attrs.field(default=None, kw_only=True, eq=False)
