@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import ir
-from ir.decompose import DECOMPOSED
+from ir.decompose import DECOMPOSITIONS
 from ir.op import OP_CLASSES, schema_of
 from ir.schema import READS, WRITES, Role
 
@@ -24,7 +24,7 @@ def table() -> str:
 def _row(name: str, members: list[type[ir.OpIr]]) -> str:
     fields = schema_of(members[0]).fields
     columns = [", ".join(f.name for f in fields if f.role in roles) for roles in (READS, (Role.OPTION,), WRITES)]
-    decomposed = [member.name for member in members if member.name in DECOMPOSED]
+    decomposed = [member.name for member in members if member in DECOMPOSITIONS]
     ranks = f", N ≤ {len(members)}" if len(members) > 1 else ""
     how = "yes" if len(decomposed) == len(members) else ", ".join(decomposed)
     return f"| `{name}`{ranks} | {' | '.join(columns)} | {how} |\n"

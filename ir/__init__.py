@@ -1,5 +1,6 @@
 """What an op and a graph are: types, shape rules, the text form and the stream format."""
 
+from ir.decompose import decomposition
 from ir.dtype import DType
 from ir.errors import FormatError, InvalidOpError, MissingDependencyError, OpstreamError, UnsupportedOpError
 from ir.graph import Graph
@@ -46,6 +47,7 @@ __all__ = [
     "Spec",
     "TensorIr",
     "UnsupportedOpError",
+    "decomposition",
     "dumps",
     "load",
     "loads",

@@ -9,7 +9,7 @@ from router.client import Client
 from router.constants import with_constants
 from router.errors import CaptureError
 from router.exporting import to_onnx
-from router.gradients import grad, value_and_grad
+from router.gradients import grad, gradient_rule, value_and_grad
 from router.importers.onnx import from_onnx
 from router.importers.torch import from_torch
 from router.jitting import jit
@@ -30,6 +30,7 @@ __all__ = [
     "from_onnx",
     "from_torch",
     "grad",
+    "gradient_rule",
     "jit",
     "map",
     "ops",

@@ -4,31 +4,31 @@ import math
 
 from ir import ops
 from ir.builder import Builder
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.tensor import TensorIr
 
 
-@rule(ops.ReluOpIr)
+@decomposition(ops.ReluOpIr)
 def relu(b: Builder, op: ops.ReluOpIr) -> TensorIr:
     return b(ops.MaximumOpIr, op.x, 0)
 
 
-@rule(ops.LeakyReluOpIr)
+@decomposition(ops.LeakyReluOpIr)
 def leaky_relu(b: Builder, op: ops.LeakyReluOpIr) -> TensorIr:
     return b(ops.WhereOpIr, b(ops.GreaterOpIr, op.x, 0), op.x, b.mul(op.x, op.negative_slope))
 
 
-@rule(ops.SigmoidOpIr)
+@decomposition(ops.SigmoidOpIr)
 def sigmoid(b: Builder, op: ops.SigmoidOpIr) -> TensorIr:
     return b(ops.DivOpIr, 1, b.add(b(ops.ExpOpIr, b(ops.NegOpIr, op.x)), 1))
 
 
-@rule(ops.SiluOpIr)
+@decomposition(ops.SiluOpIr)
 def silu(b: Builder, op: ops.SiluOpIr) -> TensorIr:
     return b.mul(op.x, b(ops.SigmoidOpIr, op.x))
 
 
-@rule(ops.GeluOpIr)
+@decomposition(ops.GeluOpIr)
 def gelu(b: Builder, op: ops.GeluOpIr) -> TensorIr:
     x = op.x
     if op.approximate == "tanh":
@@ -39,7 +39,7 @@ def gelu(b: Builder, op: ops.GeluOpIr) -> TensorIr:
     return b.mul(b.mul(x, 0.5), b.add(step, 1))
 
 
-@rule(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)
+@decomposition(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)
 def softmax(b: Builder, op: ops.SoftmaxOpIr | ops.LogSoftmaxOpIr) -> TensorIr:
     if not op.x.size:
         return op.x

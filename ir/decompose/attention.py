@@ -4,12 +4,12 @@ import math
 
 from ir import ops
 from ir.builder import Builder
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.dtype import DType
 from ir.tensor import TensorIr
 
 
-@rule(ops.AttentionOpIr)
+@decomposition(ops.AttentionOpIr)
 def attention(b: Builder, op: ops.AttentionOpIr) -> TensorIr:
     batch, heads, queries, keys = op.scores_shape
     if not keys:

@@ -3,7 +3,7 @@
 from ir import ops
 from ir.builder import Builder
 from ir.decompose.planar import in_two_dimensions
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.op import OP_CLASSES
 from ir.ops.conv import ConvBiasBackward, ConvWeightBackward, ConvXBackward
 from ir.ops.conv_transpose import ConvTransposeWeightBackward, ConvTransposeXBackward
@@ -11,10 +11,10 @@ from ir.ops.window import Window
 from ir.options import ConvOptions, ConvTransposeOptions
 from ir.tensor import TensorIr
 
-rule(ops.Conv1dOpIr, ops.ConvTranspose1dOpIr)(in_two_dimensions)
+decomposition(ops.Conv1dOpIr, ops.ConvTranspose1dOpIr)(in_two_dimensions)
 
 
-@rule(ConvXBackward)
+@decomposition(ConvXBackward)
 def conv_x_backward(b: Builder, op: ConvXBackward) -> TensorIr:
     given = op.options
     span = Window.of_conv(op).span
@@ -24,13 +24,13 @@ def conv_x_backward(b: Builder, op: ConvXBackward) -> TensorIr:
     return b(OP_CLASSES[f"conv_transpose{op.spatial}d"], op.output_grad, op.weight, None, options)
 
 
-@rule(ConvTransposeXBackward)
+@decomposition(ConvTransposeXBackward)
 def conv_transpose_x_backward(b: Builder, op: ConvTransposeXBackward) -> TensorIr:
     options = ConvOptions(op.options.stride, op.options.padding, op.options.dilation, op.options.groups)
     return b.crop(b(OP_CLASSES[f"conv{op.spatial}d"], op.output_grad, op.weight, None, options), op.x.shape)
 
 
-@rule(ConvWeightBackward, ConvTransposeWeightBackward)
+@decomposition(ConvWeightBackward, ConvTransposeWeightBackward)
 def conv_weight_backward(b: Builder, op: ConvWeightBackward | ConvTransposeWeightBackward) -> TensorIr:
     """A convolution in which batch and channels swap places, and so do stride and dilation."""
     if not op.x.shape[0]:
@@ -44,6 +44,6 @@ def conv_weight_backward(b: Builder, op: ConvWeightBackward | ConvTransposeWeigh
     return b.crop(b.transpose(grad, 0, 1), op.weight.shape)
 
 
-@rule(ConvBiasBackward)
+@decomposition(ConvBiasBackward)
 def conv_bias_backward(b: Builder, op: ConvBiasBackward) -> TensorIr:
     return b.sum(op.output_grad, (0, *range(2, op.output_grad.ndim)))

@@ -4,7 +4,7 @@ import math
 
 from ir import ops
 from ir.builder import Builder
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.tensor import TensorIr
 
 
@@ -12,21 +12,21 @@ def _rows(b: Builder, x: TensorIr) -> TensorIr:
     return b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-@rule(ops.LinearOpIr)
+@decomposition(ops.LinearOpIr)
 def linear(b: Builder, op: ops.LinearOpIr) -> TensorIr:
     return b.add(b(ops.MatmulOpIr, op.x, op.weight), op.bias)
 
 
-@rule(ops.LinearXBackwardOpIr)
+@decomposition(ops.LinearXBackwardOpIr)
 def linear_x_backward(b: Builder, op: ops.LinearXBackwardOpIr) -> TensorIr:
     return b(ops.MatmulOpIr, op.output_grad, b.transpose(op.weight, 0, 1))
 
 
-@rule(ops.LinearWeightBackwardOpIr)
+@decomposition(ops.LinearWeightBackwardOpIr)
 def linear_weight_backward(b: Builder, op: ops.LinearWeightBackwardOpIr) -> TensorIr:
     return b(ops.MatmulOpIr, b.transpose(_rows(b, op.x), 0, 1), _rows(b, op.output_grad))
 
 
-@rule(ops.LinearBiasBackwardOpIr)
+@decomposition(ops.LinearBiasBackwardOpIr)
 def linear_bias_backward(b: Builder, op: ops.LinearBiasBackwardOpIr) -> TensorIr:
     return b.sum(op.output_grad, tuple(range(op.output_grad.ndim - 1)))

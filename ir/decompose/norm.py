@@ -4,7 +4,7 @@ import math
 
 from ir import ops
 from ir.builder import Builder
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.tensor import Shape, TensorIr
 
 
@@ -22,24 +22,24 @@ def _by_channel(b: Builder, vector: TensorIr | None, x: TensorIr) -> TensorIr | 
     return vector and b.reshape(vector, vector.shape + (1,) * (x.ndim - 2))
 
 
-@rule(ops.BatchNormOpIr)
+@decomposition(ops.BatchNormOpIr)
 def batch_norm(b: Builder, op: ops.BatchNormOpIr) -> TensorIr:
     scale = b.mul(op.gamma, b(ops.RsqrtOpIr, b.add(op.variance, op.epsilon)))
     centred = b(ops.SubOpIr, op.x, _by_channel(b, op.mean, op.x))
     return b.add(b.mul(centred, _by_channel(b, scale, op.x)), _by_channel(b, op.beta, op.x))
 
 
-@rule(ops.LayerNormOpIr)
+@decomposition(ops.LayerNormOpIr)
 def layer_norm(b: Builder, op: ops.LayerNormOpIr) -> TensorIr:
     return b.add(b.mul(_standardised(b, op.x, op.epsilon), op.gamma), op.beta)
 
 
-@rule(ops.RmsNormOpIr)
+@decomposition(ops.RmsNormOpIr)
 def rms_norm(b: Builder, op: ops.RmsNormOpIr) -> TensorIr:
     return b.mul(_over_rms(b, op.x, op.axes, op.eps), op.weight)
 
 
-@rule(ops.GroupNormOpIr)
+@decomposition(ops.GroupNormOpIr)
 def group_norm(b: Builder, op: ops.GroupNormOpIr) -> TensorIr:
     groups = b.reshape(op.x, (op.x.shape[0], op.num_groups, math.prod(op.x.shape[1:]) // op.num_groups))
     out = b.reshape(_standardised(b, groups, op.eps), op.x.shape)

@@ -2,9 +2,9 @@
 
 from ir import ops
 from ir.decompose.planar import in_two_dimensions
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 
-rule(
+decomposition(
     ops.MaxPool1dOpIr,
     ops.MaxPool1dWithIndicesOpIr,
     ops.MaxPool1dWithIndicesBackwardOpIr,

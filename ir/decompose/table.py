@@ -1,60 +1,89 @@
-"""The table of decompositions, and their application."""
+"""The table of decompositions, and the widening of half precision."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from ir import ops
 from ir.builder import Builder
-from ir.op import OP_CLASSES, OpIr, schema_of
+from ir.errors import InvalidOpError
+from ir.op import OpIr, schema_of
 from ir.ops.random import Draw
 from ir.ops.shape import Movement
+from ir.rules import F, RuleTable, is_built_in
 from ir.tensor import TensorIr
 from ir.unknown import Unknown
 
-Rule: TypeAlias = Callable[[Builder, Any], TensorIr | Sequence[TensorIr]]
-R = TypeVar("R", bound=Rule)
-
-RULES: dict[type[OpIr], Rule] = {}
+DECOMPOSITIONS = RuleTable("decomposition")
 
 
-def rule(*families: type[OpIr]) -> Callable[[R], R]:
-    """Registers a function that builds the outputs of these ops, or of all ops in these families."""
+def decomposition(*op_classes: type[OpIr]) -> Callable[[F], F]:
+    """A decorator that registers how to compute these ops with other ops.
 
-    def register(function: R) -> R:
-        RULES.update({op_class: function for op_class in OP_CLASSES.values() if issubclass(op_class, families)})
-        return function
+    The function takes ``build`` and the op, and returns a handle for each of the op's outputs.
+    ``build(op_class, *arguments)`` adds an op, given the arguments of its ``create`` without ``new``, and returns its
+    output; ``build.many`` returns all of its outputs. An op on f16 or bf16 is passed with f32 handles.
+    """
+    return DECOMPOSITIONS.register(*op_classes)
 
-    return register
 
-
-def decompose(op: OpIr) -> list[OpIr] | None:
-    """Simpler ops that read the inputs of ``op`` and make its outputs, or None. Half precision is done in f32."""
-    function = RULES.get(type(op))
-    if function is None:
+def decompose(op: OpIr, _parents: tuple[OpIr, ...] = ()) -> list[OpIr] | None:
+    """Simpler ops that read the inputs of ``op`` and make its outputs, or None. Half precision is computed in f32."""
+    if type(op) not in DECOMPOSITIONS:
         return None
     build = Builder(op.origin)
-    wide = _in_f32(build, op) if _computes_in_half(op) and not isinstance(op, Movement) else op
-    results = function(build, wide)
-    return _finished(build, op, [results] if isinstance(results, TensorIr) else results)
+    wide = _in_f32(build, op) if _has_half_input(op) and not isinstance(op, Movement) else op
+    returned = DECOMPOSITIONS.call(op, build, wide)
+    results = [one for one in returned if one is not None] if isinstance(returned, tuple | list) else [returned]
+    if not is_built_in(type(op)):
+        _check_results(op, wide, build.ops, results)
+        _check_no_cycle((*_parents, op), build.ops)
+    return _finished(build, op, results)
 
 
 def widened(op: OpIr) -> list[OpIr] | None:
-    """A half-precision op as the same op in f32 between casts, or None if it is not one."""
-    if not _computes_in_half(op) or isinstance(op, ops.CastOpIr | Draw | Unknown):
+    """A half-precision op as the same op in f32 between casts. None for any other, or if it has no f32 form."""
+    if not _has_half_input(op) or isinstance(op, ops.CastOpIr | Draw | Unknown):
         return None
     build = Builder(op.origin)
-    wide = _in_f32(build, op)
-    return _finished(build, op, build.many(type(op), *schema_of(type(op)).arguments(wide)))
+    try:
+        results = build.many(type(op), *schema_of(type(op)).arguments(_in_f32(build, op)))
+    except InvalidOpError:  # A user's op may take half types only.
+        return None
+    return _finished(build, op, results)
 
 
-def _computes_in_half(op: OpIr) -> bool:
+def _has_half_input(op: OpIr) -> bool:
     return any(tensor.dtype.is_half for tensor in op.inputs)
 
 
 def _in_f32(build: Builder, op: OpIr) -> OpIr:
-    """``op`` on casts of its inputs. It is not added, and its outputs serve for their shapes and dtypes alone."""
+    """``op`` on casts of its inputs. It is not added to ``build``: its outputs only give shapes and dtypes."""
     wide = {tensor.id: build.cast(tensor, tensor.dtype.compute) for tensor in dict.fromkeys(op.inputs)}
     return op.rewired(lambda tensor: wide.get(tensor.id) or TensorIr(tensor.id, tensor.shape, tensor.dtype.compute))
+
+
+def _check_results(op: OpIr, wide: OpIr, steps: Sequence[OpIr], results: Sequence[Any]) -> None:
+    if len(results) != len(op.outputs):
+        raise op.invalid(f"its decomposition returned {len(results)} results, not {len(op.outputs)}")
+    for result, out, wanted in zip(results, op.outputs, wide.outputs, strict=True):
+        if type(result) is not TensorIr:
+            raise op.invalid(f"its decomposition returned a {type(result).__name__}, not a handle from build")
+        if result.shape != out.shape or result.dtype not in (out.dtype, wanted.dtype):
+            raise op.invalid(f"its decomposition returned {result}, not {wanted}")
+    defined = {*op.inputs, *(out for step in steps for out in step.outputs)}
+    for tensor in (*results, *(tensor for step in steps for tensor in step.inputs)):
+        if tensor not in defined:
+            raise op.invalid(f"its decomposition uses a {tensor} that is neither an input of the op nor from build")
+
+
+def _check_no_cycle(path: tuple[OpIr, ...], steps: Sequence[OpIr]) -> None:
+    """``steps`` is the decomposition of the last op of ``path``, and each op there is part of the one before."""
+    for step in steps:
+        if type(step) in map(type, path):
+            cycle = " -> ".join(op.name for op in (*path, step))
+            raise step.invalid(f"its decomposition leads back to the op itself: {cycle}")
+        if not is_built_in(type(step)):
+            decompose(step, path)
 
 
 def _finished(build: Builder, op: OpIr, results: Sequence[TensorIr]) -> list[OpIr]:

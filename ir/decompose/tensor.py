@@ -5,61 +5,61 @@ import math
 
 from ir import ops
 from ir.builder import Builder
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.ops.creation import FilledLike
 from ir.tensor import TensorIr
 
 
-@rule(ops.RsqrtOpIr)
+@decomposition(ops.RsqrtOpIr)
 def rsqrt(b: Builder, op: ops.RsqrtOpIr) -> TensorIr:
     return b(ops.DivOpIr, 1, b(ops.SqrtOpIr, op.x))
 
 
-@rule(ops.ReciprocalOpIr)
+@decomposition(ops.ReciprocalOpIr)
 def reciprocal(b: Builder, op: ops.ReciprocalOpIr) -> TensorIr:
     return b(ops.DivOpIr, 1, op.x)
 
 
-@rule(ops.ClampOpIr)
+@decomposition(ops.ClampOpIr)
 def clamp(b: Builder, op: ops.ClampOpIr) -> TensorIr:
     x = op.x if op.min is None else b(ops.MaximumOpIr, op.x, op.min)
     return x if op.max is None else b(ops.MinimumOpIr, x, op.max)
 
 
-@rule(ops.MeanOpIr)
+@decomposition(ops.MeanOpIr)
 def mean(b: Builder, op: ops.MeanOpIr) -> TensorIr:
     return b(ops.DivOpIr, b.sum(op.x, op.dim, op.keepdim), math.prod(op.x.shape[axis] for axis in op.dim))
 
 
-@rule(ops.VarOpIr)
+@decomposition(ops.VarOpIr)
 def var(b: Builder, op: ops.VarOpIr) -> TensorIr:
     centred = b(ops.SubOpIr, op.x, b(ops.MeanOpIr, op.x, op.dim, True))
     count = math.prod(op.x.shape[axis] for axis in op.dim)
     return b(ops.DivOpIr, b.sum(b.mul(centred, centred), op.dim, op.keepdim), max(count - op.correction, 0))
 
 
-@rule(ops.FlattenOpIr, ops.SqueezeOpIr, ops.UnsqueezeOpIr, ops.StopGradientOpIr)
+@decomposition(ops.FlattenOpIr, ops.SqueezeOpIr, ops.UnsqueezeOpIr, ops.StopGradientOpIr)
 def reshaping(b: Builder, op: ops.FlattenOpIr) -> TensorIr:
     return b.reshape(op.x, op.out.shape)
 
 
-@rule(ops.TransposeOpIr)
+@decomposition(ops.TransposeOpIr)
 def transpose(b: Builder, op: ops.TransposeOpIr) -> TensorIr:
     swapped = {op.dim0: op.dim1, op.dim1: op.dim0}
     return b(ops.PermuteOpIr, op.x, [swapped.get(axis, axis) for axis in range(op.x.ndim)])
 
 
-@rule(ops.StackOpIr)
+@decomposition(ops.StackOpIr)
 def stack(b: Builder, op: ops.StackOpIr) -> TensorIr:
     return b(ops.ConcatOpIr, [b(ops.UnsqueezeOpIr, part, op.dim) for part in op.tensors], op.dim)
 
 
-@rule(ops.SplitOpIr)
+@decomposition(ops.SplitOpIr)
 def split(b: Builder, op: ops.SplitOpIr) -> list[TensorIr]:
     bounds = itertools.pairwise(itertools.accumulate(op.sizes, initial=0))
     return [b(ops.SliceOpIr, op.x, op.dim, start, end, 1) for start, end in bounds]
 
 
-@rule(ops.FullLikeOpIr, FilledLike)
+@decomposition(ops.FullLikeOpIr, FilledLike)
 def full_like(b: Builder, op: ops.FullLikeOpIr | FilledLike) -> TensorIr:
     return b(ops.FullOpIr, op.out.shape, op.fill_value, op.dtype)

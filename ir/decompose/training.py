@@ -2,12 +2,12 @@
 
 from ir import ops
 from ir.builder import Builder
-from ir.decompose.table import rule
+from ir.decompose.table import decomposition
 from ir.dtype import DType
 from ir.tensor import TensorIr
 
 
-@rule(ops.CrossEntropyOpIr)
+@decomposition(ops.CrossEntropyOpIr)
 def cross_entropy(b: Builder, op: ops.CrossEntropyOpIr) -> TensorIr:
     axis, smoothing = op.class_axis, op.label_smoothing
     weight = op.weight and b.reshape(op.weight, op.weight.shape + (1,) * (op.x.ndim - axis - 1))

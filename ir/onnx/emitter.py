@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ir.decompose import decompose, widened
 from ir.dtype import Array, DType
 from ir.errors import UnsupportedOpError
-from ir.op import OP_CLASSES, OpIr
+from ir.op import OpIr
 from ir.ops.shape import Movement
 from ir.options import Pairs
+from ir.rules import RuleTable
 from ir.tensor import Scalar, Shape, TensorIr
 
 OPSET = 20
@@ -41,10 +42,11 @@ class Node(NamedTuple):
 
 
 Given: TypeAlias = Value | TensorIr | None
-Rule: TypeAlias = Callable[["Emitter", Any], Value | Sequence[Value] | None]
-R = TypeVar("R", bound=Rule)
 
-_RULES: dict[type[OpIr], Rule] = {}
+_RULES = RuleTable("ONNX rule")
+rule = _RULES.register
+"""Registers a function that takes an emitter and an op, and returns its outputs, or None to have it decomposed."""
+
 _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 _MOVES = {"Reshape", "Transpose", "Expand", "Slice"}
 
@@ -52,16 +54,6 @@ _MOVES = {"Reshape", "Transpose", "Expand", "Slice"}
 def pads(padding: Pairs) -> list[int]:
     """ONNX lists all beginnings, then all ends."""
     return [pair[side] for side in (0, 1) for pair in padding]
-
-
-def rule(*families: type[OpIr]) -> Callable[[R], R]:
-    """Registers a function that emits the outputs of these ops, or gives None to have them decomposed."""
-
-    def register(function: R) -> R:
-        _RULES.update({op_class: function for op_class in OP_CLASSES.values() if issubclass(op_class, families)})
-        return function
-
-    return register
 
 
 class Emitter:

@@ -1,5 +1,8 @@
 """The ops, by family."""
 
+import typing
+
+from ir.op import OP_CLASSES
 from ir.ops.activation import *
 from ir.ops.arithmetic import *
 from ir.ops.attention import *
@@ -19,3 +22,6 @@ from ir.ops.random import *
 from ir.ops.reduction import *
 from ir.ops.shape import *
 from ir.ops.training import *
+
+if not typing.TYPE_CHECKING:  # Type checkers cannot compute this. They follow the imports above.
+    __all__ = [op_class.__name__ for op_class in OP_CLASSES.values()]

@@ -10,8 +10,6 @@ from ir.ops.elementwise import Elementwise, Unary
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, TensorIr
 
-__all__ = ["GeluOpIr", "LeakyReluOpIr", "LogSoftmaxOpIr", "ReluOpIr", "SigmoidOpIr", "SiluOpIr", "SoftmaxOpIr"]
-
 
 class ReluOpIr(Unary):
     """``maximum(x, 0)``; NaN stays."""

@@ -9,35 +9,6 @@ from ir.ops.elementwise import Binary, Elementwise, Operand, OperandLike, Unary,
 from ir.schema import Output
 from ir.tensor import NewHandle, TensorIr
 
-__all__ = [
-    "AbsOpIr",
-    "AddOpIr",
-    "CeilOpIr",
-    "ClampOpIr",
-    "CosOpIr",
-    "DivOpIr",
-    "ErfOpIr",
-    "ExpOpIr",
-    "FloorDivOpIr",
-    "FloorOpIr",
-    "Log1pOpIr",
-    "LogOpIr",
-    "MaximumOpIr",
-    "MinimumOpIr",
-    "MulOpIr",
-    "NegOpIr",
-    "PowOpIr",
-    "ReciprocalOpIr",
-    "RemainderOpIr",
-    "RoundOpIr",
-    "RsqrtOpIr",
-    "SignOpIr",
-    "SinOpIr",
-    "SqrtOpIr",
-    "SubOpIr",
-    "TanhOpIr",
-]
-
 
 class AddOpIr(Binary):
     """``lhs + rhs``."""

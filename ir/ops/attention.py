@@ -11,8 +11,6 @@ from ir.options import AttentionModuleOptions
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = ["AttentionOpIr"]
-
 
 @attrs.frozen
 class AttentionOpIr(OpIr):

@@ -176,10 +176,14 @@ def broadcast(op: Op, /, **shapes: Shape) -> Shape:
     return result
 
 
+def broadcasts(sizes: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(sizes), reversed(target), strict=False)
+    return sizes == target or (len(sizes) <= len(target) and all(size in (1, wanted) for size, wanted in pairs))
+
+
 def broadcasts_to(op: Op, name: str, tensor: TensorIr, target: Shape) -> None:
-    """``tensor`` can be stretched to ``target``."""
-    sizes = zip(reversed(tensor.shape), reversed(target), strict=False)
-    if tensor.ndim > len(target) or any(size not in (1, wanted) for size, wanted in sizes):
+    """``tensor`` broadcasts to ``target``."""
+    if not broadcasts(tensor.shape, target):
         raise op.invalid(f"{name} {tensor} does not broadcast to {list(target)}")
 
 

@@ -11,21 +11,6 @@ from ir.options import ConvOptions
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = [
-    "Conv1dBiasBackwardOpIr",
-    "Conv1dOpIr",
-    "Conv1dWeightBackwardOpIr",
-    "Conv1dXBackwardOpIr",
-    "Conv2dBiasBackwardOpIr",
-    "Conv2dOpIr",
-    "Conv2dWeightBackwardOpIr",
-    "Conv2dXBackwardOpIr",
-    "Conv3dBiasBackwardOpIr",
-    "Conv3dOpIr",
-    "Conv3dWeightBackwardOpIr",
-    "Conv3dXBackwardOpIr",
-]
-
 
 def kernel_of(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, layout: str) -> Shape:
     """The kernel's size, once ``x`` and ``weight`` are found fit for each other."""

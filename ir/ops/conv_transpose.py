@@ -12,21 +12,6 @@ from ir.options import ConvTransposeOptions
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = [
-    "ConvTranspose1dBiasBackwardOpIr",
-    "ConvTranspose1dOpIr",
-    "ConvTranspose1dWeightBackwardOpIr",
-    "ConvTranspose1dXBackwardOpIr",
-    "ConvTranspose2dBiasBackwardOpIr",
-    "ConvTranspose2dOpIr",
-    "ConvTranspose2dWeightBackwardOpIr",
-    "ConvTranspose2dXBackwardOpIr",
-    "ConvTranspose3dBiasBackwardOpIr",
-    "ConvTranspose3dOpIr",
-    "ConvTranspose3dWeightBackwardOpIr",
-    "ConvTranspose3dXBackwardOpIr",
-]
-
 
 def _rule(
     op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvTransposeOptions

@@ -12,8 +12,6 @@ from ir.options import Sizes
 from ir.schema import Output
 from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
 
-__all__ = ["ArangeOpIr", "FullLikeOpIr", "FullOpIr", "OnesLikeOpIr", "ZerosLikeOpIr"]
-
 
 @attrs.frozen
 class FullOpIr(Movement):

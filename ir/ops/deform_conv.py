@@ -12,8 +12,6 @@ from ir.options import DeformConvOptions
 from ir.schema import OptionalOutput, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = ["DeformConv2dBackwardOpIr", "DeformConv2dOpIr"]
-
 
 def _rule(
     op: check.Op,

@@ -10,8 +10,6 @@ from ir.ops.shape import Movement
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = ["EmbeddingBackwardOpIr", "EmbeddingOpIr"]
-
 
 def _rule(op: check.Op, weight: TensorIr, indices: TensorIr) -> Shape:
     check.dtypes(op, check.FLOATS, weight=weight)

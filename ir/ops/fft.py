@@ -9,8 +9,6 @@ from ir.ops import check
 from ir.schema import Output
 from ir.tensor import NewHandle, TensorIr
 
-__all__ = ["IrfftOpIr", "RfftOpIr"]
-
 
 def _flops(n: int, signals: int) -> int:
     return 5 * signals * n * n.bit_length() // 2

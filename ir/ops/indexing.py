@@ -11,15 +11,6 @@ from ir.ops.shape import IndexBuilding, Movement
 from ir.schema import Output
 from ir.tensor import NewHandle, TensorIr
 
-__all__ = [
-    "DynamicSliceOpIr",
-    "DynamicUpdateSliceOpIr",
-    "GatherOpIr",
-    "IndexSelectOpIr",
-    "ScatterAddOpIr",
-    "ScatterOpIr",
-]
-
 
 def _indexed_axis(op: check.Op, x: TensorIr, dim: int, **index: TensorIr) -> int:
     check.dtypes(op, check.ANY, x=x)

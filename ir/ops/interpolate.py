@@ -11,8 +11,6 @@ from ir.options import InterpolateOptions, Sizes
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = ["InterpolateBackwardOpIr", "InterpolateOpIr"]
-
 MODES = ("nearest", "nearest_exact", "bilinear", "bicubic", "lanczos3")
 
 

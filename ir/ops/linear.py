@@ -9,8 +9,6 @@ from ir.ops import check
 from ir.schema import Output
 from ir.tensor import NewHandle, TensorIr
 
-__all__ = ["LinearBiasBackwardOpIr", "LinearOpIr", "LinearWeightBackwardOpIr", "LinearXBackwardOpIr", "MatmulOpIr"]
-
 
 @attrs.frozen
 class LinearOpIr(OpIr):

@@ -10,21 +10,6 @@ from ir.ops.elementwise import Binary, Elementwise, Operand, OperandLike, Unary,
 from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr, default_dtype
 
-__all__ = [
-    "EqualOpIr",
-    "GreaterEqualOpIr",
-    "GreaterOpIr",
-    "IsinfOpIr",
-    "IsnanOpIr",
-    "LessEqualOpIr",
-    "LessOpIr",
-    "LogicalAndOpIr",
-    "LogicalNotOpIr",
-    "LogicalOrOpIr",
-    "NotEqualOpIr",
-    "WhereOpIr",
-]
-
 
 class UnaryTest(Unary):
     accepts = check.ANY

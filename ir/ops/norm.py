@@ -10,8 +10,6 @@ from ir.options import Sizes
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = ["BatchNormOpIr", "GroupNormOpIr", "LayerNormOpIr", "RmsNormOpIr"]
-
 
 @attrs.frozen
 class BatchNormOpIr(OpIr):

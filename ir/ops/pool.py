@@ -12,25 +12,6 @@ from ir.options import AvgPoolOptions, MaxPoolOptions, Sizes
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = [
-    "AdaptiveAvgPool1dBackwardOpIr",
-    "AdaptiveAvgPool1dOpIr",
-    "AdaptiveAvgPool2dBackwardOpIr",
-    "AdaptiveAvgPool2dOpIr",
-    "AdaptiveAvgPool3dBackwardOpIr",
-    "AdaptiveAvgPool3dOpIr",
-    "AvgPool1dBackwardOpIr",
-    "AvgPool1dOpIr",
-    "AvgPool2dBackwardOpIr",
-    "AvgPool2dOpIr",
-    "MaxPool1dOpIr",
-    "MaxPool1dWithIndicesBackwardOpIr",
-    "MaxPool1dWithIndicesOpIr",
-    "MaxPool2dOpIr",
-    "MaxPool2dWithIndicesBackwardOpIr",
-    "MaxPool2dWithIndicesOpIr",
-]
-
 
 def window_of(options: MaxPoolOptions | AvgPoolOptions) -> Window:
     """The window of options in their long form."""

@@ -11,8 +11,6 @@ from ir.options import Sizes
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = ["DropoutOpIr", "NormalOpIr", "UniformOpIr"]
-
 INCREMENT = 0x9E3779B97F4A7C15
 MIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 """SplitMix64's finaliser: each round is ``z = (z ^ (z >> shift)) * factor``."""

@@ -12,21 +12,6 @@ from ir.options import Sizes
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
-__all__ = [
-    "AllOpIr",
-    "AnyOpIr",
-    "ArgmaxOpIr",
-    "ArgminOpIr",
-    "CumsumOpIr",
-    "MaxOpIr",
-    "MeanOpIr",
-    "MinOpIr",
-    "ProdOpIr",
-    "SumOpIr",
-    "TopkOpIr",
-    "VarOpIr",
-]
-
 Dims: TypeAlias = Sizes | None
 
 

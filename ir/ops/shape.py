@@ -15,23 +15,6 @@ from ir.options import Pairs, Sizes
 from ir.schema import Default, Output, Outputs
 from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
 
-__all__ = [
-    "CastOpIr",
-    "ConcatOpIr",
-    "ExpandOpIr",
-    "FlattenOpIr",
-    "FlipOpIr",
-    "PadOpIr",
-    "PermuteOpIr",
-    "ReshapeOpIr",
-    "SliceOpIr",
-    "SplitOpIr",
-    "SqueezeOpIr",
-    "StackOpIr",
-    "TransposeOpIr",
-    "UnsqueezeOpIr",
-]
-
 MAX_PARTS = 1 << 16
 
 

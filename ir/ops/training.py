@@ -10,8 +10,6 @@ from ir.ops.shape import Reshaping
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, TensorIr
 
-__all__ = ["CrossEntropyOpIr", "StopGradientOpIr"]
-
 
 @attrs.frozen
 class CrossEntropyOpIr(OpIr):

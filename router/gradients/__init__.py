@@ -15,6 +15,7 @@ from router.gradients import (  # noqa: F401
     reduction,
     shape,
 )
+from router.gradients.table import gradient_rule
 from router.gradients.transform import grad, value_and_grad
 
-__all__ = ["grad", "value_and_grad"]
+__all__ = ["grad", "gradient_rule", "value_and_grad"]

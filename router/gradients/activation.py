@@ -4,32 +4,32 @@ import math
 
 import ir
 from router import ops
-from router.gradients.table import rule
+from router.gradients.table import gradient_rule
 from router.tensor import Tensor
 
 
-@rule(ir.ReluOpIr)
+@gradient_rule(ir.ReluOpIr)
 def relu(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.where(out <= 0, 0, grad)
 
 
-@rule(ir.LeakyReluOpIr)
+@gradient_rule(ir.LeakyReluOpIr)
 def leaky_relu(op: ir.LeakyReluOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.where(x > 0, grad, grad * op.negative_slope)
 
 
-@rule(ir.SigmoidOpIr, widen=True)
+@gradient_rule(ir.SigmoidOpIr, widen=True)
 def sigmoid(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return grad * out * (1 - out)
 
 
-@rule(ir.SiluOpIr, widen=True)
+@gradient_rule(ir.SiluOpIr, widen=True)
 def silu(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     gate = ops.sigmoid(x)
     return grad * (gate + out * (1 - gate))
 
 
-@rule(ir.GeluOpIr, widen=True)
+@gradient_rule(ir.GeluOpIr, widen=True)
 def gelu(op: ir.GeluOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     squares, peak = x * x, math.sqrt(2 / math.pi)
     if op.approximate == "tanh":
@@ -40,16 +40,16 @@ def gelu(op: ir.GeluOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return grad * ((step + 1 + x * slope) * 0.5)
 
 
-@rule(ir.SoftmaxOpIr, widen=True)
+@gradient_rule(ir.SoftmaxOpIr, widen=True)
 def softmax(op: ir.SoftmaxOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return out * (grad - ops.sum(grad * out, op.dim, keepdim=True))
 
 
-@rule(ir.LogSoftmaxOpIr, widen=True)
+@gradient_rule(ir.LogSoftmaxOpIr, widen=True)
 def log_softmax(op: ir.LogSoftmaxOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return grad - ops.exp(out) * ops.sum(grad, op.dim, keepdim=True)
 
 
-@rule(ir.DropoutOpIr)
+@gradient_rule(ir.DropoutOpIr)
 def dropout(op: ir.DropoutOpIr, grad: Tensor, out: Tensor, x: Tensor, seed: Tensor) -> tuple[Tensor, None]:
     return ops.dropout(grad, op.rate, seed), None

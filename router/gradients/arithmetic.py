@@ -6,7 +6,7 @@ from typing import Any
 
 import ir
 from router import ops
-from router.gradients.table import rule
+from router.gradients.table import gradient_rule
 from router.gradients.variants import HARDTANH, variant_of
 from router.tensor import Tensor
 
@@ -25,42 +25,42 @@ _SLOPES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-@rule(*_SLOPES, widen=True)
+@gradient_rule(*_SLOPES, widen=True)
 def unary(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return grad * _SLOPES[type(op)](x, out)
 
 
-@rule(ir.NegOpIr)
+@gradient_rule(ir.NegOpIr)
 def neg(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return -grad
 
 
-@rule(ir.AddOpIr)
+@gradient_rule(ir.AddOpIr)
 def add(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     return grad, grad
 
 
-@rule(ir.SubOpIr)
+@gradient_rule(ir.SubOpIr)
 def sub(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     return grad, -grad
 
 
-@rule(ir.MulOpIr)
+@gradient_rule(ir.MulOpIr)
 def mul(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     return grad * rhs, grad * lhs
 
 
-@rule(ir.DivOpIr, widen=True)
+@gradient_rule(ir.DivOpIr, widen=True)
 def div(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     return grad / rhs, -grad * (out / rhs)
 
 
-@rule(ir.RemainderOpIr, widen=True)
+@gradient_rule(ir.RemainderOpIr, widen=True)
 def remainder(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     return grad, -grad * ops.floor_div(lhs, rhs)
 
 
-@rule(ir.PowOpIr, widen=True)
+@gradient_rule(ir.PowOpIr, widen=True)
 def power(op: ir.OpIr, grad: Tensor, out: Tensor, base: Any, exponent: Any) -> tuple[Tensor, Tensor | None]:
     """A power of 0 is flat in the base, and a base of 0 in the exponent, though the formulas give NaN there."""
     if not isinstance(exponent, Tensor):
@@ -73,7 +73,7 @@ def power(op: ir.OpIr, grad: Tensor, out: Tensor, base: Any, exponent: Any) -> t
     return grad * by_base, grad * by_exponent
 
 
-@rule(ir.MaximumOpIr, ir.MinimumOpIr)
+@gradient_rule(ir.MaximumOpIr, ir.MinimumOpIr)
 def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     """A tie gives half to each."""
     loses = ops.less if isinstance(op, ir.MaximumOpIr) else ops.greater
@@ -81,7 +81,7 @@ def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple
     return ops.where(loses(lhs, rhs), 0, share), ops.where(loses(rhs, lhs), 0, share)
 
 
-@rule(ir.ClampOpIr)
+@gradient_rule(ir.ClampOpIr)
 def clamp(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor, Tensor]:
     """All goes to the operand that was chosen, which on a bound is ``x``."""
     if variant_of(op) == HARDTANH:
@@ -97,6 +97,6 @@ def clamp(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, low: Any, high: Any
     )
 
 
-@rule(ir.WhereOpIr)
+@gradient_rule(ir.WhereOpIr)
 def where(op: ir.OpIr, grad: Tensor, out: Tensor, condition: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor | None, ...]:
     return None, ops.where(condition, grad, 0), ops.where(condition, 0, grad)

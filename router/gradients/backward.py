@@ -1,17 +1,19 @@
 """Walks a capture's ops from last to first, and records the ops of the gradient after them."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ir import OpIr, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
+from ir.builder import temporary_handle
 from ir.decompose import decompose, widened
 from ir.op import schema_of
+from ir.ops.check import broadcasts
 from ir.text import printable
 from router import ops
 from router.capturing import Capture
 from router.gradients.pool import keeping_indices
-from router.gradients.table import FLAT, RULES, zeros
+from router.gradients.table import GRADIENT_RULES, WIDENS, ZERO_GRADIENT, zeros
 from router.gradients.variants import CUSTOM_BACKWARD, variant_of
 from router.origins import attributed_to
 from router.shorthands import reshape
@@ -19,12 +21,12 @@ from router.tensor import Tensor
 
 
 def backward(capture: Capture, loss: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
-    """The gradient of ``loss`` for each of ``sources``. The capture is left with ops that nothing needs."""
-    walk = _Walk(capture, [capture.handle_of(source) for source in sources])
-    walk.follow(capture.ops)
+    """The gradient of ``loss`` for each of ``sources``. It leaves dead ops in the capture."""
+    walk = _BackwardPass(capture, [capture.handle_of(source) for source in sources])
+    walk.mark_varying(capture.ops)
     capture.ops[:] = [keeping_indices(op) if walk.varies(op.outputs) else op for op in capture.ops]
     forward = list(capture.ops)
-    walk.gather(capture.handle_of(loss), capture.ones((), loss.dtype))
+    walk.accumulate(capture.handle_of(loss), capture.ones((), loss.dtype))
     walk.back_through(forward)
     if walk.missing:
         raise UnsupportedOpError(
@@ -38,27 +40,27 @@ def _has_custom_backward(op: OpIr) -> bool:
     return type(op) is StopGradientOpIr and variant_of(op).startswith(CUSTOM_BACKWARD)
 
 
-class _Walk:
+class _BackwardPass:
     def __init__(self, capture: Capture, sources: Iterable[TensorIr]) -> None:
         self._capture = capture
         self._varying = {source.id for source in sources}
-        self._dependent = set(self._varying)  # Also by way of steps, integers and stop_gradient.
+        self._dependent = set(self._varying)  # Also through integers and ops whose gradient is zero.
         self._gradients: dict[int, Tensor] = {}
         self.missing: dict[str, None] = {}
 
-    def follow(self, steps: Iterable[OpIr]) -> None:
-        """Notes the values that change with the sources."""
+    def mark_varying(self, steps: Iterable[OpIr]) -> None:
+        """Marks the values that have a gradient with respect to the sources."""
         for op in steps:
             if not any(tensor.id in self._dependent for tensor in op.inputs):
                 continue
             self._dependent.update(out.id for out in op.outputs)
-            if _has_custom_backward(op) or (type(op) not in FLAT and self.varies(op.inputs)):
+            if _has_custom_backward(op) or (type(op) not in ZERO_GRADIENT and self.varies(op.inputs)):
                 self._varying.update(out.id for out in op.outputs if out.dtype.is_float)
 
     def varies(self, tensors: Iterable[TensorIr]) -> bool:
         return any(tensor.id in self._varying for tensor in tensors)
 
-    def gather(self, tensor: TensorIr, gradient: Tensor) -> None:
+    def accumulate(self, tensor: TensorIr, gradient: Tensor) -> None:
         """Adds to the gradient of ``tensor``, once any broadcast is summed away."""
         if tensor.id not in self._varying:
             return
@@ -79,41 +81,66 @@ class _Walk:
                 continue
             if _has_custom_backward(op):
                 self._note_missing(f"the {printable(variant_of(op))}", op)
-            elif self.varies(op.inputs):
+            elif type(op) not in ZERO_GRADIENT and self.varies(op.inputs):
                 with attributed_to(op.origin) if op.origin else contextlib.nullcontext():
                     self._step(op)
 
     def _step(self, op: OpIr) -> None:
-        rule = RULES.get(type(op))
-        if steps := decompose(op) if rule is None else rule.widen and widened(op):
-            # The op stays whole, so the loss is what it is without a gradient. What lies inside it is computed again.
-            self._capture.ops += [step for step in steps if not set(step.outputs) & set(op.outputs)]
-            self.follow(steps)
+        has_rule = type(op) in GRADIENT_RULES
+        steps = (widened(op) if WIDENS[type(op)] else None) if has_rule else decompose(op)
+        if steps:
+            steps = list(map(keeping_indices, steps))
+            self._capture.ops += _intermediates(op, steps)
+            self.mark_varying(steps)
             self.back_through(steps)
-        elif rule is None:
-            self._note_missing(op.name, op)
+        elif has_rule:
+            self._apply_rule(op)
         else:
-            self._apply(rule.function, op)
+            self._note_missing(op.name, op)
 
     def _note_missing(self, name: str, op: OpIr) -> None:
         place = op.origin and op.origin.place
         self.missing[f"{name} (at {printable(place)})" if place else name] = None
-        for tensor in op.inputs:  # Goes on, to find all such ops at once.
-            self.gather(tensor, self._value(tensor))
+        for tensor in op.inputs:  # A placeholder, so that the pass continues and finds every such op.
+            self.accumulate(tensor, self._value(tensor))
 
-    def _apply(self, function: Any, op: OpIr) -> None:
+    def _apply_rule(self, op: OpIr) -> None:
         schema = schema_of(type(op))
         operands = schema.operands(op)
         gradients, outputs = list(map(self.gradient_of, op.outputs)), self._value(op.outputs)
         given = (gradients[0], outputs[0]) if schema.single_output else (gradients, outputs)
-        results = function(op, *given, *map(self._value, operands))
-        for operand, result in zip(operands, results if len(operands) > 1 else [results], strict=True):
-            pairs = zip(operand, result, strict=True) if type(operand) is tuple else [(operand, result)]
-            for tensor, gradient in pairs:
-                if type(tensor) is TensorIr:
-                    self.gather(tensor, gradient)
+        results = GRADIENT_RULES.call(op, op, *given, *map(self._value, operands))
+        for operand, result in _paired(op, operands, results) if len(operands) > 1 else [(operands[0], results)]:
+            is_list = type(operand) is tuple and result is not None
+            for tensor, gradient in _paired(op, operand, result) if is_list else [(operand, result)]:
+                if type(tensor) is TensorIr and gradient is not None and tensor.id in self._varying:
+                    _check_gradient(op, tensor, gradient)
+                    self.accumulate(tensor, gradient)
 
     def _value(self, operand: Any) -> Any:
         if type(operand) is tuple:
             return list(map(self._value, operand))
         return operand.value if type(operand) is Scalar else operand and Tensor(self._capture, operand)
+
+
+def _intermediates(op: OpIr, steps: Sequence[OpIr]) -> Iterator[OpIr]:
+    """The steps that recompute the values inside ``op``. ``op`` still makes its outputs, so the loss is the same."""
+    for step in steps:
+        unused = {out: TensorIr(temporary_handle(), out.shape, out.dtype) for out in step.outputs if out in op.outputs}
+        if len(unused) < len(step.outputs):
+            yield step.rewired(lambda tensor: unused.get(tensor, tensor)) if unused else step  # noqa: B023
+
+
+def _paired(op: OpIr, operands: Sequence[Any], results: Any) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(results, tuple | list):
+        raise op.invalid(f"its gradient rule returned a {type(results).__name__}, not {len(operands)} gradients")
+    if len(results) != len(operands):
+        raise op.invalid(f"its gradient rule returned {len(results)} gradients, not {len(operands)}")
+    return zip(operands, results, strict=True)
+
+
+def _check_gradient(op: OpIr, tensor: TensorIr, gradient: Any) -> None:
+    if not isinstance(gradient, Tensor):
+        raise op.invalid(f"its gradient rule returned a {type(gradient).__name__}, not a Tensor or None")
+    if gradient.dtype is not tensor.dtype or not broadcasts(tensor.shape, gradient.shape):
+        raise op.invalid(f"its gradient rule returned {gradient.ir} for an input that is {tensor}")

@@ -3,11 +3,11 @@
 from ir.ops.conv import Conv
 from ir.ops.conv_transpose import ConvTranspose
 from router.emit import emit
-from router.gradients.table import rule, sibling
+from router.gradients.table import gradient_rule, sibling
 from router.tensor import Tensor
 
 
-@rule(Conv, ConvTranspose)
+@gradient_rule(Conv, ConvTranspose)
 def conv(
     op: Conv | ConvTranspose, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor | None, ...]:

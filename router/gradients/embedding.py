@@ -2,10 +2,10 @@
 
 import ir
 from router import ops
-from router.gradients.table import rule
+from router.gradients.table import gradient_rule
 from router.tensor import Tensor
 
 
-@rule(ir.EmbeddingOpIr)
+@gradient_rule(ir.EmbeddingOpIr)
 def embedding(op: ir.OpIr, grad: Tensor, out: Tensor, weight: Tensor, indices: Tensor) -> tuple[Tensor, None]:
     return ops.embedding_backward(weight, grad, indices), None

@@ -2,7 +2,7 @@
 
 import ir
 from router import ops
-from router.gradients.table import fitted, rule
+from router.gradients.table import gradient_rule, pad_or_crop
 from router.tensor import Tensor
 
 
@@ -13,13 +13,13 @@ def _counts(op: ir.RfftOpIr | ir.IrfftOpIr, like: Tensor) -> Tensor:
     return ops.reshape(mirrored + 1, (-1,) + (1,) * (like.ndim - op.dim - 1))
 
 
-@rule(ir.RfftOpIr, widen=True)
+@gradient_rule(ir.RfftOpIr, widen=True)
 def rfft(op: ir.RfftOpIr, grads: list[Tensor], outs: list[Tensor], signal: Tensor) -> Tensor:
     weights = op.n / _counts(op, signal)
-    return fitted(ops.irfft(grads[0] * weights, grads[1] * weights, op.dim, op.n), signal.shape)
+    return pad_or_crop(ops.irfft(grads[0] * weights, grads[1] * weights, op.dim, op.n), signal.shape)
 
 
-@rule(ir.IrfftOpIr, widen=True)
+@gradient_rule(ir.IrfftOpIr, widen=True)
 def irfft(op: ir.IrfftOpIr, grad: Tensor, out: Tensor, re: Tensor, im: Tensor) -> list[Tensor]:
     weights = _counts(op, grad) / op.n
-    return [fitted(part * weights, re.shape) for part in ops.rfft(grad, op.dim, op.n)]
+    return [pad_or_crop(part * weights, re.shape) for part in ops.rfft(grad, op.dim, op.n)]

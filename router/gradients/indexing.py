@@ -5,13 +5,13 @@ from typing import Any
 
 import ir
 from router import ops
-from router.gradients.table import fitted, rule, zeros
+from router.gradients.table import gradient_rule, pad_or_crop, zeros
 from router.gradients.variants import EVERY_WRITE, variant_of
 from router.shorthands import reshape
 from router.tensor import Tensor
 
 
-def added_at(grad: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
+def index_add(grad: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
     """The adjoint of ``index_select`` from an axis of ``size`` cells."""
     moved = ops.transpose(grad, 0, dim) if dim else grad
     width = math.prod(moved.shape[1:])
@@ -21,41 +21,41 @@ def added_at(grad: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
     return ops.transpose(rows, 0, dim) if dim else rows
 
 
-@rule(ir.IndexSelectOpIr)
+@gradient_rule(ir.IndexSelectOpIr)
 def index_select(op: ir.IndexSelectOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> tuple[Tensor, None]:
-    return added_at(grad, op.dim, index, x.shape[op.dim]), None
+    return index_add(grad, op.dim, index, x.shape[op.dim]), None
 
 
-@rule(ir.GatherOpIr)
+@gradient_rule(ir.GatherOpIr)
 def gather(op: ir.GatherOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> tuple[Tensor, None]:
     return ops.scatter_add(zeros(x), op.dim, index, grad), None
 
 
-@rule(ir.ScatterAddOpIr)
+@gradient_rule(ir.ScatterAddOpIr)
 def scatter_add(op: ir.ScatterAddOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, src: Any) -> list[Any]:
-    return [grad, None, fitted(ops.gather(grad, op.dim, index), src.shape) if isinstance(src, Tensor) else None]
+    return [grad, None, pad_or_crop(ops.gather(grad, op.dim, index), src.shape) if isinstance(src, Tensor) else None]
 
 
-@rule(ir.ScatterOpIr)
+@gradient_rule(ir.ScatterOpIr)
 def scatter(op: ir.ScatterOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, src: Any) -> list[Any]:
     """Of repeated indices only the last gets a gradient, since only it reaches the output."""
     by_x = ops.scatter(grad, op.dim, index, 0)
     if not isinstance(src, Tensor):
         return [by_x, None, None]
     if variant_of(op) == EVERY_WRITE:
-        return [by_x, None, fitted(ops.gather(grad, op.dim, index), src.shape)]
+        return [by_x, None, pad_or_crop(ops.gather(grad, op.dim, index), src.shape)]
     turns = ops.reshape(x.client.arange(index.shape[op.dim]), (index.shape[op.dim],) + (1,) * (x.ndim - op.dim - 1))
     turns = ops.expand(turns, index.shape)
     winners = ops.gather(ops.scatter(x.client.zeros(x.shape, turns.dtype), op.dim, index, turns), op.dim, index)
-    return [by_x, None, fitted(ops.where(winners == turns, ops.gather(grad, op.dim, index), 0), src.shape)]
+    return [by_x, None, pad_or_crop(ops.where(winners == turns, ops.gather(grad, op.dim, index), 0), src.shape)]
 
 
-@rule(ir.DynamicSliceOpIr)
+@gradient_rule(ir.DynamicSliceOpIr)
 def dynamic_slice(op: ir.DynamicSliceOpIr, grad: Tensor, out: Tensor, x: Tensor, start: Tensor) -> tuple[Tensor, None]:
     return ops.dynamic_update_slice(zeros(x), grad, op.dim, start), None
 
 
-@rule(ir.DynamicUpdateSliceOpIr)
+@gradient_rule(ir.DynamicUpdateSliceOpIr)
 def dynamic_update_slice(
     op: ir.DynamicUpdateSliceOpIr, grad: Tensor, out: Tensor, x: Tensor, update: Tensor, start: Tensor
 ) -> tuple[Tensor, Tensor, None]:

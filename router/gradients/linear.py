@@ -2,17 +2,17 @@
 
 import ir
 from router import ops
-from router.gradients.table import rule
+from router.gradients.table import gradient_rule
 from router.shorthands import reshape
 from router.tensor import Tensor
 
 
-@rule(ir.LinearOpIr)
+@gradient_rule(ir.LinearOpIr)
 def linear(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> list[Tensor]:
     return [ops.linear_x_backward(weight, grad), ops.linear_weight_backward(x, grad), ops.linear_bias_backward(grad)]
 
 
-@rule(ir.MatmulOpIr)
+@gradient_rule(ir.MatmulOpIr)
 def matmul(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
     if rhs.ndim == 2:  # One product for the weight, in place of one for each matrix of a batch.
         return ops.linear_x_backward(rhs, grad), ops.linear_weight_backward(lhs, grad)

@@ -2,11 +2,11 @@
 
 import ir
 from router import ops
-from router.gradients.table import rule
+from router.gradients.table import gradient_rule
 from router.tensor import Tensor
 
 
-@rule(ir.LayerNormOpIr, widen=True)
+@gradient_rule(ir.LayerNormOpIr, widen=True)
 def layer_norm(
     op: ir.LayerNormOpIr, grad: Tensor, out: Tensor, x: Tensor, gamma: Tensor, beta: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:

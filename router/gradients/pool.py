@@ -5,7 +5,7 @@ from ir.builder import temporary_handle
 from ir.op import stamp
 from ir.ops.pool import AdaptiveAvgPool, AvgPool, MaxPool, MaxPoolWithIndices
 from router.emit import emit
-from router.gradients.table import rule, sibling
+from router.gradients.table import gradient_rule, sibling
 from router.tensor import Tensor
 
 
@@ -19,16 +19,16 @@ def keeping_indices(op: OpIr) -> OpIr:
     return replacement
 
 
-@rule(MaxPoolWithIndices)
+@gradient_rule(MaxPoolWithIndices)
 def max_pool(op: MaxPoolWithIndices, grads: list[Tensor], outs: list[Tensor], x: Tensor) -> Tensor:
     return emit(sibling(op, "backward"), (x, grads[0], outs[1]), op.options)[0]
 
 
-@rule(AvgPool)
+@gradient_rule(AvgPool)
 def avg_pool(op: AvgPool, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return emit(sibling(op, "backward"), (x, grad), op.options)[0]
 
 
-@rule(AdaptiveAvgPool)
+@gradient_rule(AdaptiveAvgPool)
 def adaptive_avg_pool(op: AdaptiveAvgPool, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return emit(sibling(op, "backward"), (x, grad))[0]

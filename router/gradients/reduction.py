@@ -5,7 +5,7 @@ import math
 import ir
 from ir.ops.reduction import Reduction
 from router import ops
-from router.gradients.table import rule, zeros
+from router.gradients.table import gradient_rule, zeros
 from router.gradients.variants import FIRST, variant_of
 from router.shorthands import reshape
 from router.tensor import Tensor
@@ -16,17 +16,17 @@ def _kept(op: Reduction, reduced: Tensor) -> Tensor:
     return reshape(reduced, tuple([1 if axis in op.dim else size for axis, size in enumerate(op.x.shape)]))
 
 
-@rule(ir.SumOpIr)
+@gradient_rule(ir.SumOpIr)
 def total(op: ir.SumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.expand(_kept(op, grad), x.shape)
 
 
-@rule(ir.MeanOpIr)
+@gradient_rule(ir.MeanOpIr)
 def mean(op: ir.MeanOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.expand(_kept(op, grad) / math.prod(x.shape[axis] for axis in op.dim), x.shape)
 
 
-@rule(ir.MaxOpIr, ir.MinOpIr, widen=True)
+@gradient_rule(ir.MaxOpIr, ir.MinOpIr, widen=True)
 def extreme(op: ir.MaxOpIr | ir.MinOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     """Elements that tie share alike, unless all goes to the first."""
     if variant_of(op) == FIRST:
@@ -37,7 +37,7 @@ def extreme(op: ir.MaxOpIr | ir.MinOpIr, grad: Tensor, out: Tensor, x: Tensor) -
     return chosen * (_kept(op, grad) / ops.sum(chosen, op.dim, keepdim=True))
 
 
-@rule(ir.ProdOpIr, widen=True)
+@gradient_rule(ir.ProdOpIr, widen=True)
 def prod(op: ir.ProdOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     """The product of the others, as that of those before times that of those after: a division would fail at a zero."""
     order = [axis for axis in range(x.ndim) if axis not in op.dim] + list(op.dim)
@@ -57,11 +57,11 @@ def _products_before(rows: Tensor) -> Tensor:
     return rows
 
 
-@rule(ir.CumsumOpIr)
+@gradient_rule(ir.CumsumOpIr)
 def cumsum(op: ir.CumsumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.flip(ops.cumsum(ops.flip(grad, op.dim), op.dim), op.dim)
 
 
-@rule(ir.TopkOpIr)
+@gradient_rule(ir.TopkOpIr)
 def topk(op: ir.TopkOpIr, grads: list[Tensor], outs: list[Tensor], x: Tensor) -> Tensor:
     return ops.scatter_add(zeros(x), op.dim, outs[1], grads[0])

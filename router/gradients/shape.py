@@ -3,69 +3,69 @@
 import ir
 from ir.ops.shape import Reshaping
 from router import ops
-from router.gradients.indexing import added_at
-from router.gradients.table import rule
+from router.gradients.indexing import index_add
+from router.gradients.table import gradient_rule
 from router.tensor import Tensor
 
 
-@rule(Reshaping)
+@gradient_rule(Reshaping)
 def reshape(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.reshape(grad, x.shape)
 
 
-@rule(ir.PermuteOpIr)
+@gradient_rule(ir.PermuteOpIr)
 def permute(op: ir.PermuteOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.permute(grad, list(map(op.dims.index, range(x.ndim))))
 
 
-@rule(ir.TransposeOpIr)
+@gradient_rule(ir.TransposeOpIr)
 def transpose(op: ir.TransposeOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.transpose(grad, op.dim0, op.dim1)
 
 
-@rule(ir.ExpandOpIr)
+@gradient_rule(ir.ExpandOpIr)
 def expand(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return grad
 
 
-@rule(ir.FlipOpIr)
+@gradient_rule(ir.FlipOpIr)
 def flip(op: ir.FlipOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.flip(grad, op.dims)
 
 
-@rule(ir.CastOpIr)
+@gradient_rule(ir.CastOpIr)
 def cast(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.cast(grad, x.dtype)
 
 
-@rule(ir.SliceOpIr)
+@gradient_rule(ir.SliceOpIr)
 def take_slice(op: ir.SliceOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     if op.step > 1:
-        return added_at(grad, op.dim, x.client.arange(op.start, op.end, op.step), x.shape[op.dim])
+        return index_add(grad, op.dim, x.client.arange(op.start, op.end, op.step), x.shape[op.dim])
     return ops.pad(grad, [(op.start, size - op.end) if axis == op.dim else (0, 0) for axis, size in enumerate(x.shape)])
 
 
-@rule(ir.ConcatOpIr)
+@gradient_rule(ir.ConcatOpIr)
 def concat(op: ir.ConcatOpIr, grad: Tensor, out: Tensor, tensors: list[Tensor]) -> tuple[Tensor, ...]:
     return ops.split(grad, [part.shape[op.dim] for part in tensors], op.dim)
 
 
-@rule(ir.StackOpIr)
+@gradient_rule(ir.StackOpIr)
 def stack(op: ir.StackOpIr, grad: Tensor, out: Tensor, tensors: list[Tensor]) -> list[Tensor]:
     return [ops.squeeze(part, op.dim) for part in ops.split(grad, 1, op.dim)]
 
 
-@rule(ir.SplitOpIr)
+@gradient_rule(ir.SplitOpIr)
 def split(op: ir.SplitOpIr, grads: list[Tensor], outs: list[Tensor], x: Tensor) -> Tensor:
     return ops.concat(grads, op.dim)
 
 
-@rule(ir.PadOpIr)
+@gradient_rule(ir.PadOpIr)
 def pad(op: ir.PadOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     for axis, (size, pair) in enumerate(zip(x.shape, op.padding, strict=True)):
         if any(pair) and op.mode == "constant":
             grad = ops.slice(grad, axis, pair[0], pair[0] + size)
         elif any(pair):
             sources = ops.pad(x.client.arange(size), [pair], "reflect" if op.mode == "reflect" else "edge")
-            grad = added_at(grad, axis, sources, size)
+            grad = index_add(grad, axis, sources, size)
     return grad

@@ -1,35 +1,19 @@
-"""The table of gradient rules.
-
-A rule takes the op, the gradient of its output, the output, and then its operands as a kernel would. It gives a
-gradient for each operand; any that nobody needs is removed afterwards. A gradient may have the shape that its operand
-was broadcast to. An op with several outputs gets a list of gradients, and a list of outputs.
-
-An op without a rule is differentiated through its decomposition.
-"""
+"""The table of gradient rules. An op without a rule is differentiated through its decomposition."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-import attrs
 
 import ir
 from ir.op import OP_CLASSES, OpIr
+from ir.rules import F, RuleTable
 from ir.tensor import Shape
 from router import ops
 from router.tensor import Tensor
 
-F = TypeVar("F", bound=Callable[..., Any])
+GRADIENT_RULES = RuleTable("gradient rule")
+WIDENS: dict[type[OpIr], bool] = {}
+"""For each op with a rule, whether that computes half precision in f32."""
 
-
-@attrs.frozen
-class Rule:
-    function: Callable[..., Any]
-    widen: bool
-
-
-RULES: dict[type[OpIr], Rule] = {}
-
-FLAT = frozenset(
+ZERO_GRADIENT = frozenset(
     {
         *(ir.SignOpIr, ir.FloorOpIr, ir.CeilOpIr, ir.RoundOpIr, ir.FloorDivOpIr),
         *(ir.ZerosLikeOpIr, ir.OnesLikeOpIr, ir.FullLikeOpIr, ir.StopGradientOpIr),
@@ -38,19 +22,24 @@ FLAT = frozenset(
 """Ops from floats to floats whose gradient is zero."""
 
 
-def rule(*families: type[OpIr], widen: bool = False) -> Callable[[F], F]:
-    """Registers a rule for these ops, or for all ops in these families.
+def gradient_rule(*op_classes: type[OpIr], widen: bool = False) -> Callable[[F], F]:
+    """A decorator that registers the vector-Jacobian product of these ops.
+
+    The function takes the op, the gradient of its output, the output, and then its inputs as a kernel does, but as
+    tensors. An op with several outputs gets a list of gradients and a list of outputs. It returns a gradient for each
+    input field, or None for zero. A gradient may have a shape that its input broadcasts to, and is then summed.
 
     Args:
-        widen: The rule takes several steps, so do it in f32 for f16 and bf16, and round once.
+        widen: For f16 and bf16, run the rule in f32 and round once. Use it for a rule of several steps.
     """
+    members = GRADIENT_RULES.members(op_classes)
 
-    def register(function: F) -> F:
-        members = [op_class for op_class in OP_CLASSES.values() if issubclass(op_class, families)]
-        RULES.update(dict.fromkeys(members, Rule(function, widen)))
+    def decorator(function: F) -> F:
+        GRADIENT_RULES.register(*members)(function)
+        WIDENS.update(dict.fromkeys(members, widen))
         return function
 
-    return register
+    return decorator
 
 
 def zeros(like: Tensor) -> Tensor:
@@ -58,7 +47,7 @@ def zeros(like: Tensor) -> Tensor:
     return like.client.zeros(like.shape, like.dtype)
 
 
-def fitted(x: Tensor, shape: Shape) -> Tensor:
+def pad_or_crop(x: Tensor, shape: Shape) -> Tensor:
     """``x`` cut, or padded with zeros, at the end of each axis."""
     x = x[tuple(map(slice, shape))]
     padding = [(0, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)]
@@ -66,5 +55,5 @@ def fitted(x: Tensor, shape: Shape) -> Tensor:
 
 
 def sibling(op: OpIr, suffix: str) -> type[OpIr]:
-    """The op of the same family and rank whose name goes on with ``suffix``."""
+    """The op of the same family and rank whose name adds ``suffix``."""
     return OP_CLASSES[f"{op.name}_{suffix}"]

@@ -5,12 +5,15 @@ import pytest
 
 import ir
 import runners
-from ir.decompose import DECOMPOSED, decompose
+from ir.decompose import DECOMPOSITIONS, decompose
+from ir.rules import is_built_in
 from runners import testing
 from runners.commands import Batch, Upload
 from runners.testing.agreement import disagreement
 from runners.testing.long_sums import long_sums
 from tests.table import cases_of, is_small
+
+DECOMPOSED = {op_class.name for op_class in DECOMPOSITIONS if is_built_in(op_class)}
 
 
 class Declining(runners.NumpyRunner):

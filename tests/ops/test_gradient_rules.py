@@ -6,11 +6,11 @@ import torch
 
 import ir
 import router
-from ir.decompose import DECOMPOSED
+from ir.decompose import DECOMPOSITIONS
 from ir.op import OP_CLASSES
 from ir.tree import Tree, map_leaves
 from router import ops
-from router.gradients.table import FLAT, RULES
+from router.gradients.table import GRADIENT_RULES, ZERO_GRADIENT
 from runners import testing
 from runners.testing.agreement import TOLERANCES
 from runners.testing.case import samples
@@ -116,7 +116,7 @@ def check(name, sample, tolerance):
 
 @pytest.mark.parametrize("name", FORWARD)
 def test_each_op_has_a_rule_or_a_decomposition(name):
-    assert OP_CLASSES[name] in RULES.keys() | FLAT or name in DECOMPOSED or f"{name}_with_indices" in ROWS
+    assert OP_CLASSES[name] in {*GRADIENT_RULES, *ZERO_GRADIENT, *DECOMPOSITIONS} or f"{name}_with_indices" in ROWS
 
 
 @pytest.mark.filterwarnings("ignore:var()")

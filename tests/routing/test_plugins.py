@@ -13,7 +13,7 @@ from router import Client
 from tests.servers import ROOT
 
 PLUGIN = """
-import attrs, ir, runners
+import attrs, ir, router, runners
 
 @attrs.frozen
 class TimesOpIr(ir.OpIr):
@@ -26,6 +26,18 @@ class TimesOpIr(ir.OpIr):
         return cls(x, float(factor), ir.TensorIr(new(), x.shape, x.dtype))
 
 runners.NumpyRunner.kernel(TimesOpIr)(lambda op, x: x * op.factor)
+
+@attrs.frozen
+class SquareOpIr(ir.OpIr):
+    x: ir.TensorIr
+    out: ir.Output
+
+    @classmethod
+    def create(cls, x, new):
+        return cls(x, ir.TensorIr(new(), x.shape, x.dtype))
+
+ir.decomposition(SquareOpIr)(lambda build, op: build(ir.MulOpIr, op.x, op.x))
+router.gradient_rule(TimesOpIr)(lambda op, grad, out, x: grad * op.factor)
 
 class Small(runners.Runner):
     def __init__(self, label="small"):
@@ -57,6 +69,14 @@ CAPTURE = """
 import acme, ir, router, sys
 times = lambda x: x.client.register(acme.TimesOpIr.create(x.ir, 3, x.client.create_empty_handle))[0]
 router.capture(lambda x: times(x) + 1, ir.Spec(2)).save("times.ops")
+square = lambda x: x.client.register(acme.SquareOpIr.create(x.ir, x.client.create_empty_handle))[0]
+router.capture(lambda x: square(times(x)).sum(), ir.Spec(2)).save("square.ops")
+"""
+DIFFERENTIATE = """
+import ir, router
+graph, client = ir.load("square.ops"), router.Client()
+value, gradient = router.value_and_grad(lambda x: client.run(graph, x))(client.tensor([1, 2], "f32"))
+print(value.item(), gradient.tolist())
 """
 WITHOUT_EXTRAS = """
 import sys
@@ -93,6 +113,11 @@ def test_an_op_and_a_runner_are_found_past_a_broken_plugin(site):
     assert (output["min"], output["max"]) == (4, 7)
     assert "the op plugin 'broken' cannot be loaded" in result.stderr
     assert "times runs on numpy" in result.stderr
+
+
+def test_a_plugin_brings_its_decompositions_and_gradient_rules(site):
+    result = python(site, "-c", DIFFERENTIATE)
+    assert result.stdout == "45.0 [18.0, 36.0]\n", result.stderr
 
 
 def test_the_strict_flag_forbids_fallback(site):
