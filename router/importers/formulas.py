@@ -1,7 +1,7 @@
-"""Functions that both importers spell out in ops, in forms whose gradients are right too.
+"""Functions that both importers build from several ops, in forms whose gradients are right too.
 
 The side of a ``where`` that is not chosen gets a gradient of zero, and zero times infinity is NaN. So each side is
-kept finite. ``abs`` has no slope at 0, and so serves only where the function has none.
+kept finite. The gradient of ``abs`` at 0 is zero, so it is used only where that is right for the function too.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,8 @@ from typing import Any
 
 from router import ops
 from router.gradients.variants import CUSTOM_BACKWARD, HARDTANH, variant
-from router.shorthands import cast
+from router.importers.movement import subscript
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 
@@ -19,13 +20,13 @@ def hardtanh(x: Tensor, low: float | None, high: float | None) -> Tensor:
 
 
 def custom_backward(x: Tensor, name: str) -> Tensor:
-    """``x`` itself, through which a gradient is refused."""
+    """``x`` itself, marked so that differentiating through it raises an error."""
     with variant(CUSTOM_BACKWARD + name):
         return ops.stop_gradient(x)
 
 
 def softplus(x: Tensor) -> Tensor:
-    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))  # At 0, the tie in maximum gives the slope of a half.
+    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))  # At 0, the tie in maximum gives a slope of 1/2.
 
 
 def mish(x: Tensor) -> Tensor:
@@ -93,3 +94,34 @@ def magnitude_power(x: Tensor, exponent: float) -> Tensor:
 def norm(x: Tensor, order: float, total: Callable[[Tensor], Tensor]) -> Tensor:
     """The norm of a finite order other than 0, over the axes that ``total`` sums."""
     return magnitude_power(total(x * x if order == 2 else magnitude_power(abs(x), order)), 1 / order)
+
+
+def dft(re: Tensor, im: Tensor | None, axis: int, n: int, inverse: bool = False) -> tuple[Tensor, Tensor]:
+    """All ``n`` frequencies of a real or complex signal, as real and imaginary parts. The inverse is not scaled."""
+
+    def of_real(signal: Tensor) -> tuple[Tensor, Tensor]:
+        cos, sin = ops.rfft(signal, axis, n)
+        mirror = slice((n - 1) // 2, 0, -1)  # The upper frequencies are the conjugates of the lower.
+        sin = ops.concat([sin, -subscript(sin, axis, mirror)], axis)
+        return ops.concat([cos, subscript(cos, axis, mirror)], axis), -sin if inverse else sin
+
+    if im is None:
+        return of_real(re)
+    (a, b), (c, d) = of_real(re), of_real(im)
+    return a - d, b + c
+
+
+def pool3d(pool2d: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A 3-D pool, as a 2-D one over each plane and then one over depth. Sizes are given for each of the three axes."""
+
+    def pool(x: Tensor, **options: Any) -> Tensor:
+        sizes = {name: value for name, value in options.items() if not isinstance(value, bool)}
+        in_plane = {name: value[1:] for name, value in sizes.items()}
+        in_depth = {name: (value[0], 0 if name == "padding" else 1) for name, value in sizes.items()}
+        batch, channels, depth, *_ = x.shape
+        planes = pool2d(reshape(x, (batch * channels, *x.shape[2:])), **options | in_plane)
+        height, width = planes.shape[2:]
+        pooled = pool2d(reshape(planes, (batch * channels, 1, depth, height * width)), **options | in_depth)
+        return reshape(pooled, (batch, channels, pooled.shape[2], height, width))
+
+    return pool

@@ -1,4 +1,4 @@
-"""Activations. Those that are not here come through their function bodies."""
+"""Activations. Those that are not here are imported from their function bodies."""
 
 import functools
 import math
@@ -9,7 +9,8 @@ import numpy as np
 
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, along, axis_of, direct, rule, widened
+from router.importers.onnx.table import Node, along, axis_of, direct, rule
+from router.importers.rules import widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
@@ -60,7 +61,7 @@ def gelu(node: Node, x: Tensor, *, approximate: Any = "none") -> Tensor:
 def _over_axis(function: Callable[[Tensor, int], Tensor], node: Node, x: Tensor, *, axis: int | None = None) -> Tensor:
     if node.opset >= 13:
         return function(x, axis_of(-1 if axis is None else axis, x.ndim))
-    axis = axis_of(1 if axis is None else axis, x.ndim)  # Until then, all the axes from this one on count as one.
+    axis = axis_of(1 if axis is None else axis, x.ndim)  # Before opset 13, all the axes from this one on count as one.
     return reshape(function(reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis), x.shape)
 
 

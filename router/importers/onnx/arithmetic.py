@@ -1,4 +1,4 @@
-"""Arithmetic on each element."""
+"""Elementwise arithmetic."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Any
 from ir import DType
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, capture, direct, number_or_tensor, rule, static, widened
+from router.importers.onnx.table import Node, direct, number_or_tensor, recorder, rule, static
+from router.importers.rules import widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
@@ -16,14 +17,14 @@ def binary(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Tensor],
     """``function``, given a number in place of one operand where that is a scalar constant of the other's dtype."""
 
     def apply(lhs: Tensor, rhs: Tensor) -> Tensor:
-        if lhs.dtype is not rhs.dtype or (capture().knows(lhs) and capture().knows(rhs)):
+        if lhs.dtype is not rhs.dtype or (recorder().knows(lhs) and recorder().knows(rhs)):
             return function(lhs, rhs)
         return function(number_or_tensor(lhs), number_or_tensor(rhs))
 
     return apply
 
 
-def _folding(function: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
+def _variadic(function: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
     return lambda *operands: functools.reduce(binary(function), operands)
 
 
@@ -35,7 +36,7 @@ def _div(lhs: Tensor, rhs: Tensor) -> Tensor:
 
 
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
-    if base.dtype.is_float and not exponent.shape and capture().knows(exponent):
+    if base.dtype.is_float and not exponent.shape and recorder().knows(exponent):
         return ops.pow(base, static(exponent, "exponent").item())
     wide = base.dtype if exponent.dtype is base.dtype else DType.F64
     if base.dtype.is_integer and exponent.dtype.is_integer:
@@ -44,7 +45,7 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _sum(*operands: Tensor) -> Tensor:
-    total = _folding(ops.add)
+    total = _variadic(ops.add)
     return (widened(total) if len(operands) > 2 else total)(*operands)
 
 
@@ -62,9 +63,9 @@ direct(
     Floor=ops.floor,
     Log=ops.log,
     Log1p=ops.log1p,
-    Max=_folding(ops.maximum),
+    Max=_variadic(ops.maximum),
     Mean=widened(lambda *operands: _sum(*operands) / len(operands)),
-    Min=_folding(ops.minimum),
+    Min=_variadic(ops.minimum),
     Mul=binary(ops.mul),
     Neg=ops.neg,
     Pow=_pow,

@@ -1,8 +1,10 @@
-"""Attention. What this rule refuses, such as a sliding window, comes through the op's function body."""
+"""Attention. What this rule refuses, such as a sliding window, is imported from the op's function body."""
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, Refusal, capture, permute, rule
+from router.importers.movement import permute
+from router.importers.onnx.table import Node, recorder, rule
+from router.importers.rules import Refusal
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -38,15 +40,15 @@ def attention(
         past, key, value = past_key.shape[2], ops.concat([past_key, key], 2), ops.concat([past_value, value], 2)
     length, keys = queries.shape[2], key.shape[2]
 
-    hidden = bias = None
+    mask = bias = None
     if attn_mask is not None:
         if attn_mask.shape[-1] != keys:
             raise Refusal("its mask is shorter than its keys")
-        hidden, bias = (~attn_mask, None) if attn_mask.dtype is DType.BOOL else (None, attn_mask)
+        mask, bias = (~attn_mask, None) if attn_mask.dtype is DType.BOOL else (None, attn_mask)
     aligned = past + length == keys  # ONNX counts from the past's end, and we from the last key.
     if is_causal and not aligned:
-        future = capture().arange(keys) > capture().arange(past, past + length)[:, None]
-        hidden = future if hidden is None else hidden | future
+        future = recorder().arange(keys) > recorder().arange(past, past + length)[:, None]
+        mask = future if mask is None else mask | future
     causal = bool(is_causal) and aligned
-    y = ops.attention(queries, key, value, hidden, bias, scale=scale, softcap=softcap or None, is_causal=causal)
+    y = ops.attention(queries, key, value, mask, bias, scale=scale, softcap=softcap or None, is_causal=causal)
     return y if query.ndim == 4 else ops.flatten(permute(y, (0, 2, 1, 3)), 2), key, value

@@ -1,4 +1,4 @@
-"""Branches and loops, which are settled at import: a graph has neither."""
+"""Branches and loops, which are resolved at import, since a graph has no control flow."""
 
 import itertools
 import math
@@ -7,19 +7,21 @@ from typing import Any
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, Refusal, axis_of, constant, cut, integer, rule, static
+from router.importers.movement import subscript
+from router.importers.onnx.table import Node, axis_of, constant, integer, rule, static
+from router.importers.rules import Refusal
 from router.tensor import Tensor
 
 Subgraph = Callable[..., list[Any]]
 
-MAX_TURNS = 10_000
+MAX_ITERATIONS = 10_000
 
 
-def _stacked(turns: list[list[Tensor]], count: int) -> list[list[Tensor]]:
-    """For each of ``count`` outputs, what each turn gave."""
-    if count and not turns:
-        raise Refusal("with no turns, the shapes of its outputs are not known")
-    return [[turn[index] for turn in turns] for index in range(count)]
+def _stacked(iterations: list[list[Tensor]], count: int) -> list[list[Tensor]]:
+    """For each of ``count`` outputs, its value in each iteration."""
+    if count and not iterations:
+        raise Refusal("with no iterations, the shapes of its outputs are not known")
+    return [[results[index] for results in iterations] for index in range(count)]
 
 
 @rule("If")
@@ -32,17 +34,17 @@ def loop(
     node: Node, count: Tensor | None = None, condition: Tensor | None = None, *state: Any, body: Subgraph
 ) -> tuple[Any, ...]:
     limit = math.inf if count is None else integer(count, "trip count")
-    going = constant(True) if condition is None else condition
-    turns: list[list[Tensor]] = []
-    while len(turns) < limit and static(going, "condition").item():
-        if len(turns) == MAX_TURNS:
-            raise Refusal(f"it has more than {MAX_TURNS:,} turns to unroll")
-        going, *results = body(constant(len(turns), DType.I64), going, *state)
+    keep_going = constant(True) if condition is None else condition
+    iterations: list[list[Tensor]] = []
+    while len(iterations) < limit and static(keep_going, "condition").item():
+        if len(iterations) == MAX_ITERATIONS:
+            raise Refusal(f"it has more than {MAX_ITERATIONS:,} iterations to unroll")
+        keep_going, *results = body(constant(len(iterations), DType.I64), keep_going, *state)
         state = tuple(results[: len(state)])
-        turns.append(results[len(state) :])
-    if condition is None and len(turns) < limit:
+        iterations.append(results[len(state) :])
+    if condition is None and len(iterations) < limit:
         raise Refusal("runtimes disagree on whether its body can end a loop that is given no condition")
-    return *state, *map(ops.stack, _stacked(turns, len(node.outputs) - len(state)))
+    return *state, *map(ops.stack, _stacked(iterations, len(node.outputs) - len(state)))
 
 
 @rule("Scan")
@@ -60,16 +62,16 @@ def scan(
     zeros = itertools.repeat(0)
     columns = []
     for x, axis, backwards in zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros, strict=False):
-        if x.shape[axis] > MAX_TURNS:
-            raise Refusal(f"it has more than {MAX_TURNS:,} turns to unroll")
+        if x.shape[axis] > MAX_ITERATIONS:
+            raise Refusal(f"it has more than {MAX_ITERATIONS:,} iterations to unroll")
         columns.append(
-            [cut(x, axis_of(axis, x.ndim), step) for step in range(x.shape[axis])][:: -1 if backwards else 1]
+            [subscript(x, axis_of(axis, x.ndim), step) for step in range(x.shape[axis])][:: -1 if backwards else 1]
         )
-    turns = []
+    iterations = []
     for row in zip(*columns, strict=True):
         results = body(*state, *row)
         state = tuple(results[: len(state)])
-        turns.append(results[len(state) :])
-    gathered = _stacked(turns, len(node.outputs) - len(state))
+        iterations.append(results[len(state) :])
+    gathered = _stacked(iterations, len(node.outputs) - len(state))
     outputs = zip(gathered, scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
     return *state, *(ops.stack(parts[::-1] if backwards else parts, axis) for parts, axis, backwards in outputs)

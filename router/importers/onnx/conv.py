@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from router import ops
-from router.importers.onnx.table import Node, Refusal, rule
+from router.importers.onnx.table import Node, rule
 from router.importers.onnx.window import halves, padding, spatial_rank
+from router.importers.rules import Refusal
 from router.tensor import Tensor
 
 

@@ -7,16 +7,17 @@ import numpy as np
 from ir import DType, InvalidOpError
 from ir.dtype import Array
 from router import ops
+from router.importers.movement import wrap_negative
 from router.importers.onnx.table import (
     Node,
     along,
     axis_of,
-    capture,
     constant,
     direct,
     dtype_of,
     integer,
     ints,
+    recorder,
     rule,
     static,
 )
@@ -52,26 +53,26 @@ def shape_of(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -
 @rule("ConstantOfShape")
 def constant_of_shape(node: Node, shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = np.zeros(1, np.float32) if value is None else value
-    return capture().full(ints(shape, "shape"), fill.item(), fill.dtype)
+    return recorder().full(ints(shape, "shape"), fill.item(), fill.dtype)
 
 
 @rule("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, end, step = (static(bound, "bounds").item() for bound in (start, limit, delta))
     if (end - first) * step < 0:
-        return capture().zeros((0,), start.dtype)
-    return capture().arange(first, end, step, start.dtype)
+        return recorder().zeros((0,), start.dtype)
+    return recorder().arange(first, end, step, start.dtype)
 
 
 @rule("EyeLike")
 def eye_like(node: Node, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    rows, columns = map(capture().arange, x.shape)
+    rows, columns = map(recorder().arange, x.shape)
     return cast(rows[:, None] + k == columns, x.dtype if dtype is None else dtype_of(dtype))
 
 
 @rule("OneHot")
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     count, axis = integer(depth, "depth"), axis_of(axis, indices.ndim + 1)
-    places = ops.unsqueeze(cast(indices, DType.I64), axis)
-    hot = ops.where(places < 0, places + count, places) == along(capture().arange(count), axis, places.ndim)
+    positions = ops.unsqueeze(cast(indices, DType.I64), axis)
+    hot = wrap_negative(positions, count) == along(recorder().arange(count), axis, positions.ndim)
     return ops.where(hot, values[1], values[0])

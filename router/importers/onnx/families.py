@@ -1,4 +1,4 @@
-"""Gathers the rules: importing a family enters its own in the table."""
+"""Fills the table of rules: importing a family of ops registers its rules."""
 
 from router.importers.onnx import (  # noqa: F401
     activation,

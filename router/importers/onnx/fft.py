@@ -2,17 +2,10 @@
 
 from ir import InvalidOpError
 from router import ops
-from router.importers.onnx.table import Node, Refusal, axis_of, capture, cut, integer, rule, widened
+from router.importers import formulas
+from router.importers.onnx.table import Node, axis_of, integer, recorder, rule
+from router.importers.rules import Refusal, widened
 from router.tensor import Tensor
-
-Complex = tuple[Tensor, Tensor]
-
-
-def _two_sided(signal: Tensor, axis: int, n: int) -> Complex:
-    """All ``n`` frequencies of a real signal: the upper ones mirror the lower."""
-    re, im = ops.rfft(signal, axis, n)
-    mirror = slice((n - 1) // 2, 0, -1)
-    return ops.concat([re, cut(re, axis, mirror)], axis), ops.concat([im, -cut(im, axis, mirror)], axis)
 
 
 def _transform(x: Tensor, axis: int, n: int, *, inverse: bool, onesided: bool) -> Tensor:
@@ -22,12 +15,7 @@ def _transform(x: Tensor, axis: int, n: int, *, inverse: bool, onesided: bool) -
         return ops.irfft(x[..., 0], x[..., 1], axis, n)[..., None]
     if onesided:
         return ops.stack(ops.rfft(x[..., 0], axis, n), -1)
-    re, im = _two_sided(x[..., 0], axis, n)
-    im = -im if inverse else im
-    if x.shape[-1] == 2:
-        other_re, other_im = _two_sided(x[..., 1], axis, n)
-        re, im = re + other_im if inverse else re - other_im, im + other_re
-    spectrum = ops.stack([re, im], -1)
+    spectrum = ops.stack(formulas.dft(x[..., 0], x[..., 1] if x.shape[-1] == 2 else None, axis, n, inverse), -1)
     return spectrum / n if inverse else spectrum
 
 
@@ -67,7 +55,7 @@ def stft(
     else:
         raise Refusal("it needs a window or a frame length")
     x = x[..., None] if x.ndim == 2 else x
-    starts = capture().arange(0, x.shape[1] - n + 1, integer(step, "frame step"))
-    frames = x[:, starts[:, None] + capture().arange(n)]
+    starts = recorder().arange(0, x.shape[1] - n + 1, integer(step, "frame step"))
+    frames = x[:, starts[:, None] + recorder().arange(n)]
     frames = frames if window is None else frames * window[:, None]
     return _transform(frames, 2, n, inverse=False, onesided=bool(onesided))

@@ -65,7 +65,7 @@ def with_arguments(node: Any, arguments: dict[str, Any]) -> Any:
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:
-    """All the bodies of one schema mean the same, so a later one serves where there is no earlier."""
+    """All the bodies of one schema mean the same, so a later one is used if there is no earlier one."""
     return max((version for version in versions if version <= opset), default=min(versions))
 
 

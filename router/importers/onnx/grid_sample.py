@@ -1,4 +1,4 @@
-"""GridSample, as a gather for each corner of the cell that a sample falls in."""
+"""GridSample, as a gather for each of the input elements around a sample."""
 
 import functools
 import itertools
@@ -7,26 +7,27 @@ import math
 from ir import DType, InvalidOpError
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, Refusal, rule
+from router.importers.onnx.table import Node, rule
+from router.importers.rules import Refusal
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 
-def _places(unit: Tensor, size: int, align_corners: int, padding_mode: str) -> Tensor:
+def _positions(unit: Tensor, size: int, align_corners: int, padding_mode: str) -> Tensor:
     """Coordinates from -1 to 1, as positions along an axis."""
     low, extent = (0, size - 1) if align_corners else (-0.5, size)
-    places = (unit + 1) * (extent / 2) + low
+    positions = (unit + 1) * (extent / 2) + low
     if padding_mode == "reflection" and extent:
-        places = low + extent - abs((places - low) % (2 * extent) - extent)
-    return ops.clamp(places, -1, size) if padding_mode == "zeros" else formulas.hardtanh(places, 0, size - 1)
+        positions = low + extent - abs((positions - low) % (2 * extent) - extent)
+    return ops.clamp(positions, -1, size) if padding_mode == "zeros" else formulas.hardtanh(positions, 0, size - 1)
 
 
-def _taps(places: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
-    """The cells to read along one axis, and their weights."""
+def _taps(positions: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
+    """The positions to read along one axis, and their weights."""
     if mode == "nearest":
-        return [(ops.round(places), ops.ones_like(places))]
-    below = ops.floor(places)
-    fraction = places - below
+        return [(ops.round(positions), ops.ones_like(positions))]
+    below = ops.floor(positions)
+    fraction = positions - below
     return [(below, 1 - fraction), (below + 1, fraction)]
 
 
@@ -44,16 +45,16 @@ def grid_sample(
     count, dtype = math.prod(grid.shape[1:-1]), x.dtype.compute
     units = reshape(cast(grid, dtype), (batch, 1, count, len(sizes)))  # The last axis has its coordinate first.
     taps = [
-        _taps(_places(units[..., -1 - axis], size, align_corners, padding_mode), mode)
+        _taps(_positions(units[..., -1 - axis], size, align_corners, padding_mode), mode)
         for axis, size in enumerate(sizes)
     ]
-    # A margin of zeros holds every cell that a tap outside the input reads.
+    # A margin of zeros holds every element that a tap outside the input reads.
     padded = ops.pad(cast(x, dtype), [(0, 0), (0, 0), *[(1, 2)] * len(sizes)])
-    cells, terms = ops.flatten(padded, 2), []
+    flat, terms = ops.flatten(padded, 2), []
     for corner in itertools.product(*taps):
         steps = [
-            (cast(cell, DType.I64) + 1) * math.prod(padded.shape[3 + axis :]) for axis, (cell, _) in enumerate(corner)
+            (cast(tap, DType.I64) + 1) * math.prod(padded.shape[3 + axis :]) for axis, (tap, _) in enumerate(corner)
         ]
         index = expand(functools.reduce(ops.add, steps), (batch, channels, count))
-        terms.append(ops.gather(cells, 2, index) * functools.reduce(ops.mul, [weight for _, weight in corner]))
+        terms.append(ops.gather(flat, 2, index) * functools.reduce(ops.mul, [weight for _, weight in corner]))
     return cast(reshape(functools.reduce(ops.add, terms), (batch, channels, *grid.shape[1:-1])), x.dtype)

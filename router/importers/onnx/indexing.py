@@ -1,4 +1,4 @@
-"""Ops that take their places from a tensor. ONNX counts a negative index from the end, where our ops refuse it."""
+"""Ops that take their indices from a tensor. ONNX counts a negative index from the end, where our ops refuse it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,23 +8,25 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, Refusal, along, axis_of, capture, constant, cut, integer, rule, static
+from router.importers.movement import subscript, take, wrap_negative
+from router.importers.onnx.table import Node, along, axis_of, constant, integer, recorder, rule, static
+from router.importers.rules import Refusal
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 
 def _wrapped(indices: Tensor, size: Any) -> Tensor:
-    if capture().knows(indices) and (static(indices, "indices") >= 0).all():
+    if recorder().knows(indices) and (static(indices, "indices") >= 0).all():
         return indices
-    return ops.where(indices < 0, indices + size, indices)
+    return wrap_negative(indices, size)
 
 
 def _flat(indices: Tensor, sizes: Sequence[int]) -> Tensor:
     """The positions, in a flattened tensor of ``sizes``, of the tuples in the last axis. One out of range gives -1."""
     limits = np.array(sizes, np.int64)
-    places = _wrapped(cast(indices, DType.I64), limits)
+    positions = _wrapped(cast(indices, DType.I64), limits)
     strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], np.int64)
-    return ops.where(ops.all((places >= 0) & (places < limits), -1), ops.sum(places * strides, -1), -1)
+    return ops.where(ops.all((positions >= 0) & (positions < limits), -1), ops.sum(positions * strides, -1), -1)
 
 
 def _scatter(reduction: str) -> Callable[[Tensor, int, Tensor, Tensor], Tensor]:
@@ -36,13 +38,12 @@ def _scatter(reduction: str) -> Callable[[Tensor, int, Tensor, Tensor], Tensor]:
 @rule("Gather")
 def gather(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.ndim)
-    if not indices.shape and capture().knows(indices):
-        return cut(x, axis, integer(indices, "index"))
+    if not indices.shape and recorder().knows(indices):
+        return subscript(x, axis, integer(indices, "index"))
     indices = _wrapped(indices, x.shape[axis])
     if axis == 0 and x.ndim == 2 and x.dtype.is_float:
         return ops.embedding(x, indices)
-    picked = ops.index_select(x, axis, reshape(indices, (indices.size,)))
-    return reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return take(x, axis, indices)
 
 
 @rule("GatherElements")
@@ -54,9 +55,9 @@ def gather_elements(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 def gather_nd(node: Node, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     end = batch_dims + indices.shape[-1]
     batch, sizes, rest = math.prod(x.shape[:batch_dims]), x.shape[batch_dims:end], x.shape[end:]
-    places = reshape(_flat(indices, sizes), (batch, math.prod(indices.shape[batch_dims:-1]), 1))
+    positions = reshape(_flat(indices, sizes), (batch, math.prod(indices.shape[batch_dims:-1]), 1))
     rows = reshape(x, (batch, math.prod(sizes), math.prod(rest)))
-    picked = ops.gather(rows, 1, expand(places, (*places.shape[:2], rows.shape[2])))
+    picked = ops.gather(rows, 1, expand(positions, (*positions.shape[:2], rows.shape[2])))
     return reshape(picked, (*indices.shape[:-1], *rest))
 
 
@@ -70,9 +71,9 @@ def scatter_elements(
 @rule("ScatterND")
 def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     sizes, width = x.shape[: indices.shape[-1]], math.prod(x.shape[indices.shape[-1] :])
-    places = _flat(indices, sizes)
-    shape = (places.size, width)
-    index = expand(reshape(places, (places.size, 1)), shape)
+    positions = _flat(indices, sizes)
+    shape = (positions.size, width)
+    index = expand(reshape(positions, (positions.size, 1)), shape)
     return reshape(
         _scatter(reduction)(reshape(x, (math.prod(sizes), width)), 0, index, reshape(updates, shape)), x.shape
     )
@@ -92,7 +93,7 @@ def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = Non
 @rule("ReverseSequence")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     batch_axis, time_axis = axis_of(batch_axis, x.ndim), axis_of(time_axis, x.ndim)
-    steps, ends = along(capture().arange(x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
+    steps, ends = along(recorder().arange(x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
     return ops.gather(x, time_axis, expand(ops.where(steps < ends, ends - 1 - steps, steps), x.shape))
 
 
@@ -101,7 +102,7 @@ def tensor_scatter(
     node: Node, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
     axis = axis_of(axis, cache.ndim)
-    places = along(capture().arange(update.shape[axis]), axis, cache.ndim)
-    places = places if starts is None else places + along(starts, 0, cache.ndim)
-    places = places % cache.shape[axis] if mode == "circular" else places
-    return ops.scatter(cache, axis, expand(places, update.shape), update)
+    positions = along(recorder().arange(update.shape[axis]), axis, cache.ndim)
+    positions = positions if starts is None else positions + along(starts, 0, cache.ndim)
+    positions = positions % cache.shape[axis] if mode == "circular" else positions
+    return ops.scatter(cache, axis, expand(positions, update.shape), update)

@@ -1,4 +1,4 @@
-"""Resize. It is one ``interpolate`` where that reads the same cells, and otherwise weighted sums along each axis."""
+"""Resize. It is one ``interpolate`` where that reads the same elements, and otherwise weighted sums along each axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,14 +10,16 @@ from ir import InterpolateOptions, InvalidOpError
 from ir.dtype import Array
 from ir.ops.resampling import interpolation_taps
 from router import ops
-from router.importers.onnx.table import Node, Refusal, axis_of, constant, rule, static
-from router.shorthands import cast, reshape
+from router.importers.movement import take
+from router.importers.onnx.table import Node, axis_of, constant, rule, static
+from router.importers.rules import Refusal
+from router.shorthands import cast
 from router.tensor import Tensor
 
 
 @attrs.frozen
 class _Axis:
-    """``size`` cells become ``count``. ``scale`` is their ratio before ``count`` was rounded."""
+    """``size`` elements become ``count``. ``scale`` is their ratio before ``count`` was rounded."""
 
     dim: int
     size: int
@@ -25,7 +27,7 @@ class _Axis:
     scale: float
 
     def centres(self, transformation: str) -> Array:
-        """Where in the input each cell of the output lies."""
+        """Where in the input each element of the output lies."""
         index, length = np.arange(self.count), self.size * self.scale
         match transformation:
             case "pytorch_half_pixel" if self.count == 1:
@@ -48,11 +50,13 @@ class _Axis:
     def is_exact(self) -> bool:
         return math.isclose(self.size * self.scale, self.count, rel_tol=1e-7)
 
-    def _unscaled(self, places: Array) -> Array:
-        """A whole number or a half must come out as just that, since it decides which cell is nearest."""
+    def _unscaled(self, positions: Array) -> Array:
+        """Whole numbers and halves must come out exactly, since they decide which element is nearest."""
         if self.is_exact:
-            return np.asarray(places * self.size / self.count)
-        return np.asarray(places.astype(np.float32) / np.float32(self.scale), np.float64)  # The scale's own precision.
+            return np.asarray(positions * self.size / self.count)
+        return np.asarray(
+            positions.astype(np.float32) / np.float32(self.scale), np.float64
+        )  # The scale's own precision.
 
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -92,15 +96,15 @@ def resize(
 
     if mode == "nearest":
         rounded = _ROUNDINGS[nearest_mode]
-        cells = {axis: rounded(centres[axis]).astype(np.int64).clip(0, axis.size - 1) for axis in changed}
+        sources = {axis: rounded(centres[axis]).astype(np.int64).clip(0, axis.size - 1) for axis in changed}
         for ours in ("nearest", "nearest_exact") if is_image else ():
             taps = {
                 axis: interpolation_taps(axis.size, axis.count, InterpolateOptions(ours, False)) for axis in changed
             }
-            if all(np.array_equal(cells[axis], taps[axis].sources) for axis in changed):
+            if all(np.array_equal(sources[axis], taps[axis].sources) for axis in changed):
                 return ops.interpolate(x, shape[2:], mode=ours)
         for axis in changed:
-            x = ops.index_select(x, axis.dim, cells[axis])
+            x = ops.index_select(x, axis.dim, sources[axis])
         return x
 
     if not x.dtype.is_float:
@@ -112,14 +116,14 @@ def resize(
     radius = {"linear": 1, "cubic": 2}[mode]
     y = cast(x, x.dtype.compute)
     for axis in changed:
-        squeeze = min(axis.scale, 1) if antialias else 1
-        reach = math.ceil(radius / squeeze)
-        places = np.floor(centres[axis]).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
-        distances = abs(places - centres[axis][:, None]) * squeeze
+        shrink = min(axis.scale, 1) if antialias else 1
+        reach = math.ceil(radius / shrink)
+        positions = np.floor(centres[axis]).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+        distances = abs(positions - centres[axis][:, None]) * shrink
         weights = np.maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coeff_a)
         if exclude_outside:
-            weights = weights * ((places >= 0) & (places < axis.size))
-        y = _weighted(y, axis.dim, places.clip(0, axis.size - 1), weights / weights.sum(1, keepdims=True))
+            weights = weights * ((positions >= 0) & (positions < axis.size))
+        y = _weighted(y, axis.dim, positions.clip(0, axis.size - 1), weights / weights.sum(1, keepdims=True))
     return cast(y, x.dtype)
 
 
@@ -146,7 +150,7 @@ def _cubic(distance: Array, a: float) -> Array:
     return np.asarray(np.select([distance <= 1, distance < 2], [near, far]))
 
 
-def _weighted(x: Tensor, dim: int, places: Array, weights: Array) -> Tensor:
-    """For each row of ``places``, the sum of those cells along ``dim`` times that row of ``weights``."""
-    taps = reshape(ops.index_select(x, dim, places.ravel()), (*x.shape[:dim], *places.shape, *x.shape[dim + 1 :]))
-    return ops.sum(taps * constant(weights.reshape(places.shape + (1,) * (x.ndim - dim - 1)), x.dtype), dim + 1)
+def _weighted(x: Tensor, dim: int, positions: Array, weights: Array) -> Tensor:
+    """For each row of ``positions``, the sum of those elements along ``dim`` times that row of ``weights``."""
+    taps = take(x, dim, positions)
+    return ops.sum(taps * constant(weights.reshape(positions.shape + (1,) * (x.ndim - dim - 1)), x.dtype), dim + 1)

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 
 from ir import InvalidOpError
 from router import ops
-from router.importers.onnx.table import Node, capture, permute, rule, widened
+from router.importers.movement import permute
+from router.importers.onnx.table import Node, recorder, rule
+from router.importers.rules import widened
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 
 @rule("MatMul")
 def matmul(node: Node, lhs: Tensor, rhs: Tensor) -> Tensor:
-    is_weight = rhs.ndim == 2 and rhs.dtype.is_float and capture().knows(rhs)
+    is_weight = rhs.ndim == 2 and rhs.dtype.is_float and recorder().knows(rhs)
     return ops.linear(lhs, rhs) if is_weight else lhs @ rhs
 
 
@@ -47,7 +49,7 @@ def _scaled_product(node: Node, a: Tensor, b: Tensor, c: Tensor | None, alpha: f
 @widened
 def einsum(node: Node, *operands: Tensor, equation: str) -> Tensor:
     """Contracts from left to right, each pair as one batched matrix product."""
-    terms, result = _spelled_out(equation, operands)
+    terms, result = _labels(equation, operands)
     pairs = [_diagonals(x, term) for x, term in zip(operands, terms, strict=True)]
     x, labels = pairs[0]
     for position, (other, theirs) in enumerate(pairs[1:], 2):
@@ -57,17 +59,17 @@ def einsum(node: Node, *operands: Tensor, equation: str) -> Tensor:
     return permute(x, [labels.index(label) for label in result])
 
 
-def _spelled_out(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
+def _labels(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
     """A label for each axis of each operand, and of the result."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
-    hidden = [x.ndim - len(term.replace("...", "")) for x, term in zip(operands, terms, strict=True)]
-    if any(count < 0 or (count and "..." not in term) for count, term in zip(hidden, terms, strict=True)):
+    elided = [x.ndim - len(term.replace("...", "")) for x, term in zip(operands, terms, strict=True)]
+    if any(count < 0 or (count and "..." not in term) for count, term in zip(elided, terms, strict=True)):
         raise InvalidOpError(f"{equation!r} does not fit operands of ranks {[x.ndim for x in operands]}")
-    spare = "".join(chr(0x100 + axis) for axis in range(max(hidden)))
+    spare = "".join(chr(0x100 + axis) for axis in range(max(elided)))
     if not arrow:
         right = "..." + "".join(sorted(label for label in string.ascii_letters if left.count(label) == 1))
-    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden, strict=True)]
+    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, elided, strict=True)]
     return terms, right.replace("...", spare)
 
 

@@ -1,11 +1,11 @@
-"""Comparisons, logic and choice."""
+"""Comparisons, logic and ``Where``."""
 
 import math
 
 from ir import DType
 from router import ops
 from router.importers.onnx.arithmetic import binary
-from router.importers.onnx.table import Node, capture, direct, rule
+from router.importers.onnx.table import Node, direct, recorder, rule
 from router.tensor import Tensor
 
 direct(
@@ -29,4 +29,4 @@ def is_inf(node: Node, x: Tensor, *, detect_negative: int = 1, detect_positive: 
         return ops.isinf(x)
     if detect_negative or detect_positive:
         return x == (math.inf if detect_positive else -math.inf)
-    return capture().zeros(x.shape, DType.BOOL)
+    return recorder().zeros(x.shape, DType.BOOL)

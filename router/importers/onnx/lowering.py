@@ -16,7 +16,8 @@ from router.importers.onnx.functions import body_of, half_outputs, has_body, wit
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
 from router.importers.onnx.sizes import bind_sizes
-from router.importers.onnx.table import Node, Refusal, capture, dtype_of
+from router.importers.onnx.table import Node, dtype_of, recorder
+from router.importers.rules import Refusal
 from router.origins import attributed_to
 from router.shorthands import cast, wide
 from router.tensor import Tensor
@@ -28,11 +29,11 @@ NEWEST_OPSET = 29
 
 MAX_DEPTH = 48
 
-_MISSING = object()  # What a node that failed gives.
+_MISSING = object()  # The output of a node that failed.
 
 
 class _Reported(Exception):
-    """A node failed because another did, whose problem is on the list."""
+    """A node failed because another did, whose problem is already reported."""
 
 
 @attrs.frozen
@@ -41,7 +42,7 @@ class _Frame:
 
     Attributes:
         values: By name. An initializer stays a ``TensorProto`` until it is used.
-        standard: Whether this is the inside of an op of ONNX's own, which the user knows by that op's name.
+        standard: Whether this is the function body of a standard ONNX op. Its problems are reported under that op.
     """
 
     values: collections.ChainMap[str, Any]
@@ -64,32 +65,32 @@ def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
     if not all(isinstance(name, str) for name in names):
         raise model.damaged("a name is not UTF-8")
     sizes = bind_sizes(inputs, shapes)
-    walk, recorder = _Walk(model), FoldingCapture()
-    with recorder:
+    lowering, folding = _Lowering(model), FoldingCapture()
+    with folding:
         frame = _Frame(collections.ChainMap(), opsets)
         for info in inputs:
             try:
                 if not info.type.HasField("tensor_type"):
                     raise Refusal("only tensors can be inputs")
                 spec = Spec(sizes[info.name], dtype_of(info.type.tensor_type.elem_type))
-                frame.values[info.name] = recorder.input(info.name, spec)
+                frame.values[info.name] = folding.input(info.name, spec)
             except Refusal as refusal:
-                walk.problems.add(str(refusal), f"the input {info.name!r}")
+                lowering.problems.add(str(refusal), f"the input {info.name!r}")
                 frame.values[info.name] = _MISSING
-        outputs = dict(zip([info.name for info in graph.output], walk.graph(graph, frame), strict=True))
+        outputs = dict(zip([info.name for info in graph.output], lowering.graph(graph, frame), strict=True))
         for name, value in outputs.items():
             if value is not _MISSING and not isinstance(value, Tensor):
-                walk.problems.add("only tensors can be outputs", f"the output {name!r}")
-        walk.problems.check()
+                lowering.problems.add("only tensors can be outputs", f"the output {name!r}")
+        lowering.problems.check()
         if not outputs:
             raise model.damaged("it has no outputs")
         try:
-            return recorder.graph(outputs)
+            return folding.graph(outputs)
         except ExecutionError as error:
             raise InvalidOpError(f"the model's constants cannot be computed: {error}") from None
 
 
-class _Walk:
+class _Lowering:
     def __init__(self, model: Model) -> None:
         self.problems = Problems()
         self._model = model
@@ -123,11 +124,12 @@ class _Walk:
                 AttributeError,
                 ExecutionError,
             ) as error:
-                # Beside refusals, these are what operands and attributes that break the op's definition lead to.
+                # All but Refusal come from operands or attributes that break the op's definition.
                 if frame.standard:
                     raise
-                why = f"{_kind(node)}: {error if isinstance(error, Refusal | OpstreamError) else _misfit(node, frame)}"
-                self.problems.add(why, _place(node, frame), unsupported=isinstance(error, Refusal))
+                why = error if isinstance(error, Refusal | OpstreamError) else _invalid_operands(node, frame)
+                unsupported = isinstance(error, Refusal)
+                self.problems.add(f"{_kind(node)}: {why}", _location(node, frame), unsupported=unsupported)
             frame.values.update(zip(node.output, results, strict=False))
 
     def _node(self, node: Any, frame: _Frame) -> Sequence[Any]:
@@ -138,7 +140,7 @@ class _Walk:
             return self._call(function, node, inputs, inner)
         schema = _schema(node, frame)
         if any(value is _MISSING for value in inputs):
-            self._survey(node, inner)
+            self._report_unknown_ops(node, inner)
             raise _Reported
         if not schema.deprecated:  # The checker refuses those, but they still run.
             _check(node, frame)
@@ -146,7 +148,7 @@ class _Walk:
             try:
                 return self._by_rule(node, inputs, inner)
             except Refusal:
-                self._survey(node, inner)
+                self._report_unknown_ops(node, inner)
                 halves = half_outputs(schema, node, inputs)  # A body is computed in f32, and rounded once.
                 inputs = list(map(wide, inputs)) if halves else inputs
                 if not has_body(schema) or not (body := body_of(schema, node, inputs, frame.opsets[""])):
@@ -185,15 +187,15 @@ class _Walk:
         pairs = zip(node.output, function.output, strict=False)
         return [self._value(name, frame) if wanted else None for wanted, name in pairs]
 
-    def _survey(self, node: Any, frame: _Frame) -> None:
+    def _report_unknown_ops(self, node: Any, frame: _Frame) -> None:
         """Lists the unknown ops in the subgraphs of a node that is not recorded."""
         for inner in (inner for attribute in node.attribute for inner in attribute.g.node):
             try:
                 if (inner.domain, inner.op_type, inner.overload) not in self._functions:
                     _schema(inner, frame)
             except Refusal as refusal:
-                self.problems.add(f"{_kind(inner)}: {refusal}", _place(inner, frame))
-            self._survey(inner, frame)
+                self.problems.add(f"{_kind(inner)}: {refusal}", _location(inner, frame))
+            self._report_unknown_ops(inner, frame)
 
     def _value(self, name: str, frame: _Frame) -> Any:
         if name not in frame.values:
@@ -203,14 +205,14 @@ class _Walk:
             return value
         if id(value) not in self._weights:
             try:
-                self._weights[id(value)] = value, capture().tensor(self._model.array(value), name=name)
+                self._weights[id(value)] = value, recorder().tensor(self._model.array(value), name=name)
             except Refusal as refusal:
                 self.problems.add(str(refusal), f"the initializer {name!r}")
                 return _MISSING
         return self._weights[id(value)][1]
 
     def _attribute(self, attribute: Any, frame: _Frame) -> Any:
-        """As Python has it. A tensor is an array, and a subgraph a function that records it."""
+        """The attribute as a Python value. A tensor is an array, and a subgraph a function that records it."""
         value = onnx.helper.get_attribute_value(attribute)
         match attribute.type:
             case onnx.AttributeProto.STRING:
@@ -241,12 +243,12 @@ def _kind(node: Any) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
 
 
-def _place(node: Any, frame: _Frame) -> str:
+def _location(node: Any, frame: _Frame) -> str:
     name = node.name or f"the node that makes {next(filter(None, node.output), 'nothing')!r}"
     return f"{name} in {frame.scope}" if frame.scope else str(name)
 
 
-def _misfit(node: Any, frame: _Frame) -> str:
+def _invalid_operands(node: Any, frame: _Frame) -> str:
     values = (frame.values.get(name) for name in node.input)
     shapes = [list(one.dims if isinstance(one, onnx.TensorProto) else getattr(one, "shape", ())) for one in values]
     names = ", ".join(str(attribute.name) for attribute in node.attribute)
@@ -270,7 +272,7 @@ def _schema(node: Any, frame: _Frame) -> Any:
 
 
 def _check(node: Any, frame: _Frame) -> None:
-    """Holds the node against its definition. The checker would look for tensors' files, and subgraphs' scopes."""
+    """Runs ONNX's checker, except on tensor and subgraph attributes, whose files and outer scopes it would look for."""
     if frame.standard or any(one.HasField("t") or one.HasField("g") for one in node.attribute):
         return
     context = onnx.checker.C.CheckerContext()

@@ -6,7 +6,8 @@ import numpy as np
 
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, Refusal, axis_of, capture, dtype_of, rule, widened
+from router.importers.onnx.table import Node, axis_of, dtype_of, recorder, rule
+from router.importers.rules import Refusal, widened
 from router.shorthands import cast, reshape, wide
 from router.tensor import Tensor
 
@@ -50,7 +51,7 @@ def layer_norm(
         shift = None if bias is None else reshape(bias, (width,))
         y = reshape(ops.layer_norm(rows, reshape(scale, (width,)), shift, epsilon=epsilon), x.shape)
     else:
-        y = reshape(ops.layer_norm(wide(rows), capture().ones((width,), x.dtype.compute), epsilon=epsilon), x.shape)
+        y = reshape(ops.layer_norm(wide(rows), recorder().ones((width,), x.dtype.compute), epsilon=epsilon), x.shape)
         y = cast(y * wide(scale) if bias is None else y * wide(scale) + wide(bias), x.dtype)
     if not any(node.outputs[1:]):
         return y
@@ -77,7 +78,7 @@ def instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon
 def group_norm(
     node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    if node.opset < 21:  # Until then, there is a scale and a bias for each group.
+    if node.opset < 21:  # Before that, there is a scale and a bias for each group.
         groups = np.arange(num_groups).repeat(x.shape[1] // num_groups)
         scale, bias = scale[groups], bias[groups]
     return ops.group_norm(x, num_groups, scale, bias, epsilon)

@@ -1,14 +1,16 @@
 """Pooling."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ir import DType
 from router import ops
 from router.gradients.variants import FIRST, variant
-from router.importers.onnx.table import Node, Refusal, capture, direct, permute, rule, widened
+from router.importers import formulas
+from router.importers.onnx.table import Node, direct, recorder, rule
 from router.importers.onnx.window import padding, spatial_rank
+from router.importers.rules import Refusal, widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
@@ -21,21 +23,11 @@ def global_max_pool(node: Node, x: Tensor) -> Tensor:
         return ops.max(x, tuple(range(2, x.ndim)), keepdim=True)
 
 
-def _pooled(
-    x: Tensor, functions: Sequence[Callable[..., Tensor]], options: dict[str, Sequence[Any]], **flags: bool
-) -> Tensor:
-    """Pools with the function for one axis or for two. A box of three is pooled by planes, and then along its depth."""
-
-    def over(x: Tensor, axes: slice) -> Tensor:
-        return functions[x.ndim - 3](x, **{name: values[axes] for name, values in options.items()}, **flags)
-
-    if spatial_rank(x) < 3:
-        return over(x, slice(None))
-    batch, channels, depth = x.shape[:3]
-    planes = over(reshape(x, (batch, channels * depth, *x.shape[3:])), slice(1, None))
-    lines = permute(reshape(planes, (batch * channels, depth, math.prod(planes.shape[2:]))), (0, 2, 1))
-    lines = permute(over(lines, slice(1)), (0, 2, 1))
-    return reshape(lines, (batch, channels, lines.shape[1], *planes.shape[2:]))
+def _window(
+    x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int], auto: str
+) -> dict[str, Any]:
+    pairs = padding(x, kernel, strides, dilations, pads, auto)
+    return {"kernel_size": kernel, "stride": strides or [1] * len(kernel), "padding": pairs}
 
 
 @rule("AveragePool")
@@ -53,13 +45,9 @@ def average_pool(
 ) -> Tensor:
     if any(gap != 1 for gap in dilations):
         raise Refusal("dilations are not supported")
-    options: dict[str, Sequence[Any]] = {
-        "kernel_size": kernel_shape,
-        "stride": strides or [1] * len(kernel_shape),
-        "padding": padding(x, kernel_shape, strides, dilations, pads, auto_pad),
-    }
-    flags = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
-    return (widened(_pooled) if x.ndim == 5 else _pooled)(x, (ops.avg_pool1d, ops.avg_pool2d), options, **flags)
+    pool = (ops.avg_pool1d, ops.avg_pool2d, widened(formulas.pool3d(ops.avg_pool2d)))[spatial_rank(x) - 1]
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    return pool(x, **window, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))
 
 
 @rule("MaxPool")
@@ -75,18 +63,15 @@ def max_pool(
     storage_order: int = 0,
     strides: Sequence[int] = (),
 ) -> Tensor | tuple[Tensor, Tensor]:
-    options: dict[str, Any] = {
-        "kernel_size": kernel_shape,
-        "stride": strides or [1] * len(kernel_shape),
-        "padding": padding(x, kernel_shape, strides, dilations, pads, auto_pad),
-        "dilation": dilations or [1] * len(kernel_shape),
-    }
+    options = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    options |= {"dilation": dilations or [1] * len(kernel_shape), "ceil_mode": bool(ceil_mode)}
     real = x if x.dtype.is_float else cast(x, DType.F32)
     if not node.wants(1):
-        return cast(_pooled(real, (ops.max_pool1d, ops.max_pool2d), options, ceil_mode=bool(ceil_mode)), x.dtype)
+        pool = (ops.max_pool1d, ops.max_pool2d, formulas.pool3d(ops.max_pool2d))[spatial_rank(x) - 1]
+        return cast(pool(real, **options), x.dtype)
     function = (ops.max_pool1d_with_indices, ops.max_pool2d_with_indices)[spatial_rank(x, 2) - 1]
-    values, places = function(real, **options, ceil_mode=bool(ceil_mode))
+    values, indices = function(real, **options)
     if storage_order and x.ndim == 4:
-        places = places % x.shape[3] * x.shape[2] + places // x.shape[3]
-    planes = reshape(capture().arange(x.shape[0] * x.shape[1]), x.shape[:2] + (1,) * (x.ndim - 2))
-    return cast(values, x.dtype), places + planes * math.prod(x.shape[2:])  # ONNX counts through the whole tensor.
+        indices = indices % x.shape[3] * x.shape[2] + indices // x.shape[3]
+    planes = reshape(recorder().arange(x.shape[0] * x.shape[1]), x.shape[:2] + (1,) * (x.ndim - 2))
+    return cast(values, x.dtype), indices + planes * math.prod(x.shape[2:])  # ONNX counts through the whole tensor.

@@ -16,7 +16,7 @@ class Problems:
         self._unsupported |= unsupported
 
     def check(self) -> None:
-        """Raises if there are any: ``InvalidOpError`` if each is a node that does not fit its operands."""
+        """Raises if there are any: ``InvalidOpError`` if each is a node with invalid operands."""
         lines = []
         for why, repeated in self._places.items():
             places = list(dict.fromkeys(repeated))

@@ -1,4 +1,4 @@
-"""Quantised tensors, as integers and the arithmetic that ONNX defines on them. It saves no time here."""
+"""Quantised tensors, as integers and the arithmetic that ONNX defines on them. It is no faster than floats."""
 
 from collections.abc import Sequence
 
@@ -12,15 +12,14 @@ from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or zero point, which is for the whole of ``x``, each slice along ``axis`` or each block, to broadcast."""
+def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A per-tensor, per-axis or per-block scale or zero point, shaped to broadcast against ``x``."""
     if parameter.size == 1:
         return reshape(parameter, ())
     axis = axis_of(axis, x.ndim)
     if block_size:
         return ops.index_select(parameter, axis, np.arange(x.shape[axis]) // block_size)
-    spread: Tensor = along(parameter, axis, x.ndim)
-    return spread
+    return along(parameter, axis, x.ndim)  # type: ignore[no-any-return]
 
 
 @rule("QuantizeLinear")
@@ -36,9 +35,9 @@ def quantize(
     saturate: int = 1,
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else DType.U8 if zero is None else zero.dtype
-    steps = cast(ops.round(cast(x, scale.dtype) / _spread(scale, x, axis, block_size)), DType.F32)
+    steps = cast(ops.round(cast(x, scale.dtype) / _broadcastable(scale, x, axis, block_size)), DType.F32)
     if zero is not None:
-        steps = steps + cast(_spread(zero, x, axis, block_size), DType.F32)
+        steps = steps + cast(_broadcastable(zero, x, axis, block_size), DType.F32)
     limits = np.iinfo(dtype.numpy)
     return cast(ops.clamp(steps, limits.min, limits.max), dtype)
 
@@ -56,8 +55,8 @@ def dequantize(
 ) -> Tensor:
     steps = cast(x, DType.F32)
     if zero is not None:
-        steps = steps - cast(_spread(zero, x, axis, block_size), DType.F32)
-    values = steps * cast(_spread(scale, x, axis, block_size), DType.F32)
+        steps = steps - cast(_broadcastable(zero, x, axis, block_size), DType.F32)
+    values = steps * cast(_broadcastable(scale, x, axis, block_size), DType.F32)
     return cast(values, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -88,7 +87,7 @@ def conv_integer(
     strides: Sequence[int] = (),
 ) -> Tensor:
     x, weight = (
-        cast(one, DType.F64) - (0 if zero is None else cast(_spread(zero, one, 0, 0), DType.F64))
+        cast(one, DType.F64) - (0 if zero is None else cast(_broadcastable(zero, one, 0, 0), DType.F64))
         for one, zero in ((x, x_zero), (weight, weight_zero))
     )
     return cast(

@@ -1,4 +1,4 @@
-"""Reductions, running sums and the largest few."""
+"""Reductions, cumulative sums and top-k."""
 
 import functools
 import math
@@ -10,7 +10,8 @@ import numpy as np
 from ir import DType
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Ints, Node, axis_of, capture, cut, integer, ints, rule
+from router.importers.movement import subscript
+from router.importers.onnx.table import Ints, Node, axis_of, integer, ints, recorder, rule
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
@@ -26,7 +27,7 @@ def _extreme(function: Reducer, *, lowest: bool) -> Reducer:
         ends: Any = (-math.inf, math.inf) if x.dtype.is_float else (False, True)
         if x.dtype.is_integer:
             ends = np.iinfo(x.dtype.numpy).min, np.iinfo(x.dtype.numpy).max
-        return capture().full(ops.sum(x, dims, keepdim=keepdim).shape, ends[not lowest], x.dtype)
+        return recorder().full(ops.sum(x, dims, keepdim=keepdim).shape, ends[not lowest], x.dtype)
 
     return reduce
 
@@ -95,12 +96,12 @@ def cumsum(node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: 
     dim = axis_of(integer(axis, "axis"), x.ndim)
     x = ops.flip(x, dim) if reverse else x
     if exclusive:
-        x = cut(ops.pad(x, [(int(one == dim), 0) for one in range(x.ndim)]), dim, slice(-1))
+        x = subscript(ops.pad(x, [(int(one == dim), 0) for one in range(x.ndim)]), dim, slice(-1))
     total = cast(ops.cumsum(x, dim), x.dtype)
     return ops.flip(total, dim) if reverse else total
 
 
 @rule("TopK")
 def topk(node: Node, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, ...]:
-    """Without ``sorted`` any order will do, so this one does."""
+    """Always sorts: without ``sorted``, ONNX allows any order."""
     return ops.topk(x, integer(k, "k"), axis, bool(largest))

@@ -1,4 +1,4 @@
-"""Ops that move elements about, or convert them."""
+"""Ops that move elements, or convert them."""
 
 import math
 from collections.abc import Sequence
@@ -8,20 +8,9 @@ import numpy as np
 
 from ir import DType, InvalidOpError
 from router import ops
-from router.importers.onnx.table import (
-    Ints,
-    Node,
-    Refusal,
-    axis_of,
-    capture,
-    cut,
-    direct,
-    dtype_of,
-    ints,
-    permute,
-    rule,
-    static,
-)
+from router.importers.movement import permute, subscript
+from router.importers.onnx.table import Ints, Node, axis_of, direct, dtype_of, ints, recorder, rule, static
+from router.importers.rules import Refusal
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
@@ -50,7 +39,7 @@ def dropout(
 ) -> tuple[Tensor, Tensor]:
     if training_mode is not None and static(training_mode, "training_mode") and static(ratio, "ratio") != 0:
         raise Refusal("it is random in training mode")
-    return x, capture().ones(x.shape, DType.BOOL)
+    return x, recorder().ones(x.shape, DType.BOOL)
 
 
 @rule("Reshape")
@@ -111,8 +100,8 @@ def slice_of(
         axis = axis_of(dim, x.ndim)
         if step < 0 and end in _OPEN_ENDS:
             end = -x.shape[axis] - 1
-        # Going backwards from before the first cell, Python takes nothing and ONNX takes that cell.
-        x = cut(x, axis, slice(max(start, -x.shape[axis]), end, step))
+        # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
+        x = subscript(x, axis, slice(max(start, -x.shape[axis]), end, step))
     return x
 
 
@@ -140,7 +129,9 @@ def pad(
     for dim, begin, end in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
         axis = axis_of(dim, x.ndim)
         size = x.shape[axis]
-        x = cut(x, axis, slice(max(-begin, 0), end if end < 0 else None))  # A negative amount crops, even padding.
+        x = subscript(
+            x, axis, slice(max(-begin, 0), end if end < 0 else None)
+        )  # A negative amount crops, even padding.
         pairs[axis] = max(begin + min(size + end, 0), 0), max(end + min(size + begin, 0), 0)
     if not any(map(any, pairs)):
         return x
@@ -150,14 +141,14 @@ def pad(
         return x
     if mode != "constant" or value is None or not value.size:
         return ops.pad(x, pairs, mode)
-    if capture().knows(value):
+    if recorder().knows(value):
         return ops.pad(x, pairs, mode, static(value, "value").item())
-    return ops.where(ops.pad(capture().ones(x.shape, DType.BOOL), pairs), ops.pad(x, pairs), reshape(value, ()))
+    return ops.where(ops.pad(recorder().ones(x.shape, DType.BOOL), pairs), ops.pad(x, pairs), reshape(value, ()))
 
 
 @rule("Trilu")
 def trilu(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    rows, columns = map(capture().arange, x.shape[-2:])
+    rows, columns = map(recorder().arange, x.shape[-2:])
     diagonals, edge = columns - rows[:, None], 0 if k is None else reshape(k, ())
     return ops.where(diagonals >= edge if upper else diagonals <= edge, x, 0)
 
@@ -169,14 +160,14 @@ def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") 
     sizes, order = {"DCR": ((*block, channels), (0, 3, 4, 1, 5, 2)), "CRD": ((channels, *block), (0, 1, 4, 2, 5, 3))}[
         mode
     ]
-    cells = permute(reshape(x, (batch, *sizes, height, width)), order)
-    return reshape(cells, (batch, channels, height * blocksize, width * blocksize))
+    blocks = permute(reshape(x, (batch, *sizes, height, width)), order)
+    return reshape(blocks, (batch, channels, height * blocksize, width * blocksize))
 
 
 @rule("SpaceToDepth")
 def space_to_depth(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     batch, channels = x.shape[:2]
     height, width = (size // blocksize for size in x.shape[2:])
-    cells = reshape(x, (batch, channels, height, blocksize, width, blocksize))
+    blocks = reshape(x, (batch, channels, height, blocksize, width, blocksize))
     order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
-    return reshape(permute(cells, order), (batch, channels * blocksize**2, height, width))
+    return reshape(permute(blocks, order), (batch, channels * blocksize**2, height, width))

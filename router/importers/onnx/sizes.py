@@ -1,4 +1,4 @@
-"""Settles the shapes of a model's inputs."""
+"""Resolves the shapes of a model's inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ def bind_sizes(inputs: Sequence[Any], shapes: Mapping[str, Any]) -> dict[str, Sh
     if not isinstance(shapes, Mapping):
         raise InvalidOpError(f"shapes must be a dict from names to shapes or sizes, not {shapes!r}")
     declared = {info.name: _declared(info) for info in inputs}
-    listing = ", ".join(_written(name, sizes) for name, sizes in declared.items()) or "no inputs"
+    listing = ", ".join(_formatted(name, sizes) for name, sizes in declared.items()) or "no inputs"
     symbols = {size for sizes in declared.values() for size in sizes or () if isinstance(size, str)}
     given = {name: _checked(name, value) for name, value in shapes.items()}
     bound: dict[str, int] = {}
@@ -57,7 +57,7 @@ def _declared(info: Any) -> Declared | None:
     ]
 
 
-def _written(name: str, sizes: Declared | None) -> str:
+def _formatted(name: str, sizes: Declared | None) -> str:
     inner = "..." if sizes is None else ",".join("?" if size is None else str(size) for size in sizes)
     return printable(f"{name}[{inner}]")
 
@@ -73,11 +73,11 @@ def _match(name: str, sizes: Declared | None, shape: Shape, bound: dict[str, int
     """Checks a given shape against the declared one, and binds the symbols in that."""
     if sizes is None:
         return
-    misfit = f"the shape {shape} does not fit the input {_written(name, sizes)}"
+    mismatch = f"the shape {shape} does not fit the input {_formatted(name, sizes)}"
     if len(sizes) != len(shape):
-        raise InvalidOpError(misfit)
+        raise InvalidOpError(mismatch)
     for size, number in zip(sizes, shape, strict=True):
         if isinstance(size, int) and size != number:
-            raise InvalidOpError(misfit)
+            raise InvalidOpError(mismatch)
         if isinstance(size, str) and bound.setdefault(size, number) != number:
-            raise InvalidOpError(f"{misfit}: {size!r} is {bound[size]} already")
+            raise InvalidOpError(f"{mismatch}: {size!r} is {bound[size]} already")

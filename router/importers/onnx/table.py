@@ -1,12 +1,11 @@
-"""The table of rules, each of which records one ONNX op as ours, and what rules share.
+"""The table of rules for ONNX ops, and the functions that those rules share.
 
 A rule gets the node, then its inputs by position and its attributes by name, so an attribute that a rule does not name
-is refused. It gives a value, or a tuple of them. A value is a tensor, or a list of tensors for a sequence.
+is refused. It returns a value, or a tuple of them. A value is a tensor, or a list of tensors for a sequence.
 """
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -14,28 +13,22 @@ import onnx
 
 from ir import DType, InvalidOpError
 from ir.dtype import Array
-from ir.tree import map_leaves
-from router import ops
 from router.importers.onnx.folding import FoldingCapture
-from router.shorthands import cast, wide
+from router.importers.rules import Refusal, RuleTable
 from router.tensor import Tensor, active_capture
 
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 Ints = Tensor | Sequence[int]
-"""Whole numbers that are an input in some opsets and an attribute in others."""
+"""Integers that are an input in some opsets and an attribute in others."""
 
-RULES: dict[str, Callable[..., Any]] = {}
+RULES = RuleTable()
+rule = RULES.register
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
 
 
-class Refusal(Exception):
-    """Why one node cannot be imported."""
-
-
 @attrs.frozen
 class Node:
-    """What a rule may need beside inputs and attributes. An output that nobody wants has no name."""
+    """What a rule may need besides inputs and attributes. An unused output has an empty name."""
 
     opset: int
     outputs: Sequence[str]
@@ -44,16 +37,8 @@ class Node:
         return any(self.outputs[output : output + 1])
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
-
-
 def direct(**functions: Callable[..., Any]) -> None:
-    """Registers ops that have no attributes, and mean what these functions of their inputs do."""
+    """Registers ops that have no attributes, each as a function of its inputs alone."""
     for name, function in functions.items():
         RULES[name] = _without_node(function)
 
@@ -69,7 +54,7 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
-def capture() -> FoldingCapture:
+def recorder() -> FoldingCapture:
     found = active_capture.recorder
     assert isinstance(found, FoldingCapture)
     return found
@@ -79,9 +64,9 @@ def static(value: Any, what: str) -> Array:
     """The value of an operand that must be known at import."""
     if not isinstance(value, Tensor):
         return np.asarray(value)
-    if not capture().knows(value):
+    if not recorder().knows(value):
         raise Refusal(f"its {what} must be constant, but the model's inputs decide it")
-    return capture().value(value)
+    return recorder().value(value)
 
 
 def ints(value: Ints | int | None, what: str) -> list[int]:
@@ -93,8 +78,8 @@ def integer(value: Tensor | int, what: str) -> int:
 
 
 def number_or_tensor(x: Tensor) -> Any:
-    """A constant with no axes as a number, which an op holds in itself. A named one stays a tensor."""
-    return capture().value(x).item() if not x.shape and x.name is None and capture().knows(x) else x
+    """An unnamed 0-d constant as a Python number, which becomes a scalar operand. Any other tensor as it is."""
+    return recorder().value(x).item() if not x.shape and x.name is None and recorder().knows(x) else x
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -104,31 +89,9 @@ def axis_of(axis: int, rank: int) -> int:
 
 
 def constant(data: Any, dtype: DType | None = None) -> Tensor:
-    return capture().tensor(data, dtype)
+    return recorder().tensor(data, dtype)
 
 
 def along(vector: Any, axis: int, rank: int) -> Any:
     """A vector, shaped to broadcast along one axis."""
     return vector.reshape((-1,) + (1,) * (rank - axis - 1))
-
-
-def widened(function: Rule) -> Rule:
-    """A function of several steps, computed in f32 for the half types and rounded once, to its first tensor's dtype."""
-
-    @functools.wraps(function)
-    def in_f32(*arguments: Any, **attributes: Any) -> Any:
-        dtype = next(one.dtype for one in arguments if isinstance(one, Tensor))
-        if not dtype.is_half:
-            return function(*arguments, **attributes)
-        return map_leaves(lambda out: cast(out, dtype), function(*map(wide, arguments), **attributes))
-
-    return in_f32  # type: ignore[return-value]
-
-
-def permute(x: Tensor, order: Sequence[int]) -> Tensor:
-    return x if list(order) == list(range(x.ndim)) else ops.permute(x, tuple(order))
-
-
-def cut(x: Tensor, axis: int, cells: slice | int) -> Tensor:
-    """``x`` with a subscript on one axis."""
-    return x[(slice(None),) * axis + (cells,)]

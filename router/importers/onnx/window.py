@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ir import InvalidOpError
-from router.importers.onnx.table import Refusal
+from router.importers.rules import Refusal
 from router.tensor import Tensor
 
 
@@ -14,7 +14,7 @@ def spatial_rank(x: Tensor, most: int = 3) -> int:
 
 
 def halves(total: int, auto_pad: str) -> tuple[int, int]:
-    """The odd cell goes to the end for ``SAME_UPPER``, and otherwise to the beginning."""
+    """Splits padding in two. The extra element goes at the end for ``SAME_UPPER``, and otherwise to the beginning."""
     return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2)
 
 

@@ -10,18 +10,9 @@ import numpy as np
 from ir import DType
 from router import ops
 from router.importers import formulas
-from router.importers.torch.table import (
-    RANDOM_IN_TRAINING,
-    RULES,
-    Call,
-    Refusal,
-    along_an_axis,
-    cast,
-    full,
-    rule,
-    widened,
-    wrapped,
-)
+from router.importers.rules import Refusal
+from router.importers.torch.table import RANDOM_IN_TRAINING, RULES, Call, along_an_axis, cast, full, rule, wrapped
+from router.shorthands import wide
 from router.tensor import Tensor
 
 
@@ -34,7 +25,7 @@ def _direct(function: Callable[..., Tensor], count: int) -> Callable[..., Tensor
 
 
 def _formula(function: Callable[..., Tensor], count: int = 1) -> Callable[..., Tensor]:
-    """A rule of several steps, between which half types are not rounded."""
+    """A rule of several ops, computed in f32 for f16 and bf16."""
     return lambda call, *values: function(*(wrapped(value, call.dtype.compute) for value in values[:count]))
 
 
@@ -52,7 +43,7 @@ def _sinc(x: Tensor) -> Tensor:
 
 
 def _erfc(x: Tensor) -> Tensor:
-    """Above 1, too little is left of ``1 - erf``. There it is ``exp(-x * x) / x`` times a smooth factor."""
+    """Above 1, ``1 - erf`` loses its precision. There it is ``exp(-x * x) / x`` times a smooth factor."""
     far = ops.clamp(x, 1, 30)
     t, (*terms, last) = 2 / far - 1, _erfc_factor(20 if x.dtype is DType.F64 else 10)
     factor = functools.reduce(lambda total, term: total * t + term, reversed(terms), last)
@@ -149,16 +140,16 @@ RULES.update(
 @rule("add sub")
 def _add(call: Call, x: Any, y: Any, alpha: Any) -> Tensor:
     x, y = _operands(call, x, y)
-    combine = ops.add if call.node.target.__name__.startswith("add") else ops.sub
+    combine = ops.add if call.name.startswith("add") else ops.sub
     if alpha == 1:
         return combine(x, y)
-    x, y = widened(x, y)
+    x, y = wide(x), wide(y)
     scaled = y * cast(alpha, call.dtype)
     return combine(x, scaled if isinstance(y, Tensor) else wrapped(scaled, call.dtype))
 
 
 def _factors(call: Call, *values: Any) -> list[Any]:
-    """A wider tensor without axes scales one of a half type as a number does, without being rounded first."""
+    """A wider 0-d tensor scales an f16 or bf16 one as a number does: it is not rounded first."""
     if call.dtype.is_half and any(
         isinstance(one, Tensor) and not one.shape and one.dtype is not call.dtype for one in values
     ):
@@ -186,8 +177,8 @@ def _pow(call: Call, base: Any, exponent: Any) -> Tensor:
 
 @rule("clamp")
 def _clamp(call: Call, *values: Any) -> Tensor:
-    flat_on_bounds = call.is_part_of("grid_sample", "multi_margin_loss")
-    clamp = formulas.hardtanh if flat_on_bounds else ops.clamp
+    zero_gradient_on_bounds = call.is_part_of("grid_sample", "multi_margin_loss")
+    clamp = formulas.hardtanh if zero_gradient_on_bounds else ops.clamp
     return clamp(*_operands(call, *(cast(one, call.dtype) for one in values)))
 
 
@@ -205,7 +196,7 @@ def _round(call: Call, x: Tensor, decimals: int) -> Tensor:
 @rule("xlogy special_xlog1py")
 def _xlogy(call: Call, *values: Any) -> Tensor:
     """0 where ``x`` is, whatever the logarithm, unless ``y`` is NaN."""
-    dtype, log = call.dtype.compute, ops.log1p if "1p" in call.node.target.__name__ else ops.log
+    dtype, log = call.dtype.compute, ops.log1p if "1p" in call.name else ops.log
     x, y = (cast(one, dtype) if isinstance(one, Tensor) else full((), one, dtype) for one in values)
     finite = ops.abs(log(y)) < math.inf
     return x * log(ops.where((x != 0) | finite | ops.isnan(y), y, 0 if log is ops.log1p else 1))
@@ -251,13 +242,7 @@ def _softplus(call: Call, x: Tensor, beta: float, threshold: float) -> Tensor:
     return ops.where(x * beta > threshold, x, ops.log1p(ops.exp(ops.clamp(x * beta, None, threshold))) / beta)
 
 
-@rule("_softmax")
+@rule("_softmax _log_softmax")
 @along_an_axis
 def _softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
-    return ops.softmax(cast(x, call.dtype), dim)
-
-
-@rule("_log_softmax")
-@along_an_axis
-def _log_softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
-    return ops.log_softmax(cast(x, call.dtype), dim)
+    return (ops.log_softmax if call.name.startswith("_log") else ops.softmax)(cast(x, call.dtype), dim)

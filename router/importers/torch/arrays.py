@@ -1,4 +1,4 @@
-"""Between PyTorch's tensors and NumPy's arrays, and how a tensor lies in memory."""
+"""Conversion between PyTorch's tensors and NumPy's arrays, and questions about a tensor's memory layout."""
 
 import numpy as np
 import torch
@@ -21,14 +21,14 @@ def to_tensor(array: Array) -> torch.Tensor:
 
 
 def laid_out_like(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor with new memory and the same strides, which decide whether ``reshape`` and its like make a copy."""
+    """A tensor with new memory and the same strides, which decide whether ops such as ``reshape`` make a copy."""
     offset = int(tensor.storage_offset())
     memory = tensor.new_empty(offset + _extent(tensor))
     return memory.as_strided(tensor.shape, tensor.stride(), offset).detach()
 
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether the two have memory in common. Off the CPU, it goes by their first and last bytes."""
+    """Whether the two share memory. Off the CPU, it compares only their address ranges."""
     ends = [one.data_ptr() + _extent(one) * one.element_size() for one in (first, second)]
     if first.is_meta or max(first.data_ptr(), second.data_ptr()) >= min(ends):
         return False

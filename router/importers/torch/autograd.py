@@ -1,8 +1,8 @@
-"""Puts into a trace what ``torch.export`` leaves out of it: the places where autograd does not follow the ops.
+"""Adds to a trace what ``torch.export`` leaves out: the points where autograd does not follow the ops.
 
 Those are blocks without gradients, the ``forward`` of a custom ``autograd.Function``, ``detach()`` and ``.data``. A
-tensor made there is *cut*. The op that marks the cut is traced only when a tracked op reads the tensor, so a long block
-costs one op for each of its results, and writes through views of it are traced as they are without gradients.
+tensor made there is *cut* from the autograd graph. The op that marks the cut is traced only when a tracked op reads
+the tensor, so a long block costs one op for each of its results, and writes through its views are traced unchanged.
 """
 
 import itertools
@@ -37,7 +37,7 @@ _custom_backward.register_fake(lambda x, name: x.new_empty_strided(x.shape, x.st
 
 
 class Cuts(TorchFunctionMode):
-    """Surrounds the code that is traced, which must start with gradients enabled."""
+    """Tracks the cuts in the code that is traced inside it, which must start with gradients enabled."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Cuts(TorchFunctionMode):
         return self._owners.get(tensor, tensor)  # type: ignore[no-any-return]
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        cut = _present_cut()
+        cut = _current_cut()
         name = getattr(func, "__name__", "").partition(".")[0]
         if func == _DATA.__set__:
             raise CaptureError("forward assigns to a tensor's .data, which cannot be traced; use .data.copy_(...)")
@@ -88,7 +88,7 @@ class Cuts(TorchFunctionMode):
     def _track(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         originals = {id(one): one for one in _tensors((args, kwargs)) if one in self._cuts}
         marks = {key: self.marked(one) for key, one in originals.items()}
-        result = _call(func, args, kwargs, marks | _fixed(args, kwargs))
+        result = _call(func, args, kwargs, marks | _detached_parameters(args, kwargs))
         for key, mark in marks.items():
             if any(one is mark or _is_view(one, mark) for one in _tensors(result)):
                 # A view must be of the tensor itself, for writes to reach it.
@@ -109,7 +109,7 @@ class Cuts(TorchFunctionMode):
                 if cut is None and any(one.is_floating_point() and one not in self._cuts for one in sources):
                     self._cut(target, _ALIASED)  # It would need a gradient apart from that of its memory's owner.
         marks = {id(one): self.marked(one) for one in sources} if cut is None else {}
-        result = _call(func, args, kwargs, marks | _fixed(args, kwargs))
+        result = _call(func, args, kwargs, marks | _detached_parameters(args, kwargs))
         for owner, old in untracked:  # Autograd takes the new values for the old ones.
             owner.copy_(owner.detach() - torch.where(old.isfinite(), old.detach() - old, 0))
         return result
@@ -121,7 +121,7 @@ class Cuts(TorchFunctionMode):
             del self._cuts[one]
 
 
-def _present_cut() -> str | None:
+def _current_cut() -> str | None:
     """The cut of a tensor that is made now, or None if autograd tracks it."""
     code = vars(torch.autograd.Function)["apply"].__func__.__code__
     running = [frame.f_locals["cls"] for frame, _ in traceback.walk_stack(None) if frame.f_code is code]
@@ -136,8 +136,8 @@ def _written(name: str, args: Any, kwargs: Any) -> list[Tensor]:
     return _tensors([*args, *kwargs.values()][:1] if in_place else kwargs.get("out"))
 
 
-def _fixed(*arguments: Any) -> dict[int, Tensor]:
-    """Stand-ins for parameters from outside the module. With those, autograd would refuse some writes in place."""
+def _detached_parameters(*arguments: Any) -> dict[int, Tensor]:
+    """Replacements for parameters from outside the module, on which autograd would refuse some in-place writes."""
     parameters = [one for one in _tensors(arguments) if isinstance(one, torch.nn.Parameter) and one.requires_grad]
     return {id(one): one.detach() for one in parameters}
 

@@ -1,4 +1,4 @@
-"""The backend of ``torch.compile``, which hands it each piece of a model between graph breaks."""
+"""The backend of ``torch.compile``, which hands it each subgraph of a model between graph breaks."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,30 +15,30 @@ from ir.lru import LruCache
 from router.capturing import capture
 from router.errors import CaptureError
 from router.importers.torch.arrays import to_array, to_tensor
-from router.importers.torch.host import Host, Resident
+from router.importers.torch.backend_state import BackendState, CachedWeight
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.module import spec_of
-from router.importers.torch.places import Paths, pin_place
+from router.importers.torch.origins import Paths, pin_origin
 from router.importers.torch.tidying import tidied
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
 
-MAX_VARIANTS = 32
+MAX_SPECIALISATIONS = 32
 
 
 def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, **rest: Any) -> Any:
     if rest:
         raise OpstreamError(f"the opstream backend of torch.compile takes options, and no {' or '.join(rest)}")
-    return _Piece(module, Host.of(options or {}))
+    return _Subgraph(module, BackendState.of(options or {}))
 
 
-class _Piece:
-    """Takes weights, inputs and sizes, all as arguments. It is traced anew for other shapes, strides and numbers."""
+class _Subgraph:
+    """Takes weights, inputs and sizes, all as arguments. It is traced again for new shapes, strides and numbers."""
 
-    def __init__(self, module: GraphModule, host: Host) -> None:
-        self._module, self._host = module, host
+    def __init__(self, module: GraphModule, state: BackendState) -> None:
+        self._module, self._state = module, state
         self._placeholders = module.graph.find_nodes(op="placeholder")
-        self._variants = LruCache[object, _Variant](MAX_VARIANTS)
+        self._specialisations = LruCache[object, _Specialisation](MAX_SPECIALISATIONS)
         results = module.graph.find_nodes(op="output")[0].all_input_nodes
         self._needs_gradients = any(
             node.op != "placeholder" and getattr(node.meta.get("example_value"), "requires_grad", False)
@@ -48,7 +48,7 @@ class _Piece:
             re.search("as_strided|storage_offset", str(node.target)) for node in module.graph.nodes
         )
         for node in module.graph.nodes:
-            pin_place(node)
+            pin_origin(node)
             if getattr(node.target, "__name__", "") == "_get_data_attr":  # Export cannot follow .data.
                 node.target = torch.detach
 
@@ -63,22 +63,22 @@ class _Piece:
             node: value.item() if _is_number(node, value) else value
             for node, value in zip(self._placeholders, args, strict=True)
         }
-        key = tuple(map(self._form, given.values()))
-        with self._host.turn():
-            if (variant := self._variants.lookup(key)) is None:
-                variant = _Variant(self._module, given)
-                self._variants.store(key, variant)
-            return variant.run(self._host, given)
+        key = tuple(map(self._signature, given.values()))
+        with self._state.call():
+            if (specialised := self._specialisations.lookup(key)) is None:
+                specialised = _Specialisation(self._module, given)
+                self._specialisations.store(key, specialised)
+            return specialised.run(self._state, given)
 
-    def _form(self, argument: Any) -> object:
-        """What a trace takes from an argument."""
+    def _signature(self, argument: Any) -> object:
+        """The properties of an argument that a trace depends on."""
         if not isinstance(argument, torch.Tensor):
             return repr(argument)
         return argument.shape, argument.dtype, argument.stride(), self._reads_offsets and argument.storage_offset()
 
 
 def _is_number(node: Node, value: Any) -> bool:
-    """PyTorch passes a float that has changed between calls as a tensor, which the piece unwraps."""
+    """PyTorch passes a float that has changed between calls as a tensor, which the subgraph unwraps."""
     return isinstance(value, torch.Tensor) and bool(node.users) and all(user.target == "item" for user in node.users)
 
 
@@ -88,7 +88,7 @@ def _is_weight(node: Node) -> bool:
 
 
 class _Bound(torch.nn.Module):
-    """A piece with its numbers filled in. It gives the tensors among its results, and notes the others."""
+    """A subgraph with its numbers filled in. It returns its new tensors, and stores all results in ``results``."""
 
     def __init__(self, module: GraphModule, given: dict[Node, Any], results: list[Any]) -> None:
         super().__init__()
@@ -113,7 +113,7 @@ class _Bound(torch.nn.Module):
 
 @attrs.frozen
 class _Layout:
-    """Where and how PyTorch would have stored a result. The code after a graph break may count on that."""
+    """Where and how PyTorch would have stored a result. The code after a graph break may depend on that."""
 
     strides: tuple[int, ...]
     device: torch.device
@@ -129,8 +129,8 @@ class _Layout:
         return torch.empty_like(model, device=self.device).copy_(tensor)
 
 
-class _Variant:
-    """A piece for one set of shapes. PyTorch gives layers of one class the same piece, so it has a graph for each."""
+class _Specialisation:
+    """A subgraph for one set of shapes. Layers of one class share a subgraph, so it has a graph for each layer."""
 
     def __init__(self, module: GraphModule, given: dict[Node, Any]) -> None:
         self._tensors = [node for node, value in given.items() if isinstance(value, torch.Tensor)]
@@ -142,12 +142,12 @@ class _Variant:
         self._weights = [node for node in self._tensors if _is_weight(node) and node not in self._changed]
         self._inputs = [node for node in self._tensors if node not in self._weights]
 
-    def run(self, host: Host, given: dict[Node, Any]) -> list[Any]:
+    def run(self, state: BackendState, given: dict[Node, Any]) -> list[Any]:
         check_writes([given[node] for node in self._tensors], self._changes)
-        weights = {node: host.resident(given[node]) for node in self._weights}
-        graph = host.graph(self, list(weights.values()), lambda: self._graph(host, given, weights))
+        weights = {node: state.cached(given[node]) for node in self._weights}
+        graph = state.graph(self, list(weights.values()), lambda: self._graph(state, given, weights))
         inputs = {node.name: to_array(given[node]) for node in self._inputs}
-        values = iter([to_tensor(out.numpy()) for out in host.client.run(graph, **inputs)])
+        values = iter([to_tensor(out.numpy()) for out in state.client.run(graph, **inputs)])
         with torch.no_grad():
             for node in self._changed:
                 given[node].copy_(next(values))
@@ -156,13 +156,13 @@ class _Variant:
             for one in self._results
         ]
 
-    def _graph(self, host: Host, given: dict[Node, Any], weights: dict[Node, Resident]) -> Graph:
+    def _graph(self, state: BackendState, given: dict[Node, Any], weights: dict[Node, CachedWeight]) -> Graph:
         paths = Paths({node: given[node] for node in weights})
         named = {node: Weight(paths.name_of(node), given[node]) for node in weights}
-        residents = {named[node]: resident for node, resident in weights.items()}
+        cached = {named[node]: weight for node, weight in weights.items()}
 
         def hold(weight: Weight) -> Tensor:
-            return residents[weight].on(host.client, weight)
+            return cached[weight].on(state.client, weight)
 
         def forward(**inputs: Tensor) -> list[Any]:
             rest = iter([named.get(node) or inputs[node.name] for node in self._tensors])

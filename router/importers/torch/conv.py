@@ -18,7 +18,7 @@ def _convolution(
     padding_out: list[int],
     groups: int,
 ) -> Tensor:
-    rank = len(weight.shape) - 2
+    rank = weight.ndim - 2
     sizes = {"stride": stride, "padding": padding, "dilation": dilation}
     if transposed:
         sizes["padding_out"] = padding_out

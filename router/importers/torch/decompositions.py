@@ -1,7 +1,7 @@
 """Decompositions that PyTorch lacks, or has with other values or gradients than the op's.
 
 Each takes the arguments of its op's schema.
-``torch.compile`` meets the two fused ops in ``nn.MultiheadAttention`` and ``nn.TransformerEncoderLayer``.
+Under ``torch.compile``, the two fused ops come from ``nn.MultiheadAttention`` and ``nn.TransformerEncoderLayer``.
 """
 
 from typing import Any
@@ -32,7 +32,7 @@ def _attention(
     average: bool = True,
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Any cell of ``mask`` that is not zero hides a key."""
+    """Any element of ``mask`` that is not zero hides a key."""
     query, key, value = (
         functional.linear(x, in_weight, in_bias).view(*x.shape[:2], 3, heads, -1)[:, :, part].transpose(1, 2)
         for part, x in enumerate((query, key, value))
@@ -73,7 +73,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
 
 def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN) -> Tensor:
     """At 0 and 1, PyTorch bounds the logarithms and the slope, each in its own way."""
-    p, target = _wide(x), _wide(target)
+    p, target = _at_least_f32(x), _at_least_f32(target)
 
     def entropy(p: Tensor) -> Tensor:
         return (target - 1) * (-p).log1p().clamp(min=_LEAST_LOG) - target * p.log().clamp(min=_LEAST_LOG)
@@ -86,7 +86,7 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = Non
 
 def _multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     """A row of ``target`` lists classes up to its first -1."""
-    rows, labels = (one if one.ndim == 2 else one.reshape(1, -1) for one in (_wide(x), target))
+    rows, labels = (one if one.ndim == 2 else one.reshape(1, -1) for one in (_at_least_f32(x), target))
     listed = (labels < 0).cumsum(1) == 0
     labels = labels.masked_fill(~listed, 0)
     is_target = ((labels[..., None] == torch.arange(rows.shape[1], device=x.device)) & listed[..., None]).any(1)
@@ -101,7 +101,7 @@ def _lstm(x: Tensor, states: list[Tensor], *rest: Any) -> tuple[Tensor, ...]:
     return out, *(last.reshape(first.shape) for first, last in zip(states, lasts, strict=True))
 
 
-def _wide(x: Tensor) -> Tensor:
+def _at_least_f32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

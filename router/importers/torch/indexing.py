@@ -1,4 +1,4 @@
-"""Ops that take their places from tensors."""
+"""Ops that take their indices from tensors."""
 
 import math
 from typing import Any
@@ -10,9 +10,11 @@ from ir.dtype import Array
 from router import ops
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
+from router.importers.movement import permute, wrap_negative
+from router.importers.rules import Refusal
 from router.importers.torch.arrays import to_array
-from router.importers.torch.table import Call, Refusal, along_an_axis, cast, constant, full, rule, widened
-from router.shorthands import expand, reshape
+from router.importers.torch.table import Call, along_an_axis, cast, constant, full, rule
+from router.shorthands import expand, reshape, wide
 from router.tensor import Tensor
 
 _SUM, _MEAN = 0, 1
@@ -36,7 +38,7 @@ def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor,
     shape = (call.shape[0] + 1, call.shape[1])  # A spare bag takes the padding, and what lies past a closing offset.
     starts = ops.scatter_add(full((indices.size + 1,), 0, DType.I64), 0, offsets, full(offsets.shape, 1, DType.I64))
     bags = ops.where(ops.equal(indices, padding), call.shape[0], ops.cumsum(starts[:-1], 0) - 1)[:, None]
-    rows, factors = widened(ops.embedding(_table(weight, by_frequency), indices), factors)
+    rows, factors = wide(ops.embedding(_table(weight, by_frequency), indices)), wide(factors)
     rows = rows if factors is None else rows * factors[:, None]
     total = ops.scatter_add(full(shape, 0, rows.dtype), 0, expand(bags, rows.shape), rows)
     if mode == _MEAN:
@@ -79,7 +81,7 @@ def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor)
 def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, own: bool) -> Tensor:
     if how not in ("sum", "mean"):
         raise Refusal(f"it is imported for sum and mean, and not for {how}")
-    x, source = widened(x, source)
+    x, source = wide(x), wide(source)
     total = ops.scatter_add(x if own else ops.scatter(x, dim, index, full(index.shape, 0, x.dtype)), dim, index, source)
     if how == "sum":
         return total
@@ -115,10 +117,10 @@ def _slice_scatter(call: Call, x: Tensor, source: Tensor, dim: int, start: Any, 
 @rule("select_scatter")
 def _select_scatter(call: Call, x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
     index %= x.shape[dim]
-    return _slice_scatter(call, x, ops.unsqueeze(source, dim % len(x.shape)), dim, index, index + 1, 1)
+    return _slice_scatter(call, x, ops.unsqueeze(source, dim % x.ndim), dim, index, index + 1, 1)
 
 
-class _Subscript:
+class _AdvancedIndex:
     """Advanced indexing, as one flat index into the middle axis of ``x`` seen as ``[before, indexed, after]``."""
 
     def __init__(self, call: Call, x: Tensor, indices: list[Tensor | None]) -> None:
@@ -126,18 +128,18 @@ class _Subscript:
         if any(index.dtype in (DType.BOOL, DType.U8) for index in given.values()):
             raise Refusal("a mask as an index picks a number of elements that depends on the data; use torch.where")
         dims = list(given)
-        first = dims[0] if dims[-1] - dims[0] < len(dims) else 0  # Axes that lie apart go to the front.
-        others = [dim for dim in range(len(x.shape)) if dim not in given]
+        first = dims[0] if dims[-1] - dims[0] < len(dims) else 0  # Axes that are not adjacent go to the front.
+        others = [dim for dim in range(x.ndim) if dim not in given]
         self.order = [*others[:first], *dims, *others[first:]]
-        self.moved = x if self.order == sorted(self.order) else ops.permute(x, self.order)
+        self.moved = permute(x, self.order)
         before, after = self.moved.shape[:first], self.moved.shape[first + len(dims) :]
-        cells = math.prod(x.shape[dim] for dim in dims)
-        self.block = reshape(self.moved, (math.prod(before), cells, math.prod(after)))
+        count = math.prod(x.shape[dim] for dim in dims)
+        self.block = reshape(self.moved, (math.prod(before), count, math.prod(after)))
 
         sizes, values = [x.shape[dim] for dim in dims], [call.value_of(index) for index in given.values()]
         if all(value is not None for value in values):
             positions = _positions(values, sizes)
-            flat, self.takes_all = constant(positions), np.array_equal(positions.ravel(), np.arange(cells))
+            flat, self.takes_all = constant(positions), np.array_equal(positions.ravel(), np.arange(count))
         else:
             flat, self.takes_all = _flat_index(list(given.values()), sizes), False
         self.shape = (*before, *flat.shape, *after)
@@ -154,25 +156,19 @@ def _positions(indices: list[Any], sizes: list[int]) -> Array:
 
 
 def _flat_index(indices: list[Tensor], sizes: list[int]) -> Tensor:
-    flat = _wrapped(indices[0], sizes[0])
-    for index, size in zip(indices[1:], sizes[1:], strict=True):
-        index = _wrapped(index, size)
+    flat, *rest = (wrap_negative(cast(index, DType.I64), size) for index, size in zip(indices, sizes, strict=True))
+    for index, size in zip(rest, sizes[1:], strict=True):
         inside = (index >= 0) & (index < size)  # Or it would land in another row, and not fail.
         flat = ops.where(inside, flat * size + index, -1)
     return flat
 
 
-def _wrapped(index: Tensor, size: int) -> Tensor:
-    index = cast(index, DType.I64)
-    return ops.where(index < 0, index + size, index)
-
-
 @rule("index.Tensor _unsafe_index")
 def _index(call: Call, x: Tensor, indices: list[Tensor | None]) -> Tensor:
-    subscript = _Subscript(call, x, indices)
-    if subscript.takes_all:
-        return reshape(subscript.block, subscript.shape)
-    return reshape(ops.index_select(subscript.block, 1, subscript.index), subscript.shape)
+    advanced = _AdvancedIndex(call, x, indices)
+    if advanced.takes_all:
+        return reshape(advanced.block, advanced.shape)
+    return reshape(ops.index_select(advanced.block, 1, advanced.index), advanced.shape)
 
 
 @rule("take")
@@ -185,18 +181,18 @@ def _index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tens
     values = cast(values, x.dtype)
     (dim, mask), *more = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if mask.dtype is DType.BOOL and not more:
-        rest = len(x.shape) - dim - len(mask.shape)
-        if math.prod(values.shape[: max(len(values.shape) - rest, 0)]) == 1:  # The same for each place that is picked.
-            values = reshape(values, values.shape[max(len(values.shape) - rest, 0) :])
+        rest = x.ndim - dim - mask.ndim
+        if math.prod(values.shape[: max(values.ndim - rest, 0)]) == 1:  # One value for all selected positions.
+            values = reshape(values, values.shape[max(values.ndim - rest, 0) :])
             return ops.where(reshape(mask, mask.shape + (1,) * rest), x + values if accumulate else values, x)
-    subscript = _Subscript(call, x, indices)
-    shape = (subscript.block.shape[0], subscript.index.shape[0], subscript.block.shape[2])
-    values = reshape(values, values.shape[max(len(values.shape) - len(subscript.shape), 0) :])
-    source = reshape(expand(values, subscript.shape), shape)
-    index = expand(reshape(subscript.index, (1, shape[1], 1)), shape)
+    advanced = _AdvancedIndex(call, x, indices)
+    shape = (advanced.block.shape[0], advanced.index.shape[0], advanced.block.shape[2])
+    values = reshape(values, values.shape[max(values.ndim - len(advanced.shape), 0) :])
+    source = reshape(expand(values, advanced.shape), shape)
+    index = expand(reshape(advanced.index, (1, shape[1], 1)), shape)
     overwrite = ops.scatter if call.is_part_of("index_fill") else _overwrite  # That counts a repeated index once.
-    written = (ops.scatter_add if accumulate else overwrite)(subscript.block, 1, index, source)
-    return ops.permute(reshape(written, subscript.moved.shape), np.argsort(subscript.order).tolist())
+    written = (ops.scatter_add if accumulate else overwrite)(advanced.block, 1, index, source)
+    return ops.permute(reshape(written, advanced.moved.shape), np.argsort(advanced.order).tolist())
 
 
 @rule("masked_scatter")

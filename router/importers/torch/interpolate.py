@@ -1,4 +1,4 @@
-"""Resizing. Where PyTorch samples other places than we do, it is asked which."""
+"""Resizing. Where PyTorch samples other positions than we do, they are found by running it on a probe."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> to
     *flags, factors = options
     spatial = range(2, len(call.shape))
     probe = probe.reshape(1, len(probe), *(-1 if axis == dim else 1 for axis in spatial))
-    # The other axes come out with two cells: with one, PyTorch's antialiasing gives wrong results.
+    # The other axes come out with size 2: with one, PyTorch's antialiasing gives wrong results.
     if factors is None:
         resized = call.node.target(probe, [call.shape[dim] if axis == dim else 2 for axis in spatial], *flags, None)
     else:
@@ -28,21 +28,21 @@ def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> to
 
 def _planar(call: Call, x: Tensor, mode: Any, align_corners: bool = False) -> Tensor:
     size = (1, *call.shape[2:])[-2:]
-    planes = x if len(x.shape) == 4 else ops.unsqueeze(x, 2)
+    planes = x if x.ndim == 4 else ops.unsqueeze(x, 2)
     return reshape(ops.interpolate(planes, size, mode=mode, align_corners=align_corners), call.shape)
 
 
 @rule(" ".join(f"{name}{rank}d.vec" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)))
 def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
-    exact, ours, cells = "exact" in call.node.target.__name__, True, {}
-    for dim in range(2, len(x.shape)):
+    exact, ours, sources = "exact" in call.name, True, {}
+    for dim in range(2, x.ndim):
         old, new = x.shape[dim], call.shape[dim]
         probe = torch.arange(old, dtype=TORCH_DTYPES[x.dtype.compute] if x.dtype.is_float else torch.float32)
-        cells[dim] = _resize_axis(call, probe[None], dim, factors)[0].long().numpy()
-        ours &= np.array_equal(cells[dim], (2 * np.arange(new) + exact) * old // (2 * new))
-    if ours and len(x.shape) <= 4 and x.dtype.is_float:
+        sources[dim] = _resize_axis(call, probe[None], dim, factors)[0].long().numpy()
+        ours &= np.array_equal(sources[dim], (2 * np.arange(new) + exact) * old // (2 * new))
+    if ours and x.ndim <= 4 and x.dtype.is_float:
         return _planar(call, x, "nearest_exact" if exact else "nearest")
-    for dim, index in cells.items():
+    for dim, index in sources.items():
         x = ops.index_select(x, dim, constant(index))
     return x
 
@@ -50,13 +50,13 @@ def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec upsample_bicubic2d.vec")
 @rule("_upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec")
 def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any) -> Tensor:
-    name = call.node.target.__name__
+    name = call.name
     sizes = zip(x.shape[2:], factors or (), call.shape[2:], strict=False)
     whole = align_corners or all(math.isclose(old * factor, new) for old, factor, new in sizes)
-    if whole and len(x.shape) <= 4 and "_aa" not in name:
+    if whole and x.ndim <= 4 and "_aa" not in name:
         return _planar(call, x, "bicubic" if "cubic" in name else "bilinear", align_corners)
     x = cast(x, x.dtype.compute)
-    for dim in range(2, len(x.shape)):
+    for dim in range(2, x.ndim):
         identity = torch.eye(x.shape[dim], dtype=TORCH_DTYPES[x.dtype])
         weights = constant(to_array(_resize_axis(call, identity, dim, align_corners, factors)))
         x = ops.transpose(ops.matmul(ops.transpose(x, dim, -1), weights), dim, -1)

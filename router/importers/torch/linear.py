@@ -6,21 +6,22 @@ import numpy as np
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import Call, Refusal, cast, constant, rule, widened
-from router.shorthands import expand, reshape
+from router.importers.rules import Refusal
+from router.importers.torch.table import Call, cast, constant, rule
+from router.shorthands import expand, reshape, wide
 from router.tensor import Tensor
 
 
 @rule("linear")
 def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    matrix = ops.transpose(weight, 0, 1) if len(weight.shape) == 2 else weight
+    matrix = ops.transpose(weight, 0, 1) if weight.ndim == 2 else weight
     return _affine(*(cast(value, call.dtype) for value in (x, matrix, bias)))
 
 
 def _affine(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-    if x.dtype.is_float and len(matrix.shape) == 2 and (bias is None or bias.shape == matrix.shape[1:]):
+    if x.dtype.is_float and matrix.ndim == 2 and (bias is None or bias.shape == matrix.shape[1:]):
         return ops.linear(x, matrix, bias)
-    return ops.matmul(x, matrix) if bias is None else ops.matmul(*widened(x, matrix)) + cast(bias, x.dtype.compute)
+    return ops.matmul(x, matrix) if bias is None else ops.matmul(wide(x), wide(matrix)) + cast(bias, x.dtype.compute)
 
 
 @rule("mm bmm matmul")
@@ -38,7 +39,7 @@ def _addmm(call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: f
 
 @rule("bilinear")
 def _bilinear(call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    x, y, weight, bias = widened(x, y, weight, bias)
+    x, y, weight, bias = map(wide, (x, y, weight, bias))
     outputs, left, right = weight.shape
     pairs = reshape(ops.unsqueeze(x, -1) * ops.unsqueeze(y, -2), (*x.shape[:-1], left * right))
     return _affine(pairs, ops.transpose(reshape(weight, (outputs, left * right)), 0, 1), bias)
@@ -61,7 +62,7 @@ def _attention(
     *batch, heads = call.shape[:-2] or (1,)
 
     def four_axes(x: Tensor, heads: int | None = None) -> Tensor:
-        x = reshape(x, (1,) * (max(len(batch), 1) + 3 - len(x.shape)) + x.shape)
+        x = reshape(x, (1,) * (max(len(batch), 1) + 3 - x.ndim) + x.shape)
         if heads is None and len(batch) < 2:
             return x
         x = expand(x, (*(batch or [1]), heads or x.shape[-3], *x.shape[-2:]))
@@ -70,13 +71,13 @@ def _attention(
     key_heads = max((1, 1, *one.shape)[-3] for one in (key, value))
     query = four_axes(cast(query, call.dtype), heads)
     key, value = (four_axes(cast(one, call.dtype), key_heads) for one in (key, value))
-    hidden = bias = None
+    masked = bias = None
     if mask is not None and mask.dtype is DType.BOOL:
-        hidden = four_axes(ops.logical_not(mask))
+        masked = four_axes(ops.logical_not(mask))
     elif mask is not None:
         bias = four_axes(cast(mask, call.dtype))
     queries, keys = query.shape[2], key.shape[2]
     if is_causal and queries != keys:  # PyTorch aligns the first query with the first key, and we the last.
         later = constant(np.arange(keys) > np.arange(queries)[:, None])
-        hidden, is_causal = later if hidden is None else hidden | later, False
-    return reshape(ops.attention(query, key, value, hidden, bias, scale=scale, is_causal=is_causal), call.shape)
+        masked, is_causal = later if masked is None else masked | later, False
+    return reshape(ops.attention(query, key, value, masked, bias, scale=scale, is_causal=is_causal), call.shape)

@@ -7,7 +7,8 @@ import torch
 
 from ir import DType
 from router import ops
-from router.importers.torch.table import RULES, TORCH_DTYPES, Call, Refusal, cast, dtype_of, full, rule, wrapped
+from router.importers.rules import Refusal
+from router.importers.torch.table import RULES, TORCH_DTYPES, Call, cast, dtype_of, full, rule, wrapped
 from router.tensor import Tensor
 
 
@@ -57,14 +58,10 @@ def _bitwise_not(call: Call, x: Tensor) -> Tensor:
     return ops.logical_not(x) if x.dtype is DType.BOOL else ops.sub(cast(-1, x.dtype), x)
 
 
-@rule("isnan")
-def _isnan(call: Call, x: Tensor) -> Tensor:
-    return ops.isnan(x) if x.dtype.is_float else full(x.shape, False, DType.BOOL)
-
-
-@rule("isinf")
-def _isinf(call: Call, x: Tensor) -> Tensor:
-    return ops.isinf(x) if x.dtype.is_float else full(x.shape, False, DType.BOOL)
+@rule("isnan isinf")
+def _is_special(call: Call, x: Tensor) -> Tensor:
+    test = ops.isnan if call.name.startswith("isnan") else ops.isinf
+    return test(x) if x.dtype.is_float else full(x.shape, False, DType.BOOL)
 
 
 @rule("where.self")

@@ -11,10 +11,11 @@ from torch.export import ExportedProgram
 from torch.fx.node import Node, map_aggregate
 
 from ir import InvalidOpError, Origin, UnsupportedOpError
+from router.importers.rules import Refusal
 from router.importers.torch import table
 from router.importers.torch.arrays import to_array
 from router.importers.torch.patterns import restore_gelus
-from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, Refusal, dtype_of, rule_for
+from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, dtype_of, rule_for
 from router.origins import attributed_to
 from router.shorthands import expand
 from router.tensor import Tensor
@@ -32,25 +33,22 @@ class Weight:
     tensor: torch.Tensor
 
 
-Hold = Callable[[Weight], Tensor]
-
-
 def lower(
     program: ExportedProgram,
     values: Sequence[Any],
-    hold: Hold,
+    tensor_of: Callable[[Weight], Tensor],
     origin_of: Callable[[Node], Origin],
     problems: Sequence[str] = (),
 ) -> list[Any]:
     """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
 
-    ``hold`` gives the tensor for a weight. ``problems`` are reported with those found here.
+    ``tensor_of`` gives the tensor for a weight. ``problems`` are reported together with those found here.
     """
-    lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), hold)
+    lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), tensor_of)
     restore_gelus(program.graph)
     *nodes, output = program.graph.nodes
     for node in nodes:
-        if node.op == "call_function" and node.users:  # What nothing reads is an assertion.
+        if node.op == "call_function" and node.users:  # A node with no users is an assertion.
             lowering.run(node, origin_of(node))
     outputs = lowering.outputs(output.args[0])
     if lines := [*lowering.report(), *problems]:
@@ -59,12 +57,12 @@ def lower(
 
 
 class _Failed:
-    """Stands for a result that is not even a tensor of a known shape."""
+    """The result of a refused op, if it is not a tensor of a known shape."""
 
 
 class _Lowering:
-    def __init__(self, values: dict[Node, Any], hold: Hold) -> None:
-        self._values, self._hold = values, hold
+    def __init__(self, values: dict[Node, Any], tensor_of: Callable[[Weight], Tensor]) -> None:
+        self._values, self._tensor_of = values, tensor_of
         self._tensors: dict[int, Any] = {}  # For weights and folded values, by their identity.
         self._known: dict[int, torch.Tensor] = {}  # The folded values, by the identity of their tensors.
         self._refused: dict[tuple[str, str], list[Origin]] = {}
@@ -75,7 +73,7 @@ class _Lowering:
                 self._values[node] = self._result(node)
             except (Refusal, InvalidOpError) as error:
                 self._refused.setdefault((_name_of(node), str(error)), []).append(origin)
-                self._values[node] = _stand_in(node.meta.get("val"))
+                self._values[node] = _dummy(node.meta.get("val"))
 
     def outputs(self, nodes: Sequence[Any]) -> list[Any]:
         try:
@@ -146,7 +144,7 @@ class _Lowering:
         dtype_of(weight.tensor.dtype)
         if weight.tensor.is_meta:
             raise Refusal("a weight is on the meta device, and has no values")
-        return self._hold(weight)
+        return self._tensor_of(weight)
 
 
 def _name_of(node: Any) -> str:
@@ -154,7 +152,7 @@ def _name_of(node: Any) -> str:
 
 
 def _wrapped_op(node: Node) -> Any:
-    """The op inside the wrapper that export puts round one with side effects, or None."""
+    """The op inside the wrapper that export puts around one with side effects, or None."""
     return next((argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)), None)
 
 
@@ -198,10 +196,10 @@ def _conformed(result: Any, expected: Any) -> Any:
     return table.cast(result, dtype_of(expected.dtype))
 
 
-def _stand_in(expected: Any) -> Any:
-    """Something like the result of a refused op, so that the ops after it are checked too."""
+def _dummy(expected: Any) -> Any:
+    """A dummy result for a refused op, so that the ops after it are checked too."""
     if isinstance(expected, list | tuple):
-        return tuple(map(_stand_in, expected))
+        return tuple(map(_dummy, expected))
     with contextlib.suppress(Refusal, InvalidOpError):
         if _is_static(expected):
             return table.full(expected.shape, 0, dtype_of(expected.dtype))

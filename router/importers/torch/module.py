@@ -15,12 +15,13 @@ from ir.tree import Tree, map_leaves
 from router.arrays import as_array
 from router.capturing import capture, name_arguments
 from router.errors import CaptureError
+from router.importers.rules import Refusal
 from router.importers.torch.arrays import to_array, to_tensor
 from router.importers.torch.autograd import Cuts
 from router.importers.torch.lowering import Weight, lower
-from router.importers.torch.places import origin_of
+from router.importers.torch.origins import origin_of
 from router.importers.torch.state import Snapshot
-from router.importers.torch.table import Refusal, constant, dtype_of
+from router.importers.torch.table import constant, dtype_of
 from router.importers.torch.tidying import fingerprint, tidied
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
@@ -48,7 +49,7 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
     first = _Flat(module, arguments, calls=1)
     graph = _graph(first, examples, specs)
-    if first.assigned():  # A cache, or a value that is only kept for show, leaves the next call as it is.
+    if first.assigned():  # Trace a second call: an assignment is harmless if it does not change the next one.
         second = _Flat(module, arguments, calls=2)
         registered = {name for name, _ in (*module.named_buffers(), *module.named_parameters())}
         differs = fingerprint(_graph(second, examples, specs)) != fingerprint(graph)
@@ -97,9 +98,9 @@ def _graph(flat: "_Flat", examples: list[torch.Tensor], specs: dict[str, Any]) -
 
 
 class _Flat(torch.nn.Module):
-    """Takes and gives bare tensors, so that export need not know the module's types of argument and result.
+    """Takes and returns flat tensors, so that export need not know the module's argument and result types.
 
-    Of its ``calls`` of the module, all but the last are on other inputs. ``assigned`` names what the last one assigned.
+    It calls the module ``calls`` times, the last on the real inputs. ``assigned`` names what that call assigned.
     """
 
     def __init__(self, module: torch.nn.Module, arguments: dict[int | str, Any], calls: int) -> None:
@@ -120,8 +121,8 @@ class _Flat(torch.nn.Module):
 
         def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             start, cuts = Snapshot(module), Cuts()
-            for stand_in in module.parameters():  # Export's, not the user's.
-                stand_in.requires_grad_(False)  # Or autograd would refuse some writes in place.
+            for parameter in module.parameters():  # These are export's fake tensors, not the user's.
+                parameter.requires_grad_(False)  # Or autograd would refuse some writes in place.
             views = list(map(torch.ops.aten.alias, tensors))  # Export cannot follow squeeze_ on an input itself.
             leaves: list[torch.Tensor] = []
             try:

@@ -1,4 +1,4 @@
-"""Finds an op that a model has spelled out, as GPT-2 does the tanh form of GELU, and puts the op in its place."""
+"""Replaces the tanh form of GELU, which GPT-2 and others write as several ops, with the one op."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ def restore_gelus(graph: Graph) -> None:
 
 
 def _matches(value: Any, pattern: Any, found: set[Any]) -> bool:
-    """Adds what stands in the place of x to ``found``."""
+    """Whether ``value`` matches. The nodes that match ``_X`` are added to ``found``."""
     if pattern is _X:
         found.add(value)
         return isinstance(value, Node)

@@ -1,4 +1,4 @@
-"""Reductions, running sums and sorting."""
+"""Reductions, cumulative sums and sorting."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,15 @@ from ir import DType
 from router import ops
 from router.gradients.variants import FIRST, variant
 from router.importers import formulas
-from router.importers.torch.table import RULES, Call, along_an_axis, cast, rule, widened
-from router.shorthands import reshape
+from router.importers.torch.table import RULES, Call, along_an_axis, cast, rule
+from router.shorthands import reshape, wide
 from router.tensor import Tensor
 
 
 def _reduce(function: Callable[..., Tensor], call: Call, x: Tensor, dim: Any, **options: Any) -> Tensor:
-    """An empty list of axes means all of them, and a tensor without axes takes any."""
+    """An empty list of axes means all of them, and a 0-d tensor accepts any axis."""
     dim = dim if x.shape and (type(dim) is int or (isinstance(dim, list) and dim)) else None
-    keepdim = len(call.shape) == len(x.shape)
+    keepdim = len(call.shape) == x.ndim
     return reshape(function(x, dim, keepdim=keepdim, **options), call.shape)
 
 
@@ -100,7 +100,7 @@ def _cumsum(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
 
 @rule("cumprod")
 def _cumprod(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
-    """Each step doubles the number of factors in every cell."""
+    """Each step doubles the number of factors in every element."""
     x, reach = cast(x, call.dtype.compute), 1
     while x.shape and reach < x.shape[dim]:
         products = ops.slice(x, dim, reach) * ops.slice(x, dim, 0, -reach)
@@ -110,8 +110,7 @@ def _cumprod(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
 
 @rule("_cdist_forward")
 def _cdist(call: Call, x: Tensor, y: Tensor, order: float, *_: Any) -> Tensor:
-    x, y = widened(x, y)
-    return _vector_norm(call, ops.unsqueeze(x, -2) - ops.unsqueeze(y, -3), order, -1)
+    return _vector_norm(call, ops.unsqueeze(wide(x), -2) - ops.unsqueeze(wide(y), -3), order, -1)
 
 
 @rule("median.default median.dim")

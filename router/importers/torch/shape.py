@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from ir.dtype import Array
 from router import ops
 from router.importers import formulas
+from router.importers.movement import permute, take
+from router.importers.rules import Refusal
 from router.importers.torch.indexing import put
-from router.importers.torch.table import Call, Refusal, cast, constant, full, rule
+from router.importers.torch.table import Call, cast, full, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
@@ -56,7 +59,7 @@ def _empty_like(call: Call, *_: Any) -> Tensor:
 
 @rule("permute")
 def _permute(call: Call, x: Tensor, dims: list[int]) -> Tensor:
-    return x if dims == list(range(len(dims))) else ops.permute(x, dims)
+    return permute(x, dims)
 
 
 @rule("slice.Tensor")
@@ -92,7 +95,7 @@ def _flip(call: Call, x: Tensor, dims: list[int]) -> Tensor:
 
 @rule("repeat")
 def _repeat(call: Call, x: Tensor, repeats: list[int]) -> Tensor:
-    sizes = (1,) * (len(repeats) - len(x.shape)) + x.shape
+    sizes = (1,) * (len(repeats) - x.ndim) + x.shape
     x = reshape(x, sizes)
     for dim, times in enumerate(repeats):
         if times != 1:
@@ -104,7 +107,7 @@ def _repeat(call: Call, x: Tensor, repeats: list[int]) -> Tensor:
 
 def _pad(x: Tensor, amounts: list[int], mode: Any, value: Any = 0) -> Tensor:
     """``amounts`` start from the last axis, and a negative one crops."""
-    pairs = [(0, 0)] * (len(x.shape) - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
+    pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
     x = ops.pad(x, [(max(begin, 0), max(end, 0)) for begin, end in pairs], mode, cast(value, x.dtype))
     for dim, (begin, end) in enumerate(pairs):
         if begin < 0 or end < 0:
@@ -131,11 +134,9 @@ def _replication_pad(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
 def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     if not x.shape:
         return reshape(x, (1,))[:size]
-    dim %= len(x.shape)
-    cells = np.arange(call.shape[dim])[:, None] * step + np.arange(size)
-    windows = ops.index_select(x, dim, constant(cells.ravel()))
-    windows = reshape(windows, (*x.shape[:dim], *cells.shape, *x.shape[dim + 1 :]))
-    return _permute(call, windows, [*range(dim + 1), *range(dim + 2, len(call.shape)), dim + 1])
+    dim %= x.ndim
+    windows = take(x, dim, np.arange(call.shape[dim])[:, None] * step + np.arange(size))
+    return permute(windows, [*range(dim + 1), *range(dim + 2, len(call.shape)), dim + 1])
 
 
 @rule("unfold_backward")
@@ -146,28 +147,28 @@ def _write_windows(call: Call, windows: Tensor, shape: list[int], dim: int, size
         raise Refusal("it writes through windows of unfold that overlap or leave gaps; write to slices instead")
     dim %= len(shape) or 1
     order = [*range(dim + 1), len(shape), *range(dim + 1, len(shape))]
-    return reshape(_permute(call, windows, order) if shape else windows, shape)
+    return reshape(permute(windows, order) if shape else windows, shape)
 
 
 @rule("diagonal")
 def _diagonal(call: Call, x: Tensor, *options: int) -> Tensor:
-    return _take(x, torch.arange(math.prod(x.shape)).reshape(x.shape).diagonal(*options))
+    return take(reshape(x, (x.size,)), 0, np.arange(x.size).reshape(x.shape).diagonal(*options))
 
 
 @rule("as_strided")
 def _as_strided(call: Call, x: Tensor, size: list[int], stride: list[int], offset: int | None) -> Tensor:
-    return _take(x, _strided_positions(call, size, stride, offset))
+    return take(reshape(x, (x.size,)), 0, _strided_positions(call, size, stride, offset))
 
 
 @rule("as_strided_scatter")
 def _write_strided(call: Call, x: Tensor, source: Tensor, size: list[int], stride: list[int], offset: Any) -> Tensor:
     positions = _strided_positions(call, size, stride, offset)
-    if np.unique(positions.numpy()).size < positions.numel():
+    if np.unique(positions).size < positions.size:
         raise Refusal("it writes through a view whose elements overlap; write to a clone of the view")
-    return put(x, positions.numpy(), source)
+    return put(x, positions, source)
 
 
-def _strided_positions(call: Call, size: list[int], stride: list[int], offset: int | None) -> torch.Tensor:
+def _strided_positions(call: Call, size: list[int], stride: list[int], offset: int | None) -> Array:
     """Which element of the call's first argument lies at each address of the view."""
     source = call.node.args[0].meta["val"]
     addresses = torch.arange(source.untyped_storage().nbytes() // source.element_size())
@@ -178,9 +179,4 @@ def _strided_positions(call: Call, size: list[int], stride: list[int], offset: i
     last = offset + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
     if (all(size) and last >= len(elements)) or ((positions := elements.as_strided(size, stride, offset)) < 0).any():
         raise Refusal("it reaches memory outside its argument; pass the whole tensor that the argument is a view of")
-    return positions
-
-
-def _take(x: Tensor, positions: torch.Tensor) -> Tensor:
-    flat = reshape(x, (math.prod(x.shape),))
-    return reshape(ops.index_select(flat, 0, constant(positions.flatten().numpy())), positions.shape)
+    return positions.numpy()

@@ -1,4 +1,4 @@
-"""Notices what ``forward`` assigns to its modules, which ``torch.export`` drops."""
+"""Detects what ``forward`` assigns to its modules, which ``torch.export`` drops."""
 
 import copy
 from collections import deque
@@ -17,7 +17,7 @@ class Snapshot:
             self._keep(vars(inner))
 
     def changes(self) -> list[str]:
-        """The names under which there are other tensors, numbers or strings now."""
+        """The attributes whose tensors, numbers or strings have changed since the snapshot."""
         old, new = self._values, _values(self._module)
         return [name for name in old | new if not _same(old.get(name, []), new.get(name, []))]
 
@@ -53,7 +53,7 @@ def _items(container: Any) -> list[Any]:
 
 
 def _leaves(value: Any, seen: set[int]) -> list[Any]:
-    """Without parameters, of which a recurrent layer renews its own list while it is traced."""
+    """Leaves out parameters, since a recurrent layer rebuilds its list of them while it is traced."""
     if isinstance(value, list | deque | dict | set | tuple) and id(value) not in seen:
         seen.add(id(value))
         return [leaf for item in _items(value) for leaf in _leaves(item, seen)]

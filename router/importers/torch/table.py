@@ -1,10 +1,11 @@
-"""The table of rules, each of which records one ATen op as ours, and what rules share.
+"""The tables of rules for ATen ops, and the functions that those rules share.
 
 A rule gets the call and then every argument in the op's schema, by position. Its result is cast to the call's dtype.
+The name ``add`` registers a rule for all overloads, and ``max.dim`` for one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -13,24 +14,19 @@ import torch
 from ir import DType
 from ir.tree import map_leaves
 from router import shorthands
+from router.importers.rules import Refusal, Rule, RuleTable
 from router.tensor import Tensor, active_capture
 
-Rule = TypeVar("Rule", bound=Callable[..., Any])
-
-RULES: dict[str, Callable[..., Any]] = {}
-COMPLEX_RULES: dict[str, Callable[..., Any]] = {}  # For calls with a complex argument.
+RULES = RuleTable()
+COMPLEX_RULES = RuleTable()  # For calls with a complex argument.
+rule, complex_rule = RULES.register, COMPLEX_RULES.register
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
-
 RANDOM_IN_TRAINING = (
     "it is random in training mode; call module.eval() first, and give functions training=self.training"
 )
-
-
-class Refusal(Exception):
-    """Why one call cannot be imported."""
 
 
 @attrs.frozen
@@ -52,6 +48,11 @@ class Call:
         return value[0] if isinstance(value, list | tuple) else value
 
     @property
+    def name(self) -> str:
+        """The op and its overload, as in ``add.Tensor``."""
+        return str(self.node.target.__name__)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._first.shape)
 
@@ -64,32 +65,22 @@ class Call:
         return self._known.get(id(argument))
 
     def is_part_of(self, *names: str) -> bool:
-        """Whether it comes of decomposing an op whose name has one of these in it."""
+        """Whether it comes from the decomposition of an op whose name contains one of ``names``."""
         return any(name in str(self.node.meta.get("torch_fn")) for name in names)
 
     def uses(self, result: int) -> bool:
-        """Whether anything reads that one of several results."""
+        """Whether the result at that position is used."""
         return any(user.args[1] == result and user.users for user in self.node.users)
 
 
-def rule(names: str, table: dict[str, Callable[..., Any]] = RULES) -> Callable[[Rule], Rule]:
-    """Registers a rule for the named ops. ``add`` stands for all overloads, and ``max.dim`` for one."""
-
-    def register(function: Rule) -> Rule:
-        table.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
-
-
-def rule_for(target: Any, table: dict[str, Callable[..., Any]] = RULES) -> Callable[..., Any] | None:
+def rule_for(target: Any, table: RuleTable = RULES) -> Callable[..., Any] | None:
     if getattr(target, "namespace", None) not in ("aten", "opstream"):
         return None
     return table.get(target.__name__) or table.get(target.__name__.partition(".")[0])
 
 
 def along_an_axis(function: Rule) -> Rule:
-    """For the rule of an op with a ``dim``, to which a tensor without axes is a vector of one element."""
+    """Wraps the rule of an op with a ``dim``, which treats a 0-d tensor as a vector of one element."""
 
     def lifted(call: Call, x: Tensor, *rest: Any) -> Any:
         if x.shape and all(one.shape for one in rest if isinstance(one, Tensor)):
@@ -100,11 +91,6 @@ def along_an_axis(function: Rule) -> Rule:
     return lifted  # type: ignore[return-value]
 
 
-def widened(*values: Any) -> list[Any]:
-    """With f32 in place of the half types, for a rule of several steps. Its result is then rounded once."""
-    return list(map(shorthands.wide, values))
-
-
 def dtype_of(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
         raise Refusal(f"there is no dtype for {dtype}")
@@ -112,7 +98,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
 
 
 def full(shape: Sequence[int], value: Any, dtype: DType) -> Tensor:
-    return _capture().full(tuple(shape), cast(value, dtype), dtype)  # type: ignore[no-any-return]
+    return _recorder().full(tuple(shape), cast(value, dtype), dtype)  # type: ignore[no-any-return]
 
 
 def as_complex(value: Tensor | Complex) -> Complex:
@@ -120,10 +106,10 @@ def as_complex(value: Tensor | Complex) -> Complex:
 
 
 def constant(array: Any, name: str | None = None) -> Tensor:
-    return _capture().tensor(array, name=name)  # type: ignore[no-any-return]
+    return _recorder().tensor(array, name=name)  # type: ignore[no-any-return]
 
 
-def _capture() -> Any:
+def _recorder() -> Any:
     return active_capture.recorder
 
 
@@ -142,7 +128,7 @@ def cast(value: Any, dtype: DType) -> Any:
 
 
 def wrapped(value: Any, dtype: DType) -> Any:
-    """As ``cast``, for an operand of arithmetic or of a comparison. There, PyTorch lets an integer wrap round."""
+    """As ``cast``, for an operand of arithmetic or of a comparison. There, PyTorch lets an integer wrap around."""
     if dtype.is_integer and isinstance(value, int | float):
         return np.asarray(int(value)).astype(dtype.numpy).item()
     return cast(value, dtype)

@@ -1,4 +1,4 @@
-"""Has ``torch.export`` trace a module, and decompose the ops that we have no rule for."""
+"""Traces a module with ``torch.export``, and decomposes the ops that we have no rule for."""
 
 import re
 import warnings
@@ -27,7 +27,7 @@ from router.importers.torch import (  # noqa: F401  Each fills the table of rule
 )
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
-from router.importers.torch.places import users_line
+from router.importers.torch.origins import users_line
 from router.importers.torch.table import COMPLEX_RULES, rule_for
 from router.importers.torch.views import rewrite_written_expands
 
@@ -62,7 +62,7 @@ def changed_inputs(program: ExportedProgram) -> list[int]:
 
 
 def check_writes(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> None:
-    """A trace takes each element of each input for a place of its own."""
+    """Refuses writes to overlapping inputs: a trace assumes that each element has its own address."""
     for position in changed:
         tensor, others = inputs[position], [*inputs[:position], *inputs[position + 1 :]]
         if overlaps_itself(tensor) or any(overlap(tensor, other) for other in others):
@@ -83,7 +83,7 @@ def _cause(error: Exception) -> str:
 
 
 def _prepare(module: torch.fx.GraphModule) -> None:
-    """Mends what the next trace, which takes out the writes in place and decomposes, would get wrong."""
+    """Fixes what the next trace, which removes in-place writes and decomposes, would get wrong."""
     rewrite_written_expands(module.graph)
     for node in module.graph.nodes:
         node.target = DECOMPOSITIONS.get(node.target, node.target)  # For some ops, export ignores its table.
@@ -104,7 +104,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
 
 
 def _without(op: Any, program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgram:
-    """PyTorch has more decompositions than it uses by default. One counts if it leads to ops that we know."""
+    """PyTorch has more decompositions than it uses by default. One is kept if it leads to ops that have rules."""
     others, deeper = _unknown(program) - {op}, program
     for _ in range(_ROUNDS):
         if not (left := _unknown(deeper) - others):

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from router.errors import CaptureError
-from router.importers.torch.places import origin_of
+from router.importers.torch.origins import origin_of
 
 aten = torch.ops.aten
 
@@ -37,7 +37,7 @@ def _aliasing(node: Any) -> Any:
 
 
 def _shares_memory(view: Node, source: Any) -> bool:
-    """``reshape`` and its like may have made a copy."""
+    """Ops such as ``reshape`` may have made a copy."""
     values = [node.meta.get("val") for node in (view, source) if isinstance(node, Node)]
     storages = [one.untyped_storage() for one in values if isinstance(one, torch.Tensor)]
     return len(storages) == 2 and storages[0] is storages[1]

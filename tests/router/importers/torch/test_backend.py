@@ -9,7 +9,7 @@ from torch import nn
 import ir
 import router
 import runners
-from router.importers.torch.host import Host
+from router.importers.torch.backend_state import BackendState
 from runners.commands import Upload
 from runners.session import SessionWrapper
 from tests.models import MODELS, noise, untrained
@@ -172,7 +172,7 @@ def test_old_weights_leave_the_runner(net):
         net.head.weight.add_(1)
         model(X)
         gc.collect()
-        client = Host.of({"runner": runner}).client
+        client = BackendState.of({"runner": runner}).client
         client.sync()
         held.add(client.stats().stored_bytes)
     assert len(held) == 1

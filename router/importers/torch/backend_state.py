@@ -21,14 +21,14 @@ from runners.forks import after_fork
 from runners.recording import RecordingSession
 
 _OPTIONS = ("runner", "routes", "record")
-_hosts: "weakref.WeakSet[Host]" = weakref.WeakSet()
+_states: "weakref.WeakSet[BackendState]" = weakref.WeakSet()
 
 
-class Resident:
-    """One state of a weight, and its copy on the client."""
+class CachedWeight:
+    """One version of a weight, and its copy on the client."""
 
-    def __init__(self, state: object) -> None:
-        self.state = state
+    def __init__(self, version: object) -> None:
+        self.version = version
         self._copy: Tensor | None = None
 
     def on(self, client: Client, weight: Weight) -> Tensor:
@@ -37,23 +37,23 @@ class Resident:
         return self._copy
 
 
-def _state_of(tensor: torch.Tensor) -> object:
-    """Differs after a change. PyTorch's count of changes misses those made through ``.data`` or NumPy."""
+def _version_of(tensor: torch.Tensor) -> object:
+    """A value that changes with the tensor. PyTorch's version counter misses writes through ``.data`` or NumPy."""
     if tensor.device.type != "cpu" and not tensor.is_inference():
         return tensor.shape, tensor.dtype, tensor.data_ptr(), tensor._version  # noqa: SLF001  # It has no public name.
     array = to_array(tensor)
     return array.shape, array.dtype, array.strides, xxhash.xxh3_64_intdigest(array.ravel("K").view(np.uint8).data)
 
 
-class Host:
-    """Serves all pieces that were compiled with equal options, and closes its client when they are gone."""
+class BackendState:
+    """Shared by all subgraphs that were compiled with equal options. It closes its client when they are gone."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options = dict(options)
         self._renew_lock()
-        after_fork(self, Host._renew_lock)  # A call may be under way in another thread.
-        self._residents: Any = WeakIdKeyDictionary()
-        self._graphs = weakref.WeakKeyDictionary[object, dict[tuple[weakref.ref[Resident], ...], Graph]]()
+        after_fork(self, BackendState._renew_lock)  # A call may be under way in another thread.
+        self._weights: Any = WeakIdKeyDictionary()
+        self._graphs = weakref.WeakKeyDictionary[object, dict[tuple[weakref.ref[CachedWeight], ...], Graph]]()
         with contextlib.ExitStack() as stack:
             self.client = stack.enter_context(Client(options.get("runner", "numpy"), options.get("routes")))
             if (path := options.get("record")) is not None:
@@ -64,37 +64,37 @@ class Host:
         self._lock = threading.RLock()
 
     @staticmethod
-    def of(options: Mapping[str, Any]) -> "Host":
+    def of(options: Mapping[str, Any]) -> "BackendState":
         if unknown := [name for name in options if name not in _OPTIONS]:
             raise OpstreamError(f"the opstream backend has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
-        host = next((host for host in _hosts if host.options == options), None) or Host(options)
-        _hosts.add(host)
-        return host
+        state = next((state for state in _states if state.options == options), None) or BackendState(options)
+        _states.add(state)
+        return state
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Surrounds one call. A model has no end that would close its recording, so that is made whole each time."""
+    def call(self) -> Iterator[None]:
+        """Surrounds one call. Nothing closes a compiled model, so the recording is completed after each call."""
         with self._lock:
             try:
                 yield
             except RefusedError:  # Weights may be among what the server refused, so the next call sends them again.
-                self._residents.clear()
+                self._weights.clear()
                 self._graphs.clear()
                 raise
             finally:
                 if isinstance(session := queue_of(self.client).session, RecordingSession):
                     session.seal()
 
-    def resident(self, tensor: torch.Tensor) -> Resident:
-        """The weight as it is now."""
-        state = _state_of(tensor)
-        resident: Resident | None = self._residents.get(tensor)
-        if resident is None or resident.state != state:
-            resident = self._residents[tensor] = Resident(state)
-        return resident
+    def cached(self, tensor: torch.Tensor) -> CachedWeight:
+        """The cache entry for the weight's current value."""
+        version = _version_of(tensor)
+        cached: CachedWeight | None = self._weights.get(tensor)
+        if cached is None or cached.version != version:
+            cached = self._weights[tensor] = CachedWeight(version)
+        return cached
 
-    def graph(self, owner: object, weights: Sequence[Resident], build: Callable[[], Graph]) -> Graph:
-        """The owner's graph for these weights. Making one lets go of those whose weights have changed or gone."""
+    def graph(self, owner: object, weights: Sequence[CachedWeight], build: Callable[[], Graph]) -> Graph:
+        """The owner's graph for these weights. Building one evicts those whose weights have changed or been freed."""
         key = tuple(map(weakref.ref, weights))
         if key not in (graphs := self._graphs.setdefault(owner, {})):
             for others in self._graphs.values():

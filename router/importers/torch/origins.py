@@ -1,4 +1,4 @@
-"""Where in the user's model a traced op is."""
+"""The origin of a traced op: its file, line and module in the user's model."""
 
 import os
 import re
@@ -13,32 +13,32 @@ from ir import Origin
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _TRACER = ("<eval_with_key>", os.path.dirname(__file__) + os.sep)
 _LIBRARIES = (*_TRACER, os.path.dirname(torch.__file__) + os.sep)
-_PLUMBING = {"_modules", "_parameters", "_buffers"}
+_CONTAINERS = {"_modules", "_parameters", "_buffers"}
 
 
 def origin_of(node: Any) -> Origin:
     """The innermost module, and the innermost line outside PyTorch, or else inside it."""
-    file, line, path = _place(node)
+    file, line, path = _location(node)
     return Origin(file, line, "/".join(path[1:]))
 
 
 def users_line(error: BaseException) -> str:
-    """The innermost line outside PyTorch that the error came through, as a remark in brackets, or nothing."""
+    """The innermost line outside PyTorch that the error came through, as " (at file:line)", or ""."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if os.path.isfile(frame.filename) and not frame.filename.startswith(_LIBRARIES)]
     return f" (at {os.path.basename(theirs[-1].filename)}:{theirs[-1].lineno})" if theirs else ""
 
 
-def pin_place(node: Any) -> None:
-    """Has the ops that come of tracing this node again keep its place."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), __name__: _place(node)}
+def pin_origin(node: Any) -> None:
+    """Stores the node's origin, so that the ops made by tracing it again keep that origin."""
+    node.meta["custom"] = {**node.meta.get("custom", {}), __name__: _location(node)}
 
 
 class Paths:
-    """Places a piece of a compiled model within the whole.
+    """The module paths of one subgraph of a compiled model, relative to the whole model.
 
-    A piece knows modules by the variables of one function, which after a graph break may be a submodule's. Its weights
-    tell which module each variable stands for.
+    A subgraph names modules by the variables of one function, which after a graph break may be a submodule's. Its
+    weights tell which module each variable stands for.
     """
 
     def __init__(self, weights: Mapping[Any, torch.Tensor]) -> None:
@@ -53,13 +53,13 @@ class Paths:
 
     def name_of(self, placeholder: Any) -> str:
         path = _source(placeholder)
-        return ".".join(self._whole(path)) or path[0]
+        return ".".join(self._absolute(path)) or path[0]
 
     def origin_of(self, node: Any) -> Origin:
-        file, line, path = _place(node)
-        return Origin(file, line, "/".join(self._whole(path or ["self"])))
+        file, line, path = _location(node)
+        return Origin(file, line, "/".join(self._absolute(path or ["self"])))
 
-    def _whole(self, path: list[str]) -> list[str]:
+    def _absolute(self, path: list[str]) -> list[str]:
         return [*self._modules.get(path[0], ()), *path[1:]]
 
 
@@ -73,22 +73,22 @@ def _compiled_module() -> torch.nn.Module:
     return torch.nn.Module()
 
 
-def _place(node: Any) -> tuple[str, int, list[str]]:
+def _location(node: Any) -> tuple[str, int, list[str]]:
     if pinned := node.meta.get("custom", {}).get(__name__):
         return pinned  # type: ignore[no-any-return]
     frames = [frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if not frame[0].startswith(_TRACER)]
     theirs = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
     file, line = (theirs or frames or [("", 0)])[-1]
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return os.path.basename(file), int(line), _steps(paths[-1]) if paths else []
+    return os.path.basename(file), int(line), _components(paths[-1]) if paths else []
 
 
 def _source(placeholder: Any) -> list[str]:
     path = getattr(getattr(placeholder, "_dynamo_source", None), "name", placeholder.name)
-    return _steps(path() if callable(path) else path)
+    return _components(path() if callable(path) else path)
 
 
-def _steps(path: str) -> list[str]:
-    """The steps of ``module.fc.bias`` or ``L['self']._modules['fc']._parameters['bias']``."""
+def _components(path: str) -> list[str]:
+    """The components of ``module.fc.bias`` or ``L['self']._modules['fc']._parameters['bias']``."""
     steps = re.findall(r"[^.\[\]'\"]+", re.sub(r"^[LG]\[", "[", path))
-    return [step for step in steps if step not in _PLUMBING]
+    return [step for step in steps if step not in _CONTAINERS]
