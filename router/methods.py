@@ -1,87 +1,115 @@
-"""Gives ``Tensor`` its operators and methods, each of which is a function of ``router.ops``."""
+"""The operators and methods of ``Tensor`` that are functions of ``router.ops``."""
 
 import functools
-import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 from ir import DType, InvalidOpError
+from ir.options import Sizes
 from router import ops
 from router.indexing import index
 from router.numpy_protocols import array_function, array_ufunc
-from router.tensor import Tensor, own_handle
+from router.tensor import Operand, Tensor, own_handle
 
-Function = Callable[..., Any]
+F = TypeVar("F", bound=Callable[..., Tensor])
+R = TypeVar("R")
+_Equality = Callable[[Tensor, object], Tensor]
 
 
-def _bitwise(logical: Function) -> Function:
-    """``&``, ``|``, ``^`` and ``~`` work on bits in NumPy and PyTorch, which is logic only for bools."""
+def _bitwise(logical: F) -> F:
+    """``&``, ``|``, ``^`` and ``~`` are bitwise in NumPy and PyTorch, which matches the logical op only for bools."""
 
-    def operator(*operands: Any) -> Any:
-        for operand in operands:
-            if isinstance(operand, Tensor) and operand.dtype is not DType.BOOL:
+    def operator(*operands: Any) -> Tensor:
+        for x in operands:
+            if isinstance(x, Tensor) and x.dtype is not DType.BOOL:
                 raise InvalidOpError(
-                    f"&, |, ^ and ~ take bool tensors, not {own_handle(operand)}; use ops.{logical.__name__}"
+                    f"&, |, ^ and ~ take bool tensors, not {own_handle(x)}; use ops.{logical.__name__}"
                 )
         return logical(*operands)
 
-    return operator
+    return cast(F, operator)
 
 
-def _equality(compare: Function) -> Function:
+def _equality(compare: Callable[..., Tensor]) -> _Equality:
     return lambda x, other: NotImplemented if other is None or isinstance(other, str) else compare(x, other)
 
 
-def _reflected(function: Function) -> Function:
+def _reflected(function: Callable[..., R]) -> Callable[[Tensor, Operand], R]:
     return lambda x, other: function(other, x)
 
 
-def _spreading(function: Function) -> Function:
-    """Lets ``x.reshape(2, 3)`` mean ``x.reshape((2, 3))``."""
+def _divmod(lhs: Operand, rhs: Operand) -> tuple[Tensor, Tensor]:
+    return ops.floor_div(lhs, rhs), ops.remainder(lhs, rhs)
 
+
+class _VariadicMethod(Protocol):
+    """The function of this name in ``router.ops``. ``x.reshape(2, 3)`` means ``x.reshape((2, 3))``."""
+
+    def __call__(self, *sizes: Sizes, **named: Sizes) -> Tensor: ...
+
+
+def _variadic(function: Callable[..., Tensor]) -> _VariadicMethod:
     @functools.wraps(function)
-    def method(x: Tensor, *sizes: Any, **named: Any) -> Any:
+    def method(x: Tensor, *sizes: Sizes, **named: Sizes) -> Tensor:
         return function(x, **named) if named else function(x, sizes[0] if len(sizes) == 1 else sizes)
 
-    return method
+    return cast(_VariadicMethod, method)
 
 
-_SYMMETRIC = {
-    "add": ops.add,
-    "sub": ops.sub,
-    "mul": ops.mul,
-    "truediv": ops.div,
-    "floordiv": ops.floor_div,
-    "mod": ops.remainder,
-    "divmod": lambda lhs, rhs: (ops.floor_div(lhs, rhs), ops.remainder(lhs, rhs)),
-    "pow": ops.pow,
-    "matmul": ops.matmul,
-    "and": _bitwise(ops.logical_and),
-    "or": _bitwise(ops.logical_or),
-    "xor": _bitwise(ops.not_equal),
-}
-_OPERATORS = {
-    **_SYMMETRIC,
-    **{f"r{name}": _reflected(function) for name, function in _SYMMETRIC.items()},
-    "lt": ops.less,
-    "le": ops.less_equal,
-    "gt": ops.greater,
-    "ge": ops.greater_equal,
-    "eq": _equality(ops.equal),
-    "ne": _equality(ops.not_equal),
-    "neg": ops.neg,
-    "abs": ops.abs,
-    "invert": _bitwise(ops.logical_not),
-    "getitem": index,
-    "array_ufunc": array_ufunc,
-    "array_function": array_function,
-}
+class OpMethods:
+    """A base of ``Tensor`` for editors and type checkers.
+
+    At run time it cannot be one, because the ops import ``Tensor``. ``add_methods`` copies its members instead.
+    """
+
+    __add__, __radd__ = ops.add, _reflected(ops.add)
+    __sub__, __rsub__ = ops.sub, _reflected(ops.sub)
+    __mul__, __rmul__ = ops.mul, _reflected(ops.mul)
+    __truediv__, __rtruediv__ = ops.div, _reflected(ops.div)
+    __floordiv__, __rfloordiv__ = ops.floor_div, _reflected(ops.floor_div)
+    __mod__, __rmod__ = ops.remainder, _reflected(ops.remainder)
+    __divmod__, __rdivmod__ = _divmod, _reflected(_divmod)
+    __pow__, __rpow__ = ops.pow, _reflected(ops.pow)
+    __matmul__, __rmatmul__ = ops.matmul, _reflected(ops.matmul)
+    __and__, __rand__ = _bitwise(ops.logical_and), _reflected(_bitwise(ops.logical_and))
+    __or__, __ror__ = _bitwise(ops.logical_or), _reflected(_bitwise(ops.logical_or))
+    __xor__, __rxor__ = _bitwise(ops.not_equal), _reflected(_bitwise(ops.not_equal))
+    __lt__, __le__, __gt__, __ge__ = ops.less, ops.less_equal, ops.greater, ops.greater_equal
+    __eq__: ClassVar[_Equality] = _equality(ops.equal)  # type: ignore[assignment]
+    __ne__: ClassVar[_Equality] = _equality(ops.not_equal)  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = ops.neg, ops.abs, _bitwise(ops.logical_not)
+    __getitem__, __array_ufunc__, __array_function__ = index, array_ufunc, array_function
+
+    reshape, permute, expand = _variadic(ops.reshape), _variadic(ops.permute), _variadic(ops.expand)
+    gelu, leaky_relu, log_softmax, relu, sigmoid = ops.gelu, ops.leaky_relu, ops.log_softmax, ops.relu, ops.sigmoid
+    silu, softmax = ops.silu, ops.softmax
+    abs, add, ceil, clamp, cos, div, erf = ops.abs, ops.add, ops.ceil, ops.clamp, ops.cos, ops.div, ops.erf
+    exp, floor, floor_div, log, log1p, maximum = ops.exp, ops.floor, ops.floor_div, ops.log, ops.log1p, ops.maximum
+    minimum, mul, neg, pow, reciprocal = ops.minimum, ops.mul, ops.neg, ops.pow, ops.reciprocal
+    remainder, round, rsqrt, sign, sin, sqrt = ops.remainder, ops.round, ops.rsqrt, ops.sign, ops.sin, ops.sqrt
+    sub, tanh = ops.sub, ops.tanh
+    equal, greater, greater_equal, isinf, isnan = ops.equal, ops.greater, ops.greater_equal, ops.isinf, ops.isnan
+    less, less_equal, logical_and, logical_not = ops.less, ops.less_equal, ops.logical_and, ops.logical_not
+    logical_or, not_equal = ops.logical_or, ops.not_equal
+    all, any, argmax, argmin, cumsum, max = ops.all, ops.any, ops.argmax, ops.argmin, ops.cumsum, ops.max
+    mean, min, prod, sum, topk, var = ops.mean, ops.min, ops.prod, ops.sum, ops.topk, ops.var
+    linear, matmul, conv1d, conv2d, conv3d = ops.linear, ops.matmul, ops.conv1d, ops.conv2d, ops.conv3d
+    deform_conv2d, conv_transpose1d, conv_transpose2d = ops.deform_conv2d, ops.conv_transpose1d, ops.conv_transpose2d
+    conv_transpose3d = ops.conv_transpose3d
+    adaptive_avg_pool1d, adaptive_avg_pool2d = ops.adaptive_avg_pool1d, ops.adaptive_avg_pool2d
+    adaptive_avg_pool3d, avg_pool1d, avg_pool2d = ops.adaptive_avg_pool3d, ops.avg_pool1d, ops.avg_pool2d
+    max_pool1d, max_pool1d_with_indices, max_pool2d = ops.max_pool1d, ops.max_pool1d_with_indices, ops.max_pool2d
+    max_pool2d_with_indices, interpolate = ops.max_pool2d_with_indices, ops.interpolate
+    batch_norm, group_norm, layer_norm, rms_norm = ops.batch_norm, ops.group_norm, ops.layer_norm, ops.rms_norm
+    cast, flatten, flip, pad, slice, split = ops.cast, ops.flatten, ops.flip, ops.pad, ops.slice, ops.split
+    squeeze, transpose, unsqueeze, full_like = ops.squeeze, ops.transpose, ops.unsqueeze, ops.full_like
+    ones_like, zeros_like = ops.ones_like, ops.zeros_like
+    dynamic_slice, dynamic_update_slice, gather = ops.dynamic_slice, ops.dynamic_update_slice, ops.gather
+    index_select, scatter, scatter_add = ops.index_select, ops.scatter, ops.scatter_add
+    dropout, cross_entropy, stop_gradient = ops.dropout, ops.cross_entropy, ops.stop_gradient
 
 
 def add_methods() -> None:
-    for name, function in _OPERATORS.items():
-        setattr(Tensor, f"__{name}__", function)
-    for name in ops.__all__:
-        function = getattr(ops, name)
-        if next(iter(inspect.signature(function).parameters)) in ("x", "lhs") and not name.endswith("_backward"):
-            setattr(Tensor, name, _spreading(function) if name in ("reshape", "permute", "expand") else function)
+    for name, member in vars(OpMethods).items():
+        if callable(member):
+            setattr(Tensor, name, member)

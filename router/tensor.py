@@ -15,7 +15,10 @@ from ir.errors import WrongTypeError
 from ir.tensor import Number, Shape
 
 if TYPE_CHECKING:
+    from router.methods import OpMethods
     from router.recorder import BaseClient, Recorder
+else:
+    OpMethods = object  # router.methods adds its members to Tensor.
 
 
 class _ActiveCapture(threading.local):
@@ -27,7 +30,7 @@ class _ActiveCapture(threading.local):
 active_capture = _ActiveCapture()
 
 
-class Tensor:
+class Tensor(OpMethods):
     """A handle to a value that may not have been computed yet. Clients and ops make them.
 
     Its shape and dtype are known at once. Reading it runs what is queued, and dropping it frees its value. The
@@ -36,23 +39,6 @@ class Tensor:
 
     __slots__ = ("__weakref__", "_client", "_ir", "_recorder", "name")
     __hash__ = object.__hash__
-
-    if TYPE_CHECKING:  # The ops need this class, so router.methods adds them to it afterwards.
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, index: Any) -> "Tensor": ...
-        def __neg__(self) -> "Tensor": ...
-        def __add__(self, other: "Operand") -> "Tensor": ...
-        def __eq__(self, other: object) -> "Tensor": ...  # type: ignore[override]
-        def __ne__(self, other: object) -> "Tensor": ...  # type: ignore[override]
-
-        def __divmod__(self, other: "Operand") -> tuple["Tensor", "Tensor"]: ...
-
-        __rdivmod__ = __divmod__
-        __abs__ = __invert__ = __neg__
-        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __add__
-        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __rand__ = __ror__ = __xor__ = __rxor__ = __add__
 
     def __init__(self, recorder: "Recorder", handle: TensorIr, name: str | None = None) -> None:
         self._recorder = recorder
@@ -86,8 +72,7 @@ class Tensor:
     @property
     def T(self) -> "Tensor":
         """The tensor with its axes in reverse order."""
-        transposed: Tensor = self.permute(tuple(reversed(range(self.ndim))))
-        return transposed
+        return self.permute(tuple(reversed(range(self.ndim))))
 
     @property
     def client(self) -> "BaseClient":
