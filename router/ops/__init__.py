@@ -1,7 +1,11 @@
 """The ops as functions. Each checks its arguments, records an op and returns lazy tensors at once.
 
-Wherever a tensor is expected an array will do, so long as one argument is a ``Tensor``.
+An array can be passed wherever a tensor is expected, as long as at least one argument is a ``Tensor``.
 """
+
+import inspect
+import sys
+import typing
 
 from router.ops.activation import *
 from router.ops.arithmetic import *
@@ -23,4 +27,6 @@ from router.ops.reduction import *
 from router.ops.shape import *
 from router.ops.training import *
 
-__all__ = [name for name, value in dict(globals()).items() if callable(value)]
+if not typing.TYPE_CHECKING:  # Type checkers cannot evaluate this, and follow the imports instead.
+    _functions = inspect.getmembers(sys.modules[__name__], inspect.isfunction)
+    __all__ = [name for name, function in _functions if function.__module__.startswith(__name__)]

@@ -6,8 +6,6 @@ import ir
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax"]
-
 
 def relu(x: TensorLike) -> Tensor:
     """``maximum(x, 0)``; NaN stays."""

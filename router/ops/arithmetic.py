@@ -4,35 +4,6 @@ import ir
 from router.emit import emit
 from router.tensor import Operand, Tensor, TensorLike
 
-__all__ = [
-    "abs",
-    "add",
-    "ceil",
-    "clamp",
-    "cos",
-    "div",
-    "erf",
-    "exp",
-    "floor",
-    "floor_div",
-    "log",
-    "log1p",
-    "maximum",
-    "minimum",
-    "mul",
-    "neg",
-    "pow",
-    "reciprocal",
-    "remainder",
-    "round",
-    "rsqrt",
-    "sign",
-    "sin",
-    "sqrt",
-    "sub",
-    "tanh",
-]
-
 
 def add(lhs: Operand, rhs: Operand) -> Tensor:
     """``lhs + rhs``."""

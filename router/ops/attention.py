@@ -4,8 +4,6 @@ import ir
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["attention"]
-
 
 def attention(
     query: TensorLike,

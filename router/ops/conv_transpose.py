@@ -3,32 +3,14 @@
 import ir
 from ir.op import OP_CLASSES
 from ir.options import Padding, Sizes
+from router.conv_gradients import ConvGradients, conv_gradients
 from router.emit import emit
-from router.ops.conv import ConvGradients, conv_gradients
-from router.ops.ranks import in_dimensions
+from router.ranks import in_dimensions
 from router.tensor import Tensor, TensorLike
-
-__all__ = [
-    "conv_transpose1d",
-    "conv_transpose1d_backward",
-    "conv_transpose1d_bias_backward",
-    "conv_transpose1d_weight_backward",
-    "conv_transpose1d_x_backward",
-    "conv_transpose2d",
-    "conv_transpose2d_backward",
-    "conv_transpose2d_bias_backward",
-    "conv_transpose2d_weight_backward",
-    "conv_transpose2d_x_backward",
-    "conv_transpose3d",
-    "conv_transpose3d_backward",
-    "conv_transpose3d_bias_backward",
-    "conv_transpose3d_weight_backward",
-    "conv_transpose3d_x_backward",
-]
 
 
 def _conv_transpose(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     weight: TensorLike,
@@ -46,11 +28,11 @@ def _conv_transpose(
     lengthens its end, and is less than the larger of ``stride`` and ``dilation``.
     """
     options = ir.ConvTransposeOptions(stride, padding, padding_out, dilation, groups)
-    return emit(OP_CLASSES[f"conv_transpose{n}d"], (x, weight, bias), options)[0]
+    return emit(OP_CLASSES[name], (x, weight, bias), options)[0]
 
 
-def _conv_transpose_x_backward(
-    n: int,
+def _conv_transpose_operand_backward(
+    name: str,
     /,
     x: TensorLike,
     weight: TensorLike,
@@ -62,36 +44,18 @@ def _conv_transpose_x_backward(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """The gradient for ``x``, given the forward op's options."""
+    """The gradient for ``x`` or ``weight``, as the function's name says, given the forward op's options."""
     options = ir.ConvTransposeOptions(stride, padding, padding_out, dilation, groups)
-    return emit(OP_CLASSES[f"conv_transpose{n}d_x_backward"], (x, weight, output_grad), options)[0]
+    return emit(OP_CLASSES[name], (x, weight, output_grad), options)[0]
 
 
-def _conv_transpose_weight_backward(
-    n: int,
-    /,
-    x: TensorLike,
-    weight: TensorLike,
-    output_grad: TensorLike,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    padding_out: Sizes = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """The gradient for ``weight``, given the forward op's options."""
-    options = ir.ConvTransposeOptions(stride, padding, padding_out, dilation, groups)
-    return emit(OP_CLASSES[f"conv_transpose{n}d_weight_backward"], (x, weight, output_grad), options)[0]
-
-
-def _conv_transpose_bias_backward(n: int, /, x: TensorLike, bias: TensorLike, output_grad: TensorLike) -> Tensor:
+def _conv_transpose_bias_backward(name: str, /, x: TensorLike, bias: TensorLike, output_grad: TensorLike) -> Tensor:
     """The gradient for ``bias``."""
-    return emit(OP_CLASSES[f"conv_transpose{n}d_bias_backward"], (x, bias, output_grad))[0]
+    return emit(OP_CLASSES[name], (x, bias, output_grad))[0]
 
 
 def _conv_transpose_backward(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     weight: TensorLike,
@@ -104,17 +68,17 @@ def _conv_transpose_backward(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> ConvGradients:
-    """All three gradients, each recorded as an op of its own. That for an absent bias is None."""
+    """All three gradients, each recorded as an op of its own. The bias's is None if there is no bias."""
     options = ir.ConvTransposeOptions(stride, padding, padding_out, dilation, groups)
-    return conv_gradients(f"conv_transpose{n}d", x, weight, bias, output_grad, options)
+    return conv_gradients(name, x, weight, bias, output_grad, options)
 
 
 conv_transpose1d, conv_transpose2d, conv_transpose3d = in_dimensions(_conv_transpose, "conv_transpose{}d", 1, 2, 3)
 conv_transpose1d_x_backward, conv_transpose2d_x_backward, conv_transpose3d_x_backward = in_dimensions(
-    _conv_transpose_x_backward, "conv_transpose{}d_x_backward", 1, 2, 3
+    _conv_transpose_operand_backward, "conv_transpose{}d_x_backward", 1, 2, 3
 )
 conv_transpose1d_weight_backward, conv_transpose2d_weight_backward, conv_transpose3d_weight_backward = in_dimensions(
-    _conv_transpose_weight_backward, "conv_transpose{}d_weight_backward", 1, 2, 3
+    _conv_transpose_operand_backward, "conv_transpose{}d_weight_backward", 1, 2, 3
 )
 conv_transpose1d_bias_backward, conv_transpose2d_bias_backward, conv_transpose3d_bias_backward = in_dimensions(
     _conv_transpose_bias_backward, "conv_transpose{}d_bias_backward", 1, 2, 3

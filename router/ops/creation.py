@@ -6,8 +6,6 @@ from ir.tensor import Number
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["full_like", "ones_like", "zeros_like"]
-
 
 def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Zeros with the shape of ``x``, and by default its dtype."""

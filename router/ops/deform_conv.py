@@ -7,8 +7,6 @@ from ir.options import Padding, Sizes
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["deform_conv2d", "deform_conv2d_backward"]
-
 
 class DeformConvGradients(NamedTuple):
     x_grad: Tensor

@@ -4,8 +4,6 @@ import ir
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["embedding", "embedding_backward"]
-
 
 def embedding(weight: TensorLike, indices: TensorLike) -> Tensor:
     """The rows of ``weight``, ``[rows, features]``, for indices of any rank. **PyTorch takes the indices first.**"""

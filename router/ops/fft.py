@@ -6,8 +6,6 @@ import ir
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["irfft", "rfft"]
-
 
 class Spectrum(NamedTuple):
     re: Tensor

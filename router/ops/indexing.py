@@ -5,8 +5,6 @@ from router.arrays import whole_as_array
 from router.emit import emit
 from router.tensor import Operand, Tensor, TensorLike
 
-__all__ = ["dynamic_slice", "dynamic_update_slice", "gather", "index_select", "scatter", "scatter_add"]
-
 
 def index_select(x: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """The slices along ``dim`` that a vector of indices names."""

@@ -5,8 +5,6 @@ from ir.options import Sizes
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["interpolate", "interpolate_backward"]
-
 
 def interpolate(x: TensorLike, output_size: Sizes, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
     """Resamples ``[batch, channels, height, width]``, without antialiasing.

@@ -4,8 +4,6 @@ import ir
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["linear", "linear_bias_backward", "linear_weight_backward", "linear_x_backward", "matmul"]
-
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """``x @ weight + bias``. ``weight`` is ``[in, out]``, **the transpose of PyTorch's**; ``x`` is ``[..., in]``."""

@@ -4,21 +4,6 @@ import ir
 from router.emit import emit
 from router.tensor import Operand, Tensor, TensorLike
 
-__all__ = [
-    "equal",
-    "greater",
-    "greater_equal",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "not_equal",
-    "where",
-]
-
 
 def equal(lhs: Operand, rhs: Operand) -> Tensor:
     """``lhs == rhs``."""

@@ -5,8 +5,6 @@ from ir.options import Sizes
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
-
 
 def batch_norm(
     x: TensorLike, gamma: TensorLike, beta: TensorLike, mean: TensorLike, variance: TensorLike, *, epsilon: float = 1e-5

@@ -7,27 +7,8 @@ from ir.dtype import DTypeLike
 from ir.op import OP_CLASSES
 from ir.options import Padding, Sizes
 from router.emit import emit
-from router.ops.ranks import in_dimensions
+from router.ranks import in_dimensions
 from router.tensor import Tensor, TensorLike
-
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool1d_backward",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool2d_backward",
-    "adaptive_avg_pool3d",
-    "adaptive_avg_pool3d_backward",
-    "avg_pool1d",
-    "avg_pool1d_backward",
-    "avg_pool2d",
-    "avg_pool2d_backward",
-    "max_pool1d",
-    "max_pool1d_with_indices",
-    "max_pool1d_with_indices_backward",
-    "max_pool2d",
-    "max_pool2d_with_indices",
-    "max_pool2d_with_indices_backward",
-]
 
 
 class MaxPoolResult(NamedTuple):
@@ -36,7 +17,7 @@ class MaxPoolResult(NamedTuple):
 
 
 def _max_pool(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     kernel_size: Sizes,
@@ -52,11 +33,11 @@ def _max_pool(
     half the kernel, so long as each window has a cell of ``x``.
     """
     options = ir.MaxPoolOptions(kernel_size, stride, padding, dilation, ceil_mode)
-    return emit(OP_CLASSES[f"max_pool{n}d"], (x,), options)[0]
+    return emit(OP_CLASSES[name], (x,), options)[0]
 
 
 def _max_pool_with_indices(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     kernel_size: Sizes,
@@ -69,11 +50,11 @@ def _max_pool_with_indices(
 ) -> MaxPoolResult:
     """A max pool, and each winner's flat position in the unpadded plane. A tie goes to the first cell."""
     options = ir.MaxPoolOptions(kernel_size, stride, padding, dilation, ceil_mode)
-    return MaxPoolResult(*emit(OP_CLASSES[f"max_pool{n}d_with_indices"], (x,), options, indices_dtype))
+    return MaxPoolResult(*emit(OP_CLASSES[name], (x,), options, indices_dtype))
 
 
 def _max_pool_with_indices_backward(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     output_grad: TensorLike,
@@ -88,11 +69,11 @@ def _max_pool_with_indices_backward(
 ) -> Tensor:
     """A max pool's gradient. ``indices_dtype`` is accepted, as the forward op's other options are, and ignored."""
     options = ir.MaxPoolOptions(kernel_size, stride, padding, dilation, ceil_mode)
-    return emit(OP_CLASSES[f"max_pool{n}d_with_indices_backward"], (x, output_grad, indices), options)[0]
+    return emit(OP_CLASSES[name], (x, output_grad, indices), options)[0]
 
 
 def _avg_pool(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     kernel_size: Sizes,
@@ -107,11 +88,11 @@ def _avg_pool(
     The divisor counts padding if ``count_include_pad``, and never the overhang of ``ceil_mode``.
     """
     options = ir.AvgPoolOptions(kernel_size, stride, padding, count_include_pad, ceil_mode)
-    return emit(OP_CLASSES[f"avg_pool{n}d"], (x,), options)[0]
+    return emit(OP_CLASSES[name], (x,), options)[0]
 
 
 def _avg_pool_backward(
-    n: int,
+    name: str,
     /,
     x: TensorLike,
     output_grad: TensorLike,
@@ -124,17 +105,17 @@ def _avg_pool_backward(
 ) -> Tensor:
     """An average pool's gradient, given the forward op's options."""
     options = ir.AvgPoolOptions(kernel_size, stride, padding, count_include_pad, ceil_mode)
-    return emit(OP_CLASSES[f"avg_pool{n}d_backward"], (x, output_grad), options)[0]
+    return emit(OP_CLASSES[name], (x, output_grad), options)[0]
 
 
-def _adaptive_avg_pool(n: int, /, x: TensorLike, output_size: Sizes) -> Tensor:
+def _adaptive_avg_pool(name: str, /, x: TensorLike, output_size: Sizes) -> Tensor:
     """Averages ``[batch, channels, *spatial]`` over windows that bring its spatial axes to ``output_size``."""
-    return emit(OP_CLASSES[f"adaptive_avg_pool{n}d"], (x,), output_size)[0]
+    return emit(OP_CLASSES[name], (x,), output_size)[0]
 
 
-def _adaptive_avg_pool_backward(n: int, /, x: TensorLike, output_grad: TensorLike) -> Tensor:
+def _adaptive_avg_pool_backward(name: str, /, x: TensorLike, output_grad: TensorLike) -> Tensor:
     """An adaptive average pool's gradient."""
-    return emit(OP_CLASSES[f"adaptive_avg_pool{n}d_backward"], (x, output_grad))[0]
+    return emit(OP_CLASSES[name], (x, output_grad))[0]
 
 
 max_pool1d, max_pool2d = in_dimensions(_max_pool, "max_pool{}d", 1, 2)

@@ -7,8 +7,6 @@ from router.arrays import whole_as_array
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["dropout", "normal", "uniform"]
-
 
 def uniform(seed: TensorLike, shape: Sizes, dtype: DTypeLike = "f32") -> Tensor:
     """Numbers spread evenly over ``[0, 1)``."""

@@ -7,8 +7,6 @@ from ir.options import Sizes
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["all", "any", "argmax", "argmin", "cumsum", "max", "mean", "min", "prod", "sum", "topk", "var"]
-
 
 class Topk(NamedTuple):
     values: Tensor

@@ -11,23 +11,6 @@ from ir.tensor import Number
 from router.emit import Several, emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = [
-    "cast",
-    "concat",
-    "expand",
-    "flatten",
-    "flip",
-    "pad",
-    "permute",
-    "reshape",
-    "slice",
-    "split",
-    "squeeze",
-    "stack",
-    "transpose",
-    "unsqueeze",
-]
-
 
 def reshape(x: TensorLike, shape: Sizes) -> Tensor:
     """The same elements under another shape, in which one size may be -1."""

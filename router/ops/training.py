@@ -6,8 +6,6 @@ import ir
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
-__all__ = ["cross_entropy", "stop_gradient"]
-
 
 def cross_entropy(
     x: TensorLike,

@@ -8,14 +8,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def in_dimensions(template: Callable[Concatenate[int, P], R], name: str, *counts: int) -> list[Callable[P, R]]:
-    """``template`` with its first argument fixed to each of ``counts``, which also fills the ``{}`` in ``name``."""
-    return [_fixed(template, name.format(count), count) for count in counts]
+def in_dimensions(template: Callable[Concatenate[str, P], R], name: str, *ranks: int) -> list[Callable[P, R]]:
+    """A function for each rank, which fills the ``{}`` in ``name``. It passes its name to ``template`` first."""
+    return [_named(template, name.format(rank)) for rank in ranks]
 
 
-def _fixed(template: Callable[Concatenate[int, P], R], name: str, count: int) -> Callable[P, R]:
+def _named(template: Callable[Concatenate[str, P], R], name: str) -> Callable[P, R]:
     def function(*args: P.args, **kwargs: P.kwargs) -> R:
-        return template(count, *args, **kwargs)
+        return template(name, *args, **kwargs)
 
     signature = inspect.signature(template)
     described: Any = function
