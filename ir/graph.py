@@ -15,14 +15,14 @@ from ir.text import Printer
 
 @attrs.frozen(repr=False)
 class Graph(GraphData):
-    """Ops in the order in which they were recorded, with the named tensors that go in and come out.
+    """Ops in the order in which they were recorded, with named inputs and outputs.
 
     Attributes:
-        parameters: How a caller's arguments nest around the inputs: a dict with an entry for each parameter.
-        result: How the outputs nest.
+        parameters: The structure of a caller's arguments, whose leaves are the inputs: a dict by parameter name.
+        result: The structure of the result, whose leaves are the outputs.
         expected: For a recording, the values that outputs had when the program read them.
         defaults: For a reproducer, the values that inputs take if a replay is given none.
-        max_memory: The most bytes that running it in this process may take. A loaded graph has such a limit.
+        max_memory: The limit, in bytes, on the memory for running it in this process. A loaded graph has one.
     """
 
     def save(self, path: str | os.PathLike[str], *, origins: bool = True) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from ir.codec.frames import FrameReader, MappedPayload
 from ir.codec.reader import GraphReader
 from ir.codec.records import RecordReader, array_from, decoding
-from ir.codec.sniff import mistaken_for_stream
+from ir.codec.sniff import why_not_a_stream
 from ir.codec.writer import write_stream
 from ir.dtype import Array
 from ir.errors import FormatError
@@ -37,9 +37,9 @@ def load(
     """Reads a saved graph, checking every checksum and every op's rule.
 
     Args:
-        mmap: Map the weights in place of reading them, and check each on its first use.
-        recover: Give the whole ops before any damage, in place of refusing the file.
-        max_memory: The most that running the graph in this process may take, beyond the file's own data: bytes, or a
+        mmap: Memory-map the weights instead of reading them, and check each on its first use.
+        recover: Return the complete ops before any damage, instead of rejecting the file.
+        max_memory: The memory limit for running the graph in this process, beyond the file's own data: bytes, or a
             size such as ``"32G"``. The default is half of the machine's memory.
     """
     return read_file(path, mmap=mmap, recover=recover, max_memory=max_memory)[0]
@@ -48,14 +48,14 @@ def load(
 def read_file(
     path: str | os.PathLike[str], *, mmap: bool, recover: bool, max_memory: int | str | None
 ) -> tuple[Graph, FormatError | None]:
-    """What ``load`` gives, and the damage that it recovered from, if any."""
+    """What ``load`` returns, and the damage that it recovered from, if any."""
     name, limit = printable(as_path(path)), _limit(max_memory)
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode):  # A pipe has no size to hold frames' lengths against.
+            if not stat.S_ISREG(status.st_mode):  # A pipe has no size to check frames' lengths against.
                 start = file.read(64)
-                data = start if mistaken_for_stream(start) else start + file.read()
+                data = start if why_not_a_stream(start) else start + file.read()
                 return _read(io.BytesIO(data), len(data), name, recover, None, limit)
             mapping = None
             if mmap and status.st_size:
@@ -69,7 +69,7 @@ def read_file(
 
 
 def loads(data: bytes | bytearray | memoryview, *, recover: bool = False, max_memory: int | str | None = None) -> Graph:
-    """Reads a graph from what ``dumps`` gave. The options are those of ``load``."""
+    """Reads a graph from the result of ``dumps``. The options are those of ``load``."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise FormatError(f"loads takes bytes, not {type(data).__name__}; to read a file, use ir.load")
     return _read(io.BytesIO(data), memoryview(data).nbytes, "the data", recover, None, _limit(max_memory))[0]
@@ -100,7 +100,7 @@ class _MappedTensor:
 def _read(
     file: io.BufferedIOBase, size: int, name: str, recover: bool, mapping: memoryview | None, limit: int
 ) -> tuple[Graph, FormatError | None]:
-    if problem := mistaken_for_stream(file.read(64)):
+    if problem := why_not_a_stream(file.read(64)):
         raise FormatError(f"{name} is not an opstream file: {problem}", 0)
     file.seek(0)
     try:
@@ -112,8 +112,8 @@ def _read(
     def fetch(tensor: TensorIr) -> Array | Source:
         if mapping is None:
             return records.tensor(tensor)
-        records.announce(tensor)
-        mapped = _MappedTensor(frames.pass_over(mapping, file.seek), tensor, name)
+        records.expect_tensor(tensor)
+        mapped = _MappedTensor(frames.map_payload(mapping, file.seek), tensor, name)
         return mapped.read() if recover else mapped
 
     reader = GraphReader(records, fetch)

@@ -11,14 +11,14 @@ from ir.tensor import TensorIr
 
 
 def printable(text: str) -> str:
-    """``text`` with its control characters spelled out, so that it cannot steer a terminal or forge a line."""
+    """``text`` with its control characters escaped, so that it cannot control a terminal or forge a line."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 class Printer:
-    """Names a graph's tensors, inputs and constants by their own names and the rest by number, and writes its lines."""
+    """Formats a graph's lines. Inputs and constants go by their names, and other tensors are numbered."""
 
     def __init__(self, graph: GraphData) -> None:
         self._graph = graph
@@ -42,7 +42,7 @@ class Printer:
         return f"{outputs} = {self.call(op)}{origin}"
 
     def call(self, op: OpIr) -> str:
-        """The op as a call, without absent inputs and usual options."""
+        """The op as a call, without absent inputs and default options."""
         schema = schema_of(type(op))
         arguments, skipped = [], False
         for field, value in zip(schema.fields, schema.values(op), strict=True):

@@ -10,7 +10,7 @@ from ir.unknown import Unknown
 
 
 def verify(graph: GraphData) -> None:
-    """Raises ``InvalidOpError`` unless each tensor is made once, before its uses, and each op obeys its rule."""
+    """Raises ``InvalidOpError`` unless each tensor is defined once, before its uses, and each op obeys its rule."""
     check_type(graph, GraphData, "a graph is an ir.Graph, from capture or ir.load")
     known: dict[int, TensorIr] = {}
     _define(known, graph.inputs.values(), "an input")
@@ -27,7 +27,7 @@ def verify(graph: GraphData) -> None:
 
 
 def verify_op(op: OpIr) -> None:
-    """Raises ``InvalidOpError`` unless ``op`` is what its ``create`` makes of its inputs and options."""
+    """Raises ``InvalidOpError`` unless ``op`` equals what its ``create`` returns for its inputs and options."""
     check_type(op, OpIr, "an op is an OpIr, from its class's create")
     if isinstance(op, Unknown):
         return

@@ -65,7 +65,7 @@ def _flatten(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
 
 
 def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") -> Any:
-    """``value`` as a tensor or an array, if it is fit for the input."""
+    """``value`` as a tensor or an array. Raises unless it has the shape and dtype of ``wanted``."""
     try:
         if isinstance(value, Tensor):
             dtype = value.dtype

@@ -1,4 +1,4 @@
-"""Takes arrays as users have them."""
+"""Converts users' data to arrays."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def as_array(data: Any) -> Array:
 
 
 def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
-    """A private, read-only copy of ``data``, in C order and this machine's byte order."""
+    """A private, read-only copy of ``data``, in C order and native byte order."""
     array = as_array(data)
     if array.ndim > MAX_RANK:
         raise InvalidOpError(f"a tensor has at most {MAX_RANK} axes, but this array has {array.ndim}")
@@ -45,7 +45,7 @@ def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
         if not limits.min - 1 < low <= high < limits.max + 1:
             raise InvalidOpError(f"values from {low} to {high} do not fit {target}")
     if target is DType.BOOL and array.dtype.kind == "b":
-        array = array.view(np.uint8)  # Some libraries hand out bools whose bytes are not just 0 and 1.
+        array = array.view(np.uint8)  # Some libraries return bools whose bytes are not just 0 and 1.
     copy = np.array(array, target.numpy, order="C")
     copy.setflags(write=False)
     return copy
@@ -60,6 +60,6 @@ def literal_dtype(data: object, wanted: DType) -> DType | None:
     return wanted if fits else None
 
 
-def whole_as_array(value: Any) -> Any:
-    """Lets a plain int stand for a tensor that holds a position or a seed."""
+def int_as_array(value: Any) -> Any:
+    """Converts an int that was passed for a tensor, such as a position or a seed, to a 0-d array."""
     return np.asarray(value) if isinstance(value, int | np.integer) else value

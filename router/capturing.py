@@ -1,4 +1,4 @@
-"""Runs a function on empty handles, and keeps what it records as a graph."""
+"""Traces a function on tensors without values, and collects its ops in a graph."""
 
 import collections
 import inspect
@@ -19,16 +19,16 @@ from ir.tree import Tree, unique_name
 from router.arrays import as_array, frozen_copy
 from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
-from router.origins import here, nested
+from router.origins import caller_origin, in_current_scope
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, active_capture, own_handle, recorder_of
 
 
 def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
-    """Runs ``fn`` once on empty handles, computing nothing, and gives what it recorded.
+    """Calls ``fn`` once on tensors without values, and returns the ops that it recorded. Nothing is computed.
 
     An example is an array, a ``Tensor`` or an ``ir.Spec``, or lists, tuples and dicts of them. Only its shapes and
-    dtypes count. A Python number is an input that, like any number, never changes a tensor's dtype. Arrays that ``fn``
+    dtypes matter. A Python number is an input that, like any number, never changes a tensor's dtype. Arrays that ``fn``
     closes over are copied into the graph; tensors are held by reference.
     """
     check_type(fn, Callable, "capture takes a function")
@@ -64,7 +64,7 @@ def name_arguments(
 
 
 def is_list_of_numbers(value: object) -> bool:
-    """Whether ``value`` is an array written as lists."""
+    """Whether ``value`` is an array written as nested lists."""
     if not isinstance(value, list) or not value:
         return False
     return all(type(item) in (bool, int, float) or is_list_of_numbers(item) for item in value)
@@ -79,18 +79,18 @@ def example_spec(name: str, example: Any) -> Spec:
 
 
 class Capture(Recorder, BaseClient):
-    """Records into a graph, while it is entered. Its tensors have no values."""
+    """Records ops into a graph inside its ``with`` block. Its tensors have no values, and it is their ``client``."""
 
     is_capture = True
 
     def __init__(self) -> None:
         super().__init__(self, itertools.count().__next__, collections.deque(maxlen=0))
-        self._origin = here()
+        self._origin = caller_origin()
         self.ops: list[OpIr] = []
         self._inputs: dict[str, TensorIr] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
-        self._handles: dict[object, TensorIr] = {}  # Of the constants, by the identity of their source.
-        self._limits: list[int] = []  # On the memory of the graphs that are inlined. The highest holds for the whole.
+        self._handles: dict[object, TensorIr] = {}  # The constants' handles, by the identity of their source.
+        self._limits: list[int] = []  # The memory limits of inlined graphs. The result takes the highest.
 
     @property
     def _recorder(self) -> Recorder:  # type: ignore[override]  # As an attribute it would be a reference cycle.
@@ -110,7 +110,7 @@ class Capture(Recorder, BaseClient):
         return Tensor(self, self._inputs[name], name)
 
     def argument(self, name: str, example: Any) -> tuple[Tree, Any]:
-        """The nesting of ``example``, and that nesting with a new input for each leaf."""
+        """The structure of ``example``, and a copy of it with a new input for each leaf."""
         leaves: list[Any] = []
         tree = Tree.of(example, leaves, is_list_of_numbers)
         inputs = []
@@ -167,21 +167,21 @@ class Capture(Recorder, BaseClient):
             return handle
         return self._handles.get(id(tensor)) or self._add_constant(id(tensor), HeldTensor(tensor), handle, tensor.name)
 
-    def hold(self, array: Array, name: str | None) -> Tensor:
+    def from_array(self, array: Array, name: str | None) -> Tensor:
         return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)
 
-    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+    def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:
         """Copies an array once however often it is used, unless its contents change between the uses."""
         copy = frozen_copy(data, dtype)
         if not isinstance(data, np.ndarray):
-            return self.hold(copy, None)
+            return self.from_array(copy, None)
         key = (data.__array_interface__["data"][0], data.shape, data.strides, copy.dtype)
         known = self._handles.get(key)
         if known is None or self._constants[known.id][1].numpy().tobytes() != copy.tobytes():
             known = self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
         return Tensor(self, known)
 
-    def adopt(self, name: str, constant: Constant) -> Tensor:
+    def from_constant(self, name: str, constant: Constant) -> Tensor:
         source = constant.source
         if isinstance(source, HeldTensor):
             return Tensor(self, self.handle_of(source.tensor))
@@ -201,17 +201,17 @@ class Capture(Recorder, BaseClient):
         if graph.max_memory is not None:
             self._limits.append(graph.max_memory)
         handles = {inner.id: outer for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}
-        handles |= {value.ir.id: own_handle(self.adopt(name, value)) for name, value in graph.constants.items()}
+        handles |= {value.ir.id: own_handle(self.from_constant(name, value)) for name, value in graph.constants.items()}
         for op in graph.ops:
             handles.update({out.id: attrs.evolve(out, id=self.new_id()) for out in op.outputs})
             copy = op.rewired(lambda tensor: handles[tensor.id])
-            stamp(copy, nested(op.origin))
+            stamp(copy, in_current_scope(op.origin))
             self.ops.append(copy)
         return self.tensors_for(handles[tensor.id] for tensor in graph.outputs.values())
 
     def read(self, tensor: Tensor) -> Array:
         recorder_of(tensor).check_open(tensor)
-        origin = here()
+        origin = caller_origin()
         message = (
             f"the value of {own_handle(tensor)} was read during a capture{f', at {origin.place}' if origin else ''}, "
             "and a replay would never see it change; use ops.where in place of an if, or read it outside the capture"

@@ -1,4 +1,4 @@
-"""Queues a program's ops, and hands them to a runner in batches."""
+"""Queues a program's ops, and submits them to a runner in batches."""
 
 import collections
 import contextlib
@@ -33,7 +33,7 @@ from runners.specs import RunnerLike
 
 MAX_QUEUED_BYTES = 32 << 20
 
-_new_handle = itertools.count().__next__  # One count for all clients, so that none mistakes another's tensor.
+_new_handle = itertools.count().__next__  # Shared by all clients, so that their handles never collide.
 
 
 @attrs.frozen
@@ -41,11 +41,11 @@ class Stats:
     """What a client has done and holds.
 
     Attributes:
-        ops_recorded: Ops that the program has called for, those of replayed graphs among them.
+        ops_recorded: Ops that the program has recorded, including those of replayed graphs.
         ops_executed: Ops that the runner has run: not those that are queued, dead or folded away.
         live_tensors: Tensors that the program can still reach, computed or not.
-        stored_tensors: Values that the runner holds under handles. It hears of dropped ones at the next flush.
-        moved_bytes: What has crossed from one runner to another.
+        stored_tensors: Values that the runner holds under handles. It frees dropped ones at the next flush.
+        moved_bytes: Bytes copied from one runner to another.
     """
 
     ops_recorded: int
@@ -58,13 +58,13 @@ class Stats:
 
 
 class Client(BaseClient):
-    """Records ops for a runner, which runs them when a value is read or the queue is full. It is safe for threads.
+    """Records ops for a runner, which runs them when a value is read or the queue is full. It is thread-safe.
 
     Args:
         runner: A ``runners.Runner``, or a spec such as ``"numpy"`` or ``"tcp://host:7700"``.
         routes: Other runners for some ops. A key is a glob over op names, ``"scope:"`` and a glob over scopes, an op
             class or a predicate on the op. The first that matches wins.
-        strict: Raise for an op that its runner can neither take nor decompose, in place of falling back.
+        strict: Raise for an op that its runner can neither run nor decompose, instead of falling back.
     """
 
     def __init__(
@@ -88,15 +88,15 @@ class Client(BaseClient):
         raise WrongTypeError("a Client cannot be pickled or deep-copied; pass its spec, and make another from that")
 
     def flush(self) -> None:
-        """Hands what is queued to the runner."""
+        """Submits the queued ops to the runner."""
         self._recorder.flush()
 
     def sync(self) -> None:
-        """Waits until all that was recorded has run, and raises the first failure that no read has raised."""
+        """Waits until every recorded op has run, and raises the first failure that no read has raised."""
         self._recorder.sync()
 
     def stats(self) -> Stats:
-        """The counts as they stand. Asking runs nothing."""
+        """The current counts. This runs no ops."""
         queue = self._recorder
         with queue.lock:
             queue.collect()
@@ -117,7 +117,7 @@ class Client(BaseClient):
     def record(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Writes the ops of the block to ``path`` as they are flushed, with the data they take and the values read.
 
-        If the program dies, ``ir.load(path, recover=True)`` gives all that had been flushed.
+        If the program dies, ``ir.load(path, recover=True)`` returns everything that was flushed.
         """
         queue = self._recorder
         with queue.lock:
@@ -138,13 +138,13 @@ class Client(BaseClient):
                     recording.finish()
 
     def explain(self, graph: Graph) -> Explanation:
-        """Each op's runner, why it and not another, and the bytes that cross to reach it. Nothing runs."""
+        """Each op's runner, the reason for that choice, and the bytes copied to it. This runs no ops."""
         check_graph("explain", graph)
         with self._recorder.lock:
             return explain(graph, self._recorder.routing.placer)
 
     def close(self) -> None:
-        """Frees the client's tensors. What is still queued never runs."""
+        """Frees the client's tensors. Ops that are still queued never run."""
         self._recorder.close()
 
 
@@ -204,14 +204,14 @@ class OpQueue(Recorder):
             del self.names[handle]
 
     def collect(self) -> None:
-        """Takes note of the handles that have been dropped."""
+        """Moves the handles of deleted tensors from ``live`` to the next batch's list of those to free."""
         dropped, live = self.dropped, self.live
         while dropped:
             if live.pop(handle := dropped.popleft(), None):
                 self._released.append(handle)
 
     def _close_if_in_use(self) -> None:
-        """In a forked child, another thread's call will never end, and what it was doing is left half done."""
+        """Closes the queue in a forked child if another thread held the lock, since its state may be inconsistent."""
         if self.lock.acquire(blocking=False):
             self.lock.release()
         else:
@@ -234,7 +234,7 @@ class OpQueue(Recorder):
             raise InvalidOpError(f"the tensor {own_handle(tensor)} belongs to another client; move it with .to(client)")
         return own_handle(tensor)
 
-    def hold(self, array: Array, name: str | None) -> Tensor:
+    def from_array(self, array: Array, name: str | None) -> Tensor:
         handle = TensorIr(self.new_id(), array.shape, DType.of(array.dtype))
         tensor = Tensor(self, handle, name)
         if name:
@@ -275,13 +275,13 @@ class OpQueue(Recorder):
             self.routing.placer.check(graph)
             if self.routing._in_process:  # noqa: SLF001
                 check_replay(graph)
-            # Outside the lock: this may wait for another client's.
-            constants = [self.adopt(name, constant) for name, constant in graph.constants.items()]
+            # Outside the lock: this may wait for another client's lock.
+            constants = [self.from_constant(name, constant) for name, constant in graph.constants.items()]
 
-    def adopt(self, name: str, constant: Constant) -> Tensor:
+    def from_constant(self, name: str, constant: Constant) -> Tensor:
         if isinstance(source := constant.source, HeldTensor) and recorder_of(source.tensor) is self:
             return source.tensor
-        return self.hold(constant.numpy(), name)
+        return self.from_array(constant.numpy(), name)
 
     def read(self, tensor: Tensor) -> Array:
         with self.lock:
@@ -294,12 +294,12 @@ class OpQueue(Recorder):
                 raise
 
     def _forget_failed_graphs(self) -> None:
-        """Their next replays prepare them again, since the cause, such as a lack of memory, may have passed."""
+        """Their next replays prepare them again, since the cause, such as a lack of memory, may be temporary."""
         if self.graphs.unconfirmed:
             failed = self.session.failed_graphs(self.graphs.unconfirmed)
             self.graphs.confirm(failed=failed)
             if failed:
-                self._submit(more=False)  # What they hold is freed before their constants are sent again.
+                self._submit(more=False)  # Frees their memory before their constants are sent again.
 
 
 def queue_of(client: Client) -> OpQueue:
@@ -307,7 +307,7 @@ def queue_of(client: Client) -> OpQueue:
 
 
 def recorder_for(arguments: Iterable[Any], graph: Graph) -> Recorder:
-    """Where a graph runs if nobody says: with its arguments, or with the tensors that it holds, or on NumPy."""
+    """Where a graph runs by default: on its arguments' client, else on its constants', else on a shared NumPy one."""
     held = (value.source.tensor for value in graph.constants.values() if isinstance(value.source, HeldTensor))
     for value in itertools.chain(arguments, held):
         if isinstance(value, Tensor):

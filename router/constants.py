@@ -1,4 +1,4 @@
-"""Gives a graph other weights."""
+"""Replaces a graph's weights."""
 
 import difflib
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from router.tensor import HeldTensor, Tensor
 def with_constants(graph: Graph, values: Mapping[str, Any]) -> Graph:
     """``graph``, with tensors or arrays in place of the constants of these names.
 
-    Replayed inside ``grad`` with the tensors that are being differentiated, it gives gradients for a model's weights.
+    Replayed inside ``grad`` with the tensors that are being differentiated, it yields gradients for a model's weights.
     """
     if not isinstance(graph, Graph) or not isinstance(values, Mapping):
         raise InvalidOpError("with_constants takes a Graph, and a dict of tensors or arrays by name")

@@ -1,4 +1,4 @@
-"""From a user's call to a registered op. Every function in ``router.ops`` ends here."""
+"""Turns a user's call into a recorded op. Every function in ``router.ops`` calls this module."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from router.tensor import Tensor, active_capture, own_handle, recorder_of
 
 
 def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tuple[Tensor, ...]:
-    """Makes an op of the user's operands, registers it where they live, and gives its outputs."""
+    """Creates an op, records it in the active capture or on its operands' client, and returns its outputs."""
     recorder = active_capture.recorder
     handles: list[Any] = []
     for operand in operands:
@@ -35,33 +35,33 @@ def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tupl
     return emit_together((op_class, operands, *options))
 
 
-class Several(tuple[Any, ...]):
+class TensorList(tuple[Any, ...]):
     """Marks an operand that is a list of tensors, and not a list of numbers."""
 
 
 def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    """The long way, on which operands may be arrays, or tensors from elsewhere.
+    """The slow path, on which operands may be arrays, run-time numbers or tensors of another recorder.
 
     Each call is the arguments of ``emit``. Either all of them are recorded or none is.
     """
     op_class = calls[0][0]
-    flat = [one for call in calls for given in call[1] for one in (given if type(given) is Several else (given,))]
+    flat = [one for call in calls for given in call[1] for one in (given if type(given) is TensorList else (given,))]
     tensors = [operand for operand in flat if isinstance(operand, Tensor)]
     recorder = _recorder_for(op_class.name, tensors)
-    held: dict[int, Tensor] = {}
+    constants: dict[int, Tensor] = {}
 
     def handle(operand: Any) -> Any:
         if isinstance(operand, Tensor):
             return recorder.handle_of(operand)
         if operand is None or as_number(operand) is not None:
             return operand
-        if id(operand) not in held:
-            held[id(operand)] = recorder.constant(operand, _dtype_of_list(op_class, operand, tensors))
-        return own_handle(held[id(operand)])
+        if id(operand) not in constants:
+            constants[id(operand)] = recorder.from_operand(operand, _dtype_of_list(op_class, operand, tensors))
+        return own_handle(constants[id(operand)])
 
     def field(operand: Any) -> Any:
-        """Apart from ``handle``: a closure that called itself would be a cycle, and keep dropped operands alive."""
-        return [handle(one) for one in operand] if type(operand) is Several else handle(operand)
+        """Separate from ``handle``: a recursive closure is a reference cycle, and would keep dropped operands alive."""
+        return [handle(one) for one in operand] if type(operand) is TensorList else handle(operand)
 
     try:
         try:
@@ -72,12 +72,12 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if numbers and takes_numbers(op_class):
             steps = ops_with_numbers(op_class, handles[0], numbers, calls[0][2:], recorder.new_id)
             out = [recorder.record(step)[0] for step in steps][-1]
-            only_numbers = not held and all(type(tensor) is RuntimeNumber for tensor in tensors)
+            only_numbers = not constants and all(type(tensor) is RuntimeNumber for tensor in tensors)
             return (as_runtime_number(out) if only_numbers else out,)
         ops = [call[0].create(*inputs, *call[2:], recorder.new_id) for call, inputs in zip(calls, handles, strict=True)]
         return tuple([tensor for op in ops for tensor in recorder.record(op)])
     finally:
-        held.clear()  # Now, and not when a traceback lets go of this frame.
+        constants.clear()  # A traceback could keep this frame alive.
 
 
 def _recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
@@ -85,7 +85,7 @@ def _recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
     owners = list(map(recorder_of, tensors))
     for owner, tensor in zip(owners, tensors, strict=True):
         owner.check_open(tensor)
-    # A thread that a captured function starts does not inherit the capture, but its tensors lead there.
+    # A thread that a captured function starts does not inherit the capture, but its tensors belong to it.
     recorder = active_capture.recorder or next((owner for owner in owners if owner.is_capture), None)
     if recorder is None and not owners:
         raise InvalidOpError(f"{subject}: at least one argument must be a Tensor; make one with client.tensor(array)")
@@ -93,10 +93,10 @@ def _recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
 
 
 def _dtype_of_list(op_class: type[OpIr], data: object, tensors: list[Tensor]) -> DType | None:
-    """Lists of numbers take the dtype of the tensors beside them, but whole numbers may be indices, and stay whole."""
-    beside = next((tensor.dtype for tensor in tensors if tensor.dtype is not DType.BOOL), None)
-    if beside is None or literal_dtype(data, DType.BOOL):
+    """Lists of numbers take the dtype of the other operands, but integers may be indices, and stay integers."""
+    neighbour = next((tensor.dtype for tensor in tensors if tensor.dtype is not DType.BOOL), None)
+    if neighbour is None or literal_dtype(data, DType.BOOL):
         return None
     if literal_dtype(data, DType.I64) and not issubclass(op_class, Elementwise):
         return None
-    return literal_dtype(data, beside)
+    return literal_dtype(data, neighbour)

@@ -14,7 +14,7 @@ from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from ir.tree import unique_name
 
-MAX_INLINE_BYTES = 1800 << 20  # Protobuf stops at 2 GiB.
+MAX_INLINE_BYTES = 1800 << 20  # A protobuf message is limited to 2 GiB.
 
 
 def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
@@ -30,7 +30,7 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     used = {tensor.id for op in ops for tensor in op.inputs} | {tensor.id for tensor in graph.outputs.values()}
     constants = {name: constant for name, constant in graph.constants.items() if constant.ir.id in used}
 
-    taken: set[str] = set()  # ONNX has one namespace, where we have three.
+    taken: set[str] = set()  # In ONNX, inputs, outputs and constants share one namespace.
 
     def claim(name: str) -> str:
         taken.add(name := unique_name(name or "unnamed", taken))
@@ -57,20 +57,20 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
         raise UnsupportedOpError("\n".join(["the graph cannot be exported:", *lines]))
 
     weights = {name: constant.numpy() for name, constant in constants.items()}
-    beside = None
+    data_path = None
     if sum(array.nbytes for array in weights.values()) > MAX_INLINE_BYTES:
         if path is None:
             raise InvalidOpError("the weights are too large for a model in memory; give a path")
         if not is_replaceable(path):
             raise InvalidOpError(f"the weights are so large that they go beside the model, so {path} must be a file")
-        with atomic_write(beside := f"{os.fspath(path)}.data") as file:
+        with atomic_write(data_path := f"{os.fspath(path)}.data") as file:
             for array, offset in zip(weights.values(), offsets(weights), strict=True):
                 file.seek(offset)
                 file.write(little_endian(array))
     ports = [
         {name: (emitter.value(tensor), tensor.shape) for name, tensor in side.items()} for side in (inputs, outputs)
     ]
-    model = to_model(emitter, ports[0], ports[1], weights, beside and os.path.basename(beside))
+    model = to_model(emitter, ports[0], ports[1], weights, data_path and os.path.basename(data_path))
     if path is not None:
         with atomic_write(path) as file:
             file.write(model.SerializeToString())

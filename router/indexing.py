@@ -1,4 +1,4 @@
-"""``x[...]``, as NumPy reads it."""
+"""``x[...]``, with NumPy's semantics."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from router.tensor import Tensor, own_handle
 
 
 class BadIndexError(InvalidOpError, IndexError):
-    """A subscript does not fit its tensor."""
+    """A subscript is invalid for its tensor."""
 
 
 def index(x: Tensor, subscript: Any) -> Tensor:
     """Takes ints, slices, None, ``...``, and at most one tensor or array of indices, which must not be negative."""
-    items = _spelled_out(x, subscript if isinstance(subscript, tuple) else (subscript,))
+    items = _expand_ellipsis(x, subscript if isinstance(subscript, tuple) else (subscript,))
     _check_one_array(items)
     shape: list[int] = []
     axis = 0
@@ -46,31 +46,31 @@ def _is_array(item: object) -> bool:
 
 
 def _check_one_array(items: tuple[Any, ...]) -> None:
-    """Refuses the subscripts for which NumPy would pair indices up or move their axis to the front."""
-    picks = [position for position, item in enumerate(items) if item is not None and not isinstance(item, slice)]
+    """Rejects the subscripts for which NumPy would broadcast indices together or move their axis to the front."""
+    advanced = [position for position, item in enumerate(items) if item is not None and not isinstance(item, slice)]
     arrays = sum(map(_is_array, items))
-    if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
+    if arrays > 1 or (arrays and advanced[-1] - advanced[0] >= len(advanced)):
         raise BadIndexError("a subscript may hold one array of indices, with any ints next to it; index in two steps")
 
 
-def _spelled_out(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
+def _expand_ellipsis(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
     """The subscript with an item for each axis."""
-    gaps = [position for position, item in enumerate(items) if item is Ellipsis]
+    ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
     missing = x.ndim - sum(item is not None and item is not Ellipsis for item in items)
-    if missing < 0 or len(gaps) > 1:
+    if missing < 0 or len(ellipses) > 1:
         raise BadIndexError(f"the subscript {items!r} has too many items for a tensor {own_handle(x)}")
-    gap = gaps[0] if gaps else len(items)
-    return items[:gap] + (slice(None),) * missing + items[gap + 1 :]
+    at = ellipses[0] if ellipses else len(items)
+    return items[:at] + (slice(None),) * missing + items[at + 1 :]
 
 
 def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
     try:
-        cells = range(x.shape[axis])[item]
+        positions = range(x.shape[axis])[item]
     except (TypeError, ValueError) as error:
         raise BadIndexError(f"{item!r} is not a slice of whole numbers: {error}") from None
-    if not cells:
+    if not positions:
         return ops.slice(x, axis, 0, 0)
-    if len(cells) < x.shape[axis]:
-        low, high = sorted((cells[0], cells[-1]))
-        x = ops.slice(x, axis, low, high + 1, abs(cells.step) if len(cells) > 1 else 1)
-    return ops.flip(x, axis) if cells.step < 0 else x
+    if len(positions) < x.shape[axis]:
+        low, high = sorted((positions[0], positions[-1]))
+        x = ops.slice(x, axis, low, high + 1, abs(positions.step) if len(positions) > 1 else 1)
+    return ops.flip(x, axis) if positions.step < 0 else x

@@ -23,8 +23,8 @@ from router.tensor import Tensor, active_capture, recorder_of
 from runners.forks import after_fork
 
 MAX_SIGNATURES = 16
-QUIET_CAPTURES = 8
-"""How often a function may be captured before that is taken for a mistake."""
+CAPTURES_BEFORE_WARNING = 8
+"""More captures of one function than this suggest a mistake."""
 
 R = TypeVar("R")
 
@@ -47,7 +47,7 @@ def jit(fn: Any = None, static: str | Iterable[str] = (), client: Client | None 
     """
     if fn is None:
         return functools.partial(jit, static=static, client=client)
-    replay = _Replayer(fn, static, client)
+    replay = _JitFunction(fn, static, client)
 
     @functools.wraps(fn, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
@@ -57,12 +57,12 @@ def jit(fn: Any = None, static: str | Iterable[str] = (), client: Client | None 
 
 
 @attrs.frozen
-class _Captured:
+class _CacheEntry:
     graph: Graph
     numbers: list[int]  # The positions of the outputs that are run-time numbers.
 
 
-class _Replayer:
+class _JitFunction:
     def __init__(self, fn: Callable[..., Any], static: str | Iterable[str], client: Client | None) -> None:
         if not callable(fn):
             raise InvalidOpError(f"jit takes a function, not {fn!r}; replay a graph with client.run")
@@ -72,10 +72,10 @@ class _Replayer:
         self._static = frozenset([static] if isinstance(static, str | int) else static)
         self._check_static()
         self._names = functools.lru_cache(MAX_SIGNATURES)(self._names_of)
-        self._cache = LruCache[Hashable, _Captured](MAX_SIGNATURES)
+        self._cache = LruCache[Hashable, _CacheEntry](MAX_SIGNATURES)
         self._captures = 0
         self._renew_lock()
-        after_fork(self, _Replayer._renew_lock)  # Another thread may be capturing, and the child would wait for it.
+        after_fork(self, _JitFunction._renew_lock)  # Another thread may be capturing, and the child would wait for it.
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
@@ -83,13 +83,13 @@ class _Replayer:
         leaves: list[Any] = []
         signature: dict[str, Hashable] = {"the scope": current_scope()}
         for place, name in names.items():
-            signature[repr(name)] = self._form(name, given[place], leaves)
-        captured = self._captured(signature, lambda: self._capture(names, given))
-        recorder = recorder_of(self._client) if self._client else recorder_for(leaves, captured.graph)
-        outputs = recorder.call(captured.graph, map(_plain, leaves))
-        for position in captured.numbers:
+            signature[repr(name)] = self._argument_key(name, given[place], leaves)
+        entry = self._lookup_or_capture(signature, lambda: self._capture(names, given))
+        recorder = recorder_of(self._client) if self._client else recorder_for(leaves, entry.graph)
+        outputs = recorder.call(entry.graph, map(_plain_number, leaves))
+        for position in entry.numbers:
             as_runtime_number(outputs[position])
-        return captured.graph.result.build(iter(outputs))
+        return entry.graph.result.build(iter(outputs))
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()
@@ -108,34 +108,34 @@ class _Replayer:
     def _is_static(self, name: str) -> bool:
         return name.partition(".")[0] in self._static
 
-    def _form(self, name: str, value: Any, leaves: list[Any]) -> Hashable:
-        """What the graph depends on in an argument. Its inputs are appended to ``leaves``."""
+    def _argument_key(self, name: str, value: Any, leaves: list[Any]) -> Hashable:
+        """The argument's part of the cache key. Its graph inputs are appended to ``leaves``."""
         if self._is_static(name):
-            return _exactly(name, value)
+            return _static_key(name, value)
         first = len(leaves)
         tree = Tree.of(value, leaves, is_list_of_numbers)
         try:
-            return tree, tuple([_leaf_form(leaf) for leaf in leaves[first:]])
+            return tree, tuple([_leaf_key(leaf) for leaf in leaves[first:]])
         except CaptureError:
             raise CaptureError(
                 f"the argument {name!r} of {self._name} holds something other than tensors, arrays and numbers; "
                 f"to pass it as it is, use jit({self._name}, static=[{name.partition('.')[0]!r}])"
             ) from None
 
-    def _captured(self, signature: dict[str, Hashable], make: Callable[[], _Captured]) -> _Captured:
+    def _lookup_or_capture(self, signature: dict[str, Hashable], make: Callable[[], _CacheEntry]) -> _CacheEntry:
         key = tuple(signature.items())
         with self._lock:
-            if (captured := self._cache.lookup(key)) is None:
-                captured = make()
+            if (entry := self._cache.lookup(key)) is None:
+                entry = make()
                 self._captures += 1
-                if self._captures == QUIET_CAPTURES + 1:
+                if self._captures == CAPTURES_BEFORE_WARNING + 1:
                     self._warn(signature)
-                self._cache.store(key, captured)
-        return captured
+                self._cache.store(key, entry)
+        return entry
 
     def _warn(self, signature: dict[str, Hashable]) -> None:
         previous: Any = next(reversed(self._cache))
-        changed = [name for name, form in signature.items() if (name, form) not in previous] or ["the arguments"]
+        changed = [name for name, key in signature.items() if (name, key) not in previous] or ["the arguments"]
         warnings.warn(
             f"{self._name} has been captured {self._captures} times, this time because of a change in "
             f"{' and '.join(changed)}; pad inputs to a few shapes, and keep what changes out of static",
@@ -143,7 +143,7 @@ class _Replayer:
             stacklevel=5,
         )
 
-    def _capture(self, names: dict[int | str, str], given: dict[int | str, Any]) -> _Captured:
+    def _capture(self, names: dict[int | str, str], given: dict[int | str, Any]) -> _CacheEntry:
         dynamic = {name: place for place, name in names.items() if not self._is_static(name)}
         results: list[Any] = []
 
@@ -158,25 +158,25 @@ class _Replayer:
 
         graph = capture(call, **{name: _with_plain_numbers(given[place]) for name, place in dynamic.items()})
         is_number = [type(leaf) is RuntimeNumber or type(leaf) in NUMBER_DTYPES for leaf in results]
-        return _Captured(graph, [position for position, flag in enumerate(is_number) if flag])
+        return _CacheEntry(graph, [position for position, flag in enumerate(is_number) if flag])
 
 
-def _plain(leaf: Any) -> Any:
-    """A NumPy scalar is a number like any other, and has no say in dtypes."""
+def _plain_number(leaf: Any) -> Any:
+    """Converts a NumPy scalar to a Python number, so that it does not affect dtypes."""
     return as_number(leaf) if isinstance(leaf, np.generic) else leaf
 
 
 def _with_plain_numbers(value: Any) -> Any:
     leaves: list[Any] = []
-    return Tree.of(value, leaves, is_list_of_numbers).build(map(_plain, leaves))
+    return Tree.of(value, leaves, is_list_of_numbers).build(map(_plain_number, leaves))
 
 
-def _leaf_form(leaf: Any) -> Hashable:
+def _leaf_key(leaf: Any) -> Hashable:
     if type(leaf) is Tensor:
         return leaf.shape, leaf.dtype
     if type(leaf) is RuntimeNumber:
         return leaf.dtype
-    if kind := NUMBER_DTYPES.get(type(_plain(leaf))):
+    if kind := NUMBER_DTYPES.get(type(_plain_number(leaf))):
         return kind
     if isinstance(leaf, Spec):
         raise CaptureError("a Spec has no value")
@@ -184,14 +184,14 @@ def _leaf_form(leaf: Any) -> Hashable:
     return spec.shape, spec.dtype
 
 
-def _exactly(name: str, value: Any) -> tuple[Any, ...]:
-    """A key for a static value, which tells ``0.0`` from ``-0.0`` and ``1`` from ``True``."""
+def _static_key(name: str, value: Any) -> tuple[Any, ...]:
+    """A key for a static value, which distinguishes ``0.0`` from ``-0.0`` and ``1`` from ``True``."""
     if isinstance(value, float | np.floating):
         return type(value), repr(value)
     if isinstance(value, Mapping):
-        return type(value), _exactly(name, list(value.items()))
+        return type(value), _static_key(name, list(value.items()))
     if isinstance(value, list | tuple):
-        return type(value), *[_exactly(name, item) for item in value]
+        return type(value), *[_static_key(name, item) for item in value]
     if isinstance(value, Tensor) or not isinstance(value, Hashable):
         raise CaptureError(f"the static argument {name!r} must be hashable and no tensor, not a {type(value).__name__}")
     return type(value), value

@@ -1,4 +1,4 @@
-"""Replays one graph over many batches, here or on a cluster's workers."""
+"""Replays one graph over many batches, in this process or on a cluster's workers."""
 
 import collections
 import contextlib
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from runners.dask import DaskRunner
 
-BATCHES_A_WORKER = 3  # One that runs, one that waits its turn, and one on its way there or back.
+BATCHES_PER_WORKER = 3  # One running, one queued, and one in transit.
 
 Pending: TypeAlias = Callable[[], list[Array]]
 """Waits for the outputs of a batch."""
@@ -43,15 +43,15 @@ def map(
     in_flight: int | None = None,
     progress: bool = False,
 ) -> Generator[Any, None, None]:
-    """Replays ``graph`` on each batch, and yields the results in order, as arrays that nest as the graph's result does.
+    """Replays ``graph`` on each batch, and yields the results in order, as arrays nested like the graph's result.
 
-    An error comes in its batch's turn, with the batch's position from 0. To stop early, close or drop the iterator.
+    An error is raised in its batch's turn, with the batch's index. To stop early, close or drop the iterator.
 
     Args:
         batches: Each is the graph's one argument, or a tuple of its arguments, or a dict of them by name.
-        runner: Any runner, or a client to run on. A Dask cluster, by its spec or as a ``distributed.Client``, shares
+        runner: Any runner, or a client to run on. A Dask cluster, by its spec or as a ``distributed.Client``, divides
             the batches among its workers.
-        in_flight: The most batches that are taken and not yet yielded: by default 1, or 3 for each Dask worker.
+        in_flight: The maximum number of batches started but not yet yielded: by default 1, or 3 for each Dask worker.
         progress: Draw a bar on standard error.
     """
     if not isinstance(graph, Graph):
@@ -60,22 +60,22 @@ def map(
         raise InvalidOpError(f"in_flight must be a whole number above 0, not {in_flight!r}")
     if isinstance(batches, Mapping):
         raise InvalidOpError("map takes an iterable of batches, and a dict is one batch; put it in a list")
-    place = runner if isinstance(runner, Client) else resolve(runner)
+    target = runner if isinstance(runner, Client) else resolve(runner)
     try:
         source = iter(batches)
     except TypeError as error:
         raise InvalidOpError(f"map takes an iterable of batches: {error}") from None
-    results = _results(graph, source, place, in_flight)
-    return _with_bar(results, operator.length_hint(batches) or None) if progress else results
+    results = _results(graph, source, target, in_flight)
+    return _with_progress_bar(results, operator.length_hint(batches) or None) if progress else results
 
 
 def _results(
-    graph: Graph, batches: Iterator[Any], place: Runner | Client, in_flight: int | None
+    graph: Graph, batches: Iterator[Any], target: Runner | Client, in_flight: int | None
 ) -> Generator[Any, None, None]:
-    cluster = _cluster_of(place)
-    with contextlib.closing(_Spread(graph, cluster) if cluster else _Replayer(graph, place)) as pool:
+    cluster = _dask_runner_of(target)
+    with contextlib.closing(_DaskPool(graph, cluster) if cluster else _ClientPool(graph, target)) as pool:
         queue: collections.deque[Pending] = collections.deque()
-        started = _started(graph, batches, pool)
+        started = _start_batches(graph, batches, pool)
         while True:
             queue.extend(itertools.islice(started, max((in_flight or pool.capacity) - len(queue), 0)))
             if not queue:
@@ -83,13 +83,13 @@ def _results(
             yield graph.result.build(iter(queue.popleft()()))
 
 
-def _started(graph: Graph, batches: Iterator[Any], pool: "_Pool") -> Iterator[Pending]:
-    """Starts a batch each time that it is asked. An error ends it, and waits behind the batches before."""
+def _start_batches(graph: Graph, batches: Iterator[Any], pool: "_Pool") -> Iterator[Pending]:
+    """Starts one batch for each item yielded. An error ends it, and is raised after the earlier batches' results."""
     try:
         for position, batch in enumerate(batches):
-            with _naming(position):
+            with _label_errors(position):
                 pending = pool.start(_inputs(graph, batch))
-            yield _naming(position)(pending)
+            yield _label_errors(position)(pending)
     except Exception as error:
         yield functools.partial(_raise, error)
 
@@ -99,7 +99,7 @@ def _raise(error: Exception) -> list[Array]:
 
 
 @contextlib.contextmanager
-def _naming(position: int) -> Iterator[None]:
+def _label_errors(position: int) -> Iterator[None]:
     try:
         yield
     except OpstreamError as error:
@@ -108,7 +108,7 @@ def _naming(position: int) -> Iterator[None]:
 
 
 def _inputs(graph: Graph, batch: Any) -> list[Any]:
-    """A batch as the graph's inputs. Where it has just the form of the graph's only argument, it is that argument."""
+    """A batch as the graph's inputs. If it has the structure of the graph's only argument, it is that argument."""
     only = graph.parameters.children[0] if len(graph.parameters.children) == 1 else None
     if isinstance(batch, Mapping):
         if not (only and only.kind == "dict" and batch.keys() == set(only.keys)):
@@ -120,8 +120,8 @@ def _inputs(graph: Graph, batch: Any) -> list[Any]:
     return bind_inputs(graph, (batch,), {})
 
 
-def _with_bar(results: Generator[Any, None, None], total: int | None) -> Generator[Any, None, None]:
-    from rich.console import Console  # It takes long to import.
+def _with_progress_bar(results: Generator[Any, None, None], total: int | None) -> Generator[Any, None, None]:
+    from rich.console import Console  # Slow to import.
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -134,7 +134,7 @@ def _with_bar(results: Generator[Any, None, None], total: int | None) -> Generat
 
 
 class _Pool(Protocol):
-    """Where batches run. ``capacity`` is how many it takes to keep it busy."""
+    """Where batches run. ``capacity`` is the number of batches that keeps it busy."""
 
     @property
     def capacity(self) -> int: ...
@@ -142,17 +142,17 @@ class _Pool(Protocol):
     def close(self) -> None: ...
 
 
-class _Replayer:
+class _ClientPool:
     """Runs batches through one client: in this process, or as a lease's service on a Dask worker."""
 
     capacity = 1
 
-    def __init__(self, graph: Graph, place: Runner | Client) -> None:
-        self._graph, self._place = graph, place
-        self._client = place if isinstance(place, Client) else Client(place)
+    def __init__(self, graph: Graph, target: Runner | Client) -> None:
+        self._graph, self._target = graph, target
+        self._client = target if isinstance(target, Client) else Client(target)
 
     @classmethod
-    def load(cls, max_memory: int | None, runner: Runner, data: bytes) -> "_Replayer":
+    def load(cls, max_memory: int | None, runner: Runner, data: bytes) -> "_ClientPool":
         return cls(attrs.evolve(ir.loads(data), max_memory=max_memory), runner)
 
     def __call__(self, inputs: list[Any]) -> list[Array]:
@@ -164,23 +164,23 @@ class _Replayer:
         return lambda: [tensor.numpy() for tensor in outputs.values()]
 
     def close(self) -> None:
-        if self._client is not self._place:
+        if self._client is not self._target:
             self._client.close()
 
 
-class _Spread:
-    """Runs each batch as a Dask task, on a worker that has the graph prepared or then prepares it."""
+class _DaskPool:
+    """Runs each batch as a Dask task, on a worker that prepares the graph on first use."""
 
     def __init__(self, graph: Graph, cluster: "DaskRunner") -> None:
         data = ir.dumps(attrs.evolve(graph, expected={}, defaults={}))
-        self._lease = cluster.open_lease(functools.partial(_Replayer.load, graph.max_memory), data)
+        self._lease = cluster.open_lease(functools.partial(_ClientPool.load, graph.max_memory), data)
 
     @property
     def capacity(self) -> int:
-        return BATCHES_A_WORKER * max(self._lease.workers, 1)
+        return BATCHES_PER_WORKER * max(self._lease.workers, 1)
 
     def start(self, inputs: list[Any]) -> Pending:
-        # Copies, because the source may fill the same arrays again.
+        # Copies, because the iterator may reuse its arrays.
         arrays = [frozen_copy(value) for value in inputs]
         task = self._lease.start(self._lease.call_any(arrays, sum(array.nbytes for array in arrays)))
         return lambda: [np.require(array, requirements="W") for array in self._lease.wait(task)]
@@ -189,9 +189,9 @@ class _Spread:
         self._lease.close()
 
 
-def _cluster_of(place: Runner | Client) -> "DaskRunner | None":
-    """The cluster that takes every op, if there is one."""
-    runner = queue_of(place).routing if isinstance(place, Client) else place
+def _dask_runner_of(target: Runner | Client) -> "DaskRunner | None":
+    """The Dask runner that runs every op, if there is one."""
+    runner = queue_of(target).routing if isinstance(target, Client) else target
     while isinstance(runner, RoutingRunner) and not runner.placer.rules:
         runner = runner.placer.default
     dask = sys.modules.get("runners.dask")

@@ -1,4 +1,4 @@
-"""Numbers that are inputs of a graph, and yet behave as Python's do: they never change a tensor's dtype."""
+"""Numbers that are inputs of a graph. They are weakly typed, as Python's are: they never change a tensor's dtype."""
 
 from collections.abc import Container, Sequence
 from typing import Any, NoReturn
@@ -14,7 +14,7 @@ NUMBER_DTYPES = {bool: DType.BOOL, int: DType.I64, float: DType.F64}
 
 
 class RuntimeNumber(Tensor):
-    """A 0-d tensor that stands for a Python bool, int or float. Arithmetic on numbers alone gives another."""
+    """A 0-d tensor that stands for a Python bool, int or float. An op on only such numbers returns another."""
 
     __slots__ = ()
 
@@ -34,22 +34,22 @@ class RuntimeNumber(Tensor):
 
 
 def as_runtime_number(tensor: Tensor) -> Tensor:
-    """Marks a new tensor. It is changed in place, because a second object for its handle would drop it twice."""
+    """Changes a new tensor's class in place, because a second object for its handle would drop the handle twice."""
     tensor.__class__ = RuntimeNumber
     return tensor
 
 
 def takes_numbers(op_class: type[OpIr]) -> bool:
-    """Whether a number can stand in this op where a tensor of any dtype can."""
+    """Whether this op accepts a number in place of a tensor of any dtype."""
     return issubclass(op_class, Elementwise | Scatter) and op_class is not ir.CastOpIr
 
 
 def ops_with_numbers(
     op_class: type[OpIr], operands: Sequence[Any], numbers: Container[int], options: Sequence[Any], new: NewHandle
 ) -> list[OpIr]:
-    """The op, between the casts that apply its run-time numbers, whose ids are ``numbers``, in the compute type."""
-    chooser = 0 if op_class is ir.WhereOpIr else 1 if issubclass(op_class, Scatter) else None
-    values = {position: operand for position, operand in enumerate(operands) if position != chooser}
+    """The op, with casts so that the run-time numbers, whose ids are ``numbers``, are applied in the compute type."""
+    selector = 0 if op_class is ir.WhereOpIr else 1 if issubclass(op_class, Scatter) else None
+    values = {position: operand for position, operand in enumerate(operands) if position != selector}
     only_numbers = all(operand.id in numbers for operand in operands if type(operand) is TensorIr)
     dtype = _common_dtype(op_class, list(values.values()), numbers, only_numbers)
     compute = DType.I64 if dtype.is_integer else dtype.compute
@@ -59,14 +59,14 @@ def ops_with_numbers(
         steps.append(step_class.create(*arguments, new))
         return steps[-1].outputs[0]
 
-    if not any(type(value) is TensorIr for value in values.values()):  # Only the chooser is a number.
+    if not any(type(value) is TensorIr for value in values.values()):  # Only the selector is a number.
         if only_numbers:
             values[1] = add(ir.FullOpIr, (), values[1], dtype)
         compute = dtype
     for position, value in values.items():
         if type(value) is TensorIr and value.dtype is not compute and (value.dtype is dtype or value.id in numbers):
             values[position] = add(ir.CastOpIr, value, compute)
-    if chooser == 1 and type(operands[2]) is TensorIr and operands[2].id in numbers:
+    if selector == 1 and type(operands[2]) is TensorIr and operands[2].id in numbers:
         values[2] = add(ir.ExpandOpIr, values[2], getattr(operands[1], "shape", ()))
     out = add(op_class, *[values.get(position, operand) for position, operand in enumerate(operands)], *options)
     if out.dtype is compute and compute is not dtype:
@@ -77,15 +77,15 @@ def ops_with_numbers(
 def _common_dtype(op_class: type[OpIr], values: Sequence[Any], numbers: Container[int], only_numbers: bool) -> DType:
     tensors = [value for value in values if type(value) is TensorIr]
     kinds = {tensor.dtype for tensor in tensors if tensor.id in numbers}
-    if firm := next((tensor for tensor in tensors if tensor.id not in numbers), None):
-        if (DType.F64 in kinds and not firm.dtype.is_float) or (DType.I64 in kinds and firm.dtype is DType.BOOL):
-            _refuse(op_class, "a float" if DType.F64 in kinds else "an int", firm)
-        return firm.dtype
+    if typed := next((tensor for tensor in tensors if tensor.id not in numbers), None):
+        if (DType.F64 in kinds and not typed.dtype.is_float) or (DType.I64 in kinds and typed.dtype is DType.BOOL):
+            _refuse(op_class, "a float" if DType.F64 in kinds else "an int", typed)
+        return typed.dtype
     kinds |= {NUMBER_DTYPES[type(number)] for value in values if (number := as_number(value)) is not None}
     if op_class is ir.PowOpIr and (as_number(values[1]) or 0) < 0:  # As in Python, where 2 ** -1 is 0.5.
         kinds.add(DType.F64)
-    chooses = op_class in (ir.WhereOpIr, ir.ClampOpIr)
-    if DType.F64 in kinds or not (chooses or DType.I64 in getattr(op_class, "accepts", ())):
+    selects = op_class in (ir.WhereOpIr, ir.ClampOpIr)
+    if DType.F64 in kinds or not (selects or DType.I64 in getattr(op_class, "accepts", ())):
         return DType.F64 if only_numbers else DType.F32
     return DType.BOOL if kinds == {DType.BOOL} and op_class is ir.WhereOpIr else DType.I64
 

@@ -1,4 +1,4 @@
-"""What NumPy's functions and ufuncs do with a ``Tensor``: nearly all read its value, and give NumPy's own result."""
+"""What NumPy's functions and ufuncs do with a ``Tensor``: nearly all read its value, and return NumPy's own result."""
 
 import inspect
 from collections.abc import Callable, Collection

@@ -15,9 +15,9 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class _ThreadState(threading.local):
-    """A new thread may inherit its starter's context for good, so each thread has a variable of its own in it.
+    """Each thread has its own context variable, because a new thread may permanently inherit its parent's context.
 
-    The scope is in the context all the same, since coroutines take turns in one thread.
+    The scope is still a context variable, because coroutines share a thread.
     """
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ _thread = _ThreadState()
 
 @contextlib.contextmanager
 def scope(name: str) -> Iterator[None]:
-    """Files the ops recorded inside under ``name``. Scopes nest, with ``/`` between them. Also a decorator."""
+    """Labels the ops recorded inside with ``name``. Scopes nest, with ``/`` between them. Also a decorator."""
     if not isinstance(name, str):
         raise InvalidOpError(f"a scope's name must be a string, not {name!r}")
     token = _thread.scope.set(_joined(_thread.scope.get(), name))
@@ -46,7 +46,7 @@ def current_scope() -> str:
 
 @contextlib.contextmanager
 def attributed_to(origin: Origin) -> Iterator[None]:
-    """Gives the ops recorded inside this origin, in place of their caller's. For importers."""
+    """Sets the origin of the ops recorded inside, instead of their caller's line. For importers."""
     outer, _thread.fixed = _thread.fixed, origin
     try:
         yield
@@ -54,7 +54,7 @@ def attributed_to(origin: Origin) -> Iterator[None]:
         _thread.fixed = outer
 
 
-def here(skip: int = 1) -> Origin | None:
+def caller_origin(skip: int = 1) -> Origin | None:
     """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
     if fixed := _thread.fixed:
         return fixed
@@ -66,8 +66,8 @@ def here(skip: int = 1) -> Origin | None:
     return None
 
 
-def nested(origin: Origin | None) -> Origin | None:
-    """The origin of an op that is recorded again, inside the present scope."""
+def in_current_scope(origin: Origin | None) -> Origin | None:
+    """The origin of an op that is recorded again, inside the current scope."""
     outer = _thread.scope.get()
     if not outer:
         return origin

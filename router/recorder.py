@@ -16,7 +16,7 @@ from ir.tensor import Number, default_dtype
 from ir.verify import verify_op
 from router.arguments import bind_inputs
 from router.arrays import frozen_copy
-from router.origins import here
+from router.origins import caller_origin
 from router.tensor import Tensor, active_capture
 
 
@@ -24,7 +24,7 @@ class Recorder(abc.ABC):
     """Takes ops and returns lazy tensors. It is not exported, so its members may change between releases.
 
     Attributes:
-        client: What its tensors show users as their ``client``. They keep that alive; the recorder does not.
+        client: A weak reference to the public object. Each tensor holds a strong one, as its ``client``.
         new_id: Allocates the id of a handle.
         live: The handles that a ``Tensor`` refers to, by id.
         empty: The ids from ``create_empty_handle`` that no registered op has used yet.
@@ -42,9 +42,9 @@ class Recorder(abc.ABC):
         self.dropped = dropped
 
     def record(self, op: OpIr, callers: int = 1) -> tuple[Tensor, ...]:
-        """Registers a checked op. That many ``callers`` are known not to be the user."""
+        """Records an op that ``create`` has checked. The search for its origin skips ``callers`` stack frames."""
         if op.origin is None:
-            stamp(op, here(callers + 2))
+            stamp(op, caller_origin(callers + 2))
         outputs = op.outputs
         tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else self.tensors_for(outputs)
         self.append(op)
@@ -59,11 +59,11 @@ class Recorder(abc.ABC):
         return self.replay(graph, tuple(map(self.handle_of, inputs)))
 
     def as_tensor(self, value: Any) -> Tensor:
-        return value if isinstance(value, Tensor) else self.constant(value)
+        return value if isinstance(value, Tensor) else self.from_operand(value)
 
-    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
-        """A tensor for an array that was given where a tensor is expected."""
-        return self.hold(frozen_copy(data, dtype), None)
+    def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:
+        """A tensor for an array that was passed where a tensor is expected."""
+        return self.from_array(frozen_copy(data, dtype), None)
 
     @abc.abstractmethod
     def check_open(self, tensor: Tensor | None = None) -> None:
@@ -74,12 +74,12 @@ class Recorder(abc.ABC):
         """The handle under which this recorder knows ``tensor``."""
 
     @abc.abstractmethod
-    def hold(self, array: Array, name: str | None) -> Tensor:
-        """A tensor for an array that nobody will change."""
+    def from_array(self, array: Array, name: str | None) -> Tensor:
+        """A tensor for an array that will not be modified, without a copy."""
 
     @abc.abstractmethod
-    def adopt(self, name: str, constant: Constant) -> Tensor:
-        """A tensor for a graph's constant, which is the one that the graph holds if that will do here."""
+    def from_constant(self, name: str, constant: Constant) -> Tensor:
+        """A tensor for a graph's constant. If the graph holds a tensor that is usable here, no data is copied."""
 
     @abc.abstractmethod
     def append(self, op: OpIr) -> None: ...
@@ -89,7 +89,7 @@ class Recorder(abc.ABC):
 
     @abc.abstractmethod
     def read(self, tensor: Tensor) -> Array:
-        """The tensor's value, which is read-only unless it is the caller's alone."""
+        """The tensor's value, which is read-only unless the caller has the only reference."""
 
 
 class BaseClient:
@@ -102,7 +102,7 @@ class BaseClient:
         if name is not None and not isinstance(name, str):
             raise InvalidOpError(f"a tensor's name must be a string, not {name!r}")
         self._recorder.check_open()
-        return self._recorder.hold(frozen_copy(array, dtype), name)
+        return self._recorder.from_array(frozen_copy(array, dtype), name)
 
     def tensors(self, arrays: Mapping[str, Any], dtype: DTypeLike | None = None) -> dict[str, Tensor]:
         """A named tensor for each array, such as a checkpoint's weights."""
@@ -119,7 +119,7 @@ class BaseClient:
         return found
 
     def full(self, shape: Sizes, value: Number, dtype: DTypeLike | None = None) -> Tensor:
-        """A tensor filled with ``value``, whose kind gives the default dtype: f32, i64 or bool."""
+        """A tensor filled with ``value``, whose type sets the default dtype: f32, i64 or bool."""
         return self._create(ir.FullOpIr, shape, value, default_dtype(value) if dtype is None else dtype)
 
     def zeros(self, shape: Sizes, dtype: DTypeLike = DType.F32) -> Tensor:
@@ -134,14 +134,14 @@ class BaseClient:
         return self._create(ir.ArangeOpIr, *bounds, default_dtype(*bounds) if dtype is None else dtype)
 
     def create_empty_handle(self) -> int:
-        """The id for a tensor that an op is about to make."""
+        """The id for a tensor that an op is about to create."""
         target = self._target()
         handle = target.new_id()
         target.empty.add(handle)
         return handle
 
     def register(self, op: OpIr) -> tuple[Tensor, ...]:
-        """Records ``op``, and gives a lazy tensor for each of its outputs."""
+        """Records ``op``, and returns a lazy tensor for each of its outputs."""
         target = self._target()
         verify_op(op)
         for tensor in op.inputs:
@@ -157,7 +157,7 @@ class BaseClient:
         return target.record(op)
 
     def run(self, graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
-        """Replays ``graph`` on arrays or tensors, by position or by name. The result nests as the captured one did."""
+        """Replays ``graph`` on arrays or tensors, by position or by name. The result has the captured structure."""
         if not isinstance(graph, Graph):
             raise InvalidOpError(f"run takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
         return graph.result.build(iter(self._target().call(graph, bind_inputs(graph, args, kwargs))))

@@ -1,4 +1,4 @@
-"""Ops for code that writes programs, such as importers. Each records nothing where it would change nothing."""
+"""Ops for importers and gradient rules, which record nothing if they would not change their input."""
 
 from collections.abc import Sequence
 from typing import Any

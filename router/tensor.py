@@ -22,7 +22,7 @@ else:
 
 
 class _ActiveCapture(threading.local):
-    """No context variable: a thread or a task that the captured function starts would inherit that for good."""
+    """Not a context variable, which a thread or task that the captured function starts would inherit permanently."""
 
     recorder: "Recorder | None" = None
 
@@ -31,10 +31,10 @@ active_capture = _ActiveCapture()
 
 
 class Tensor(OpMethods):
-    """A handle to a value that may not have been computed yet. Clients and ops make them.
+    """A handle to a value that may not have been computed yet. Clients and ops create them.
 
     Its shape and dtype are known at once. Reading it runs what is queued, and dropping it frees its value. The
-    functions of ``router.ops`` that take a tensor first, but for the backward ones, are its methods too.
+    functions of ``router.ops`` that take a tensor first, except the backward ones, are also its methods.
     """
 
     __slots__ = ("__weakref__", "_client", "_ir", "_recorder", "name")
@@ -49,7 +49,7 @@ class Tensor(OpMethods):
     def __del__(self) -> None:
         try:  # noqa: SIM105
             self._recorder.dropped.append(self._ir.id)
-        except AttributeError:  # Ctrl-C cut its making short.
+        except AttributeError:  # Ctrl-C interrupted __init__.
             pass
 
     @property
@@ -76,8 +76,8 @@ class Tensor(OpMethods):
 
     @property
     def client(self) -> "BaseClient":
-        """The client that holds it, or the capture, which makes tensors and runs graphs as a client does."""
-        assert self._client is not None  # Whoever made this tensor was holding the client.
+        """The client that holds it, or the capture, which creates tensors and runs graphs as a client does."""
+        assert self._client is not None  # The client was alive when this tensor was created.
         return self._client
 
     @property
@@ -89,20 +89,20 @@ class Tensor(OpMethods):
         return capture.handle_of(self) if capture else self._ir
 
     def numpy(self) -> Array:
-        """The value, in an array of the caller's own."""
+        """The value, as a new writable array."""
         array = self._value()
         return array if array.flags.writeable else array.copy()
 
     def to(self, client: "BaseClient") -> "Tensor":
-        """The same value as a tensor of ``client``. It is computed now, if it is another's."""
+        """The same value as a tensor of ``client``. Moving it from another client computes it."""
         if not hasattr(client, "create_empty_handle"):
             raise InvalidOpError(f"to takes a Client, not {client!r}; for another dtype, use cast")
         recorder = recorder_of(client)
         recorder.check_open()
-        return self if recorder is self._recorder else recorder.hold(self._value(), self.name)
+        return self if recorder is self._recorder else recorder.from_array(self._value(), self.name)
 
     def item(self) -> Any:
-        """The one element, as a Python number."""
+        """Its only element, as a Python number."""
         if self.size != 1:
             raise InvalidOpError(
                 f"a tensor {self._ir} has {self.size} elements, so it is not one number or truth value"
@@ -152,7 +152,7 @@ class Tensor(OpMethods):
         return math.ceil(self.item())
 
     def __format__(self, spec: str) -> str:
-        """With a spec, as in ``f"{loss:.2f}"``, the one element. Without one, nothing is read."""
+        """With a spec, as in ``f"{loss:.2f}"``, formats its only element. Without one, nothing is read."""
         if spec and self.size != 1:
             raise WrongTypeError(f"the format {spec!r} is for one number, not a tensor {self._ir}; print its .numpy()")
         return format(self.item(), spec) if spec else str(self)

@@ -23,7 +23,7 @@ _CHECKED = struct.Struct("<IQQ")
 _TRAILER = struct.Struct("<Q")
 _MISMATCH = "a frame's checksum does not match its contents"
 _SMALL = 1 << 15
-_CHUNK = 1 << 20  # Large payloads are hashed piece by piece, while each piece is still in the cache.
+_CHUNK = 1 << 20  # Large payloads are hashed in chunks, while each is still in the CPU cache.
 
 
 class Kind(enum.IntEnum):
@@ -51,7 +51,7 @@ def _padding(offset: int) -> bytes:
 
 
 class FrameWriter:
-    """Starts a stream and adds frames to it. ``write`` must take all that it is given."""
+    """Starts a stream and adds frames to it. ``write`` must write all the bytes that it is given."""
 
     def __init__(self, write: Callable[[Any], object]) -> None:
         self._write = write
@@ -77,7 +77,7 @@ class FrameWriter:
 
 @attrs.define
 class MappedPayload:
-    """A payload that has been passed over, and is checked when it is first wanted."""
+    """A memory-mapped payload, whose checksum is verified on first use."""
 
     data: memoryview
     offset: int
@@ -91,11 +91,11 @@ class MappedPayload:
 
 
 class FrameReader:
-    """Reads a stream's frames: ``header`` first, then the payload, once the caller has found its length acceptable.
+    """Reads a stream's frames: ``header`` first, then the payload, once the caller has checked its length.
 
     Args:
         size: The length of the whole stream where that is known, so that a frame cannot claim more.
-        max_records: The most bytes that a frame of records may have.
+        max_records: The size limit for a frame of records, in bytes.
     """
 
     def __init__(self, source: Readable, size: int | None = None, max_records: int = MAX_RECORDS_BYTES) -> None:
@@ -155,7 +155,7 @@ class FrameReader:
         while self.offset < end:
             self._fill(view[: end - self.offset])
 
-    def pass_over(self, mapping: memoryview, seek: Callable[[int], object]) -> MappedPayload:
+    def map_payload(self, mapping: memoryview, seek: Callable[[int], object]) -> MappedPayload:
         """The frame's payload as a part of ``mapping``, which is the whole stream, without reading it."""
         data = mapping[self.offset : self.offset + self._length]
         self.offset += self._length

@@ -1,4 +1,4 @@
-"""Makes ops of op records: the entries of a stream's type table."""
+"""The entries of a stream's type table, which build ops from op records."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,7 +30,7 @@ def tensor_from(record: Any) -> TensorIr:
 
 
 class OpType:
-    """Matches the fields that a stream has with those that the op's class has today."""
+    """Matches the fields that a stream has with those of the installed op class."""
 
     def __init__(self, name: str, fields: list[tuple[str, Role]]) -> None:
         self._class, self._fields = OP_CLASSES[name], fields
@@ -77,7 +77,7 @@ class OpType:
 
 
 class UnknownOpType:
-    """Takes an op that is not installed at its word."""
+    """Builds ops of a type that is not installed, trusting the outputs that their records declare."""
 
     def __init__(self, name: str, fields: list[tuple[str, Role]]) -> None:
         self._class, self._roles = unknown_class(name, fields), [role for _, role in fields]

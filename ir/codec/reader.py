@@ -14,10 +14,10 @@ from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
 
 
 class GraphReader:
-    """Takes a graph's records one by one. After any of them, its fields make a valid graph.
+    """Consumes a graph's records one by one. After any of them, its fields make a valid graph.
 
     Args:
-        fetch: Gives the value of the tensor whose frame comes next.
+        fetch: Returns the value of the tensor whose frame comes next.
     """
 
     def __init__(self, records: RecordReader, fetch: Callable[[TensorIr], Array | Source]) -> None:
@@ -28,7 +28,7 @@ class GraphReader:
         self._constants: dict[str, Constant] = {}
         self._expected: dict[str, Constant] = {}
         self._defaults: dict[str, Constant] = {}
-        self._trees: dict[str, Any] = {}  # By the name of the field of a graph that each is.
+        self._trees: dict[str, Any] = {}  # "parameters" and "result", as the stream has them.
         self.ops: list[OpIr] = []
 
     def take(self, record: Record) -> None:

@@ -23,7 +23,7 @@ MAX_TABLE_ENTRIES = 1 << 16
 
 
 def array_from(data: Array, tensor: TensorIr) -> Array:
-    """A tensor frame's bytes as the array that they stand for."""
+    """A tensor frame's bytes as an array."""
     if tensor.dtype is DType.BOOL and data.size and data.max() > 1:
         raise FormatError("a tensor of bools holds a byte other than 0 and 1")
     array = data.view(tensor.dtype.numpy).reshape(tensor.shape)
@@ -31,7 +31,7 @@ def array_from(data: Array, tensor: TensorIr) -> Array:
 
 
 class decoding:
-    """Turns whatever a record of the wrong form causes into a ``FormatError`` with the frame's offset."""
+    """Turns any exception that a malformed record causes into a ``FormatError`` with the frame's offset."""
 
     def __init__(self, frames: FrameReader) -> None:
         self._frames = frames
@@ -51,24 +51,24 @@ class decoding:
 
 
 def little_endian(array: Array) -> memoryview:
-    """A tensor's bytes as they are stored, without a copy if they are so already."""
+    """A tensor's bytes as they are stored, without a copy if they already have that layout."""
     array = np.ascontiguousarray(array if np.little_endian else array.byteswap())
     return array.reshape(-1).view(np.uint8).data
 
 
-def _plain(value: object) -> object:
+def _encode_scalar(value: object) -> object:
     if isinstance(value, Scalar):
         return value.value
     raise InvalidOpError(f"{value!r} cannot be stored in a stream: use numbers, strings, None and tuples of them")
 
 
 class RecordWriter:
-    """Gathers records into frames."""
+    """Packs records into frames."""
 
     def __init__(self, frames: FrameWriter, *, origins: bool = True, table_entries: int = MAX_TABLE_ENTRIES) -> None:
         self.frames, self._table_entries = frames, table_entries
         self._keeps_origins = origins
-        self._packer = msgpack.Packer(autoreset=False, default=_plain, unicode_errors="surrogatepass")
+        self._packer = msgpack.Packer(autoreset=False, default=_encode_scalar, unicode_errors="surrogatepass")
         self._headers = msgpack.Packer()
         self._count = 0
         self._types: dict[type[OpIr], int] = {}
@@ -81,7 +81,7 @@ class RecordWriter:
             self.flush()
 
     def op(self, op: OpIr, number: Callable[[int], int] = int) -> None:
-        """Adds ``op``, with each handle's id put through ``number``."""
+        """Adds ``op``, with each handle's id mapped by ``number``."""
         schema = schema_of(type(op))
         if type(op) not in self._types:
             self._types[type(op)] = len(self._types)
@@ -158,7 +158,7 @@ def _unpacked(payload: memoryview) -> Iterable[Record]:
 
 
 class RecordReader:
-    """Gives a stream's records one by one. Use it inside ``decoding``."""
+    """Iterates over a stream's records. Use it inside ``decoding``."""
 
     def __init__(self, frames: FrameReader, table_entries: int = MAX_TABLE_ENTRIES) -> None:
         self.frames, self._table_entries = frames, table_entries
@@ -166,7 +166,7 @@ class RecordReader:
         self._origins: dict[int | None, Origin | None] = {None: None}
 
     def __iter__(self) -> Iterator[Record]:
-        """The records up to the end frame, but for those that fill the tables."""
+        """The records up to the end frame, except the entries of the type and origin tables."""
         while True:
             kind, _ = self.frames.header()
             if kind is Kind.TENSOR:
@@ -175,26 +175,26 @@ class RecordReader:
             if kind is Kind.END:
                 return
             for record in _unpacked(payload):
-                if record[0] not in ("type", "origin") or not self._fills_table(record):
+                if record[0] not in ("type", "origin") or not self._add_table_entry(record):
                     yield record
 
     def op(self, record: Record, tensors: Mapping[int, TensorIr]) -> OpIr:
-        """The op that ``record`` describes, made afresh by its own rule from the ``tensors`` defined so far."""
+        """The op that ``record`` describes, rebuilt by its ``create`` from the ``tensors`` defined so far."""
         op = self._types[record[0]].build(record[2:], tensors)
         stamp(op, self._origins[record[1]])
         return op
 
-    def announce(self, tensor: TensorIr) -> None:
+    def expect_tensor(self, tensor: TensorIr) -> None:
         """Reads the header of the frame that must come next, with the bytes of ``tensor``."""
         kind, length = self.frames.header()
         if kind is not Kind.TENSOR or length != tensor.nbytes:
             raise FormatError(f"a tensor {tensor} needs a frame of {tensor.nbytes} bytes, but the next has {length}")
 
     def tensor(self, tensor: TensorIr) -> Array:
-        self.announce(tensor)
+        self.expect_tensor(tensor)
         return array_from(self.frames.payload(), tensor)
 
-    def _fills_table(self, record: Record) -> bool:
+    def _add_table_entry(self, record: Record) -> bool:
         match record:
             case ("type", str(name), tuple(fields)) if len(self._types) < self._table_entries:
                 self._types.append(op_type(name, [(field, Role(role)) for field, role in fields]))

@@ -1,4 +1,4 @@
-"""Recognises files that people give in place of a stream."""
+"""Recognises other file formats, for the error when one is loaded as a stream."""
 
 from ir.codec.frames import MAGIC
 
@@ -8,7 +8,7 @@ def is_safetensors(start: bytes) -> bool:
     return start[8:9] == b"{" and start[4:8] == bytes(4)
 
 
-def mistaken_for_stream(start: bytes) -> str | None:
+def why_not_a_stream(start: bytes) -> str | None:
     """What a file that begins with ``start`` is, or None if it is a stream, or the start of one."""
     if not start:
         return "it is empty"

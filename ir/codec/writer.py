@@ -23,7 +23,7 @@ class GraphWriter:
         self._count = 0
 
     def declare(self, kind: str, name: str, tensor: TensorIr) -> None:
-        """Adds a named tensor that no op makes."""
+        """Adds a named tensor that no op produces."""
         self._records.add(kind, name, tensor_record(tensor, self._define(tensor)))
 
     def constant(self, name: str, tensor: TensorIr, value: Array) -> None:
@@ -36,7 +36,7 @@ class GraphWriter:
         self._records.op(op, self.numbers.__getitem__)
 
     def inline(self, graph: GraphData, inputs: Sequence[int]) -> list[int]:
-        """Adds the ops of a graph without constants, given the numbers of its inputs, and gives its outputs'."""
+        """Adds the ops of a graph without constants, given its inputs' numbers, and returns its outputs' numbers."""
         outer = self.numbers
         self.numbers = {tensor.id: number for tensor, number in zip(graph.inputs.values(), inputs, strict=True)}
         for op in graph.ops:
@@ -64,12 +64,12 @@ def write_stream(graph: GraphData, file: BinaryIO, *, origins: bool) -> None:
 
 
 def write_graph(graph: GraphData, records: RecordWriter) -> None:
-    """Writes each constant just before its first use, so that any start of the stream is a graph too."""
+    """Writes each constant just before its first use, so that any prefix of the stream is a graph too."""
     writer = GraphWriter(records)
-    waiting = {constant.ir.id: name for name, constant in graph.constants.items()}
+    unwritten = {constant.ir.id: name for name, constant in graph.constants.items()}
 
     def write_constant(handle: int) -> None:
-        name = waiting.pop(handle)
+        name = unwritten.pop(handle)
         writer.constant(name, graph.constants[name].ir, graph.constants[name].numpy())
 
     for name, tensor in graph.inputs.items():
@@ -80,10 +80,10 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
     records.add("parameters", _tree_record(graph.parameters))
     for op in graph.ops:
         for tensor in op.inputs:
-            if tensor.id in waiting:
+            if tensor.id in unwritten:
                 write_constant(tensor.id)
         writer.op(op)
-    for handle in list(waiting):
+    for handle in list(unwritten):
         write_constant(handle)
     for name, tensor in graph.outputs.items():
         writer.output(name, tensor, graph.expected[name].numpy() if name in graph.expected else None)

@@ -122,7 +122,7 @@ def _loss(result: Any, has_aux: bool) -> Tensor:
 def _record(recorder: Recorder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Records the ops that the outputs need, one by one: a graph that runs once is not worth preparing."""
     values = {handle.id: tensor for handle, tensor in zip(graph.inputs.values(), inputs, strict=True)}
-    values |= {constant.ir.id: recorder.adopt(name, constant) for name, constant in graph.constants.items()}
+    values |= {constant.ir.id: recorder.from_constant(name, constant) for name, constant in graph.constants.items()}
     outputs = [handle.id for handle in graph.outputs.values()]
     needed = without_dead_ops(graph.ops, outputs)
     for op, last in zip(needed, last_uses(needed, outputs), strict=True):

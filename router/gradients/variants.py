@@ -9,7 +9,7 @@ import contextlib
 import attrs
 
 from ir import OpIr, Origin
-from router.origins import attributed_to, here
+from router.origins import attributed_to, caller_origin
 
 HARDTANH = "hardtanh"
 """A ``clamp`` whose gradient is zero on its bounds."""
@@ -26,7 +26,7 @@ CUSTOM_BACKWARD = "custom backward of "
 
 def variant(name: str) -> contextlib.AbstractContextManager[None]:
     """Makes the ops recorded inside that variant."""
-    origin = here() or Origin("", 0)
+    origin = caller_origin() or Origin("", 0)
     return attributed_to(attrs.evolve(origin, scope=f"{origin.scope}/<{name}>".lstrip("/")))
 
 

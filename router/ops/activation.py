@@ -8,7 +8,7 @@ from router.tensor import Tensor, TensorLike
 
 
 def relu(x: TensorLike) -> Tensor:
-    """``maximum(x, 0)``; NaN stays."""
+    """``maximum(x, 0)``; NaN propagates."""
     return emit(ir.ReluOpIr, (x,))[0]
 
 
@@ -28,7 +28,7 @@ def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:
 
 
 def gelu(x: TensorLike, approximate: Literal["none", "tanh"] = "none") -> Tensor:
-    """``x`` times the normal distribution function of ``x``, or with ``approximate="tanh"`` the usual approximation."""
+    """``x`` times the standard normal CDF of ``x``, or with ``approximate="tanh"`` the usual approximation."""
     return emit(ir.GeluOpIr, (x,), approximate)[0]
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic on each element, with NumPy's broadcasting. A number never changes a tensor's dtype."""
+"""Elementwise arithmetic, with NumPy's broadcasting. A number never changes a tensor's dtype."""
 
 import ir
 from router.emit import emit
@@ -36,17 +36,17 @@ def pow(lhs: Operand, rhs: Operand) -> Tensor:
 
 
 def remainder(lhs: Operand, rhs: Operand) -> Tensor:
-    """What ``floor_div`` leaves, with the sign of ``rhs``."""
+    """The remainder of ``floor_div``, with the sign of ``rhs``."""
     return emit(ir.RemainderOpIr, (lhs, rhs))[0]
 
 
 def maximum(lhs: Operand, rhs: Operand) -> Tensor:
-    """The larger of the two; NaN wins."""
+    """The larger of the two; NaN propagates."""
     return emit(ir.MaximumOpIr, (lhs, rhs))[0]
 
 
 def minimum(lhs: Operand, rhs: Operand) -> Tensor:
-    """The smaller of the two; NaN wins."""
+    """The smaller of the two; NaN propagates."""
     return emit(ir.MinimumOpIr, (lhs, rhs))[0]
 
 
@@ -56,7 +56,7 @@ def neg(x: TensorLike) -> Tensor:
 
 
 def abs(x: TensorLike) -> Tensor:
-    """The magnitude."""
+    """The absolute value."""
     return emit(ir.AbsOpIr, (x,))[0]
 
 
@@ -126,7 +126,7 @@ def ceil(x: TensorLike) -> Tensor:
 
 
 def round(x: TensorLike) -> Tensor:
-    """Rounds to the nearest whole number, a half to the even one."""
+    """Rounds to the nearest integer, with ties to even."""
     return emit(ir.RoundOpIr, (x,))[0]
 
 

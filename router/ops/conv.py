@@ -24,7 +24,7 @@ def _conv(
     """Convolves ``x``, ``[batch, in, *spatial]``, with ``weight``, ``[out, in / groups, *kernel]``.
 
     ``padding`` is an int, one for each axis, a ``(begin, end)`` pair for each axis, or ``"same"``: an output of
-    ``ceil(size / stride)``, with the odd cell at the end.
+    ``ceil(size / stride)``, with any extra padding at the end.
     """
     options = ir.ConvOptions(stride, padding, dilation, groups)
     return emit(OP_CLASSES[name], (x, weight, bias), options)[0]

@@ -22,7 +22,7 @@ def _conv_transpose(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Spreads ``x``, ``[batch, in, *spatial]``, over a larger output by ``weight``, ``[in, out / groups, *kernel]``.
+    """The transposed convolution of ``x``, ``[batch, in, *spatial]``, with ``weight``, ``[in, out / groups, *kernel]``.
 
     ``padding`` crops the output: an int, one for each axis, or a ``(begin, end)`` pair for each axis. ``padding_out``
     lengthens its end, and is less than the larger of ``stride`` and ``dilation``.

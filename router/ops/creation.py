@@ -1,4 +1,4 @@
-"""Tensors in the shape of another. For tensors from numbers alone, see the client's ``zeros`` and its kin."""
+"""Tensors in the shape of another. To create one from a shape, see ``Client.zeros``, ``ones`` and ``full``."""
 
 import ir
 from ir.dtype import DTypeLike
@@ -18,5 +18,5 @@ def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 
 
 def full_like(x: TensorLike, fill_value: Number, dtype: DTypeLike | None = None) -> Tensor:
-    """A tensor with the shape of ``x``, and by default its dtype, with ``fill_value`` in every cell."""
+    """A tensor with the shape of ``x``, and by default its dtype, with ``fill_value`` in every element."""
     return emit(ir.FullLikeOpIr, (x,), fill_value, dtype)[0]

@@ -32,7 +32,7 @@ def deform_conv2d(
     """``conv2d`` with each tap moved by ``offset`` and scaled by ``mask``. Samples outside ``x`` are 0.
 
     As in torchvision, ``offset`` is ``[batch, 2 * offset_groups * kh * kw, oh, ow]``, y before x, and ``mask`` is
-    ``[batch, offset_groups * kh * kw, oh, ow]``. The two counts of groups are independent.
+    ``[batch, offset_groups * kh * kw, oh, ow]``. The two group counts are independent.
     """
     return emit(
         ir.DeformConv2dOpIr,
@@ -55,7 +55,7 @@ def deform_conv2d_backward(
     weight_groups: int = 1,
     offset_groups: int = 1,
 ) -> DeformConvGradients:
-    """All gradients, None for an absent input. At a whole-numbered position, the offset's is the one from above."""
+    """All gradients, None for an absent input. At an integer position, the offset's is the right derivative."""
     options = ir.DeformConvOptions(stride, padding, dilation, weight_groups, offset_groups)
     grads = emit(ir.DeformConv2dBackwardOpIr, (x, offset, weight, mask, bias, output_grad), options)
     mask_grad, bias_grad = None if mask is None else grads[3], None if bias is None else grads[-1]

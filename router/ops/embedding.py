@@ -1,4 +1,4 @@
-"""Looking rows up in a table."""
+"""Embedding lookup."""
 
 import ir
 from router.emit import emit

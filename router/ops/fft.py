@@ -13,10 +13,10 @@ class Spectrum(NamedTuple):
 
 
 def rfft(signal: TensorLike, dim: int = -1, n: int | None = None) -> Spectrum:
-    """The first ``n // 2 + 1`` frequencies of ``signal``, which is cut or padded with zeros to ``n`` along ``dim``."""
+    """The first ``n // 2 + 1`` frequencies of ``signal``, which is truncated or zero-padded to ``n`` along ``dim``."""
     return Spectrum(*emit(ir.RfftOpIr, (signal,), dim, n))
 
 
 def irfft(re: TensorLike, im: TensorLike, dim: int = -1, n: int | None = None) -> Tensor:
-    """The real signal of length ``n`` with these frequencies. ``n`` is even by default, so give it if it is odd."""
+    """The real signal of length ``n`` with these frequencies. ``n`` is even by default, so pass it if it is odd."""
     return emit(ir.IrfftOpIr, (re, im), dim, n)[0]

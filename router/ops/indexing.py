@@ -1,18 +1,18 @@
-"""Ops that take their places from a tensor. An index that is negative or too large is an error, and never wraps."""
+"""Ops that take their indices from a tensor. An index that is negative or too large is an error, and never wraps."""
 
 import ir
-from router.arrays import whole_as_array
+from router.arrays import int_as_array
 from router.emit import emit
 from router.tensor import Operand, Tensor, TensorLike
 
 
 def index_select(x: TensorLike, dim: int, index: TensorLike) -> Tensor:
-    """The slices along ``dim`` that a vector of indices names."""
+    """The slices along ``dim`` at a vector of indices."""
     return emit(ir.IndexSelectOpIr, (x, index), dim)[0]
 
 
 def gather(x: TensorLike, dim: int, index: TensorLike) -> Tensor:
-    """For each place in ``index``, the element of ``x`` at that place, but with the index for its ``dim``."""
+    """Selects elements along ``dim``. For ``dim=0``, ``out[i, j] = x[index[i, j], j]``."""
     return emit(ir.GatherOpIr, (x, index), dim)[0]
 
 
@@ -27,10 +27,10 @@ def scatter_add(x: TensorLike, dim: int, index: TensorLike, src: Operand) -> Ten
 
 
 def dynamic_slice(x: TensorLike, dim: int, start: TensorLike, length: int) -> Tensor:
-    """``length`` cells along ``dim``, from a ``start`` that is known only at run time."""
-    return emit(ir.DynamicSliceOpIr, (x, whole_as_array(start)), dim, length)[0]
+    """``length`` elements along ``dim``, from a ``start`` that is known only at run time."""
+    return emit(ir.DynamicSliceOpIr, (x, int_as_array(start)), dim, length)[0]
 
 
 def dynamic_update_slice(x: TensorLike, update: TensorLike, dim: int, start: TensorLike) -> Tensor:
     """``x`` with ``update`` written along ``dim``, from a ``start`` that is known only at run time."""
-    return emit(ir.DynamicUpdateSliceOpIr, (x, update, whole_as_array(start)), dim)[0]
+    return emit(ir.DynamicUpdateSliceOpIr, (x, update, int_as_array(start)), dim)[0]

@@ -10,7 +10,7 @@ def interpolate(x: TensorLike, output_size: Sizes, *, mode: str = "nearest", ali
     """Resamples ``[batch, channels, height, width]``, without antialiasing.
 
     ``mode`` is nearest, nearest_exact, bilinear, bicubic or lanczos3. The nearest modes ignore ``align_corners``, and
-    choose their cells in integer arithmetic, so **at some sizes not the cells that PyTorch chooses**.
+    choose their elements in integer arithmetic, so **at some sizes not the elements that PyTorch chooses**.
     """
     return emit(ir.InterpolateOpIr, (x,), output_size, ir.InterpolateOptions(mode, align_corners))[0]
 

@@ -1,4 +1,4 @@
-"""Comparisons, logic and choice."""
+"""Comparisons, logical ops and selection."""
 
 import ir
 from router.emit import emit
@@ -36,12 +36,12 @@ def greater_equal(lhs: Operand, rhs: Operand) -> Tensor:
 
 
 def logical_and(lhs: Operand, rhs: Operand) -> Tensor:
-    """Whether both are other than zero."""
+    """Whether both are nonzero."""
     return emit(ir.LogicalAndOpIr, (lhs, rhs))[0]
 
 
 def logical_or(lhs: Operand, rhs: Operand) -> Tensor:
-    """Whether either is other than zero."""
+    """Whether either is nonzero."""
     return emit(ir.LogicalOrOpIr, (lhs, rhs))[0]
 
 

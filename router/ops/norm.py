@@ -14,7 +14,7 @@ def batch_norm(
 
 
 def layer_norm(x: TensorLike, gamma: TensorLike, beta: TensorLike | None = None, *, epsilon: float = 1e-5) -> Tensor:
-    """Brings the last axis to mean 0 and variance 1, then scales by ``gamma`` and shifts by ``beta``."""
+    """Normalises the last axis to mean 0 and variance 1, then scales by ``gamma`` and shifts by ``beta``."""
     return emit(ir.LayerNormOpIr, (x, gamma, beta), epsilon)[0]
 
 
@@ -28,5 +28,5 @@ def rms_norm(
 def group_norm(
     x: TensorLike, num_groups: int, weight: TensorLike | None = None, bias: TensorLike | None = None, eps: float = 1e-5
 ) -> Tensor:
-    """Brings each sample's groups of channels to mean 0 and variance 1, then scales and shifts each channel."""
+    """Normalises each sample's groups of channels to mean 0 and variance 1, then scales and shifts each channel."""
     return emit(ir.GroupNormOpIr, (x, weight, bias), num_groups, eps)[0]

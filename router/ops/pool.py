@@ -1,4 +1,4 @@
-"""Pools over ``[batch, channels, *spatial]``, and their gradients."""
+"""Pooling over ``[batch, channels, *spatial]``, and their gradients."""
 
 from typing import NamedTuple
 
@@ -27,10 +27,10 @@ def _max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The largest cell of each window over ``[batch, channels, *spatial]``. NaN wins, and padding never does.
+    """The largest element of each window over ``[batch, channels, *spatial]``. NaN propagates; padding is ignored.
 
     ``stride`` is ``kernel_size`` by default. ``padding`` is as for a convolution and, unlike PyTorch's, may be over
-    half the kernel, so long as each window has a cell of ``x``.
+    half the kernel, so long as each window has a element of ``x``.
     """
     options = ir.MaxPoolOptions(kernel_size, stride, padding, dilation, ceil_mode)
     return emit(OP_CLASSES[name], (x,), options)[0]
@@ -48,7 +48,7 @@ def _max_pool_with_indices(
     ceil_mode: bool = False,
     indices_dtype: DTypeLike = "i64",
 ) -> MaxPoolResult:
-    """A max pool, and each winner's flat position in the unpadded plane. A tie goes to the first cell."""
+    """A max pool, and each maximum's flat index in the unpadded plane. A tie goes to the first element."""
     options = ir.MaxPoolOptions(kernel_size, stride, padding, dilation, ceil_mode)
     return MaxPoolResult(*emit(OP_CLASSES[name], (x,), options, indices_dtype))
 
@@ -109,7 +109,7 @@ def _avg_pool_backward(
 
 
 def _adaptive_avg_pool(name: str, /, x: TensorLike, output_size: Sizes) -> Tensor:
-    """Averages ``[batch, channels, *spatial]`` over windows that bring its spatial axes to ``output_size``."""
+    """Averages ``[batch, channels, *spatial]`` over windows that reduce its spatial axes to ``output_size``."""
     return emit(OP_CLASSES[name], (x,), output_size)[0]
 
 

@@ -3,13 +3,13 @@
 import ir
 from ir.dtype import DTypeLike
 from ir.options import Sizes
-from router.arrays import whole_as_array
+from router.arrays import int_as_array
 from router.emit import emit
 from router.tensor import Tensor, TensorLike
 
 
 def uniform(seed: TensorLike, shape: Sizes, dtype: DTypeLike = "f32") -> Tensor:
-    """Numbers spread evenly over ``[0, 1)``."""
+    """Uniformly distributed numbers in ``[0, 1)``."""
     return emit(ir.UniformOpIr, (seed,), shape, dtype)[0]
 
 
@@ -20,4 +20,4 @@ def normal(seed: TensorLike, shape: Sizes, dtype: DTypeLike = "f32") -> Tensor:
 
 def dropout(x: TensorLike, rate: float, seed: TensorLike) -> Tensor:
     """Sets each element to 0 with probability ``rate``, and divides the others by ``1 - rate``."""
-    return emit(ir.DropoutOpIr, (x, whole_as_array(seed)), rate)[0]
+    return emit(ir.DropoutOpIr, (x, int_as_array(seed)), rate)[0]

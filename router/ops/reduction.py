@@ -29,12 +29,12 @@ def prod(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> T
 
 
 def max(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Tensor:
-    """The largest value; NaN wins. Unlike PyTorch's, it gives no indices."""
+    """The largest value; NaN propagates. Unlike PyTorch's, it returns no indices."""
     return emit(ir.MaxOpIr, (x,), dim, keepdim)[0]
 
 
 def min(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Tensor:
-    """The smallest value; NaN wins. Unlike PyTorch's, it gives no indices."""
+    """The smallest value; NaN propagates. Unlike PyTorch's, it returns no indices."""
     return emit(ir.MinOpIr, (x,), dim, keepdim)[0]
 
 
@@ -49,12 +49,12 @@ def argmin(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) ->
 
 
 def any(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Tensor:
-    """Whether some element is other than zero."""
+    """Whether some element is nonzero."""
     return emit(ir.AnyOpIr, (x,), dim, keepdim)[0]
 
 
 def all(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Tensor:
-    """Whether every element is other than zero."""
+    """Whether every element is nonzero."""
     return emit(ir.AllOpIr, (x,), dim, keepdim)[0]
 
 
@@ -64,7 +64,7 @@ def var(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False, corre
 
 
 def cumsum(x: TensorLike, dim: int) -> Tensor:
-    """The running sum along ``dim``; i64 for integers and bools."""
+    """The cumulative sum along ``dim``; i64 for integers and bools."""
     return emit(ir.CumsumOpIr, (x,), dim)[0]
 
 

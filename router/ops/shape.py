@@ -1,4 +1,4 @@
-"""Ops that move elements about, or convert them."""
+"""Ops that rearrange or convert elements."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -8,7 +8,7 @@ from ir.dtype import DTypeLike
 from ir.errors import WrongTypeError
 from ir.options import Sizes
 from ir.tensor import Number
-from router.emit import Several, emit
+from router.emit import TensorList, emit
 from router.tensor import Tensor, TensorLike
 
 
@@ -53,25 +53,25 @@ def slice(x: TensorLike, dim: int = 0, start: int | None = None, end: int | None
 
 
 def concat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
-    """Joins tensors along an axis that they have."""
-    return emit(ir.ConcatOpIr, (_several("concat", tensors),), dim)[0]
+    """Joins tensors along an existing axis."""
+    return emit(ir.ConcatOpIr, (_tensor_list("concat", tensors),), dim)[0]
 
 
 def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    return emit(ir.StackOpIr, (_several("stack", tensors),), dim)[0]
+    return emit(ir.StackOpIr, (_tensor_list("stack", tensors),), dim)[0]
 
 
-def _several(name: str, tensors: Sequence[TensorLike]) -> Several:
+def _tensor_list(name: str, tensors: Sequence[TensorLike]) -> TensorList:
     try:
         items = iter(tensors)
     except TypeError:
         raise WrongTypeError(f"{name} takes a list of tensors, not {tensors!r:.80}") from None
-    return Several(items)
+    return TensorList(items)
 
 
 def split(x: TensorLike, sizes: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
-    """Cuts along ``dim`` into parts of the listed sizes, or of one size, with a shorter last part if need be."""
+    """Splits along ``dim`` into parts of the listed sizes, or of one size, with a shorter last part if needed."""
     return emit(ir.SplitOpIr, (x,), sizes, dim)
 
 
@@ -86,7 +86,7 @@ def pad(
     mode: Literal["constant", "reflect", "edge"] = "constant",
     value: Number = 0,
 ) -> Tensor:
-    """Adds cells. ``padding`` has one ``(begin, end)`` pair for each axis, **in order, unlike PyTorch's**."""
+    """Pads ``x``. ``padding`` has one ``(begin, end)`` pair for each axis, **in order, unlike PyTorch's**."""
     return emit(ir.PadOpIr, (x,), padding, mode, value)[0]
 
 

@@ -26,7 +26,7 @@ def check_progress(progress: Progress | None) -> None:
 def run_op(client: Client, op: OpIr, inputs: Sequence[Array]) -> list[Array]:
     """The op's outputs, run live and alone."""
     recorder = recorder_of(client)
-    held = {tensor.id: recorder.hold(array, None) for tensor, array in zip(op.inputs, inputs, strict=True)}
+    held = {tensor.id: recorder.from_array(array, None) for tensor, array in zip(op.inputs, inputs, strict=True)}
     handles = {handle: own_handle(tensor) for handle, tensor in held.items()}
     handles |= {out.id: attrs.evolve(out, id=recorder.new_id()) for out in op.outputs}
     copy = op.rewired(lambda tensor: handles[tensor.id])

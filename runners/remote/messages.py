@@ -151,7 +151,7 @@ class MessageReader:
     def _upload(self, tensor: TensorIr, records: RecordReader) -> Command:
         if tensor.nbytes > self._max_tensor_bytes:
             raise FormatError(f"a frame of {tensor.nbytes} bytes is past the limit of {self._max_tensor_bytes}")
-        records.announce(tensor)
+        records.expect_tensor(tensor)
         if not self._account.reserve(self._pending + tensor.nbytes):
             records.frames.discard()
             return Fail((tensor,), self._account.refusal(f"the upload of {tensor}", tensor.nbytes))

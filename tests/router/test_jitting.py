@@ -9,7 +9,7 @@ import pytest
 import ir
 import router
 from router import Client, ops
-from router.jitting import MAX_SIGNATURES, QUIET_CAPTURES
+from router.jitting import CAPTURES_BEFORE_WARNING, MAX_SIGNATURES
 
 
 def counted(fn):
@@ -113,7 +113,7 @@ def test_the_cache_is_bounded_and_repeated_capturing_warns_once(client):
         fast(np.ones(1))
     assert fn.calls == MAX_SIGNATURES + 2
     (warning,) = caught
-    assert f"captured {QUIET_CAPTURES + 1} times, this time because of a change in 'x'" in str(warning.message)
+    assert f"captured {CAPTURES_BEFORE_WARNING + 1} times, this time because of a change in 'x'" in str(warning.message)
     assert warning.filename == __file__
 
 

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ir import FormatError, InvalidOpError
-from ir.codec.sniff import mistaken_for_stream
+from ir.codec.sniff import why_not_a_stream
 from ir.dtype import Array
 from ir.tensor import as_shape
 from ir.text import printable
@@ -89,5 +89,5 @@ def open_model(source: object) -> Model:
 def _what_it_is(start: bytes) -> str:
     if start.startswith(b"\x08"):  # The field with which ONNX files begin.
         return "it is cut off or damaged"
-    found = mistaken_for_stream(start) or "it is an opstream stream already"
+    found = why_not_a_stream(start) or "it is an opstream stream already"
     return "it does not begin as one" if "magic" in found else found
