@@ -26,16 +26,16 @@ from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.views import View
 from runners.numba.elementwise import per_channel
 from runners.numba.epilogue import Epilogue, Fuse
-from runners.numba.loops import channels_last, copied, fill, number, require_finite, unit_stride
+from runners.numba.loops import channels_last, contiguous, fill, number, require_finite, unit_stride
 from runners.numba.product import multiply
-from runners.numba.reduction import add_up
-from runners.numba.stencil import sliding_taps, weigh
+from runners.numba.reduction import sum_over
+from runners.numba.stencil import sliding_taps, weighted_sum
 from runners.numba.table import lowering
 
 _Backward: TypeAlias = ConvBackward | ConvTransposeBackward
 
 _FEW_CHANNELS = 8
-_MOST_PHASES = 64
+_MAX_PHASES = 64
 
 
 def _is_depthwise(weight: View, groups: int) -> bool:
@@ -44,12 +44,11 @@ def _is_depthwise(weight: View, groups: int) -> bool:
 
 def _factors(builder: Builder, weight: View) -> View:
     """A depthwise weight as ``[*kernel, channels]``."""
-    factors = weight[:, 0].moved(0, -1)
-    return copied(builder, factors, View.empty(factors.shape, factors.dtype))
+    return contiguous(builder, weight[:, 0].moved(0, -1))
 
 
 def _region(builder: Builder, x: View, starts: list[int], sizes: list[int], *, planar: bool) -> View:
-    """A box of elements of ``x``, with zeros where it sticks out. Unless ``planar``, its channels lie side by side."""
+    """A box of elements of ``x``, zero-padded where it is outside. Unless ``planar``, its channels are contiguous."""
     x = x[:, *[slice(max(start, 0), max(start + size, 0)) for start, size in zip(starts, sizes, strict=True)]]
     if x.shape[1:-1] == tuple(sizes):
         return x if planar else unit_stride(builder, x, -1)
@@ -65,7 +64,7 @@ def _region(builder: Builder, x: View, starts: list[int], sizes: list[int], *, p
 
 
 def _check_reach(reach: list[int], x: View, read: Shape) -> None:
-    """Windows that skip most elements may reach so far into the padding that it cannot be written out."""
+    """Windows that skip most elements may reach so far into the padding that a padded copy is too large."""
     if math.prod(reach) > 2 * math.prod(read) + 8 * math.prod(x.shape[1:-1]):
         raise NotCompilableError
 
@@ -80,24 +79,23 @@ def _patches(builder: Builder, x: View, window: Window, positions: Shape, *, pla
     return x.moved(1 + len(positions), -1)
 
 
-def _by_group(view: View, groups: int) -> View:
+def by_group(view: View, groups: int) -> View:
+    """``[..., channels]`` as ``[groups, ..., channels in a group]``."""
     return view.split(-1, groups).moved(-2, 0)
 
 
 def correlate(builder: Builder, x: View, weight: View, window: Window, groups: int, epilogue: Epilogue) -> None:
     positions = epilogue.out.shape[1:-1]
     if _is_depthwise(weight, groups):
-        builder.once(require_finite, weight)  # Else it would matter that the padding is left out.
+        builder.once(require_finite, weight)  # The padding is skipped, but 0 * inf is NaN.
         taps = sliding_taps(window, x.shape[1:-1], positions)
-        weigh(builder, x, taps, epilogue, builder.once(_factors, weight))
+        weighted_sum(builder, x, taps, epilogue, builder.once(_factors, weight))
     elif groups == 1 and (side := winograd.best_side(weight, window, epilogue.out)):
         winograd.correlate(builder, x, weight, window, epilogue, side)
     else:
         patches = _patches(builder, x, window, positions, planar=x.shape[-1] < _FEW_CHANNELS)
         matrices = weight.split(0, groups).moved(2, -1).moved(1, -1)
-        multiply(
-            builder, _by_group(patches, groups), matrices, epilogue.viewed(lambda view: _by_group(view, groups)), 1
-        )
+        multiply(builder, by_group(patches, groups), matrices, epilogue.viewed(by_group, groups), 1)
 
 
 def weight_gradient(builder: Builder, x: View, weight: View, grad: View, window: Window, groups: int) -> View:
@@ -107,12 +105,14 @@ def weight_gradient(builder: Builder, x: View, weight: View, grad: View, window:
         grads = unit_stride(builder, grad, -1)[(*[slice(None)] * split, *[None] * len(window.kernel))]
         factors = [patches, grads.broadcast_to(patches.shape)]
         # Line by line first, so that all the taps read a line while it is in the cache.
-        lines = add_up(builder, factors, (split - 1,), patches.shape[: split - 1] + patches.shape[split:])
-        return add_up(builder, [lines], tuple(range(split - 1)), (*window.kernel, 1, groups)).moved(-1, 0).moved(-1, 1)
+        lines = sum_over(builder, factors, (split - 1,), patches.shape[: split - 1] + patches.shape[split:])
+        return (
+            sum_over(builder, [lines], tuple(range(split - 1)), (*window.kernel, 1, groups)).moved(-1, 0).moved(-1, 1)
+        )
     out = View.empty(weight.shape, x.dtype, (*range(1, weight.ndim), 0))
-    patches = _by_group(_patches(builder, x, window, grad.shape[1:-1], planar=True), groups)
+    patches = by_group(_patches(builder, x, window, grad.shape[1:-1], planar=True), groups)
     left = patches.transpose(0, -1, *range(1 + split, patches.ndim - 1), *range(1, 1 + split))
-    multiply(builder, left, _by_group(grad, groups), Epilogue.into(out.split(0, groups).moved(1, -1)), 1)
+    multiply(builder, left, by_group(grad, groups), Epilogue.into(out.split(0, groups).moved(1, -1)), 1)
     return out
 
 
@@ -121,11 +121,11 @@ def spread(builder: Builder, grad: View, weight: View, window: Window, groups: i
     sizes, positions = epilogue.out.shape[1:-1], grad.shape[1:-1]
     if _is_depthwise(weight, groups):
         taps = [axis.transposed() for axis in sliding_taps(window, sizes, positions)]
-        weigh(builder, grad, taps, epilogue, builder.once(_factors, weight))
+        weighted_sum(builder, grad, taps, epilogue, builder.once(_factors, weight))
         return
-    if math.prod(window.stride) > _MOST_PHASES:
+    if math.prod(window.stride) > _MAX_PHASES:
         raise NotCompilableError
-    builder.once(require_finite, weight)  # They will be multiplied by padding that the op does not have.
+    builder.once(require_finite, weight)  # It will be multiplied by padding that the op does not have.
     matrices = weight.split(0, groups).moved(1, -1).moved(1, -1)
     axes = [list(_phases(window, axis, size)) for axis, size in enumerate(sizes)]
     if groups == 1 and max(window.stride) == 1:
@@ -145,8 +145,8 @@ def spread(builder: Builder, grad: View, weight: View, window: Window, groups: i
             continue
         padding = tuple((start - phase.first, 0) for start, phase in zip(starts, phases, strict=True))
         moves = Window(kernel.shape[1:-2], (1,) * len(sizes), padding, tuple(phase.gap for phase in phases))
-        patches = _by_group(_patches(builder, padded, moves, part.out.shape[1:-1]), groups)
-        multiply(builder, patches, kernel, part.viewed(lambda view: _by_group(view, groups)), 1)
+        patches = by_group(_patches(builder, padded, moves, part.out.shape[1:-1]), groups)
+        multiply(builder, patches, kernel, part.viewed(by_group, groups), 1)
 
 
 class _Phase(NamedTuple):
@@ -178,14 +178,8 @@ def conv(
 ) -> View:
     epilogue = fuse(Epilogue.into(channels_last(op.out.shape, x.dtype)).plus(bias and per_channel(bias, x.ndim)))
     apply = correlate if isinstance(op, Conv | ConvTransposeXBackward) else spread
-    apply(
-        builder,
-        x.moved(1, -1),
-        weight,
-        Window.of_conv(op),
-        op.options.groups,
-        epilogue.viewed(lambda view: view.moved(1, -1)),
-    )
+    window = Window.of_conv(op)
+    apply(builder, x.moved(1, -1), weight, window, op.options.groups, epilogue.viewed(View.moved, 1, -1))
     return epilogue.out
 
 
@@ -196,7 +190,6 @@ def conv_x_backward(builder: Builder, op: _Backward, x: View, weight: View, outp
 
 @lowering(ConvWeightBackward, ConvTransposeWeightBackward)
 def conv_weight_backward(builder: Builder, op: _Backward, x: View, weight: View, output_grad: View) -> View:
+    x, output_grad = x.moved(1, -1), output_grad.moved(1, -1)
     image, grad = (x, output_grad) if isinstance(op, ConvBackward) else (output_grad, x)
-    return weight_gradient(
-        builder, image.moved(1, -1), weight, grad.moved(1, -1), Window.of_conv(op), op.options.groups
-    )
+    return weight_gradient(builder, image, weight, grad, Window.of_conv(op), op.options.groups)

@@ -11,23 +11,17 @@ from runners.numba.epilogue import Epilogue, Operand
 from runners.numba.formulas import FORMULAS
 from runners.numba.loops import fill, number
 
-FUSIBLE = frozenset(
-    {
-        ir.BatchNormOpIr,
-        ir.CastOpIr,
-        ir.ClampOpIr,
-        ir.GeluOpIr,
-        *(OP_CLASSES[name] for name in FORMULAS if " " not in name),
-    }
+FUSIBLE = frozenset({ir.BatchNormOpIr, ir.CastOpIr, ir.ClampOpIr, ir.GeluOpIr}).union(
+    OP_CLASSES[name] for name in FORMULAS if " " not in name
 )
-_EASY_POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+_SPECIAL_POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
 
 def is_fusible(op: OpIr) -> bool:
-    """Whether ``op`` can be a step. One in half precision would have to round what it gives to the next."""
+    """Whether ``op`` can be a step. One in half precision would have to round its result for the next."""
     if type(op) not in FUSIBLE or any(tensor.dtype.is_half for tensor in op.inputs + op.outputs):
         return False
-    if isinstance(op, ir.CastOpIr):  # LLVM leaves it open what a float out of an integer's range becomes.
+    if isinstance(op, ir.CastOpIr):  # LLVM leaves the cast of a float outside the integer's range undefined.
         return not (op.x.dtype.is_float and op.dtype.is_integer)
     return not isinstance(op, ir.PowOpIr) or op.out.dtype.is_float
 
@@ -44,11 +38,14 @@ def chain(builder: Builder, ops: Sequence[OpIr], views: Mapping[int, View]) -> V
 def extended(
     builder: Builder, ops: Sequence[OpIr], views: Mapping[int, View], incoming: int, epilogue: Epilogue
 ) -> Epilogue:
-    """``epilogue`` with steps for ``ops``. What it gives so far is the value of the handle ``incoming``."""
+    """``epilogue`` with steps for ``ops``. Its result so far is the value of the handle ``incoming``."""
     known: dict[int, Operand] = {**views, incoming: epilogue.latest}
     for op in ops:
         if isinstance(op, ir.BatchNormOpIr):
-            epilogue = _normalised(builder, op, known[op.x.id], views, epilogue)
+            gamma, beta, mean, variance = (per_channel(views[tensor.id], op.x.ndim) for tensor in op.inputs[1:])
+            scale = builder.once(_scale, gamma, variance, op.epsilon)
+            epilogue = epilogue.then("sub", known[op.x.id], mean)
+            epilogue = epilogue.then("mul", epilogue.latest, scale).plus(beta)
         else:
             epilogue = _with_step(op, known, epilogue)
         known[op.outputs[0].id] = epilogue.latest
@@ -74,17 +71,9 @@ def _with_step(op: OpIr, known: Mapping[int, Operand], epilogue: Epilogue) -> Ep
         case ir.PowOpIr(rhs=Scalar(value=2 | 3 as power)):
             epilogue = epilogue.then("mul", operand(op.lhs), operand(op.lhs))
             return epilogue if power == 2 else epilogue.then("mul", epilogue.latest, operand(op.lhs))
-        case ir.PowOpIr(rhs=Scalar(value=power)) if power in _EASY_POWERS:
-            return epilogue.then(_EASY_POWERS[power], operand(op.lhs))
+        case ir.PowOpIr(rhs=Scalar(value=power)) if power in _SPECIAL_POWERS:
+            return epilogue.then(_SPECIAL_POWERS[power], operand(op.lhs))
     return epilogue.then(op.name, *map(operand, schema_of(type(op)).operands(op)))
-
-
-def _normalised(
-    builder: Builder, op: ir.BatchNormOpIr, x: Operand, views: Mapping[int, View], epilogue: Epilogue
-) -> Epilogue:
-    gamma, beta, mean, variance = (per_channel(views[tensor.id], op.x.ndim) for tensor in op.inputs[1:])
-    epilogue = epilogue.then("sub", x, mean)
-    return epilogue.then("mul", epilogue.latest, builder.once(_scale, gamma, variance, op.epsilon)).plus(beta)
 
 
 def _scale(builder: Builder, gamma: View, variance: View, epsilon: float) -> View:
@@ -94,5 +83,5 @@ def _scale(builder: Builder, gamma: View, variance: View, epsilon: float) -> Vie
 
 
 def per_channel(vector: View, ndim: int) -> View:
-    """A vector, set to broadcast along the second of ``ndim`` axes."""
+    """A vector, shaped to broadcast along the second of ``ndim`` axes."""
     return vector[(slice(None), *[None] * (ndim - 2))]

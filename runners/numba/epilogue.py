@@ -13,7 +13,7 @@ from runners.numba.formulas import FORMULAS
 Operand: TypeAlias = int | View
 """An array, or the number of the step that gave a value. The kernel's own result is number 0."""
 Steps: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
-"""Each is a formula's name and its operands: a step's number, or minus the place of a view."""
+"""Each is a formula's name and its operands: a step's number, or the negated index of a view."""
 
 
 @attrs.frozen
@@ -36,21 +36,21 @@ class Epilogue:
         return len(self.steps)
 
     def then(self, formula: str, *operands: Operand) -> "Epilogue":
-        views, places = list(self.views), []
+        views, indices = list(self.views), []
         for operand in operands:
             if isinstance(operand, View):
                 view = operand.broadcast_to(self.out.shape)
                 views += [view] * (view not in views[1:])
                 operand = -views.index(view, 1)
-            places.append(operand)
-        return Epilogue(tuple(views), (*self.steps, (formula, tuple(places))))
+            indices.append(operand)
+        return Epilogue(tuple(views), (*self.steps, (formula, tuple(indices))))
 
     def plus(self, term: View | None) -> "Epilogue":
         return self if term is None else self.then("add", self.latest, term)
 
-    def viewed(self, change: Callable[[View], View]) -> "Epilogue":
-        """The same work on other elements, or on the same ones in another order."""
-        return Epilogue(tuple(map(change, self.views)), self.steps)
+    def viewed(self, change: Callable[..., View], *arguments: object) -> "Epilogue":
+        """The same steps on ``change(view, *arguments)`` of each view, such as a slice or a transposition."""
+        return Epilogue(tuple([change(view, *arguments) for view in self.views]), self.steps)
 
 
 Fuse: TypeAlias = Callable[[Epilogue], Epilogue]
@@ -58,9 +58,9 @@ Fuse: TypeAlias = Callable[[Epilogue], Epilogue]
 
 
 def apply_epilogue(value: Value, lines: Sequence[MemRef], lanes: Lanes, steps: Steps) -> None:
-    """In a kernel, takes ``value`` through an epilogue. ``lines`` has one axis of each of its views."""
+    """Emits an epilogue's steps on ``value``, and the store. ``lines`` has one axis of each of its views."""
     values = [value]
-    for formula, places in steps:
-        operands = [values[place] if place >= 0 else lines[-place][lanes] for place in places]
+    for formula, indices in steps:
+        operands = [values[index] if index >= 0 else lines[-index][lanes] for index in indices]
         values.append(FORMULAS[formula](*operands))
     lines[0][lanes] = values[-1]

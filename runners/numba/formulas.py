@@ -1,4 +1,4 @@
-"""What each elementwise op does to a vector."""
+"""The emitted code of each elementwise op."""
 
 import functools
 import math
@@ -13,11 +13,11 @@ from runners.numpy.erf import ATANH_ERF
 
 
 def maximum(lhs: Value, rhs: Value) -> Value:
-    return where(lhs.differs(lhs), lhs, maths.most(lhs, rhs))
+    return where(lhs.differs(lhs), lhs, maths.max_of(lhs, rhs))
 
 
 def minimum(lhs: Value, rhs: Value) -> Value:
-    return where(lhs.differs(lhs), lhs, maths.least(lhs, rhs))
+    return where(lhs.differs(lhs), lhs, maths.min_of(lhs, rhs))
 
 
 def _magnitude(x: Value) -> Value:
@@ -74,7 +74,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: _magnitude(x).equals(math.inf) if x.dtype.kind == "f" else constant(False, BOOL),
     "where": where,
-    "relu": lambda x: maths.most(0, x),
+    "relu": lambda x: maths.max_of(0, x),
     "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
     "sigmoid": lambda x: 1 / (1 + maths.exp(-x)),
     "silu": lambda x: x / (1 + maths.exp(-x)),

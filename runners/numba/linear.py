@@ -7,11 +7,11 @@ from runners.numba.epilogue import Epilogue, Fuse
 from runners.numba.product import multiply
 from runners.numba.table import lowering
 
-_FEWEST_ROWS = 4
+_MIN_ROWS = 4
 
 
 def _product(builder: Builder, left: View, right: View, epilogue: Epilogue, group_axes: int = 0) -> None:
-    if not right.is_constant and left.size < _FEWEST_ROWS * right.size // right.shape[-1]:
+    if not right.is_constant and left.size < _MIN_ROWS * right.size // right.shape[-1]:
         raise NotCompilableError  # Packing the right factor each time would take longer than the product.
     multiply(builder, left, right, epilogue, group_axes)
 
@@ -37,13 +37,13 @@ def linear_weight_backward(builder: Builder, op: ir.OpIr, x: View, output_grad: 
 def matmul(builder: Builder, op: ir.MatmulOpIr, lhs: View, rhs: View, *, fuse: Fuse) -> View:
     if rhs.ndim == 1 or lhs.dtype.kind != "f":
         raise NotCompilableError
-    whole = fuse(Epilogue.into(View.empty(op.out.shape, lhs.dtype)))
-    lhs, epilogue = (lhs, whole) if lhs.ndim > 1 else (lhs[None], whole.viewed(lambda view: view[..., None, :]))
+    full = fuse(Epilogue.into(View.empty(op.out.shape, lhs.dtype)))
+    lhs, epilogue = (lhs, full) if lhs.ndim > 1 else (lhs[None], full.viewed(lambda view: view[..., None, :]))
     batch = epilogue.out.shape[:-2]
     lhs, rhs = (view.broadcast_to(batch + view.shape[-2:]) for view in (lhs, rhs))
     # Along an axis on which the right factor stays the same, the left one just has more rows.
     order = [*sorted(range(len(batch)), key=lambda axis: not rhs.strides[axis]), -2, -1]
     groups = sum(map(bool, rhs.strides[:-2]))
     right = rhs.transpose(*order)[(*[slice(None)] * groups, *[0] * (len(batch) - groups))]
-    _product(builder, lhs.transpose(*order), right, epilogue.viewed(lambda view: view.transpose(*order)), groups)
-    return whole.out
+    _product(builder, lhs.transpose(*order), right, epilogue.viewed(View.transpose, *order), groups)
+    return full.out

@@ -1,4 +1,4 @@
-"""Going through arrays of any strides element by element: the loop of all elementwise ops and copies."""
+"""The loop over arrays of any strides, which all elementwise ops and copies use."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,15 @@ import numpy as np
 from runners.numba.compiler.emitters import fall_back_if
 from runners.numba.compiler.flow import span, vectors
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import least, total
+from runners.numba.compiler.maths import min_of, sum_of
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder
 from runners.numba.compiler.values import Type, Value, shuffle
-from runners.numba.compiler.views import View, coalesced
+from runners.numba.compiler.views import View, cdiv, coalesced
 from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 
 _TASK_ELEMENTS = 8192
-_CROSSED_COLUMNS = 32
+_STRIP_COLUMNS = 32
 
 
 def number(value: float, dtype: Type) -> View:
@@ -28,13 +28,15 @@ def channels_last(shape: Sequence[int], dtype: Type) -> View:
 
 
 def unit_stride(builder: Builder, x: View, axis: int) -> View:
-    """``x``, or a copy if need be, with neighbours along ``axis`` side by side in memory."""
+    """``x``, or a copy if necessary, with a stride of 1 along ``axis``."""
     if x.shape[axis] == 1 or x.strides[axis] == 1:
         return x
-    axis %= x.ndim
-    return copied(
-        builder, x, View.empty(x.shape, x.dtype, [*(other for other in range(x.ndim) if other != axis), axis])
-    )
+    return contiguous(builder, x.moved(axis, -1)).moved(-1, axis)
+
+
+def contiguous(builder: Builder, x: View) -> View:
+    """A row-major copy."""
+    return copied(builder, x, View.empty(x.shape, x.dtype))
 
 
 def copied(builder: Builder, source: View, out: View) -> View:
@@ -44,25 +46,23 @@ def copied(builder: Builder, source: View, out: View) -> View:
 
 
 def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
-    """Takes each element of ``source``, which broadcasts, through ``epilogue``."""
+    """Applies ``epilogue`` to each element of ``source``, which broadcasts."""
     if not epilogue.out.size:
         return
-    views = coalesced(
-        [view.transpose(*epilogue.out.order) for view in (*epilogue.views, source.broadcast_to(epilogue.out.shape))]
-    )
-    views = [view[(None,) * (2 - view.ndim)] for view in views]
+    views = [view.transpose(*epilogue.out.order) for view in (*epilogue.views, source.broadcast_to(epilogue.out.shape))]
+    views = [view.at_least(3) for view in coalesced(views)]  # So that a batch of one needs no code of its own.
     width = TARGET.vector_bytes // max(4, *(view.dtype.itemsize for view in views))
     shape = views[0].shape
     if 2 * shape[-1] < width and shape[-2] > shape[-1]:
         views = [view.moved(-2, -1) for view in views]
-    # An array that lies the other way round in memory is read in narrow strips, which stay in the cache.
+    # An array that is transposed in memory is read in narrow strips, which stay in the cache.
     crossed = [view.strides.index(1) for view in views if view.strides[-1] not in (0, 1) and 1 in view.strides]
     if crossed:
         views = [view.moved(crossed[0], -2) for view in views]
     *outer, rows, columns = views[0].shape
-    across = min(columns, _CROSSED_COLUMNS if crossed and 2 * shape[-1] >= width else _TASK_ELEMENTS)
+    across = min(columns, _STRIP_COLUMNS if crossed and 2 * shape[-1] >= width else _TASK_ELEMENTS)
     down = max(1, _TASK_ELEMENTS // across // width * width or _TASK_ELEMENTS // across)
-    grid = (*outer, -(-rows // down), -(-columns // across))
+    grid = (*outer, cdiv(rows, down), cdiv(columns, across))
     if crossed and not epilogue.steps and views[0].strides[-1] == 1 and min(rows, columns) >= width:
         builder.launch(_transpose, grid, *views, down, across, width=width)
     else:
@@ -70,52 +70,50 @@ def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
 
 
 def require_finite(builder: Builder, x: View) -> View:
-    """Makes the program give up unless every element of ``x`` is finite."""
-    (merged,) = coalesced([x.transpose(*x.order)])
-    merged = merged[(None,) * (not merged.ndim)]
-    grid = (*merged.shape[:-1], -(-merged.shape[-1] // _TASK_ELEMENTS))
+    """Makes the program fall back unless every element of ``x`` is finite."""
+    merged = coalesced([x.transpose(*x.order)])[0].at_least(1)
+    grid = (*merged.shape[:-1], cdiv(merged.shape[-1], _TASK_ELEMENTS))
     builder.launch(_require_finite, grid, merged, width=4 * TARGET.lanes(x.dtype))
     return View.empty((), x.dtype)
 
 
-def _require_finite(place: list[Value], x: MemRef, *, width: int) -> None:
-    line, start = x.part(*place[:-1]), place[-1] * _TASK_ELEMENTS
-    count = least(line.shape[0] - start, _TASK_ELEMENTS)
-    fall_back_if(
-        total(count, lambda lanes: line.shifted(start * line.strides[0])[lanes] * 0, x.dtype, width).differs(0)
-    )
+def _require_finite(task: list[Value], x: MemRef, *, width: int) -> None:
+    line, start = x.part(*task[:-1]), task[-1] * _TASK_ELEMENTS
+    count = min_of(line.shape[0] - start, _TASK_ELEMENTS)
+    run = line.shifted(start * line.strides[0])
+    fall_back_if(sum_of(count, lambda lanes: run[lanes] * 0, x.dtype, width).differs(0))
 
 
-def _tile(place: list[Value], shape: Sequence[Value | int], down: Value, across: Value) -> list[Value]:
+def _bounds(task: list[Value], shape: Sequence[Value | int], down: Value, across: Value) -> list[Value]:
     """The first and the end of a task's rows, and of its columns."""
-    top, left = place[-2] * down, place[-1] * across
-    return [top, least(top + down, shape[-2]), left, least(left + across, shape[-1])]
+    top, left = task[-2] * down, task[-1] * across
+    return [top, min_of(top + down, shape[-2]), left, min_of(left + across, shape[-1])]
 
 
-def _fill(place: list[Value], views: list[MemRef], down: Value, across: Value, *, width: int, steps: Steps) -> None:
-    top, bottom, left, right = _tile(place, views[0].shape, down, across)
+def _fill(task: list[Value], views: list[MemRef], down: Value, across: Value, *, width: int, steps: Steps) -> None:
+    top, bottom, left, right = _bounds(task, views[0].shape, down, across)
     for row in span(top, bottom):
-        *lines, source = (view.part(*place[:-2], row) for view in views)
+        *lines, source = (view.part(*task[:-2], row) for view in views)
         for lanes in vectors(left, right, width):
             apply_epilogue(source[lanes], lines, lanes, steps)
 
 
-def _transpose(place: list[Value], out: MemRef, source: MemRef, down: Value, across: Value, *, width: int) -> None:
-    """Copies squares, turning each in registers. One that would stick out is moved back to overlap its neighbour."""
-    out, source = out.part(*place[:-2]), source.part(*place[:-2])
-    top, bottom, left, right = _tile(place, out.shape, down, across)
+def _transpose(task: list[Value], out: MemRef, source: MemRef, down: Value, across: Value, *, width: int) -> None:
+    """Copies squares, transposing each in registers. One that would cross the edge overlaps its neighbour instead."""
+    out, source = out.part(*task[:-2]), source.part(*task[:-2])
+    top, bottom, left, right = _bounds(task, out.shape, down, across)
     source = MemRef(source.address, source.dtype, source.shape[::-1], (source.strides[1], 1))
     for column_start in span(left, right, width):
-        column = least(column_start, out.shape[1] - width)
+        column = min_of(column_start, out.shape[1] - width)
         for row_start in span(top, bottom, width):
-            row = least(row_start, out.shape[0] - width)
+            row = min_of(row_start, out.shape[0] - width)
             square = transposed([source[column + index, Lanes(row, width)] for index in range(width)])
             for index, line in enumerate(square):
                 out[row + index, Lanes(column, width)] = line
 
 
 def transposed(square: list[Value]) -> list[Value]:
-    """Swaps each bit of the vectors' numbers with that of the lanes' numbers."""
+    """Transposes a square of vectors, by swapping each bit of the row's index with that of the lane's."""
     width = bit = len(square)
     while bit := bit // 2:
         low = [lane + width - bit if lane & bit else lane for lane in range(width)]

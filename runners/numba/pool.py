@@ -18,7 +18,7 @@ from ir.ops.pool import (
 from ir.ops.resampling import Taps, adaptive_taps
 from ir.tensor import Shape
 from runners.numba.compiler.emitters import fall_back_if
-from runners.numba.compiler.flow import either, span, vectors
+from runners.numba.compiler.flow import span, vectors, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.memory import MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
@@ -26,8 +26,8 @@ from runners.numba.compiler.values import INDEX, Value
 from runners.numba.compiler.views import View
 from runners.numba.epilogue import Epilogue
 from runners.numba.loops import fill, number
-from runners.numba.reduction import add_up
-from runners.numba.stencil import Planes, find_largest, resampled, sliding_taps
+from runners.numba.reduction import sum_over
+from runners.numba.stencil import Planes, find_max, resampled, sliding_taps
 from runners.numba.table import lowering
 from runners.numpy.pool import window_lengths
 from runners.sums import is_long_sum
@@ -37,7 +37,7 @@ from runners.sums import is_long_sum
 def max_pool(builder: Builder, op: MaxPool | MaxPoolWithIndices, x: View) -> tuple[View, ...]:
     planes, taps = Planes(x), sliding_taps(window_of(op.options), x.shape[2:], op.out.shape[2:])
     results = [planes.empty(op.out.shape, dtype) for dtype in (x.dtype, *(t.dtype.numpy for t in op.outputs[1:]))]
-    find_largest(builder, planes.last(planes.fit(builder, x)), taps, *map(planes.last, results))
+    find_max(builder, planes.source(builder, x), taps, *map(planes.last, results))
     return tuple(results)
 
 
@@ -53,18 +53,16 @@ def max_pool_backward(
     return out
 
 
-def _scatter(place: list[Value], grad: MemRef, indices: MemRef, out: MemRef, *, width: int) -> None:
-    grad, indices, out = (ref.part(*place) for ref in (grad, indices, out))
+def _scatter(task: list[Value], grad: MemRef, indices: MemRef, out: MemRef, *, width: int) -> None:
+    grad, indices, out = (ref.part(*task) for ref in (grad, indices, out))
     for lanes in vectors(0, out.shape[0], width):
         out[lanes] = 0
     for row in span(0, grad.shape[0]):
         for column in span(0, grad.shape[1]):
             element = indices[row, column].to(INDEX)
-            for inside in either(fits := (element >= 0) & (element < out.shape[0])):
-                if inside:
-                    out[element] += grad[row, column]
-                else:
-                    fall_back_if(~fits)
+            fall_back_if(~(inside := (element >= 0) & (element < out.shape[0])))
+            with when(inside):
+                out[element] += grad[row, column]
 
 
 def _averaging(taps: Taps, lengths: Array) -> Taps:
@@ -94,7 +92,7 @@ def _adaptive(sizes: Shape, counts: Shape) -> list[Taps]:
 @lowering(AdaptiveAvgPool)
 def adaptive_avg_pool(builder: Builder, op: AdaptiveAvgPool, x: View) -> View:
     if math.prod(op.output_size) == 1:
-        return add_up(builder, [x], tuple(range(2, x.ndim)), op.out.shape, mean=True)
+        return sum_over(builder, [x], tuple(range(2, x.ndim)), op.out.shape, mean=True)
     return resampled(builder, x, _adaptive(x.shape[2:], op.output_size), shape=op.out.shape)
 
 

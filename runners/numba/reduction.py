@@ -11,19 +11,19 @@ from ir.ops.conv import ConvBiasBackward
 from ir.tensor import Shape
 from runners.numba.compiler.flow import lanes_of, span
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import F64, least, total
+from runners.numba.compiler.maths import F64, min_of, sum_of
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import Value, Variable, constant
-from runners.numba.compiler.views import View, coalesced
+from runners.numba.compiler.views import View, cdiv, coalesced
 from runners.numba.table import lowering
 
-_SHORTEST_LINE = 8
+_MIN_LINE = 8
 _LONG_TABLE = 1 << 16
-_RUN = 128  # So many terms are summed in their own dtype, and such sums in f64.
+_RUN = 128  # This many terms are summed in their own dtype, and those partial sums in f64.
 
 
-def add_up(builder: Builder, factors: Sequence[View], axes: Shape, shape: Shape, *, mean: bool = False) -> View:
+def sum_over(builder: Builder, factors: Sequence[View], axes: Shape, shape: Shape, *, mean: bool = False) -> View:
     """The sum over ``axes`` of the product of ``factors``, in a new array of ``shape``."""
     first = factors[0]
     if first.dtype.kind != "f":
@@ -31,21 +31,21 @@ def add_up(builder: Builder, factors: Sequence[View], axes: Shape, shape: Shape,
     summed = [axis for axis in first.order if axis in axes]
     kept = [axis for axis in range(first.ndim) if axis not in axes]
     out = View.empty([first.shape[axis] for axis in kept], first.dtype)
-    terms = coalesced([view.transpose(*kept, *summed)[(0,) * len(kept)] for view in factors])
-    heads = coalesced([out, *(view.transpose(*summed, *kept)[(0,) * len(summed)] for view in factors)])
-    heads = [view[(None,) * (not view.ndim)] for view in heads]
+    terms = coalesced([view.transpose(*kept, *summed).inner(len(kept)) for view in factors])
+    heads = coalesced([out, *(view.transpose(*summed, *kept).inner(len(summed)) for view in factors)])
+    heads = [view.at_least(1) for view in heads]
     divisor = float(terms[0].size if mean else 1)
-    if terms[0].ndim and terms[0].strides[-1] == 1 and terms[0].shape[-1] >= _SHORTEST_LINE:
+    if terms[0].ndim and terms[0].strides[-1] == 1 and terms[0].shape[-1] >= _MIN_LINE:
         width = TARGET.lanes(first.dtype) * (4 if terms[0].shape[-1] > 256 else 1)
-        lines = [[view[(0,) * (view.ndim - 1)], view.offsets(0, -1)] for view in terms]
+        lines = [[view.inner(-1), view.offsets(0, -1)] for view in terms]
         builder.launch(_sum_along, heads[0].shape, heads, lines, divisor, width=width)
     else:
         inner = min(range(heads[0].ndim), key=lambda axis: abs(heads[1].strides[axis]))
         heads = [view.moved(inner, -1) for view in heads]
-        if heads[0].shape[-1] < _SHORTEST_LINE and terms[0].size > _LONG_TABLE:
+        if heads[0].shape[-1] < _MIN_LINE and terms[0].size > _LONG_TABLE:
             raise NotCompilableError
         width = TARGET.width_for(heads[0].shape[-1], first.dtype, 8)
-        grid = (*heads[0].shape[:-1], -(-heads[0].shape[-1] // width))
+        grid = (*heads[0].shape[:-1], cdiv(heads[0].shape[-1], width))
         builder.launch(_sum_across, grid, heads, [view.offsets(0, view.ndim) for view in terms], divisor, width=width)
     return attrs.evolve(View.empty(shape, first.dtype), buffer=out.buffer)
 
@@ -56,29 +56,29 @@ def _product(lines: list[MemRef], lanes: Lanes) -> Value:
 
 
 def _sum_along(
-    place: list[Value], heads: list[MemRef], lines: list[list[MemRef]], divisor: Value, *, width: int
+    task: list[Value], heads: list[MemRef], lines: list[list[MemRef]], divisor: Value, *, width: int
 ) -> None:
     """One result for each task, with vectors along the last axis that is summed."""
     out, *starts = heads
     result = Variable(constant(0, F64))
     for row in span(0, lines[0][1].shape[0]):
         found = [
-            attrs.evolve(line, address=start.part(*place).shifted(offsets[row]).address)
+            attrs.evolve(line, address=start.part(*task).shifted(offsets[row]).address)
             for start, (line, offsets) in zip(starts, lines, strict=True)
         ]
-        result += total(found[0].shape[0], functools.partial(_product, found), out.dtype, width)
-    out[tuple(place)] = (result / divisor).to(out.dtype)
+        result += sum_of(found[0].shape[0], functools.partial(_product, found), out.dtype, width)
+    out[tuple(task)] = (result / divisor).to(out.dtype)
 
 
-def _sum_across(place: list[Value], heads: list[MemRef], tables: list[MemRef], divisor: Value, *, width: int) -> None:
+def _sum_across(task: list[Value], heads: list[MemRef], tables: list[MemRef], divisor: Value, *, width: int) -> None:
     """A vector of results for each task."""
-    out, *lines = (head.part(*place[:-1]) for head in heads)
+    out, *lines = (head.part(*task[:-1]) for head in heads)
     count = tables[0].shape[0]
-    for lanes in lanes_of(place[-1], out.shape[0], width):
+    for lanes in lanes_of(task[-1], out.shape[0], width):
         result = Variable(constant(0, F64, width))
         for start in span(0, count, _RUN):
             run = Variable(constant(0, out.dtype, width))
-            for term in span(start, least(start + _RUN, count)):
+            for term in span(start, min_of(start + _RUN, count)):
                 run += _product([line.shifted(table[term]) for line, table in zip(lines, tables, strict=True)], lanes)
             result += run.to(F64)
         out[lanes] = (result / divisor).to(out.dtype)
@@ -86,14 +86,14 @@ def _sum_across(place: list[Value], heads: list[MemRef], tables: list[MemRef], d
 
 @lowering(ir.SumOpIr, ir.MeanOpIr)
 def sum_or_mean(builder: Builder, op: ir.SumOpIr | ir.MeanOpIr, x: View) -> View:
-    return add_up(builder, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
+    return sum_over(builder, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
 
 
 @lowering(ir.LinearBiasBackwardOpIr)
 def linear_bias_backward(builder: Builder, op: ir.LinearBiasBackwardOpIr, output_grad: View) -> View:
-    return add_up(builder, [output_grad], tuple(range(output_grad.ndim - 1)), op.out.shape)
+    return sum_over(builder, [output_grad], tuple(range(output_grad.ndim - 1)), op.out.shape)
 
 
 @lowering(ConvBiasBackward)
 def conv_bias_backward(builder: Builder, op: ir.OpIr, x: View, bias: View, output_grad: View) -> View:
-    return add_up(builder, [output_grad], (0, *range(2, output_grad.ndim)), bias.shape)
+    return sum_over(builder, [output_grad], (0, *range(2, output_grad.ndim)), bias.shape)

@@ -1,9 +1,9 @@
 """3x3 convolutions by Winograd's method, which needs up to four times fewer multiplications.
 
-The image is cut into squares. Each square and each kernel is taken as a polynomial and evaluated at a few points; the
+The image is cut into squares. Each square and each filter is taken as a polynomial and evaluated at a few points; the
 values are multiplied, in one matrix product for each point; and the results are interpolated. The error stays near 1e-6
 of a square's largest result in f32. So a NaN, an infinity or an outlier would reach results whose windows do not hold
-it, and the kernel gives up if any pixel of a square is much smaller than another.
+it, and the kernel falls back to NumPy if any pixel of a square is much smaller than another.
 """
 
 import functools
@@ -18,11 +18,11 @@ from ir.ops.window import Window
 from runners.numba.compiler.emitters import fall_back_if
 from runners.numba.compiler.flow import lanes_of, span, vectors
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import across, combination, least, most
+from runners.numba.compiler.maths import combination, max_of, min_of, reduce_lanes
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder
 from runners.numba.compiler.values import Value, Variable, constant, intrinsic
-from runners.numba.compiler.views import View
+from runners.numba.compiler.views import View, cdiv
 from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 from runners.numba.formulas import maximum
 from runners.numba.loops import unit_stride
@@ -33,10 +33,10 @@ _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 # Costs, in multiply-adds.
 _FETCH, _TRANSFORM, _PACK = 16, 24, 64
-_ROOMY = 6 << 20
+_SMALL_WEIGHT = 6 << 20  # A transformed weight of up to this many elements is always acceptable.
 _BATCH_BYTES = 2 << 20
-_CHANNELS = 128  # So many are interpolated at a time.
-_WIDEST_RANGE = 32  # The most that one pixel of a square of results may be larger than another, over all channels.
+_CHANNELS = 128  # This many are interpolated at a time.
+_MAX_RATIO = 32  # The most that one pixel of a square of results may be larger than another, over all channels.
 
 
 class _Matrices(NamedTuple):
@@ -57,15 +57,15 @@ def _matrices(side: int) -> _Matrices:
 
 
 def best_side(weight: View, window: Window, out: View) -> int | None:
-    """The side of the squares that should be fastest, if that beats the direct way. ``out`` has its channels last."""
+    """The side of the squares that should be fastest, if that beats the direct method. ``out`` has channels last."""
     if (window.kernel, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)):
         return None
     (batch, height, width, _), (outputs, inputs) = out.shape, weight.shape[:2]
     each_weight = _FETCH if weight.is_constant else _PACK
     costs: dict[int | None, float] = {None: 9 * (batch * height * width + each_weight)}
     for side in _POINTS:
-        squares = batch * -(-height // side) * -(-width // side)
-        if (side + 2) ** 2 * inputs * outputs > max(_ROOMY, 8 * out.size):
+        squares = batch * cdiv(height, side) * cdiv(width, side)
+        if (side + 2) ** 2 * inputs * outputs > max(_SMALL_WEIGHT, 8 * out.size):
             break  # Its weights would be most of the memory.
         costs[side] = (side + 2) ** 2 * (squares * (1 + _TRANSFORM / inputs + _TRANSFORM / outputs) + each_weight)
     return min(costs, key=costs.__getitem__)
@@ -73,30 +73,29 @@ def best_side(weight: View, window: Window, out: View) -> int | None:
 
 def correlate(builder: Builder, x: View, weight: View, window: Window, epilogue: Epilogue, side: int) -> None:
     """``x`` and ``epilogue`` have their channels last."""
-    x, panels = unit_stride(builder, x, -1), builder.once(_kernel_values, weight, side)
+    x, panels = unit_stride(builder, x, -1), builder.once(_packed_weight, weight, side)
     (batch, height, width, outputs), inputs, points = epilogue.out.shape, x.shape[-1], (side + 2) ** 2
-    layout = [-(-height // side), -(-width // side)]
+    layout = [cdiv(height, side), cdiv(width, side)]
     squares, fitting = batch * math.prod(layout), _BATCH_BYTES // (points * (inputs + outputs) * x.dtype.itemsize)
-    step = -(-squares // -(-squares // max(fitting, 96)))
-    # A spare square keeps the points from lying a power of two apart, in the same few lines of the cache.
+    step = cdiv(squares, cdiv(squares, max(fitting, 96)))
+    # A spare square keeps the points from being a power of two apart, which would cause cache conflicts.
     values, products = (View.empty((points, step + 1, channels), x.dtype) for channels in (inputs, outputs))
     zeros, starts = View.of(np.zeros(inputs, x.dtype)), [-begin for begin, _ in window.padding]
     # The rows and columns of results whose windows are not wholly in the padding.
     reached = [[-start - 2, size - start] for start, size in zip(starts, x.shape[1:3], strict=True)]
-    fixed = {"side": side, "width": TARGET.lanes(x.dtype)}
+    targets, steps = epilogue.views, epilogue.steps
+    static = {"side": side, "width": TARGET.lanes(x.dtype)}
     for first in range(0, squares, step):
         count = min(step, squares - first)
-        builder.launch(_evaluate_image, (count,), x, zeros, values, first, layout, starts, **fixed)
+        builder.launch(_transform_input, (count,), x, zeros, values, first, layout, starts, **static)
         multiply_packed(builder, values[:, :count], panels, Epilogue.into(products[:, :count]), 1)
-        builder.launch(
-            _interpolate, (count,), products, epilogue.views, first, layout, reached, steps=epilogue.steps, **fixed
-        )
+        builder.launch(_transform_output, (count,), products, targets, first, layout, reached, steps=steps, **static)
 
 
-def _kernel_values(builder: Builder, weight: View, side: int) -> View:
+def _packed_weight(builder: Builder, weight: View, side: int) -> View:
     outputs, inputs = weight.shape[:2]
     panels = empty_panels((side + 2) ** 2, inputs, outputs, weight.dtype)
-    builder.launch(_evaluate_kernel, panels.shape[1:3], weight.moved(0, -1), panels, side=side, width=panels.shape[3])
+    builder.launch(_transform_weight, panels.shape[1:3], weight.moved(0, -1), panels, side=side, width=panels.shape[3])
     return panels
 
 
@@ -112,8 +111,8 @@ def _corner(square: Value, layout: list[Value], side: int) -> tuple[Value, Value
     return line // layout[0], line % layout[0] * side, square % layout[1] * side
 
 
-def _evaluate_kernel(place: list[Value], weight: MemRef, panels: MemRef, *, side: int, width: int) -> None:
-    panel, channel = place
+def _transform_weight(task: list[Value], weight: MemRef, panels: MemRef, *, side: int, width: int) -> None:
+    panel, channel = task
     taps, piece = MemRef.local(weight.dtype, 9, width), min(width, TARGET.lanes(weight.dtype))
     for lanes in lanes_of(panel, weight.shape[-1], width):
         for tap in span(0, 9):
@@ -125,8 +124,8 @@ def _evaluate_kernel(place: list[Value], weight: MemRef, panels: MemRef, *, side
             panels[point, panel, channel, lanes] = value
 
 
-def _evaluate_image(
-    place: list[Value],
+def _transform_input(
+    task: list[Value],
     x: MemRef,
     zeros: MemRef,
     values: MemRef,
@@ -137,7 +136,7 @@ def _evaluate_image(
     side: int,
     width: int,
 ) -> None:
-    image, top, left = _corner(first + place[0], layout, side)
+    image, top, left = _corner(first + task[0], layout, side)
     rows, columns = (
         [at + start + step for step in range(side + 2)] for at, start in zip((top, left), starts, strict=True)
     )
@@ -150,11 +149,11 @@ def _evaluate_image(
     for lanes in vectors(0, x.shape[3], width):
         square = [[line[lanes] for line in row] for row in lines]
         for point, value in enumerate(_transformed(_matrices(side).image, square)):
-            values[point, place[0], lanes] = value
+            values[point, task[0], lanes] = value
 
 
-def _interpolate(
-    place: list[Value],
+def _transform_output(
+    task: list[Value],
     products: MemRef,
     targets: list[MemRef],
     first: Value,
@@ -165,17 +164,17 @@ def _interpolate(
     width: int,
     steps: Steps,
 ) -> None:
-    image, top, left = _corner(first + place[0], layout, side)
+    image, top, left = _corner(first + task[0], layout, side)
     _, height, breadth, channels = targets[0].shape
-    rows, columns = least(side, height - top), least(side, breadth - left)
+    rows, columns = min_of(side, height - top), min_of(side, breadth - left)
     results, sizes = (MemRef.local(products.dtype, side, side, count) for count in (_CHANNELS, width))
     for pixel in np.ndindex(side, side):
         sizes[*pixel, sizes.whole] = 0
     for start in span(0, channels, _CHANNELS):
-        stop = least(start + _CHANNELS, channels)
+        stop = min_of(start + _CHANNELS, channels)
         kept = results.shifted(-start)
         for lanes in vectors(start, stop, width):
-            points = [products[point, place[0], lanes] for point in range((side + 2) ** 2)]
+            points = [products[point, task[0], lanes] for point in range((side + 2) ** 2)]
             square = [points[row:][: side + 2] for row in range(0, len(points), side + 2)]
             for pixel, value in zip(np.ndindex(side, side), _transformed(_matrices(side).result, square), strict=True):
                 kept[*pixel, Lanes(lanes.start, width)] = value
@@ -186,7 +185,7 @@ def _interpolate(
                 for lanes in vectors(start, stop, width):
                     apply_epilogue(kept[row, column, Lanes(lanes.start, width)], lines, lanes, steps)
     axes = zip((top, left), (rows, columns), reached, strict=True)
-    _fall_back_if_uneven(sizes, *[(most(begin - at, 0), least(end - at, count)) for at, count, (begin, end) in axes])
+    _fall_back_if_uneven(sizes, *[(max_of(begin - at, 0), min_of(end - at, count)) for at, count, (begin, end) in axes])
 
 
 def _fall_back_if_uneven(sizes: MemRef, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
@@ -194,7 +193,7 @@ def _fall_back_if_uneven(sizes: MemRef, rows: tuple[Value, Value], columns: tupl
     smallest, largest = (Variable(constant(start, sizes.dtype)) for start in (math.inf, 0))
     for row in span(*rows):
         for column in span(*columns):
-            size = across("fadd", sizes[row, column, sizes.whole])
-            smallest.set(least(size, smallest))
+            size = reduce_lanes("fadd", sizes[row, column, sizes.whole])
+            smallest.set(min_of(size, smallest))
             largest.set(maximum(size, largest))
-    fall_back_if(~((largest <= smallest * _WIDEST_RANGE) & (largest < math.inf)))
+    fall_back_if(~((largest <= smallest * _MAX_RATIO) & (largest < math.inf)))

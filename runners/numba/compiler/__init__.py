@@ -1,5 +1,5 @@
-"""Turns kernels into machine code, and runs them on all cores. It knows nothing of ops.
+"""Generates machine code, and runs it on all cores. It knows nothing of ops.
 
-A kernel is a Python function that runs once, on values that stand for LLVM's registers: its arithmetic and its loops
-write the code. What Python itself decides, such as the shape of a tile, is thereby fixed in that code.
+An emitter is a Python function that runs once, on symbolic values: its arithmetic and its loops emit a kernel's LLVM
+IR. What Python itself decides, such as the shape of a tile, is thereby fixed in that code.
 """

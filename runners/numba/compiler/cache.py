@@ -18,7 +18,7 @@ from ir.files import atomic_write
 from ir.text import printable
 from runners.numba.compiler.permissions import exposure, make_private
 
-MOST_FILES = 4096
+MAX_FILES = 4096
 
 _DIGEST_BYTES = 32
 
@@ -33,7 +33,7 @@ def folder() -> Path:
 
 
 def key_of(*parts: str) -> str:
-    """A name for the code that ``parts`` describe, as this release of the kernels writes it."""
+    """A name for the code that ``parts`` describe, as this version of the source emits it."""
     return hashlib.sha256("\0".join([_sources(), *parts]).encode()).hexdigest()[:40]
 
 
@@ -64,7 +64,7 @@ def write(key: str, image: bytes) -> None:
         with atomic_write(target) as file:
             os.chmod(file.name, 0o600)
             file.write(_digest(key, image) + image)
-        if key.startswith("0") and len(files := list(target.parent.glob("*.code"))) > MOST_FILES:  # One time in 16.
+        if key.startswith("0") and len(files := list(target.parent.glob("*.code"))) > MAX_FILES:  # One time in 16.
             for path in sorted(files, key=lambda path: path.stat().st_mtime)[: len(files) // 2]:
                 path.unlink()
 

@@ -1,10 +1,12 @@
-"""How a kernel's arguments reach it, as the words of a job, and the code that is made for each form of them."""
+"""Encodes a kernel's arguments as the 64-bit words of a job, and compiles its emitter for each signature."""
 
 import contextvars
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from runners.numba.compiler.flow import span, when
 from runners.numba.compiler.machine import Code, compiled
@@ -15,7 +17,7 @@ from runners.numba.compiler.values import INDEX, Value
 from runners.numba.compiler.views import Buffer, View
 
 Emitter: TypeAlias = Callable[..., None]
-"""Takes a task's place in the grid, its arguments, and by keyword what is fixed in its code.
+"""Emits one task of a kernel. It takes the task's index in the grid, the arguments, and static ones by keyword.
 
 A ``View`` arrives as ``MemRef``, an int or a float as a ``Value``, and a list or a tuple as a list.
 """
@@ -24,13 +26,13 @@ _buffers: contextvars.ContextVar[MemRef] = contextvars.ContextVar("buffers")
 
 
 def fall_back_if(condition: Value) -> None:
-    """Says that the program's results are not to be used. The kernel carries on."""
+    """Marks the program's results as invalid, so that its caller falls back. The kernel itself continues."""
     with when(condition):
         _buffers.get()[0] = 1
 
 
-def encoded(argument: Any, words: list[int | float], slot_of: Callable[[Buffer], int]) -> Hashable:
-    """Adds ``argument`` to ``words``, and gives its form: all about it that the code depends on."""
+def encoded(argument: Any, words: list[int], slot_of: Callable[[Buffer], int]) -> Hashable:
+    """Adds ``argument`` to ``words``, and returns its signature: all about it that the code depends on."""
     if isinstance(argument, View):
         words += [slot_of(argument.buffer), argument.offset, *argument.shape, *argument.strides]
         last = argument.strides[-1] if argument.ndim else 0
@@ -39,12 +41,13 @@ def encoded(argument: Any, words: list[int | float], slot_of: Callable[[Buffer],
         return "list", *[encoded(item, words, slot_of) for item in argument]
     if argument is None:
         return ("none",)
-    words.append(argument)
-    return ("float",) if isinstance(argument, float) else ("int",)
+    is_float = isinstance(argument, float)
+    words.append(int(np.float64(argument).view(np.int64)) if is_float else argument)
+    return ("float",) if is_float else ("int",)
 
 
-def _decoded(form: Any, words: Iterator[Value]) -> Any:
-    match form:
+def _decoded(signature: Any, words: Iterator[Value]) -> Any:
+    match signature:
         case "view", dtype, ndim, last, varies:
             address, offset = words_at(_buffers.get()[next(words)]).address, next(words)
             shape, read = ([next(words) for _ in range(ndim)] for _ in range(2))
@@ -54,21 +57,21 @@ def _decoded(form: Any, words: Iterator[Value]) -> Any:
             return [_decoded(item, words) for item in items]
         case ("float",):
             return next(words).bits_as(F64)
-    return next(words) if form == ("int",) else None
+    return next(words) if signature == ("int",) else None
 
 
 @functools.lru_cache(1024)
-def code_for(emitter: Emitter, form: Hashable, fixed: tuple[tuple[str, Hashable], ...]) -> Code:
-    """``form`` is that of a list of the grid's shape and the arguments."""
+def code_for(emitter: Emitter, signature: Hashable, static: tuple[tuple[str, Hashable], ...]) -> Code:
+    """``signature`` is that of a list of the grid's shape and the arguments."""
 
     def write(job: Any, buffers: Any, first: Any, end: Any) -> None:
         _buffers.set(words_at(buffers))
-        grid, *arguments = _decoded(form, (words_at(job)[place] for place in itertools.count(ARGUMENTS)))
-        for task in span(Value(first, INDEX), Value(end, INDEX)):
-            place = []
+        grid, *arguments = _decoded(signature, (words_at(job)[at] for at in itertools.count(ARGUMENTS)))
+        for number in span(Value(first, INDEX), Value(end, INDEX)):
+            task = []
             for size in grid[:0:-1]:
-                place.append(task % size)
-                task = task // size
-            emitter([task, *place[::-1]][: len(grid)], *arguments, **dict(fixed))
+                task.append(number % size)
+                number = number // size
+            emitter([number, *task[::-1]][: len(grid)], *arguments, **dict(static))
 
-    return compiled(repr((emitter.__module__, emitter.__qualname__, form, fixed)), ENTRY_PARAMETERS, write)
+    return compiled(repr((emitter.__module__, emitter.__qualname__, signature, static)), ENTRY_PARAMETERS, write)

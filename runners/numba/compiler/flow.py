@@ -1,4 +1,4 @@
-"""Loops and branches in a kernel. Python runs the body of such a ``for`` once for each copy that the code needs."""
+"""Loops and branches in an emitter. Python runs the body of such a ``for`` once for each copy that the code needs."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -17,15 +17,16 @@ def span(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
 
 
 def unrolled(start: Index, stop: Index, times: int) -> Iterator[Value]:
-    """A loop whose body is written ``times`` over, and a second one for the turns that are left."""
+    """A loop whose body is unrolled ``times`` times, and a second one for the remainder."""
     whole = stop - (stop - start) % times
     for index in span(start, whole, times):
-        yield from (index + turn for turn in range(times))
-    yield from span(whole, stop)
+        yield from (index + step for step in range(times))
+    if not isinstance(whole, int) or whole != stop:
+        yield from span(whole, stop)
 
 
 def vectors(start: Index, stop: Index, width: int) -> Iterator[Lanes]:
-    """A loop over whole vectors, and then the part of one that is left."""
+    """A loop over whole vectors, and then a masked one for the remainder."""
     left = typed(stop - start, INDEX) % width
     for index in span(start, stop - left, width):
         yield Lanes(index, width)
@@ -46,7 +47,7 @@ def when(condition: Value) -> Iterator[None]:
 
 
 def either(condition: Value) -> Iterator[bool]:
-    """A branch: the body is written for each way that ``condition`` can turn out, and is told which."""
+    """A branch: the body is emitted once with True and once with False, for the two values of ``condition``."""
     with ir_builder.get().if_else(condition.code) as branches:
         for holds, branch in zip((True, False), branches, strict=True):
             with branch:
@@ -54,7 +55,7 @@ def either(condition: Value) -> Iterator[bool]:
 
 
 def until(condition: Callable[[], Value]) -> Iterator[None]:
-    """A loop that looks at ``condition`` before each turn."""
+    """A loop that ends when ``condition`` holds, which is tested before each iteration."""
     top, body, end = (ir_builder.get().append_basic_block() for _ in range(3))
     ir_builder.get().branch(top)
     ir_builder.get().position_at_end(top)

@@ -1,4 +1,4 @@
-"""The processor that code is made for, and the way from a function's text to its address."""
+"""The target processor, and the compiling and loading of code for it."""
 
 import functools
 import itertools
@@ -26,7 +26,7 @@ if hasattr(os, "register_at_fork"):  # A fork waits for another thread's compila
 
 @attrs.frozen
 class Target:
-    """A processor, as LLVM names it. Numba's settings can ask for less than the host has."""
+    """A processor, as LLVM names it. Numba's settings can select fewer features than the host has."""
 
     cpu: str
     features: str

@@ -1,4 +1,4 @@
-"""Functions of vectors. The C library would take them a lane at a time."""
+"""Vectorised mathematical functions. The C library's would take a lane at a time."""
 
 import functools
 import math
@@ -13,12 +13,12 @@ from runners.numba.compiler.values import (
     Type,
     Value,
     Variable,
-    alike,
     call,
     constant,
     intrinsic,
     suffix,
     type_of,
+    unified,
     vector,
     where,
 )
@@ -31,15 +31,15 @@ _SHORT_SUM = 2048
 multiply_add = functools.partial(intrinsic, "fmuladd")
 
 
-def least(lhs: Like, rhs: Like) -> Value:
+def min_of(lhs: Like, rhs: Like) -> Value:
     """The smaller one, or ``rhs`` if either is NaN: one instruction on most machines."""
-    lhs, rhs = alike(lhs, rhs)
+    lhs, rhs = unified(lhs, rhs)
     return where(lhs < rhs, lhs, rhs)
 
 
-def most(lhs: Like, rhs: Like) -> Value:
+def max_of(lhs: Like, rhs: Like) -> Value:
     """The larger one, or ``rhs`` if either is NaN."""
-    lhs, rhs = alike(lhs, rhs)
+    lhs, rhs = unified(lhs, rhs)
     return where(lhs > rhs, lhs, rhs)
 
 
@@ -52,7 +52,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def combination(factors: Sequence[float], values: Sequence[Value]) -> Value:
-    """The sum of products, with no work spent on factors of 0 or 1."""
+    """A linear combination, with no work spent on factors of 0 or 1."""
     terms = sorted([term for term in zip(factors, values, strict=True) if term[0]], key=lambda term: term[0] != 1)
     result = terms[0][1] * float(terms[0][0])
     for factor, value in terms[1:]:
@@ -60,21 +60,21 @@ def combination(factors: Sequence[float], values: Sequence[Value]) -> Value:
     return result
 
 
-def across(operation: str, x: Value) -> Value:
+def reduce_lanes(operation: str, x: Value) -> Value:
     """The lanes combined by ``fadd`` or ``fmax``, in any order."""
     start = [constant(0, x.dtype).code] if operation == "fadd" else []
     name = f"llvm.vector.reduce.{operation}.{suffix(x.dtype, x.width)}"
     return Value(call(name, type_of(x.dtype), *start, x.code, fastmath=("reassoc",)), x.dtype)
 
 
-def total(count: Index, term: Callable[[Lanes], Value], dtype: Type, width: int) -> Value:
-    """The sum of ``count`` terms: of short runs in ``dtype``, and of those in f64, as which it is given."""
+def sum_of(count: Index, term: Callable[[Lanes], Value], dtype: Type, width: int) -> Value:
+    """The sum of ``count`` terms, in f64. Short runs of them are first summed in ``dtype``."""
     result = Variable(constant(0, F64))
     for start in span(0, count, _SHORT_SUM):
         run = Variable(constant(0, dtype, width))
-        for lanes in vectors(start, least(start + _SHORT_SUM, count), width):
-            run += lanes.only(term(lanes), 0)
-        result += across("fadd", run).to(F64)
+        for lanes in vectors(start, min_of(start + _SHORT_SUM, count), width):
+            run += lanes.masked(term(lanes), 0)
+        result += reduce_lanes("fadd", run).to(F64)
     return result
 
 
@@ -93,28 +93,28 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     return shifted.bits_as(integers) - constant(magic, x.dtype).bits_as(integers), rest * polynomial(rest, series)
 
 
-def _two_to(power: Value, dtype: Type) -> Value:
+def _exp2(power: Value, dtype: Type) -> Value:
     return ((power + np.finfo(dtype).maxexp - 1) << np.finfo(dtype).nmant).bits_as(dtype)
 
 
 def exp(x: Value) -> Value:
-    reach = 1.5 * math.log(np.finfo(x.dtype).max)
-    power, small = _exp_parts(least(reach, most(-reach, x)))
-    half = _two_to(power >> 1, x.dtype)  # In two factors, to overflow and underflow just where the result does.
-    return multiply_add(small, half, half) * _two_to(power - (power >> 1), x.dtype)
+    limit = 1.5 * math.log(np.finfo(x.dtype).max)
+    power, small = _exp_parts(min_of(limit, max_of(-limit, x)))
+    half = _exp2(power >> 1, x.dtype)  # In two factors, to overflow and underflow just where the result does.
+    return multiply_add(small, half, half) * _exp2(power - (power >> 1), x.dtype)
 
 
-def falling_exp(x: Value) -> Value:
-    """``exp`` of what is not above 0. It gives 0 for a result near the subnormal ones, which are slow to work with."""
+def exp_nonpositive(x: Value) -> Value:
+    """``exp`` for ``x <= 0``. Results near the subnormal range, where arithmetic is slow, are flushed to 0."""
     floor = math.log(np.finfo(x.dtype).smallest_normal) + 1
-    power, small = _exp_parts(most(floor, x))
-    scale = _two_to(power, x.dtype)
+    power, small = _exp_parts(max_of(floor, x))
+    scale = _exp2(power, x.dtype)
     return where(x < floor, 0, multiply_add(small, scale, scale))
 
 
 def tanh(x: Value) -> Value:
-    power, small = _exp_parts(2 * least(20, intrinsic("fabs", x)))
-    scale = _two_to(power, x.dtype)
+    power, small = _exp_parts(2 * min_of(20, intrinsic("fabs", x)))
+    scale = _exp2(power, x.dtype)
     exp_minus_one = multiply_add(small, scale, scale - 1)
     return intrinsic("copysign", exp_minus_one / (exp_minus_one + 2), x)
 
@@ -135,7 +135,7 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """``1 + x`` is rounded, and the ratio of ``x`` to what was really added makes up for that."""
+    """``1 + x`` is rounded, and the ratio of ``x`` to what was really added corrects for that."""
     added = (1 + x) - 1
     return where(added.equals(0) | x.equals(math.inf), x, log(1 + x) * (x / added))
 

@@ -1,4 +1,4 @@
-"""Arrays in a kernel."""
+"""Arrays in an emitter: loads and stores of scalars and vectors."""
 
 import math
 from typing import Any, TypeAlias
@@ -46,14 +46,14 @@ class Lanes:
     def numbers(self) -> Value:
         return Value(llvm.Constant(type_of(_I32, self.width), list(range(self.width))), _I32, self.width)
 
-    def only(self, value: Value, neutral: float) -> Value:
+    def masked(self, value: Value, neutral: float) -> Value:
         """``value``, with ``neutral`` in the lanes that are past the count."""
         return value if self.count is None else where(self.mask, value, neutral)
 
 
 @attrs.frozen(eq=False)
 class MemRef:
-    """An array whose strides count elements. A last stride that is known to be 0 or 1 gives faster code."""
+    """A pointer with a shape, and strides in elements. A last stride that is known to be 0 or 1 gives faster code."""
 
     address: Any
     dtype: Type
@@ -78,8 +78,9 @@ class MemRef:
         return attrs.evolve(self, address=ir_builder.get().gep(self.address, [offset], source_etype=kind))
 
     def part(self, *index: Index) -> "MemRef":
-        """What is left once the first axes are indexed."""
-        moved = self.shifted(sum(at * stride for at, stride in zip(index, self.strides, strict=False)))
+        """The sub-array at ``index`` of the first axes."""
+        terms = [at * stride for at, stride in zip(index, self.strides, strict=False) if stride != 0]
+        moved = self.shifted(sum(terms[1:], terms[0])) if terms else self
         return MemRef(moved.address, self.dtype, self.shape[len(index) :], self.strides[len(index) :])
 
     def transposed(self) -> "MemRef":
@@ -90,16 +91,16 @@ class MemRef:
         return attrs.evolve(self, address=ir_builder.get().select(condition.code, other.address, self.address))
 
     def prefetch(self) -> None:
-        """Asks for the first element's line to be brought into the cache. Any address will do."""
-        read, nearness, data = (constant(number, _I32).code for number in (0, 3, 1))
-        call("llvm.prefetch.p0", llvm.VoidType(), self.address, read, nearness, data)
+        """Prefetches the first element's cache line. The address need not be valid."""
+        read, locality, data = (constant(number, _I32).code for number in (0, 3, 1))
+        call("llvm.prefetch.p0", llvm.VoidType(), self.address, read, locality, data)
 
     def __getitem__(self, index: Any) -> Value:
         line, lanes = self._line(index)
         stored = _stored(self.dtype)
-        if line._steps(0):
+        if line.has_stride(0):
             return Value(ir_builder.get().load(line.address, typ=type_of(stored), align=1), stored).to(self.dtype)
-        if not line._steps(1):
+        if not line.has_stride(1):
             return vector([line[at] for at in _clamped(lanes)])
         address, kind = line.shifted(lanes.start).address, type_of(stored, lanes.width)
         if lanes.count is None:
@@ -111,20 +112,18 @@ class MemRef:
 
     def __setitem__(self, index: Any, given: Like) -> None:
         line, lanes = self._line(index)
-        value = typed(given, self.dtype).to(_stored(self.dtype)).spread(lanes.width)
-        if line._steps(0):
+        value = typed(given, self.dtype).to(_stored(self.dtype)).splat(lanes.width)
+        if line.has_stride(0):
             ir_builder.get().store(value.lane(0).code, line.address, align=1)
-        elif not line._steps(1):
+        elif not line.has_stride(1):
             # From the last lane down, so that the last element ends up with its own lane's value.
             for lane, at in reversed(list(enumerate(_clamped(lanes)))):
                 line[at] = value.lane(lane)
         elif lanes.count is None:
             ir_builder.get().store(value.code, line.shifted(lanes.start).address, align=1)
         else:
-            name, address = (
-                f"llvm.masked.store.{suffix(value.dtype, lanes.width)}.p0",
-                line.shifted(lanes.start).address,
-            )
+            name = f"llvm.masked.store.{suffix(value.dtype, lanes.width)}.p0"
+            address = line.shifted(lanes.start).address
             call(name, llvm.VoidType(), value.code, address, constant(1, _I32).code, lanes.mask.code)
 
     def _line(self, index: Any) -> tuple["MemRef", Lanes]:
@@ -134,7 +133,8 @@ class MemRef:
             return self.part(*outer), last
         return MemRef(self.part(*outer, last).address, self.dtype, (1,), (0,)), Lanes(0, 1)
 
-    def _steps(self, stride: int) -> bool:
+    def has_stride(self, stride: int) -> bool:
+        """Whether its one axis is known, at compile time, to have this stride."""
         (known,) = self.strides
         return isinstance(known, int) and known == stride
 
@@ -144,7 +144,7 @@ def _stored(dtype: Type) -> Type:
 
 
 def _clamped(lanes: Lanes) -> list[Index]:
-    """Each lane's index, with the last one that counts in place of those that do not."""
+    """Each lane's index, clamped to that of the last active lane."""
     if lanes.count is None:
         return [lanes.start + lane for lane in range(lanes.width)]
     return [lanes.start + where(lanes.count > lane, lane, lanes.count - 1) for lane in range(lanes.width)]

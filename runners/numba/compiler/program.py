@@ -1,8 +1,7 @@
-"""A list of jobs, worked out once from the shapes and strides of their inputs, and then run many times."""
+"""A list of jobs, built once from the shapes and strides of their inputs, and then run many times."""
 
 import ctypes
 import math
-import struct
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
@@ -21,7 +20,7 @@ Derived: TypeAlias = dict[Hashable, View]
 
 _ALIGNMENT = 64
 _KEPT_SCRATCH = 64 << 20
-_SHARES_A_THREAD = 16
+_CHUNKS_PER_THREAD = 16
 
 _local = threading.local()
 
@@ -46,16 +45,15 @@ class Builder:
         self.jobs: list[_Job] = []
         self.slots: dict[Buffer, int] = {}
 
-    def launch(self, emitter: Emitter, grid: Sequence[int], *arguments: Any, **fixed: Hashable) -> None:
-        """Adds a job: a call of ``emitter``'s code for each place in ``grid``, in any order and on any thread."""
+    def launch(self, emitter: Emitter, grid: Sequence[int], *arguments: Any, **static: Hashable) -> None:
+        """Adds a job: a call of ``emitter``'s code for each index in ``grid``, in any order and on any thread."""
         tasks = math.prod(grid)
         if not tasks:
             return
-        words: list[int | float] = [0, tasks, min(tasks, _SHARES_A_THREAD * self.pool.threads)]
-        code = code_for(emitter, encoded([grid, *arguments], words, self.slot_of), tuple(fixed.items()))
+        words = [0, tasks, min(tasks, _CHUNKS_PER_THREAD * self.pool.threads)]
+        code = code_for(emitter, encoded([grid, *arguments], words, self.slot_of), tuple(static.items()))
         words[0] = code.address
-        packed = struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
-        array = np.frombuffer(packed, np.int64).copy()
+        array = np.array(words, np.int64)
         self.jobs.append(_Job(array, array.ctypes.data, tasks > 1, code))
 
     def once(self, make: Callable[..., View], *arguments: Hashable) -> View:
@@ -71,7 +69,7 @@ class Builder:
         return self._derived[make, arguments]
 
     def slot_of(self, buffer: Buffer) -> int:
-        """Where a buffer's address is put for the kernels. The first word is for them to give up in."""
+        """Where a buffer's address is put for the kernels. Slot 0 is the flag that ``fall_back_if`` sets."""
         return self.slots.setdefault(buffer, len(self.slots) + 1)
 
 
@@ -79,10 +77,8 @@ class Program:
     """It keeps nothing from one run to the next, so threads may share it."""
 
     def __init__(self, builder: Builder, inputs: Sequence[View], results: Sequence[View]) -> None:
-        self._pool, self._jobs = builder.pool, builder.jobs
-        self._inputs = [
-            (at, builder.slots[view.buffer]) for at, view in enumerate(inputs) if view.buffer in builder.slots
-        ]
+        self._pool, self._jobs, slots = builder.pool, builder.jobs, builder.slots
+        self._inputs = [(at, slots[view.buffer]) for at, view in enumerate(inputs) if view.buffer in slots]
         self._results = [
             (view, builder.slot_of(view.buffer), [stride * view.dtype.itemsize for stride in view.strides])
             for view in results
@@ -101,7 +97,7 @@ class Program:
                 self._scratch_bytes += buffer.size + -buffer.size % _ALIGNMENT
 
     def run(self, arrays: Sequence[Array]) -> list[Array] | None:
-        """The results in new memory, or None if a kernel gave up."""
+        """The results in new memory, or None if a kernel called for the fallback."""
         addresses = type(self._addresses).from_buffer_copy(self._addresses)
         for index, slot in self._inputs:
             addresses[slot] = arrays[index].ctypes.data
@@ -128,7 +124,7 @@ def _aligned(size: int) -> tuple[Array, int, int]:
 
 
 def _scratch(size: int) -> tuple[Array, int, int]:
-    """Memory that is good until this thread asks again. Reuse keeps it in the cache, and spares page faults."""
+    """Memory that is valid until this thread asks again. Reuse keeps it in the cache, and avoids page faults."""
     if size > _KEPT_SCRATCH:
         return _aligned(size)
     if getattr(_local, "size", -1) < size:

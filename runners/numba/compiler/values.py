@@ -1,4 +1,4 @@
-"""Scalars and vectors in a kernel. Each operation on them adds an instruction to the function being written."""
+"""Scalars and vectors in an emitter. Each operation on them adds an instruction to the function being emitted."""
 
 import contextvars
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def type_of(dtype: Type, width: int = 1) -> Any:
 
 def _arithmetic(floats: str, integers: str, *, reflected: bool = False) -> Callable[["Value", Like], "Value"]:
     def method(self: "Value", other: Like) -> "Value":
-        lhs, rhs = alike(other, self) if reflected else alike(self, other)
+        lhs, rhs = unified(other, self) if reflected else unified(self, other)
         return lhs.of(getattr(ir_builder.get(), floats if lhs.dtype.kind == "f" else integers)(lhs.code, rhs.code))
 
     return method
@@ -34,7 +34,7 @@ def _arithmetic(floats: str, integers: str, *, reflected: bool = False) -> Calla
 
 def _comparison(sign: str) -> Callable[["Value", Like], "Value"]:
     def method(self: "Value", other: Like) -> "Value":
-        lhs, rhs = alike(self, other)
+        lhs, rhs = unified(self, other)
         floats = "fcmp_unordered" if sign == "!=" else "fcmp_ordered"
         name = {"f": floats, "i": "icmp_signed"}.get(lhs.dtype.kind, "icmp_unsigned")
         return Value(getattr(ir_builder.get(), name)(sign, lhs.code, rhs.code), BOOL, lhs.width)
@@ -73,14 +73,14 @@ class Value:
         return self.equals(0)
 
     def __bool__(self) -> bool:
-        raise TypeError("a kernel's value is not known while the kernel is written")
+        raise TypeError("a symbolic value is not known while the code is emitted")
 
     def of(self, code: Any) -> "Value":
         """The result of an instruction, which has this value's type."""
         return Value(code, self.dtype, self.width)
 
     def to(self, dtype: Type) -> "Value":
-        """The same numbers in another dtype, which must be able to hold them if they are floats and it is not."""
+        """Casts to another dtype. Floats that are cast to integers must be in range."""
         if dtype == self.dtype:
             return self
         if dtype == BOOL:
@@ -100,8 +100,8 @@ class Value:
     def lane(self, index: int) -> "Value":
         return self if self.width == 1 else Value(ir_builder.get().extract_element(self.code, _i32(index)), self.dtype)
 
-    def spread(self, width: int) -> "Value":
-        """A scalar in each of ``width`` lanes."""
+    def splat(self, width: int) -> "Value":
+        """Broadcasts a scalar to ``width`` lanes."""
         if width == self.width:
             return self
         empty = llvm.Constant(type_of(self.dtype, width), llvm.Undefined)
@@ -113,7 +113,7 @@ class Variable(Value):
     """A value that a loop or a branch may change, with ``set`` or ``+=``."""
 
     def __init__(self, initial: Like) -> None:
-        (value,) = alike(initial)
+        (value,) = unified(initial)
         super().__init__(on_stack(type_of(value.dtype, value.width)), value.dtype, value.width)
         self.set(value)
 
@@ -122,7 +122,7 @@ class Variable(Value):
         return ir_builder.get().load(self._code, typ=type_of(self.dtype, self.width))
 
     def set(self, value: Like) -> None:
-        ir_builder.get().store(typed(value, self.dtype).spread(self.width).code, self._code)
+        ir_builder.get().store(typed(value, self.dtype).splat(self.width).code, self._code)
 
     def __iadd__(self, term: Like) -> Self:
         self.set(self + term)
@@ -134,7 +134,7 @@ def _i32(number: int) -> Any:
 
 
 def on_stack(kind: Any, count: int | None = None) -> Any:
-    """The address of room that lasts as long as the kernel's call."""
+    """Allocates stack memory that lasts as long as the kernel's call."""
     entry = ir_builder.get().function.entry_basic_block
     with ir_builder.get().goto_block(entry):
         address = ir_builder.get().alloca(kind, count)
@@ -143,23 +143,23 @@ def on_stack(kind: Any, count: int | None = None) -> Any:
 
 
 def constant(number: float, dtype: Type, width: int = 1) -> Value:
-    return Value(llvm.Constant(type_of(dtype), dtype.type(number).item()), dtype).spread(width)
+    return Value(llvm.Constant(type_of(dtype), dtype.type(number).item()), dtype).splat(width)
 
 
 def typed(value: Like, dtype: Type) -> Value:
     return value if isinstance(value, Value) else constant(value, dtype)
 
 
-def alike(*operands: Like) -> list[Value]:
-    """The operands in one width. Python's numbers take the others' dtype, or else are indices."""
+def unified(*operands: Like) -> list[Value]:
+    """Broadcasts the operands to one width. Python's numbers take the others' dtype, or else ``INDEX``."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     dtype, width = values[0].dtype if values else INDEX, max((value.width for value in values), default=1)
-    return [typed(operand, dtype).spread(width) for operand in operands]
+    return [typed(operand, dtype).splat(width) for operand in operands]
 
 
 def where(condition: Value, yes: Like, no: Like) -> Value:
     width = max(value.width for value in (condition, yes, no) if isinstance(value, Value))
-    yes, no = (value.spread(width) for value in alike(yes, no))
+    yes, no = (value.splat(width) for value in unified(yes, no))
     return yes.of(ir_builder.get().select(condition.code, yes.code, no.code))
 
 
@@ -173,7 +173,7 @@ def vector(lanes: list[Value]) -> Value:
 
 
 def shuffle(first: Value, second: Value, picks: list[int]) -> Value:
-    """The lanes at ``picks``, counting on from those of ``first`` to those of ``second``."""
+    """The lanes at ``picks``, which index the concatenation of ``first`` and ``second``."""
     mask = llvm.Constant(llvm.VectorType(llvm.IntType(32), len(picks)), picks if any(picks) else None)
     return Value(ir_builder.get().shuffle_vector(first.code, second.code, mask), first.dtype, len(picks))
 
@@ -193,6 +193,6 @@ def suffix(dtype: Type, width: int) -> str:
 
 def intrinsic(name: str, *operands: Like) -> Value:
     """One of LLVM's functions from values of one type to another of that type."""
-    first, *_ = values = alike(*operands)
+    first, *_ = values = unified(*operands)
     codes = [value.code for value in values]
     return first.of(call(f"llvm.{name}.{suffix(first.dtype, first.width)}", codes[0].type, *codes))

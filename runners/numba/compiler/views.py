@@ -1,4 +1,4 @@
-"""Arrays as they are known before a program runs: their shapes, and where their elements lie in a buffer."""
+"""Arrays as they are known before a program runs: their shapes, and the layout of their elements in a buffer."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ from runners.numba.compiler.values import Type
 
 @attrs.frozen(eq=False)
 class Buffer:
-    """Memory that a program makes or is given when it runs, or else that of a constant ``array``."""
+    """Memory that a program allocates or is given when it runs, or else that of a constant ``array``."""
 
     size: int = 0
     array: Array | None = None
@@ -32,8 +32,9 @@ class View:
     offset: int = 0
 
     def __attrs_post_init__(self) -> None:
-        strides = tuple([stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)])
-        object.__setattr__(self, "strides", strides)
+        if min(self.shape, default=2) < 2:
+            strides = tuple([stride * (size > 1) for size, stride in self.axes])
+            object.__setattr__(self, "strides", strides)
 
     @classmethod
     def of(cls, array: Array, *, constant: bool = True) -> "View":
@@ -71,17 +72,25 @@ class View:
         items += [...] * (... not in items)
         at, used = items.index(...), sum(item is not None for item in items) - 1
         items[at : at + 1] = [slice(None)] * (self.ndim - used)
-        axes, kept, offset = zip(self.shape, self.strides, strict=True), [], self.offset
+        axes, kept, offset = iter(self.axes), [], self.offset
         for item in items:
             size, stride = (1, 0) if item is None else next(axes)
             elements = range(size)[slice(None) if item is None else item]
             offset += stride * (elements if isinstance(elements, int) else elements.start)
             if isinstance(elements, range):
                 kept.append((len(elements), stride * elements.step))
-        return self._with(kept, offset)
+        return self.with_axes(kept, offset)
+
+    def inner(self, start: int) -> "View":
+        """The axes from ``start`` on, at index 0 of those before."""
+        return View(self.buffer, self.dtype, self.shape[start:], self.strides[start:], self.offset)
+
+    def at_least(self, ndim: int) -> "View":
+        """With leading axes of size 1, if it has fewer than ``ndim``."""
+        return self if self.ndim >= ndim else self.broadcast_to((1,) * (ndim - self.ndim) + self.shape)
 
     def transpose(self, *order: int) -> "View":
-        return self._with([(self.shape[axis], self.strides[axis]) for axis in order])
+        return self.with_axes([(self.shape[axis], self.strides[axis]) for axis in order])
 
     def moved(self, source: int, target: int) -> "View":
         order = [axis for axis in range(self.ndim) if axis != source % self.ndim]
@@ -90,38 +99,38 @@ class View:
 
     def split(self, axis: int, parts: int) -> "View":
         """One axis as two, of which the first has ``parts`` elements."""
-        axes, axis = self._axes, axis % self.ndim
+        axes, axis = self.axes, axis % self.ndim
         size, stride = axes[axis]
         axes[axis : axis + 1] = [(parts, stride * (size // parts)), (size // parts, stride)]
-        return self._with(axes)
+        return self.with_axes(axes)
 
     def flat(self, start: int, stop: int) -> "View":
-        """Some axes as one. They must follow each other in memory."""
-        (merged,) = coalesced([self._with(self._axes[start:stop])])
-        (axis,) = merged._axes or [(1, 0)]
-        return self._with([*self._axes[:start], axis, *self._axes[stop:]])
+        """Merges some axes into one. They must be contiguous in memory."""
+        (axis,) = coalesced([self.with_axes(self.axes[start:stop])])[0].at_least(1).axes
+        return self.with_axes([*self.axes[:start], axis, *self.axes[stop:]])
 
     def broadcast_to(self, shape: Shape) -> "View":
-        return attrs.evolve(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + self.strides)
+        return View(self.buffer, self.dtype, shape, (0,) * (len(shape) - self.ndim) + self.strides, self.offset)
 
     def windows(self, axis: int, count: int, step: int, taps: int, gap: int) -> "View":
         """One axis as ``count`` windows, with a new last axis for their taps."""
-        axes = self._axes
+        axes = self.axes
         size, stride = axes[axis]
         if (count - 1) * step + (taps - 1) * gap >= size:
             raise IndexError(f"{count} windows of {taps} taps do not fit in {size} elements")
         axes[axis] = (count, stride * step)
-        return self._with([*axes, (taps, stride * gap)])
+        return self.with_axes([*axes, (taps, stride * gap)])
 
     def offsets(self, start: int, stop: int) -> "View":
-        """A table of where each element of some axes lies, in order."""
-        return _offsets(tuple(self._axes[start:stop]))
+        """A table of the offset of each element of some axes, in row-major order."""
+        return _offsets(tuple(self.axes[start:stop]))
 
     @property
-    def _axes(self) -> list[tuple[int, int]]:
+    def axes(self) -> list[tuple[int, int]]:
+        """The size and the stride of each axis."""
         return list(zip(self.shape, self.strides, strict=True))
 
-    def _with(self, axes: list[tuple[int, int]], offset: int | None = None) -> "View":
+    def with_axes(self, axes: list[tuple[int, int]], offset: int | None = None) -> "View":
         shape, strides = tuple([size for size, _ in axes]), tuple([stride for _, stride in axes])
         return View(self.buffer, self.dtype, shape, strides, self.offset if offset is None else offset)
 
@@ -134,12 +143,17 @@ def _offsets(axes: tuple[tuple[int, int], ...]) -> View:
     return View.of(table)
 
 
+def cdiv(dividend: int, divisor: int) -> int:
+    """Division that rounds up."""
+    return -(-dividend // divisor)
+
+
 def coalesced(views: Sequence[View]) -> list[View]:
-    """Views of one shape, with as few axes as will go through the elements of them all in the same order."""
+    """Views of one shape, with their axes merged wherever that keeps the order of the elements in all of them."""
     axes: list[tuple[int, Shape]] = []
     for size, strides in zip(views[0].shape, zip(*(view.strides for view in views), strict=True), strict=True):
         if axes and axes[-1][1] == tuple([stride * size for stride in strides]):
             axes[-1] = (axes[-1][0] * size, strides)
         elif size > 1:
             axes.append((size, strides))
-    return [view._with([(size, strides[index]) for size, strides in axes]) for index, view in enumerate(views)]
+    return [view.with_axes([(size, strides[index]) for size, strides in axes]) for index, view in enumerate(views)]

@@ -13,6 +13,7 @@ import ir
 import router
 from router import Client, ops
 from runners.numba import product
+from runners.numba.compiler.emitters import code_for
 
 
 @pytest.fixture
@@ -69,6 +70,20 @@ def test_a_weight_is_packed_once_however_often_it_is_used(runner, monkeypatch):
         for _ in range(3):
             assert_array_equal(client.run(graph, x), 8)
     assert len(packings) == 1
+
+
+def test_other_batch_sizes_need_no_new_code(runner, normal):
+    """Some of these counts of rows leave a tile partly empty, and must not read or write past the last row."""
+    weight, bias = normal(40, 64).round(), normal(64).round()
+    with Client(runner) as client:
+        compilations = set()
+        for batch, length in [(8, 16), (1, 13), (1, 19), (2, 7), (1, 25), (3, 11), (1, 49)]:
+            x, scale = normal(batch, length, 40).round(), normal(length, 40).round()
+            graph = router.capture(lambda x, scale: ops.linear(x * scale, weight, bias), x, scale)
+            assert_array_equal(client.run(graph, x, scale), (x * scale) @ weight + bias)
+            compilations.add(code_for.cache_info().misses)
+    assert len(compilations) == 1
+    assert not runner.fallbacks
 
 
 PROGRAM = """

@@ -128,12 +128,12 @@ def test_winograd(runner, monkeypatch, dtype, side, x, outputs):
     assert not runner.fallbacks
 
 
-@pytest.mark.parametrize("spoiler", [np.nan, np.inf, 3e38])
-@pytest.mark.parametrize("spoilt", ["x", "weight"])
-def test_winograd_spreads_no_nan_or_overflow_beyond_its_windows(runner, spoiler, spoilt):
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("operand", ["x", "weight"])
+def test_winograd_spreads_no_nan_or_overflow_beyond_its_windows(runner, outlier, operand):
     draw = Draw(ir.DType.F32, 2, 0)
     layer = {"x": draw(2, 64, 32, 32) / 8, "weight": draw(64, 64, 3, 3) / 8}
-    layer[spoilt][1, 5, 2, 2] = spoiler
+    layer[operand][1, 5, 2, 2] = outlier
     case = testing.Case("conv2d", layer)
     assert np.isfinite(case.expected[0]).any()
     testing.check(runner, case)
