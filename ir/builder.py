@@ -1,4 +1,4 @@
-"""Making ops that no user recorded."""
+"""Builds ops for passes and decompositions."""
 
 import itertools
 from typing import Any
@@ -11,18 +11,18 @@ from ir.origin import Origin
 from ir.tensor import NewHandle, Shape, TensorIr
 
 temporary_handle: NewHandle = itertools.count(-1, -1).__next__
-"""Ids for the values that passes add. They are negative, so they never meet the id of a client or a graph."""
+"""Ids for the values that passes add. They are negative, so they never collide with a client's or a graph's."""
 
 
 class Builder:
-    """Gathers new ops that share an origin. Its shorthands leave out an op that would change nothing."""
+    """Collects new ops that share an origin. Its shorthands leave out an op that would change nothing."""
 
     def __init__(self, origin: Origin | None) -> None:
         self._origin = origin
         self.ops: list[OpIr] = []
 
     def many(self, op_class: type[OpIr], *arguments: Any) -> tuple[TensorIr, ...]:
-        """Adds an op, given what its ``create`` takes, and gives its outputs."""
+        """Adds an op, given the arguments of its ``create``, and returns its outputs."""
         op: OpIr = op_class.create(*arguments, temporary_handle)
         stamp(op, self._origin)
         self.ops.append(op)
@@ -54,7 +54,7 @@ class Builder:
         return self(ops.FullOpIr, like.shape, 0, like.dtype)
 
     def crop(self, x: TensorIr, shape: Shape) -> TensorIr:
-        """The start of ``x`` on each axis."""
+        """``x`` cropped to ``shape`` at the end of each axis."""
         for axis, size in enumerate(shape):
             if x.shape[axis] != size:
                 x = self(ops.SliceOpIr, x, axis, 0, size, 1)

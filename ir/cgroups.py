@@ -18,7 +18,7 @@ def memory_limits() -> Iterator[int]:
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             if (limit := _read(group / name).strip()).isdecimal():
                 yield int(limit)
-        # Version 1 also tells of the groups above those that are mounted.
+        # Version 1 also reports the limit of parent groups that are not mounted.
         yield from map(int, re.findall(r"^hierarchical_memory_limit (\d+)$", _read(group / "memory.stat"), re.M))
 
 
@@ -36,8 +36,8 @@ def _groups(controller: str) -> Iterator[Path]:
         wanted = controller if controllers else "cgroup2"  # Version 2 has one hierarchy, and names no controllers.
         if controllers and controller not in controllers.split(","):
             continue
-        for root, folder, traits in _mounts(_PROCESS):
-            if wanted in traits and PurePosixPath(group).is_relative_to(root):
+        for root, folder, options in _mounts(_PROCESS):
+            if wanted in options and PurePosixPath(group).is_relative_to(root):
                 inside = PurePosixPath(group).relative_to(root)
                 if ".." not in inside.parts:
                     yield from (Path(folder, level) for level in (inside, *inside.parents))

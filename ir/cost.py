@@ -1,4 +1,4 @@
-"""What a graph needs of a machine, worked out from its shapes."""
+"""A graph's memory use, estimated from its shapes."""
 
 from ir.graph import Graph
 from ir.passes.liveness import last_uses

@@ -53,7 +53,7 @@ class DType(enum.StrEnum):
     def numpy(self) -> np.dtype[Any]:
         """NumPy's dtype. That of bf16 is loaded on first use, since ``ml_dtypes`` 0.7 takes over a second to import."""
         if self is DType.BF16:
-            importlib.import_module("ml_dtypes")  # Teaches NumPy the name.
+            importlib.import_module("ml_dtypes")  # Registers the dtype with NumPy.
         return np.dtype(_LONG_NAMES[self])
 
     @property
@@ -67,7 +67,7 @@ class DType(enum.StrEnum):
         if isinstance(dtype, np.dtype) and dtype in _BY_NUMPY:
             return _BY_NUMPY[dtype]
         try:
-            if isinstance(dtype, str):  # Not for NumPy to read, whose "i8" has eight bytes.
+            if isinstance(dtype, str):  # Not parsed by NumPy, whose "i8" has eight bytes.
                 return _BY_LONG_NAME.get(dtype) or DType(dtype)
             if dtype is not None:
                 return _BY_LONG_NAME[np.dtype(dtype).name]

@@ -8,15 +8,15 @@ class OpstreamError(Exception):
 
 
 class InvalidOpError(OpstreamError, ValueError):
-    """A shape, dtype or option breaks an op's rule. Nothing was recorded."""
+    """A shape, dtype or option is not valid for an op. Nothing was recorded."""
 
 
 class WrongTypeError(InvalidOpError, TypeError):
-    """An argument is not of the kind that a function takes, or a tensor cannot serve as one."""
+    """An argument has the wrong type, or a tensor is used as a type that it cannot convert to."""
 
 
 class UnsupportedOpError(OpstreamError):
-    """No runner takes an op, or an importer does not know it."""
+    """No runner supports an op, or an importer does not know it."""
 
 
 class MissingDependencyError(OpstreamError, ImportError):
@@ -38,6 +38,6 @@ class FormatError(OpstreamError):
 
 
 def check_type(value: object, kind: Any, rule: str) -> None:
-    """Raises unless ``value`` is an instance of ``kind``. ``rule`` says what is wanted, as in "save takes a path"."""
+    """Raises unless ``value`` is an instance of ``kind``. ``rule`` says what is expected, as in "save takes a path"."""
     if not isinstance(value, kind):
         raise WrongTypeError(f"{rule}, not a {type(value).__name__}")

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Atomic file writes: a failure leaves the old file intact."""
 
 import contextlib
 import io
@@ -22,7 +22,7 @@ def as_path(path: str | os.PathLike[str]) -> str:
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file beside ``path``, which takes its place if the block ends well and is removed if not.
+    """A new file beside ``path``, which replaces it if the block succeeds and is removed if it raises.
 
     A pipe, a device or an open descriptor such as ``/dev/stdout`` is never replaced: it is written to, without seeking.
     """
@@ -53,7 +53,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def is_replaceable(path: str | os.PathLike[str]) -> bool:
     """Whether ``path`` names a regular file, or nothing yet."""
-    # A path that leads nowhere, such as absent/../pipe, may still resolve to something.
+    # A path that does not exist as written, such as absent/../pipe, may still resolve to one that does.
     spellings = (path, os.path.realpath(path))
     return _descriptor(path) is None and all(os.path.isfile(name) or not os.path.exists(name) for name in spellings)
 

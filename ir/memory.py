@@ -1,4 +1,4 @@
-"""Limits on memory: as users write them, and where they stand by default."""
+"""Memory limits: parsing sizes, and the default limit."""
 
 import os
 import re
@@ -11,7 +11,7 @@ NO_LIMIT = 1 << 62
 
 
 def parse_size(text: str | float) -> int:
-    """Bytes, from a number or from text such as 512M or 1.5GiB. The units go up by 1024."""
+    """Bytes, from a number or from text such as 512M or 1.5GiB. The units are powers of 1024."""
     count: float = 0
     if isinstance(text, int | float):
         count = text

@@ -1,4 +1,4 @@
-"""The base of all ops, and the table of those that exist."""
+"""The base class of all ops, and the registry of op classes."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ schema_of: Callable[[type["OpIr"]], Schema] = functools.cache(Schema)
 
 
 def _compiled_on_first_use(name: str) -> property:
-    """A property that puts the schema's getter in its own place: these are read several times for each recorded op."""
+    """A property that replaces itself with the schema's getter, since these are read several times for each op."""
 
     def get(op: "OpIr") -> Any:
         setattr(type(op), name, property(getattr(schema_of(type(op)), name)))
@@ -46,12 +46,12 @@ class OpIr(metaclass=_OpClass):
 
     A subclass is a frozen attrs class that lists its inputs (``TensorIr``), then its options, then its outputs
     (``Output``). Its classmethod ``create`` takes the inputs and options in that order, then a source of empty handles;
-    it checks them and infers the outputs. A class called ``SomeNameOpIr`` is the op ``some_name``; a class with another
-    ending is a base for a family.
+    it checks them and infers the outputs. A class called ``SomeNameOpIr`` is the op ``some_name``; any other class name
+    makes a base for a family of ops.
 
     Attributes:
         inputs: The tensors that the op reads, in field order, without absent ones and scalars.
-        outputs: The tensors that it makes, likewise.
+        outputs: The tensors that it produces, in the same way.
         has_small_scratch: Whether its kernels at most copy their operands, whatever its options. A server then uses
             ``SMALL_SCRATCH_FACTOR`` as a quick bound. It is False for any class that overrides ``scratch_bytes``.
     """
@@ -86,14 +86,14 @@ class OpIr(metaclass=_OpClass):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """The op's options by name, with the members of an options class among them."""
+        """The op's options by name. An options class is flattened into its fields."""
         schema = schema_of(type(self))
         pairs = zip(schema.fields, schema.values(self), strict=True)
         return {field.name: value for field, value in pairs if field.role is Role.OPTION}
 
     @property
     def flops(self) -> int:
-        """The arithmetic in the op, with a multiply-add as two. Unless a family knows better, one for each element."""
+        """The arithmetic operations in the op, with a multiply-add as two. By default, one for each element."""
         return max(tensor.size for tensor in self.inputs + self.outputs)
 
     @property
@@ -129,4 +129,4 @@ class OpIr(metaclass=_OpClass):
 
 
 stamp: Callable[[OpIr, Origin | None], None] = vars(OpIr)["origin"].__set__
-"""Gives a new op its origin, which is no part of its value."""
+"""Sets the origin of a new op. Equality and hashing ignore the origin."""

@@ -89,7 +89,7 @@ class InterpolateOptions:
 
 @attrs.frozen
 class AttentionModuleOptions:
-    """How attention scores are made. A ``scale`` of None is ``1 / sqrt(dim)``."""
+    """How attention scores are computed. A ``scale`` of None is ``1 / sqrt(dim)``."""
 
     scale: float | None = None
     softcap: float | None = None

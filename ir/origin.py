@@ -9,7 +9,7 @@ import attrs
 class Origin:
     """A line of the user's program, and the path of the scopes around it, such as ``"layer1/block0"``.
 
-    ``file`` is a bare file name, so that a stream is the same wherever its program lies, and tells nothing of the disk.
+    ``file`` is a bare file name, so that a stream is the same wherever its program is, and reveals no paths.
     """
 
     file: str

@@ -17,7 +17,7 @@ def entry_points(group: str) -> Iterable["EntryPoint"]:
 
 @functools.cache
 def load_op_plugins() -> None:
-    """Imports the modules of the group ``opstream.ops``: defining an op's class is what makes the op known."""
+    """Imports the modules of the group ``opstream.ops``, which define op classes and register their rules."""
     for point in entry_points("opstream.ops"):
         try:
             point.load()

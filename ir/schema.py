@@ -12,7 +12,7 @@ from ir.tensor import Scalar, TensorIr
 
 
 class Role(enum.StrEnum):
-    """What a field is to its op."""
+    """Whether a field is an input, an option or an output."""
 
     INPUT = "input"
     INPUTS = "inputs"
@@ -32,7 +32,7 @@ LISTS = (Role.INPUTS, Role.OUTPUTS)
 
 @attrs.frozen
 class Default:
-    """Marks an option's usual value: the printer leaves that out, and a stream without the field means it."""
+    """Marks an option's default. The printer omits it, and a stream without the field gets it."""
 
     value: Any
 
@@ -48,7 +48,7 @@ class Field:
 
 
 class Schema:
-    """The fields of one op class, with fast ways to get at them."""
+    """The fields of one op class, with fast getters."""
 
     def __init__(self, op_class: type[Any]) -> None:
         hints = typing.get_type_hints(op_class, include_extras=True)
@@ -88,7 +88,7 @@ class Schema:
         """How many inputs an op has if each operand is one tensor, and it has one output."""
 
     def arguments_from(self, values: Mapping[str, Any]) -> list[Any]:
-        """What ``create`` takes, from a value for each of ``fields``."""
+        """The arguments of ``create``, from a value for each of ``fields``."""
         return [
             self.groups[name](**{field.name: values[field.name] for field in self.fields if field.group == name})
             if name in self.groups

@@ -1,4 +1,4 @@
-"""What an op knows of its operands: typed handles and scalars, never data."""
+"""An op's operands: typed handles and scalars, never data."""
 
 import math
 import operator
@@ -14,7 +14,7 @@ from ir.errors import InvalidOpError
 Shape: TypeAlias = tuple[int, ...]
 Number: TypeAlias = bool | int | float
 NewHandle: TypeAlias = Callable[[], int]
-"""Gives an id that no tensor has yet, as ``Client.create_empty_handle`` does."""
+"""Returns an id that no tensor has yet, as ``Client.create_empty_handle`` does."""
 
 MAX_RANK = 32
 MAX_SIZE = 2**59
@@ -64,7 +64,7 @@ def _as_dtype(dtype: DTypeLike) -> DType:
 
 @attrs.frozen
 class Spec(_Typed):
-    """A shape and a dtype: enough of an example to capture with."""
+    """A shape and a dtype, which ``capture`` accepts in place of an example array."""
 
     shape: Shape = attrs.field(converter=as_shape)
     dtype: DType = attrs.field(default=DType.F32, converter=_as_dtype)

@@ -15,7 +15,7 @@ KINDS = ("leaf", "none", "tuple", "list", "dict", "namedtuple")
 
 @attrs.frozen(cache_hash=True)
 class Tree:
-    """A nesting without its leaves. ``keys`` has a position, a dict's key or a field's name for each child."""
+    """Nested containers without their leaves. ``keys`` has each child's position, dict key or field name."""
 
     kind: str
     keys: tuple[str | int, ...] = ()
@@ -24,7 +24,7 @@ class Tree:
 
     @staticmethod
     def of(value: object, leaves: list[Any], is_leaf: Callable[[Any], bool] | None = None, depth: int = 0) -> "Tree":
-        """The nesting of ``value``, whose leaves are appended to ``leaves``."""
+        """The structure of ``value``, whose leaves are appended to ``leaves``."""
         if depth > MAX_DEPTH:
             raise InvalidOpError(f"lists, tuples and dicts may be nested at most {MAX_DEPTH} deep")
         keys: tuple[Any, ...]
@@ -54,7 +54,7 @@ class Tree:
         return 1 if self.kind == "leaf" else sum(child.leaf_count for child in self.children)
 
     def build(self, leaves: Iterator[Any]) -> Any:
-        """The nesting, filled with the next of ``leaves``."""
+        """The containers, filled with the next items of ``leaves``."""
         if self.kind == "leaf":
             return next(leaves)
         items = [child.build(leaves) for child in self.children]
@@ -79,7 +79,7 @@ LEAF = Tree("leaf")
 
 
 def map_leaves(function: Callable[[Any], Any], value: object) -> Any:
-    """``value`` with each leaf put through ``function``."""
+    """``value`` with ``function`` applied to each leaf."""
     leaves: list[Any] = []
     return Tree.of(value, leaves).build(map(function, leaves))
 

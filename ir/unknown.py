@@ -23,14 +23,14 @@ _classes: dict[object, type["Unknown"]] = {}
 
 
 class Unknown(OpIr):
-    """An op with no rule, whose outputs are as its stream claims. No runner takes it."""
+    """An op with no shape inference, whose outputs are as its stream declares. No runner supports it."""
 
     @property
     def flops(self) -> int:
         return 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its class has no name that could be imported, so a pickle says how to make that again."""
+        """Its class has no name that could be imported, so a pickle says how to recreate the class."""
         schema = schema_of(type(self))
         fields = [(field.name, field.role) for field in schema.fields]
         return _restored, (self.name, fields, schema.values(self), self.origin)
@@ -56,7 +56,7 @@ def unknown_class(name: str, fields: list[tuple[str, Role]]) -> type[Unknown]:
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """An option that no rule will check, if it is of a kind that can be printed, compared and stored."""
+    """An unknown op's option. It must be of a type that can be printed, compared and stored."""
     if type(value) is tuple and depth < 8:
         return tuple([plain(item, depth + 1) for item in value])
     if value is None or type(value) in (bool, int, float, str):

@@ -10,7 +10,7 @@ from ir.unknown import Unknown
 
 
 def verify(graph: GraphData) -> None:
-    """Raises ``InvalidOpError`` unless each tensor is defined once, before its uses, and each op obeys its rule."""
+    """Raises ``InvalidOpError`` unless each tensor is defined once, before its uses, and each op is valid."""
     check_type(graph, GraphData, "a graph is an ir.Graph, from capture or ir.load")
     known: dict[int, TensorIr] = {}
     _define(known, graph.inputs.values(), "an input")

@@ -14,26 +14,26 @@ def attention(b: Builder, op: ops.AttentionOpIr) -> TensorIr:
     batch, heads, queries, keys = op.scores_shape
     if not keys:
         return b.zeros(op.out)
-    # Query heads that share a key head are as one head with more queries.
+    # Query heads that share a key head are treated as one head with more queries.
     stacked = (batch, op.key.shape[1], heads // op.key.shape[1] * queries)
     query = b.reshape(op.query, (*stacked, op.query.shape[3]))
     scores = b.mul(b.reshape(b(ops.MatmulOpIr, query, b.transpose(op.key, 2, 3)), op.scores_shape), op.scale)
     if (softcap := op.options.softcap) is not None:
         scores = b.mul(b(ops.TanhOpIr, b(ops.DivOpIr, scores, softcap)), softcap)
     scores = b.add(scores, op.attn_bias)
-    for hidden in filter(None, (op.mask, op.options.is_causal and future(b, queries, keys))):
+    for hidden in filter(None, (op.mask, op.options.is_causal and causal_mask(b, queries, keys))):
         scores = b(ops.WhereOpIr, hidden, -math.inf, scores)
 
-    blind = None
+    fully_masked = None
     if op.mask or op.attn_bias or (op.options.is_causal and queries > keys):
-        blind = b(ops.AllOpIr, b(ops.EqualOpIr, scores, -math.inf), 3, True)
-        scores = b(ops.WhereOpIr, blind, 0, scores)  # So that no NaN arises, for a gradient to pick up.
+        fully_masked = b(ops.AllOpIr, b(ops.EqualOpIr, scores, -math.inf), 3, True)
+        scores = b(ops.WhereOpIr, fully_masked, 0, scores)  # Avoids a NaN that would reach the gradient.
     weights = b.reshape(b(ops.SoftmaxOpIr, scores, 3), (*stacked, keys))
     out = b.reshape(b(ops.MatmulOpIr, weights, op.value), op.out.shape)
-    return b(ops.WhereOpIr, blind, 0, out) if blind else out
+    return b(ops.WhereOpIr, fully_masked, 0, out) if fully_masked else out
 
 
-def future(b: Builder, queries: int, keys: int) -> TensorIr:
+def causal_mask(b: Builder, queries: int, keys: int) -> TensorIr:
     """The keys that ``is_causal`` hides from each query."""
     last_visible = b.reshape(b(ops.ArangeOpIr, keys - queries, keys, 1, DType.I64), (queries, 1))
     return b(ops.GreaterOpIr, b(ops.ArangeOpIr, 0, keys, 1, DType.I64), last_visible)

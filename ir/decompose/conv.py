@@ -19,7 +19,7 @@ def conv_x_backward(b: Builder, op: ConvXBackward) -> TensorIr:
     given = op.options
     span = Window.of_conv(op).span
     axes = zip(op.x.shape[2:], given.padding, span, given.stride, strict=True)
-    unread = [(size + sum(pair) - cells) % step for size, pair, cells, step in axes]
+    unread = [(size + sum(pair) - length) % step for size, pair, length, step in axes]
     options = ConvTransposeOptions(given.stride, given.padding, unread, given.dilation, given.groups)
     return b(OP_CLASSES[f"conv_transpose{op.spatial}d"], op.output_grad, op.weight, None, options)
 

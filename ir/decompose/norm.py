@@ -13,7 +13,7 @@ def _over_rms(b: Builder, x: TensorIr, axes: Shape, epsilon: float) -> TensorIr:
 
 
 def _standardised(b: Builder, x: TensorIr, epsilon: float) -> TensorIr:
-    for _ in range(2):  # The second pass removes what rounding left of a large mean.
+    for _ in range(2):  # The second pass removes the rounding error of a large mean.
         x = b(ops.SubOpIr, x, b(ops.MeanOpIr, x, -1, True))
     return _over_rms(b, x, (-1,), epsilon)
 

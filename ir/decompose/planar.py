@@ -1,4 +1,4 @@
-"""Any 1-D op as the 2-D op of its family, on an image that is one cell high."""
+"""Any 1-D op as the 2-D op of its family, on an image that is one element high."""
 
 from typing import Any
 

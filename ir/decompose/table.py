@@ -7,7 +7,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import InvalidOpError
 from ir.op import OpIr, schema_of
-from ir.ops.random import Draw
+from ir.ops.random import RandomTensor
 from ir.ops.shape import Movement
 from ir.rules import F, RuleTable, is_built_in
 from ir.tensor import TensorIr
@@ -42,7 +42,7 @@ def decompose(op: OpIr, _parents: tuple[OpIr, ...] = ()) -> list[OpIr] | None:
 
 def widened(op: OpIr) -> list[OpIr] | None:
     """A half-precision op as the same op in f32 between casts. None for any other, or if it has no f32 form."""
-    if not _has_half_input(op) or isinstance(op, ops.CastOpIr | Draw | Unknown):
+    if not _has_half_input(op) or isinstance(op, ops.CastOpIr | RandomTensor | Unknown):
         return None
     build = Builder(op.origin)
     try:

@@ -1,7 +1,7 @@
 """Lowers ops to ONNX nodes. Importing a family's module adds its rules; only ``model`` needs the onnx package.
 
 A model must be right under ONNX Runtime's default options. Its optimiser matches some patterns too loosely, and some of
-its kernels lose digits, so a rule does not always emit the obvious node. Each such rule says what it steers round.
+its kernels lose precision, so a rule does not always emit the obvious node. Each such rule says what it avoids.
 """
 
 from ir.onnx import (  # noqa: F401

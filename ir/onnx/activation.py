@@ -31,5 +31,5 @@ def gelu(g: Emitter, op: ops.GeluOpIr) -> Value | None:
 def softmax(g: Emitter, op: ops.SoftmaxOpIr | ops.LogSoftmaxOpIr) -> Value | None:
     if op.x.dtype is not DType.F32 or op.x.shape[op.dim] > LONG_VECTOR_SUM:
         return None
-    g.doubt_nan(op.x)
+    g.guard_nan(op.x)
     return g("Softmax" if isinstance(op, ops.SoftmaxOpIr) else "LogSoftmax", op.x, axis=op.dim)

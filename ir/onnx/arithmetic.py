@@ -1,4 +1,4 @@
-"""Arithmetic on each element."""
+"""Elementwise arithmetic."""
 
 import math
 
@@ -18,11 +18,11 @@ _UNARY: dict[type[OpIr], str] = {
 }
 _ROUNDING: dict[type[OpIr], str] = {ops.FloorOpIr: "Floor", ops.CeilOpIr: "Ceil", ops.RoundOpIr: "Round"}
 _BINARY: dict[type[OpIr], str] = {ops.AddOpIr: "Add", ops.SubOpIr: "Sub", ops.MulOpIr: "Mul", ops.DivOpIr: "Div"}
-_ORDINARY = 2.0**20  # Scaling by no more than this, or its inverse, overflows in about the same cases in any order.
+_SAFE_SCALE = 2.0**20  # Scaling by no more than this, or its inverse, overflows in about the same cases in any order.
 _PI_PARTS = (3.140625, math.pi - 3.140625, 1.2246467991473532e-16)  # Small multiples of the first two are exact.
 
 
-def sides(g: Emitter, op: Binary) -> list[Value]:
+def operands(g: Emitter, op: Binary) -> list[Value]:
     dtype = op.inputs[0].dtype
     return [g.value(op.lhs, dtype), g.value(op.rhs, dtype)]
 
@@ -39,8 +39,8 @@ def with_number(g: Emitter, kind: str, x: Value, number: Value | float, shape: S
     beside it. It also turns ``1 / x * y`` into ``y / x``, whatever the shape of the 1. It does none of these across a
     Reshape, nor where the constant has more axes than ``x``.
     """
-    ordinary = not isinstance(number, Value) and number != 1 and 1 / _ORDINARY <= abs(number) <= _ORDINARY
-    if not (plain := ordinary and x.dtype is DType.F32):
+    is_safe = not isinstance(number, Value) and number != 1 and 1 / _SAFE_SCALE <= abs(number) <= _SAFE_SCALE
+    if not (plain := is_safe and x.dtype is DType.F32):
         x, number = g.reshape(x, (-1,)), g.reshape(g.value(number, x.dtype), (1, 1))
     out = g(kind, number, x) if first else g(kind, x, number)
     return out if plain else g.reshape(out, shape)
@@ -48,7 +48,7 @@ def with_number(g: Emitter, kind: str, x: Value, number: Value | float, shape: S
 
 @rule(*_BINARY)
 def binary(g: Emitter, op: Binary) -> Value:
-    kind, (lhs, rhs) = _BINARY[type(op)], sides(g, op)
+    kind, (lhs, rhs) = _BINARY[type(op)], operands(g, op)
     if op.out.dtype.is_float:
         for operand, value, other, first in ((op.rhs, rhs, lhs, False), (op.lhs, lhs, rhs, True)):
             if isinstance(operand, Scalar):
@@ -59,8 +59,8 @@ def binary(g: Emitter, op: Binary) -> Value:
 
 
 @rule(ops.MaximumOpIr, ops.MinimumOpIr)
-def extreme(g: Emitter, op: Binary) -> Value:
-    return g("Max" if isinstance(op, ops.MaximumOpIr) else "Min", *(as_number(g, side) for side in sides(g, op)))
+def extremum(g: Emitter, op: Binary) -> Value:
+    return g("Max" if isinstance(op, ops.MaximumOpIr) else "Min", *(as_number(g, side) for side in operands(g, op)))
 
 
 @rule(*_UNARY)
@@ -75,7 +75,7 @@ def sqrt(g: Emitter, op: Unary) -> Value:
 
 
 def sinusoid(g: Emitter, kind: str, x: Value) -> Value:
-    """Sin or Cos. In f64 ONNX Runtime reduces a small angle by a rounded pi, which leaves no digit right at a root."""
+    """Sin or Cos. In f64 ONNX Runtime reduces a small angle by a rounded pi, and is inaccurate near a root."""
     if x.dtype is not DType.F64:
         return g(kind, x)
     shift = 0.5 * (kind == "Cos")
@@ -93,8 +93,8 @@ def sin_or_cos(g: Emitter, op: Unary) -> Value:
 
 
 @rule(ops.ErfOpIr, ops.TanhOpIr)
-def step_of_gelu(g: Emitter, op: Unary) -> Value:
-    """Between Reshapes, or ONNX Runtime takes what is nearly a gelu round it for a gelu."""
+def erf_or_tanh(g: Emitter, op: Unary) -> Value:
+    """Between Reshapes, or ONNX Runtime fuses a pattern around it that is only nearly a gelu."""
     x = g.reshape(op.x, (-1,))
     if isinstance(op, ops.TanhOpIr):
         return g.reshape(g("Tanh", x), op.x.shape)
@@ -124,8 +124,8 @@ def log1p(g: Emitter, op: Unary) -> Value:
 def power(g: Emitter, op: Binary) -> Value:
     """Integers are raised by repeated squaring, which wraps. ONNX Runtime's Pow would take them through f64."""
     if op.out.dtype.is_float:
-        return g("Pow", *sides(g, op))
-    base, exponent = (g.cast(side, DType.I64) for side in sides(g, op))
+        return g("Pow", *operands(g, op))
+    base, exponent = (g.cast(side, DType.I64) for side in operands(g, op))
     out, square = g.full(1, DType.I64, op.out.shape), base
     if isinstance(op.rhs, Scalar) and op.rhs.value >= 0:
         for bit in reversed(f"{int(op.rhs.value):b}"):
@@ -139,23 +139,23 @@ def power(g: Emitter, op: Binary) -> Value:
 
 
 @rule(ops.FloorDivOpIr, ops.RemainderOpIr)
-def divide_whole(g: Emitter, op: Binary) -> Value:
-    lhs, rhs = sides(g, op)
+def floor_div_or_remainder(g: Emitter, op: Binary) -> Value:
+    lhs, rhs = operands(g, op)
     if op.out.dtype.is_float:
         rest = g("Mod", lhs, rhs, fmod=1)
-        whole = g("Round", g("Div", g("Where", g("Equal", rhs, 0), lhs, g("Sub", lhs, rest)), rhs))
-        g.doubt_nan(rest)
+        quotient = g("Round", g("Div", g("Where", g("Equal", rhs, 0), lhs, g("Sub", lhs, rest)), rhs))
+        g.guard_nan(rest)
     else:
         lhs, rhs = g.cast(lhs, DType.I64), g.cast(rhs, DType.I64)
-        g.doubt(lambda: g("Equal", rhs, 0))
-        # Dividing by 0, or the least integer by -1, would stop the processor.
+        g.guard(lambda: g("Equal", rhs, 0))
+        # Dividing by 0, or the least integer by -1, would trap.
         unit = g("Or", g("Equal", rhs, 0), g("Equal", rhs, -1))
-        whole = g("Where", unit, g("Neg", lhs), g("Div", lhs, g("Where", unit, 1, rhs)))
-        rest = g("Sub", lhs, g("Mul", whole, rhs))
+        quotient = g("Where", unit, g("Neg", lhs), g("Div", lhs, g("Where", unit, 1, rhs)))
+        rest = g("Sub", lhs, g("Mul", quotient, rhs))
     rounded_up = g("And", g("Not", g("Equal", rest, 0)), g("Xor", g("Less", rest, 0), g("Less", rhs, 0)))
     if isinstance(op, ops.RemainderOpIr):
         return g("Where", rounded_up, g("Add", rest, rhs), rest)
-    return g("Where", rounded_up, g("Sub", whole, 1), whole)
+    return g("Where", rounded_up, g("Sub", quotient, 1), quotient)
 
 
 @rule(ops.ClampOpIr)

@@ -1,4 +1,4 @@
-"""Attention with the masks added to the scores, which is quick, and right so long as no NaN comes out."""
+"""Attention with the masks added to the scores, which is fast, and correct unless the result has a NaN."""
 
 import math
 
@@ -21,16 +21,16 @@ def attention(g: Emitter, op: ops.AttentionOpIr) -> Value | None:
     if (softcap := op.options.softcap) is not None:
         scores = g("Tanh", with_number(g, "Div", scores, softcap, op.scores_shape))
         scores = with_number(g, "Mul", scores, softcap, op.scores_shape)
-    blind = None
+    fully_masked = None
     if bias := _bias(g, op):
         scores = g("Add", scores, bias)
-        blind = g("Equal", g("ReduceMax", bias, g.constant([-1])), -math.inf)
+        fully_masked = g("Equal", g("ReduceMax", bias, g.constant([-1])), -math.inf)
     weights = g("Softmax", scores, axis=3)
     out = g("MatMul", g.reshape(weights, stacked) if grouped else weights, op.value)
     out = g.reshape(out, op.out.shape) if grouped else out
-    out = g("Where", blind, 0, out) if blind else out
+    out = g("Where", fully_masked, 0, out) if fully_masked else out
     for tensor in (op.query, op.key, out):
-        g.doubt_nan(tensor)
+        g.guard_nan(tensor)
     return out
 
 
@@ -41,10 +41,10 @@ def _bias(g: Emitter, op: ops.AttentionOpIr) -> Value | None:
     queries, keys = op.scores_shape[2:]
     bias = g("Expand", g.value(op.attn_bias or 0, op.query.dtype), g.constant([1]))
     if op.attn_bias:
-        g.doubt_nan(bias)
+        g.guard_nan(bias)
     if op.mask:
         bias = g("Where", op.mask, -math.inf, bias)
     if op.options.is_causal:
-        future = g("Greater", g.range(keys), g.reshape(g.range(keys - queries, keys), (queries, 1)))
-        bias = g("Where", future, -math.inf, bias)
+        causal_mask = g("Greater", g.range(keys), g.reshape(g.range(keys - queries, keys), (queries, 1)))
+        bias = g("Where", causal_mask, -math.inf, bias)
     return bias

@@ -13,12 +13,12 @@ from ir.ops.conv_transpose import ConvTranspose
 from ir.ops.window import Window
 from ir.tensor import Shape, TensorIr
 
-_MOST_PIECES = 256
+_MAX_PIECES = 256
 
 
 def _pieces(length: int, terms: int) -> Iterable[tuple[int, int]]:
     """Where to cut one axis of a long sum. ONNX Runtime has no convolution in f64, so such a sum is taken in pieces."""
-    count = min(-(-2 * terms // LONG_VECTOR_SUM), length, _MOST_PIECES)
+    count = min(-(-2 * terms // LONG_VECTOR_SUM), length, _MAX_PIECES)
     return itertools.pairwise(length * piece // count for piece in range(count + 1))
 
 
@@ -37,7 +37,7 @@ def _biased(g: Emitter, out: Value, bias: TensorIr | None, spatial: int) -> Valu
 
 
 def long_conv(g: Emitter, x: Value, shape: Shape, weight: Value, window: Window, groups: int = 1) -> Value:
-    """A convolution of ``x``, which has ``shape``, as the sum in f64 of some with a piece of ``weight`` each."""
+    """A convolution of ``x``, which has ``shape``, as the f64 sum of convolutions with pieces of ``weight``."""
     conv = functools.partial(g, "Conv", strides=window.stride, dilations=window.dilation, group=groups)
     lengths = (shape[1] // groups, *window.kernel)
     axis = 1 + lengths.index(max(lengths))
@@ -96,7 +96,7 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
 @rule(ops.DeformConv2dOpIr)
 def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     options = op.options
-    g.doubt_nan(op.offset)
+    g.guard_nan(op.offset)
     dtype = DType.F64 if math.prod(op.weight.shape[1:]) > LONG_VECTOR_SUM else op.x.dtype
     return g(
         "DeformConv",

@@ -1,4 +1,4 @@
-"""Gathers ONNX nodes as plain data."""
+"""Collects ONNX nodes as plain data."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -17,13 +17,13 @@ from ir.tensor import Scalar, Shape, TensorIr
 
 OPSET = 20
 
-# ONNX Runtime adds f32 terms in turn, so its error grows with their number. Up to these it stays within our tolerance:
+# ONNX Runtime adds f32 terms one by one, so its error grows with their number. These many are within tolerance:
 LONG_SUM = 1 << 10  # where it keeps one running total,
 LONG_VECTOR_SUM = 1 << 13  # and where it keeps one for each lane of a vector.
 
 
 class Value(NamedTuple):
-    """``is_constant`` says that it depends on no input, so that a runtime may compute it ahead."""
+    """``is_constant`` says that it depends on no input, so that a runtime may fold it."""
 
     name: str
     dtype: DType
@@ -47,7 +47,7 @@ _RULES = RuleTable("ONNX rule")
 rule = _RULES.register
 """Registers a function that takes an emitter and an op, and returns its outputs, or None to have it decomposed."""
 
-_TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
+_PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 _MOVES = {"Reshape", "Transpose", "Expand", "Slice"}
 
 
@@ -60,8 +60,8 @@ class Emitter:
     """Call it to add a node.
 
     Args:
-        guarded: Also compute ``doubts``: flags for data on which ONNX, or ONNX Runtime, parts from our definition.
-        taken: Names that the nodes' own values must keep clear of.
+        guarded: Also compute ``guards``: flags for data on which ONNX, or ONNX Runtime, differs from our definition.
+        taken: Names that the nodes' own values must not use.
     """
 
     def __init__(self, *, guarded: bool, taken: Iterable[str] = ()) -> None:
@@ -69,9 +69,9 @@ class Emitter:
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
         self.arrays: dict[str, Array] = {}
-        self.doubts: list[Value] = []
-        self._small: dict[object, Value] = {}
-        self._makers: dict[Value | None, str | None] = {}
+        self.guards: list[Value] = []
+        self._constants: dict[object, Value] = {}
+        self._producers: dict[Value | None, str | None] = {}
         self._scope = ""
         names = set(taken)
         self._names = (name for number in itertools.count() if (name := f"t{number}") not in names)
@@ -106,10 +106,10 @@ class Emitter:
         while values[-1] is None:
             values.pop()
         is_constant = all(value is None or value.is_constant for value in values)
-        usual = DType.BOOL if kind in _TESTS else dtype
+        usual = DType.BOOL if kind in _PREDICATES else dtype
         outputs = [Value(next(self._names), given or usual, is_constant) for given in dtypes]
         self.nodes.append(Node(kind, f"{self._scope}/{kind}_{len(self.nodes)}", values, outputs, attributes, dtype))
-        self._makers[outputs[0]] = self._makers.get(values[0]) if kind in _MOVES else kind
+        self._producers[outputs[0]] = self._producers.get(values[0]) if kind in _MOVES else kind
         return outputs
 
     def value(self, operand: Value | TensorIr | Scalar | float, dtype: DType | None = None) -> Value:
@@ -125,10 +125,10 @@ class Emitter:
         with np.errstate(over="ignore"):
             array = np.asarray(data, dtype.numpy)
         key = (dtype, array.shape, array.tobytes())
-        if key not in self._small:
-            self._small[key] = Value(next(self._names), dtype, is_constant=True)
-            self.arrays[self._small[key].name] = array
-        return self._small[key]
+        if key not in self._constants:
+            self._constants[key] = Value(next(self._names), dtype, is_constant=True)
+            self.arrays[self._constants[key].name] = array
+        return self._constants[key]
 
     def full(self, number: Scalar | float, dtype: DType, shape: Shape) -> Value:
         return self("Expand", self.value(number, dtype), self.constant(shape))
@@ -137,18 +137,18 @@ class Emitter:
         """As Python's ``range``. The model makes it, so that a small graph with large shapes gives a small model."""
         return self("Range", *map(self.constant, (0, start, 1) if end is None else (start, end, 1)))
 
-    def maker(self, x: Value | TensorIr) -> str | None:
-        """The kind of node that computed the elements of ``x``, wherever they have been moved since."""
-        return self._makers.get(self.value(x))
+    def producer(self, x: Value | TensorIr) -> str | None:
+        """The kind of node that computed the elements of ``x``, looking through nodes that only move them."""
+        return self._producers.get(self.value(x))
 
     def for_sum(self, x: Value | TensorIr, terms: int) -> Value:
-        """``x`` in a type in which so many of its elements can be added in turn."""
+        """``x`` in a dtype that is accurate enough for a running sum of ``terms`` elements."""
         return self.cast(x, DType.F64 if x.dtype.is_float and terms > LONG_SUM else x.dtype)
 
     def cast(self, x: Value | TensorIr, dtype: DType) -> Value:
         if x.dtype is dtype:
             return self.value(x)
-        if self.maker(x) == "Cast":  # ONNX Runtime 1.20 would merge the two, and skip what the first rounds off.
+        if self.producer(x) == "Cast":  # ONNX Runtime 1.20 would merge the two, and skip what the first rounds off.
             x = self("Reshape", x, *self.many("Shape", [DType.I64], x))
         return self.many("Cast", [dtype], x, to=dtype)[0]
 
@@ -168,17 +168,17 @@ class Emitter:
     def slice(self, x: Value | TensorIr, axis: int, start: int, end: int, step: int = 1) -> Value:
         return self("Slice", x, *(self.constant([number]) for number in (start, end, axis, step)))
 
-    def doubt(self, flags: Callable[[], Value]) -> None:
-        """Has the result distrusted if any of ``flags`` is set."""
+    def guard(self, flags: Callable[[], Value]) -> None:
+        """Marks the run's results as unreliable if any of ``flags`` is set."""
         if self.guarded:
-            self.doubts.append(self("ReduceMax", self.cast(flags(), DType.I32), keepdims=0))
+            self.guards.append(self("ReduceMax", self.cast(flags(), DType.I32), keepdims=0))
 
-    def doubt_nan(self, x: Value | TensorIr) -> None:
+    def guard_nan(self, x: Value | TensorIr) -> None:
         if x.dtype.is_float:
-            self.doubt(lambda: self("IsNaN", self("ReduceSum", x, keepdims=0)))
+            self.guard(lambda: self("IsNaN", self("ReduceSum", x, keepdims=0)))
 
     def index(self, indices: Value | TensorIr, size: int) -> Value:
-        """``indices`` as i64. ONNX would wrap a negative one round, and some providers let a large one pass."""
+        """``indices`` as i64. ONNX would wrap a negative one around, and some providers do not check a large one."""
         wide = self.cast(indices, DType.I64)
-        self.doubt(lambda: self("Or", self("Less", wide, 0), self("GreaterOrEqual", wide, size)))
+        self.guard(lambda: self("Or", self("Less", wide, 0), self("GreaterOrEqual", wide, size)))
         return self("Clip", wide, 0, size - 1) if self.guarded else wide

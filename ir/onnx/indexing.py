@@ -1,4 +1,4 @@
-"""Ops that take their places from a tensor."""
+"""Ops that take their indices from a tensor."""
 
 from ir import ops
 from ir.onnx.arithmetic import as_number
@@ -36,13 +36,13 @@ def scatter(g: Emitter, op: ops.ScatterOpIr | ops.ScatterAddOpIr) -> Value:
     return g("ScatterElements", x, index, src, axis=op.dim, reduction="add" if adds else "none")
 
 
-def _cells(g: Emitter, start: TensorIr, length: int, size: int) -> Value:
+def _range_at(g: Emitter, start: TensorIr, length: int, size: int) -> Value:
     return g("Add", g.reshape(g.index(start, size - length + 1), (1,)), g.range(length))
 
 
 @rule(ops.DynamicSliceOpIr)
 def dynamic_slice(g: Emitter, op: ops.DynamicSliceOpIr) -> Value:
-    return g("Gather", op.x, _cells(g, op.start, op.length, op.x.shape[op.dim]), axis=op.dim)
+    return g("Gather", op.x, _range_at(g, op.start, op.length, op.x.shape[op.dim]), axis=op.dim)
 
 
 @rule(ops.DynamicUpdateSliceOpIr)
@@ -50,5 +50,5 @@ def dynamic_update_slice(g: Emitter, op: ops.DynamicUpdateSliceOpIr) -> Value:
     if not op.update.size:
         return g.value(op.x)
     length = op.update.shape[op.dim]
-    cells = g.reshape(_cells(g, op.start, length, op.x.shape[op.dim]), (length,) + (1,) * (op.x.ndim - op.dim - 1))
-    return g("ScatterElements", op.x, g("Expand", cells, g.constant(op.update.shape)), op.update, axis=op.dim)
+    indices = g.reshape(_range_at(g, op.start, length, op.x.shape[op.dim]), (length,) + (1,) * (op.x.ndim - op.dim - 1))
+    return g("ScatterElements", op.x, g("Expand", indices, g.constant(op.update.shape)), op.update, axis=op.dim)

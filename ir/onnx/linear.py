@@ -4,7 +4,7 @@ from ir import ops
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
 
-_LONG_PRODUCT = 1 << 15  # MatMul adds in blocks, so it holds its digits for longer than other kernels do.
+_LONG_PRODUCT = 1 << 15  # MatMul adds in blocks, so it is accurate for longer sums than other kernels are.
 
 
 @rule(ops.MatmulOpIr)

@@ -2,7 +2,7 @@
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.arithmetic import as_number, sides
+from ir.onnx.arithmetic import as_number, operands
 from ir.onnx.emitter import Emitter, Value, rule
 from ir.op import OpIr
 from ir.ops.elementwise import Binary, Unary
@@ -19,13 +19,13 @@ _COMPARISONS: dict[type[OpIr], str] = {
 
 @rule(*_COMPARISONS)
 def compare(g: Emitter, op: Binary) -> Value:
-    out = g(_COMPARISONS[type(op)], *(as_number(g, side) for side in sides(g, op)))
+    out = g(_COMPARISONS[type(op)], *(as_number(g, side) for side in operands(g, op)))
     return g("Not", out) if isinstance(op, ops.NotEqualOpIr) else out
 
 
 @rule(ops.LogicalAndOpIr, ops.LogicalOrOpIr)
-def connective(g: Emitter, op: Binary) -> Value:
-    return g("And" if isinstance(op, ops.LogicalAndOpIr) else "Or", *(g.cast(x, DType.BOOL) for x in sides(g, op)))
+def and_or(g: Emitter, op: Binary) -> Value:
+    return g("And" if isinstance(op, ops.LogicalAndOpIr) else "Or", *(g.cast(x, DType.BOOL) for x in operands(g, op)))
 
 
 @rule(ops.LogicalNotOpIr)
@@ -34,7 +34,7 @@ def logical_not(g: Emitter, op: Unary) -> Value:
 
 
 @rule(ops.IsnanOpIr, ops.IsinfOpIr)
-def is_special(g: Emitter, op: Unary) -> Value:
+def isnan_or_isinf(g: Emitter, op: Unary) -> Value:
     return g(
         "IsNaN" if isinstance(op, ops.IsnanOpIr) else "IsInf", op.x if op.x.dtype.is_float else g.cast(op.x, DType.F32)
     )

@@ -19,7 +19,7 @@ def to_model(
     """A ``ModelProto``, whose outputs have the names that are their keys.
 
     Args:
-        external: A file in which ``weights`` lie one after another, as ``offsets`` says. By default the model has them.
+        external: A file in which ``weights`` are stored, at their ``offsets``. By default they are in the model.
     """
     onnx = require("onnx")
 

@@ -8,7 +8,7 @@ from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, rule
 @rule(ops.BatchNormOpIr)
 def batch_norm(g: Emitter, op: ops.BatchNormOpIr) -> Value | None:
     """ONNX Runtime folds a BatchNormalization into a MatMul before it, even if the axes have moved in between."""
-    if op.x.dtype is not DType.F32 or g.maker(op.x) == "MatMul":
+    if op.x.dtype is not DType.F32 or g.producer(op.x) == "MatMul":
         return None
     return g("BatchNormalization", *op.inputs, epsilon=op.epsilon)
 

@@ -1,4 +1,4 @@
-"""Reductions. A mean is left to its decomposition: ONNX Runtime takes much that follows a ReduceMean for a norm."""
+"""Reductions. A mean is left to its decomposition: ONNX Runtime mistakes patterns with a ReduceMean for norms."""
 
 import math
 
@@ -6,7 +6,7 @@ from ir import ops
 from ir.dtype import DType
 from ir.onnx.arithmetic import as_number
 from ir.onnx.emitter import Emitter, Value, rule
-from ir.ops.reduction import ArgExtreme, Quantifier, Reduction
+from ir.ops.reduction import ArgExtremum, LogicalReduction, Reduction
 
 
 def _length(op: Reduction) -> int:
@@ -24,12 +24,12 @@ def _rows(g: Emitter, x: Value, op: Reduction) -> Value:
 
 
 def nan_flags(g: Emitter, x: Value, dtype: DType = DType.I32) -> Value:
-    """1 for each NaN and 0 for the rest. ONNX Runtime's searches for an extreme pass over a NaN."""
+    """1 for each NaN and 0 for the rest. ONNX Runtime's max and min reductions skip NaN."""
     return g.cast(g("IsNaN", x), dtype)
 
 
 @rule(ops.SumOpIr)
-def add_up(g: Emitter, op: ops.SumOpIr) -> Value:
+def reduce_sum(g: Emitter, op: ops.SumOpIr) -> Value:
     """Integers are multiplied by ones, which wraps. ONNX Runtime's ReduceSum would take them through f64."""
     if not (length := _length(op)):
         return g.full(0, op.out.dtype, op.out.shape)
@@ -41,7 +41,7 @@ def add_up(g: Emitter, op: ops.SumOpIr) -> Value:
 
 @rule(ops.ProdOpIr)
 def product(g: Emitter, op: ops.ProdOpIr) -> Value:
-    """Integers are multiplied half by half, for the same reason."""
+    """Integers are multiplied pairwise, for the same reason."""
     if not (length := _length(op)):
         return g.full(1, op.out.dtype, op.out.shape)
     if op.x.dtype.is_float:
@@ -55,7 +55,7 @@ def product(g: Emitter, op: ops.ProdOpIr) -> Value:
 
 
 @rule(ops.MaxOpIr, ops.MinOpIr)
-def extreme(g: Emitter, op: Reduction) -> Value:
+def extremum(g: Emitter, op: Reduction) -> Value:
     x = as_number(g, op.x)
     out = _reduced(g, "ReduceMax" if isinstance(op, ops.MaxOpIr) else "ReduceMin", x, op)
     if not x.dtype.is_float:
@@ -63,16 +63,16 @@ def extreme(g: Emitter, op: Reduction) -> Value:
     return g("Where", g("Equal", _reduced(g, "ReduceMax", nan_flags(g, x), op), 1), math.nan, out)
 
 
-@rule(Quantifier)
-def quantifier(g: Emitter, op: Quantifier) -> Value:
+@rule(LogicalReduction)
+def logical_reduction(g: Emitter, op: LogicalReduction) -> Value:
     if not _length(op):
         return g.full(isinstance(op, ops.AllOpIr), DType.BOOL, op.out.shape)
     flags = as_number(g, g.cast(op.x, DType.BOOL))
     return g("Greater", _reduced(g, "ReduceMax" if isinstance(op, ops.AnyOpIr) else "ReduceMin", flags, op), 0)
 
 
-@rule(ArgExtreme)
-def arg_extreme(g: Emitter, op: ArgExtreme) -> Value:
+@rule(ArgExtremum)
+def arg_extremum(g: Emitter, op: ArgExtremum) -> Value:
     rows = _rows(g, as_number(g, op.x), op)
     (found,) = g.many("ArgMax" if isinstance(op, ops.ArgmaxOpIr) else "ArgMin", [DType.I64], rows, axis=1)
     if rows.dtype.is_float:
@@ -89,6 +89,6 @@ def cumsum(g: Emitter, op: ops.CumsumOpIr) -> Value:
 
 @rule(ops.TopkOpIr)
 def topk(g: Emitter, op: ops.TopkOpIr) -> list[Value]:
-    g.doubt_nan(op.x)
+    g.guard_nan(op.x)
     x = as_number(g, op.x)
     return g.many("TopK", [x.dtype, DType.I64], x, g.constant([op.k]), axis=op.dim, largest=int(op.largest))

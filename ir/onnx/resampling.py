@@ -1,6 +1,6 @@
-"""Interpolation and adaptive pools: by ONNX's own ops where those are ours, and else tap by tap.
+"""Interpolation and adaptive pools: by ONNX's own ops where those match ours, and otherwise tap by tap.
 
-The model works out its own taps, as ``ir.ops.resampling`` defines them, so that its size does not follow the tensors'.
+The model computes its own taps, as ``ir.ops.resampling`` defines them, so it does not grow with the tensors.
 """
 
 import functools
@@ -19,12 +19,12 @@ from ir.tensor import Shape, TensorIr
 
 
 class Taps(NamedTuple):
-    """For each resampled cell of one axis, a row of ``width`` cells that it reads, and of their weights in f64.
+    """For each output position of one axis, the ``width`` input positions that it reads, and their f64 weights.
 
-    An unused tap names the cell past the end, which holds 0: a weight of 0 would not cancel a NaN or an infinity.
+    An unused tap points past the end, which holds 0: a weight of 0 would not cancel a NaN or an infinity.
     """
 
-    cells: Value
+    sources: Value
     weights: Value | None
     width: int
 
@@ -37,16 +37,16 @@ def _adaptive_taps(g: Emitter, size: int, count: int) -> Taps:
     starts = g("Div", g("Mul", index, size), count)
     ends = g("Div", g("Add", g("Mul", index, size), size + count - 1), count)
     width = -(-(size + count - math.gcd(size, count)) // count)
-    cells = g("Add", starts, g.range(width))
+    sources = g("Add", starts, g.range(width))
     weights = g("Reciprocal", g.cast(g("Sub", ends, starts), DType.F64))
-    return Taps(g("Where", g("Less", cells, ends), cells, size), weights, width)
+    return Taps(g("Where", g("Less", sources, ends), sources, size), weights, width)
 
 
 def _interpolation_taps(options: InterpolateOptions, g: Emitter, size: int, count: int) -> Taps:
     index = g.reshape(g.range(count), (count, 1))
     if options.mode not in RADII:
-        places = g("Add", g("Mul", index, 2 * size), size * (options.mode == "nearest_exact"))
-        return Taps(g("Div", places, 2 * count), None, 1)
+        positions = g("Add", g("Mul", index, 2 * size), size * (options.mode == "nearest_exact"))
+        return Taps(g("Div", positions, 2 * count), None, 1)
     if options.align_corners:
         centres = g("Div", g.cast(g("Mul", index, size - 1), DType.F64), max(count - 1, 1))
     else:
@@ -54,16 +54,16 @@ def _interpolation_taps(options: InterpolateOptions, g: Emitter, size: int, coun
     if options.mode == "bilinear":
         centres = g("Max", centres, 0)
     radius = RADII[options.mode]
-    places = g("Add", g("Floor", centres), g.constant(range(1 - radius, radius + 1), DType.F64))
-    weights = _FILTERS[options.mode](g, g("Abs", g("Sub", places, centres)))
-    cells = g.cast(places, DType.I64)
-    nearest = g("Clip", cells, 0, size - 1)
+    positions = g("Add", g("Floor", centres), g.constant(range(1 - radius, radius + 1), DType.F64))
+    weights = _FILTERS[options.mode](g, g("Abs", g("Sub", positions, centres)))
+    sources = g.cast(positions, DType.I64)
+    nearest = g("Clip", sources, 0, size - 1)
     if options.mode != "lanczos3":
         return Taps(nearest, weights, 2 * radius)
-    inside = g("Equal", cells, nearest)
+    inside = g("Equal", sources, nearest)
     weights = g("Where", inside, weights, 0)
     return Taps(
-        g("Where", inside, cells, size), g("Div", weights, g("ReduceSum", weights, g.constant([1]))), 2 * radius
+        g("Where", inside, sources, size), g("Div", weights, g("ReduceSum", weights, g.constant([1]))), 2 * radius
     )
 
 
@@ -111,14 +111,14 @@ def _resampled(g: Emitter, x: TensorIr, target: Shape, taps_of: TapsOf) -> Value
     for shape, axis in _steps(x.shape, target):
         taps, lines = taps_of(g, shape[axis], target[axis]), _as_lines(g, out, shape, axis)
         if taps.weights is None:
-            out = g("Gather", lines, taps.cells, axis=1)
+            out = g("Gather", lines, taps.sources, axis=1)
         else:
-            terms = g("Gather", g.pad(g.for_sum(lines, taps.width), ((0, 0), (0, 1), (0, 0))), taps.cells, axis=1)
+            terms = g("Gather", g.pad(g.for_sum(lines, taps.width), ((0, 0), (0, 1), (0, 0))), taps.sources, axis=1)
             out = g("ReduceSum", _weighted(g, terms, taps.weights), g.constant([2]))
     return g.reshape(out, target)
 
 
-def _spread(g: Emitter, grad: TensorIr, target: Shape, taps_of: TapsOf) -> Value:
+def _resampled_backward(g: Emitter, grad: TensorIr, target: Shape, taps_of: TapsOf) -> Value:
     """The gradient of ``_resampled``."""
     out = g.value(grad)
     for shape, axis in _steps(grad.shape, target):
@@ -128,9 +128,9 @@ def _spread(g: Emitter, grad: TensorIr, target: Shape, taps_of: TapsOf) -> Value
         terms = terms if taps.weights is None else _weighted(g, terms, taps.weights)
         terms = g("Expand", terms, g.constant((before, count, taps.width, after)))
         flat = (before, count * taps.width, after)
-        cells = g("Expand", g.reshape(taps.cells, (-1, 1)), g.constant(flat))
+        sources = g("Expand", g.reshape(taps.sources, (-1, 1)), g.constant(flat))
         zeros = g.full(0, terms.dtype, (before, size + 1, after))
-        out = g.slice(g("ScatterElements", zeros, cells, g.reshape(terms, flat), axis=1, reduction="add"), 1, 0, size)
+        out = g.slice(g("ScatterElements", zeros, sources, g.reshape(terms, flat), axis=1, reduction="add"), 1, 0, size)
     return g.reshape(out, target)
 
 
@@ -153,12 +153,12 @@ def adaptive_avg_pool(g: Emitter, op: AdaptiveAvgPool) -> Value:
 
 @rule(AdaptiveAvgPoolBackward)
 def adaptive_avg_pool_backward(g: Emitter, op: AdaptiveAvgPoolBackward) -> Value:
-    return _spread(g, op.output_grad, op.x.shape, _adaptive_taps)
+    return _resampled_backward(g, op.output_grad, op.x.shape, _adaptive_taps)
 
 
 @rule(ops.InterpolateOpIr)
 def interpolate(g: Emitter, op: ops.InterpolateOpIr) -> Value:
-    # Resize works out its positions in f32, which is too coarse on a long axis.
+    # Resize computes its positions in f32, which is too coarse on a long axis.
     if (
         op.options.mode == "bilinear"
         and op.x.dtype is DType.F32
@@ -166,7 +166,7 @@ def interpolate(g: Emitter, op: ops.InterpolateOpIr) -> Value:
         and min(op.output_size) > 1
     ):
         placing = "align_corners" if op.options.align_corners else "half_pixel"
-        g.doubt(lambda: g("Not", g("Less", g("Abs", g("ReduceSum", op.x)), math.inf)))
+        g.guard(lambda: g("Not", g("Less", g("Abs", g("ReduceSum", op.x)), math.inf)))
         return g(
             "Resize", op.x, None, None, g.constant(op.out.shape), mode="linear", coordinate_transformation_mode=placing
         )
@@ -175,4 +175,4 @@ def interpolate(g: Emitter, op: ops.InterpolateOpIr) -> Value:
 
 @rule(ops.InterpolateBackwardOpIr)
 def interpolate_backward(g: Emitter, op: ops.InterpolateBackwardOpIr) -> Value:
-    return _spread(g, op.output_grad, op.x.shape, functools.partial(_interpolation_taps, op.options))
+    return _resampled_backward(g, op.output_grad, op.x.shape, functools.partial(_interpolation_taps, op.options))

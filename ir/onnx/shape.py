@@ -1,4 +1,4 @@
-"""Ops that move elements about, convert them, or make them from numbers."""
+"""Ops that move elements, convert them, or make them from numbers."""
 
 from ir import ops
 from ir.dtype import DType
@@ -43,7 +43,7 @@ def flip(g: Emitter, op: ops.FlipOpIr) -> Value:
 def pad(g: Emitter, op: ops.PadOpIr) -> Value:
     if not op.x.size:
         return g.full(op.value, op.x.dtype, op.out.shape)
-    x = as_number(g, g.cast(op.x, op.x.dtype.compute))  # Left to widen f16, ONNX Runtime would skip a rounding to it.
+    x = as_number(g, g.cast(op.x, op.x.dtype.compute))  # ONNX Runtime's own widening would skip a rounding to f16.
     return g.pad(x, op.padding, op.value.value, op.mode)
 
 

@@ -12,7 +12,7 @@ from ir.tensor import NewHandle, TensorIr
 
 
 class ReluOpIr(Unary):
-    """``maximum(x, 0)``; NaN stays."""
+    """``maximum(x, 0)``; NaN propagates."""
 
     accepts = check.NUMBERS
 
@@ -54,7 +54,7 @@ class GeluOpIr(Elementwise):
 
 
 @attrs.frozen
-class Normalised(OpIr):
+class SoftmaxFamily(OpIr):
     x: TensorIr
     dim: int
     out: Output
@@ -65,9 +65,9 @@ class Normalised(OpIr):
         return cls(x, check.axis(cls, dim, x), check.like(x, new))
 
 
-class SoftmaxOpIr(Normalised):
+class SoftmaxOpIr(SoftmaxFamily):
     """``exp(x)``, scaled to sum to 1 along ``dim``."""
 
 
-class LogSoftmaxOpIr(Normalised):
+class LogSoftmaxOpIr(SoftmaxFamily):
     """The logarithm of ``softmax``, without its underflow."""

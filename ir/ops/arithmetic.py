@@ -1,4 +1,4 @@
-"""Arithmetic on each element."""
+"""Elementwise arithmetic."""
 
 from typing import Self
 
@@ -46,19 +46,19 @@ class PowOpIr(Binary):
 
 
 class RemainderOpIr(Binary):
-    """What ``floor_div`` leaves, with the sign of ``rhs``."""
+    """The remainder of ``floor_div``, with the sign of ``rhs``."""
 
     accepts = check.NUMBERS
 
 
 class MaximumOpIr(Binary):
-    """The larger of the two; NaN wins."""
+    """The larger of the two; NaN propagates."""
 
     accepts = check.ANY
 
 
 class MinimumOpIr(Binary):
-    """The smaller of the two; NaN wins."""
+    """The smaller of the two; NaN propagates."""
 
     accepts = check.ANY
 
@@ -70,7 +70,7 @@ class NegOpIr(Unary):
 
 
 class AbsOpIr(Unary):
-    """The magnitude."""
+    """The absolute value."""
 
     accepts = check.NUMBERS
 

@@ -1,4 +1,4 @@
-"""The checks that ops' rules are made of. Each takes the op's class, so that its error names the op."""
+"""The argument checks that ops' ``create`` methods share. Each takes the op's class, so that its error names the op."""
 
 import math
 import operator
@@ -117,7 +117,7 @@ def dtype(op: Op, name: str, value: DTypeLike, allowed: frozenset[DType] = ANY) 
 
 
 def shape(op: Op, sizes: Any) -> Shape:
-    """A shape that is given as an option, or that options can blow up."""
+    """A shape that is given as an option, or that options can make too large."""
     try:
         return as_shape(sizes)
     except InvalidOpError as error:
@@ -125,7 +125,7 @@ def shape(op: Op, sizes: Any) -> Shape:
 
 
 def axis(op: Op, dim: Any, tensor: TensorIr, extra: int = 0) -> int:
-    """``dim`` counted from the front. ``extra`` is 1 where it may name the place of a new axis."""
+    """``dim`` counted from the front. ``extra`` is 1 where it may be the position of a new axis."""
     dim, count = integer(op, "dim", dim), len(tensor.shape) + extra
     if not -count <= dim < count:
         raise op.invalid(f"dim {dim} is out of range for {tensor}, which has rank {tensor.ndim}")
@@ -143,7 +143,7 @@ def axes(op: Op, dims: Any, tensor: TensorIr) -> tuple[int, ...]:
 
 
 def scalar(op: Op, name: str, value: object, dtype: DType) -> Scalar:
-    """A number as it will be applied to tensors of ``dtype``, which it never changes."""
+    """A number as an operand beside tensors of ``dtype``. It never promotes that dtype."""
     number = value if type(value) is float or type(value) is int else as_number(value)
     if number is None:
         raise op.invalid(f"{name} must be a tensor or a real number, not {value!r}")
@@ -161,7 +161,7 @@ def scalar(op: Op, name: str, value: object, dtype: DType) -> Scalar:
 
 
 def broadcast(op: Op, /, **shapes: Shape) -> Shape:
-    """The shape that NumPy's rule gives."""
+    """The shape that these broadcast to, as in NumPy."""
     result: Shape = ()
     for sizes in shapes.values():
         if sizes == result or not result:

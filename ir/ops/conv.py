@@ -1,4 +1,4 @@
-"""Convolutions and transposed convolutions in 1, 2 and 3 dimensions, and their gradients."""
+"""Convolutions in 1, 2 and 3 dimensions, and their gradients."""
 
 import math
 from typing import Any, ClassVar, Self
@@ -13,7 +13,7 @@ from ir.tensor import NewHandle, Shape, TensorIr
 
 
 def kernel_of(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, layout: str) -> Shape:
-    """The kernel's size, once ``x`` and ``weight`` are found fit for each other."""
+    """The kernel's size, after checking the dtypes and ranks of ``x`` and ``weight``."""
     check.dtypes(op, check.FLOATS, x=x, weight=weight)
     spatial_input(op, "x", x, spatial)
     check.rank(op, "weight", weight, spatial + 2, layout)
@@ -34,7 +34,7 @@ def check_groups(op: check.Op, x: TensorIr, weight: TensorIr, name: str, groups:
     return groups
 
 
-def _rule(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvOptions) -> tuple[ConvOptions, Shape]:
+def _infer(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvOptions) -> tuple[ConvOptions, Shape]:
     """The options in their long form, and the output's shape."""
     kernel = kernel_of(op, spatial, x, weight, "[out, in / groups, *kernel]")
     groups = check_groups(op, x, weight, "groups", check.instance(op, given, ConvOptions).groups)
@@ -44,7 +44,7 @@ def _rule(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: Conv
 
 
 class Convolving(Spatial):
-    """An op that slides its ``weight`` over its ``x``, as its ``options`` say. A kernel makes a padded copy of that."""
+    """An op with the ``x``, ``weight`` and ``options`` of a convolution. Its kernels make a padded copy of ``x``."""
 
     def _unpadded_shape(self: Any) -> Shape:
         return tuple(self.x.shape)
@@ -67,7 +67,7 @@ class Conv(Convolving):
 
     @classmethod
     def create(cls, x: TensorIr, weight: TensorIr, bias: TensorIr | None, options: ConvOptions, new: NewHandle) -> Self:
-        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        options, shape = _infer(cls, cls.spatial, x, weight, options)
         check.optional(cls, "bias", bias, x.dtype, shape[1:2])
         return cls(x, weight, bias, options, TensorIr(new(), shape, x.dtype))
 
@@ -89,7 +89,7 @@ class ConvBackward(Convolving):
 
     @classmethod
     def create(cls, x: TensorIr, weight: TensorIr, output_grad: TensorIr, options: ConvOptions, new: NewHandle) -> Self:
-        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        options, shape = _infer(cls, cls.spatial, x, weight, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
         return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
 

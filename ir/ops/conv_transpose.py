@@ -13,7 +13,7 @@ from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
 
-def _rule(
+def _infer(
     op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvTransposeOptions
 ) -> tuple[ConvTransposeOptions, Shape]:
     """The options in their long form, and the output's shape."""
@@ -57,7 +57,10 @@ class Transposed(Convolving):
 
 @attrs.frozen
 class ConvTranspose(Transposed):
-    """Spreads each cell of ``x`` over a window of the output, by ``weight``: ``[in, out / groups, *kernel]``."""
+    """Adds each element of ``x``, times ``weight``, to a window of the output.
+
+    ``weight`` is ``[in, out / groups, *kernel]``.
+    """
 
     x: TensorIr
     weight: TensorIr
@@ -69,7 +72,7 @@ class ConvTranspose(Transposed):
     def create(
         cls, x: TensorIr, weight: TensorIr, bias: TensorIr | None, options: ConvTransposeOptions, new: NewHandle
     ) -> Self:
-        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        options, shape = _infer(cls, cls.spatial, x, weight, options)
         check.optional(cls, "bias", bias, x.dtype, shape[1:2])
         return cls(x, weight, bias, options, TensorIr(new(), shape, x.dtype))
 
@@ -89,7 +92,7 @@ class ConvTransposeBackward(Transposed):
     def create(
         cls, x: TensorIr, weight: TensorIr, output_grad: TensorIr, options: ConvTransposeOptions, new: NewHandle
     ) -> Self:
-        options, shape = _rule(cls, cls.spatial, x, weight, options)
+        options, shape = _infer(cls, cls.spatial, x, weight, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
         return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
 

@@ -15,7 +15,7 @@ from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
 
 @attrs.frozen
 class FullOpIr(Movement):
-    """A tensor with ``value`` in every cell."""
+    """A tensor with ``value`` in every element."""
 
     shape: Shape
     value: Scalar
@@ -57,7 +57,7 @@ class ArangeOpIr(IndexBuilding, Movement):
 
 @attrs.frozen
 class FullLikeOpIr(Movement):
-    """A tensor with the shape of ``x``, and by default its dtype, with ``fill_value`` in every cell."""
+    """A tensor with the shape of ``x``, and by default its dtype, with ``fill_value`` in every element."""
 
     x: TensorIr
     fill_value: Scalar

@@ -13,7 +13,7 @@ from ir.schema import OptionalOutput, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
 
-def _rule(
+def _infer(
     op: check.Op,
     x: TensorIr,
     offset: TensorIr,
@@ -61,7 +61,7 @@ class DeformConv2dOpIr(Convolving):
         options: DeformConvOptions,
         new: NewHandle,
     ) -> Self:
-        options, shape = _rule(cls, x, offset, weight, mask, bias, options)
+        options, shape = _infer(cls, x, offset, weight, mask, bias, options)
         return cls(x, offset, weight, mask, bias, options, TensorIr(new(), shape, x.dtype))
 
     @property
@@ -98,7 +98,7 @@ class DeformConv2dBackwardOpIr(Convolving):
         options: DeformConvOptions,
         new: NewHandle,
     ) -> Self:
-        options, shape = _rule(cls, x, offset, weight, mask, bias, options)
+        options, shape = _infer(cls, x, offset, weight, mask, bias, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
         grads = check.like(x, new), check.like(offset, new), check.like(weight, new)
         optional = mask and check.like(mask, new), bias and check.like(bias, new)

@@ -15,7 +15,7 @@ OperandLike: TypeAlias = TensorIr | Scalar | Number
 
 
 def operands(op: check.Op, accepts: frozenset[DType], /, **given: OperandLike) -> tuple[list[Operand], Shape, DType]:
-    """Tensors and numbers that meet in one op, with the shape that they broadcast to and their one dtype."""
+    """An op's tensor and number operands, the shape that they broadcast to, and their common dtype."""
     tensors = {name: value for name, value in given.items() if type(value) is TensorIr}
     if not tensors:
         raise op.invalid(f"one of {' and '.join(given)} must be a tensor")
@@ -25,10 +25,10 @@ def operands(op: check.Op, accepts: frozenset[DType], /, **given: OperandLike) -
 
 
 class Elementwise(OpIr):
-    """An op whose every output element depends on the inputs' elements at the same place, and on no others."""
+    """An op whose every output element depends only on the inputs' elements at the same position."""
 
     accepts: ClassVar[frozenset[DType]] = check.FLOATS
-    gives: ClassVar[DType | None] = None
+    output_dtype: ClassVar[DType | None] = None
     has_small_scratch = True
 
 
@@ -41,7 +41,7 @@ class Unary(Elementwise):
     def create(cls, x: TensorIr, new: NewHandle) -> Self:
         if type(x) is not TensorIr or x.dtype not in cls.accepts:
             check.dtypes(cls, cls.accepts, x=x)
-        return cls(x, TensorIr(new(), x.shape, cls.gives or x.dtype))
+        return cls(x, TensorIr(new(), x.shape, cls.output_dtype or x.dtype))
 
 
 @attrs.frozen
@@ -57,8 +57,8 @@ class Binary(Elementwise):
         if type(lhs) is TensorIr and lhs.dtype in cls.accepts:  # The usual cases first, for speed.
             if type(rhs) is not TensorIr:
                 scalar = check.scalar(cls, "rhs", rhs, lhs.dtype)
-                return cls(lhs, scalar, TensorIr(new(), lhs.shape, cls.gives or lhs.dtype))
+                return cls(lhs, scalar, TensorIr(new(), lhs.shape, cls.output_dtype or lhs.dtype))
             if lhs.dtype is rhs.dtype and lhs.shape[len(lhs.shape) - len(rhs.shape) :] == rhs.shape:
-                return cls(lhs, rhs, TensorIr(new(), lhs.shape, cls.gives or lhs.dtype))
+                return cls(lhs, rhs, TensorIr(new(), lhs.shape, cls.output_dtype or lhs.dtype))
         (left, right), shape, dtype = operands(cls, cls.accepts, lhs=lhs, rhs=rhs)
-        return cls(left, right, TensorIr(new(), shape, cls.gives or dtype))
+        return cls(left, right, TensorIr(new(), shape, cls.output_dtype or dtype))

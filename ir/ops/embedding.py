@@ -11,7 +11,7 @@ from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
 
-def _rule(op: check.Op, weight: TensorIr, indices: TensorIr) -> Shape:
+def _infer(op: check.Op, weight: TensorIr, indices: TensorIr) -> Shape:
     check.dtypes(op, check.FLOATS, weight=weight)
     check.dtypes(op, check.INTEGERS, indices=indices)
     check.rank(op, "weight", weight, 2, "[rows, features]")
@@ -28,7 +28,7 @@ class EmbeddingOpIr(Movement):
 
     @classmethod
     def create(cls, weight: TensorIr, indices: TensorIr, new: NewHandle) -> Self:
-        shape = _rule(cls, weight, indices)
+        shape = _infer(cls, weight, indices)
         return cls(weight, indices, TensorIr(new(), shape, weight.dtype))
 
 
@@ -43,7 +43,7 @@ class EmbeddingBackwardOpIr(OpIr):
 
     @classmethod
     def create(cls, weight: TensorIr, output_grad: TensorIr, indices: TensorIr, new: NewHandle) -> Self:
-        shape = _rule(cls, weight, indices)
+        shape = _infer(cls, weight, indices)
         check.exactly(cls, "output_grad", output_grad, weight.dtype, shape)
         return cls(weight, output_grad, indices, check.like(weight, new))
 

@@ -1,4 +1,4 @@
-"""Ops that take their places from a tensor. An index that is negative or too large is an error, and never wraps."""
+"""Ops that take their indices from a tensor. An index that is negative or too large is an error, and never wraps."""
 
 from typing import Self
 
@@ -18,7 +18,7 @@ def _indexed_axis(op: check.Op, x: TensorIr, dim: int, **index: TensorIr) -> int
     return check.axis(op, dim, x)
 
 
-def _within(op: check.Op, index: TensorIr, name: str, tensor: TensorIr, but: int | None = None) -> None:
+def _check_index_shape(op: check.Op, index: TensorIr, name: str, tensor: TensorIr, but: int | None = None) -> None:
     """``index`` has the rank of ``tensor``, and is no larger on any axis ``but`` one."""
     sizes = enumerate(zip(index.shape, tensor.shape, strict=False))
     if index.ndim != tensor.ndim or any(size > limit and axis != but for axis, (size, limit) in sizes):
@@ -26,7 +26,7 @@ def _within(op: check.Op, index: TensorIr, name: str, tensor: TensorIr, but: int
         raise op.invalid(f"index {index} must have the rank of {name} {tensor}, and be no larger on any axis{aside}")
 
 
-def _one_start(op: check.Op, x: TensorIr, dim: int, start: TensorIr, length: int) -> None:
+def _check_start(op: check.Op, x: TensorIr, dim: int, start: TensorIr, length: int) -> None:
     if start.size != 1:
         raise op.invalid(f"start {start} must have one element")
     if length > x.shape[dim]:
@@ -53,7 +53,7 @@ class IndexSelectOpIr(Movement):
 
 @attrs.frozen
 class GatherOpIr(IndexBuilding, Movement):
-    """For each place in ``index``, the element of ``x`` at that place, but with the index for its ``dim``."""
+    """For each position in ``index``, the element of ``x`` at that position, with the index in place of ``dim``."""
 
     x: TensorIr
     index: TensorIr
@@ -63,7 +63,7 @@ class GatherOpIr(IndexBuilding, Movement):
     @classmethod
     def create(cls, x: TensorIr, index: TensorIr, dim: int, new: NewHandle) -> Self:
         dim = _indexed_axis(cls, x, dim, index=index)
-        _within(cls, index, "x", x, but=dim)
+        _check_index_shape(cls, index, "x", x, but=dim)
         return cls(x, index, dim, TensorIr(new(), index.shape, x.dtype))
 
 
@@ -78,10 +78,10 @@ class Scatter(OpIr):
     @classmethod
     def create(cls, x: TensorIr, index: TensorIr, src: OperandLike, dim: int, new: NewHandle) -> Self:
         dim = _indexed_axis(cls, x, dim, index=index)
-        _within(cls, index, "x", x, but=dim)
+        _check_index_shape(cls, index, "x", x, but=dim)
         if isinstance(src, TensorIr):
             check.dtypes(cls, check.ANY, x=x, src=src)
-            _within(cls, index, "src", src)
+            _check_index_shape(cls, index, "src", src)
         else:
             src = check.scalar(cls, "src", src, x.dtype)
         return cls(x, index, src, dim, check.like(x, new))
@@ -97,7 +97,7 @@ class ScatterAddOpIr(Scatter):
 
 @attrs.frozen
 class DynamicSliceOpIr(Movement):
-    """``length`` cells along ``dim``, from a ``start`` that is known only at run time."""
+    """``length`` elements along ``dim``, from a ``start`` that is known only at run time."""
 
     x: TensorIr
     start: TensorIr
@@ -108,7 +108,7 @@ class DynamicSliceOpIr(Movement):
     @classmethod
     def create(cls, x: TensorIr, start: TensorIr, dim: int, length: int, new: NewHandle) -> Self:
         dim, length = _indexed_axis(cls, x, dim, start=start), check.integer(cls, "length", length, 0)
-        _one_start(cls, x, dim, start, length)
+        _check_start(cls, x, dim, start, length)
         return cls(x, start, dim, length, TensorIr(new(), check.with_size(x, dim, length), x.dtype))
 
 
@@ -128,7 +128,7 @@ class DynamicUpdateSliceOpIr(OpIr):
         check.dtypes(cls, check.ANY, x=x, update=update)
         check.rank(cls, "update", update, x.ndim, f"that of x {x}")
         check.exactly(cls, "update", update, x.dtype, check.with_size(x, dim, update.shape[dim]))
-        _one_start(cls, x, dim, start, update.shape[dim])
+        _check_start(cls, x, dim, start, update.shape[dim])
         return cls(x, update, start, dim, check.like(x, new))
 
     @property

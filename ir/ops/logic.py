@@ -1,4 +1,4 @@
-"""Comparisons, logic and choice."""
+"""Comparisons, logic and ``where``."""
 
 from typing import Self
 
@@ -11,57 +11,57 @@ from ir.schema import Output
 from ir.tensor import NewHandle, Shape, TensorIr, default_dtype
 
 
-class UnaryTest(Unary):
+class UnaryPredicate(Unary):
     accepts = check.ANY
-    gives = DType.BOOL
+    output_dtype = DType.BOOL
 
 
-class BinaryTest(Binary):
+class BinaryPredicate(Binary):
     accepts = check.ANY
-    gives = DType.BOOL
+    output_dtype = DType.BOOL
 
 
-class EqualOpIr(BinaryTest):
+class EqualOpIr(BinaryPredicate):
     """``lhs == rhs``."""
 
 
-class NotEqualOpIr(BinaryTest):
+class NotEqualOpIr(BinaryPredicate):
     """``lhs != rhs``."""
 
 
-class LessOpIr(BinaryTest):
+class LessOpIr(BinaryPredicate):
     """``lhs < rhs``."""
 
 
-class LessEqualOpIr(BinaryTest):
+class LessEqualOpIr(BinaryPredicate):
     """``lhs <= rhs``."""
 
 
-class GreaterOpIr(BinaryTest):
+class GreaterOpIr(BinaryPredicate):
     """``lhs > rhs``."""
 
 
-class GreaterEqualOpIr(BinaryTest):
+class GreaterEqualOpIr(BinaryPredicate):
     """``lhs >= rhs``."""
 
 
-class LogicalAndOpIr(BinaryTest):
-    """Whether both are other than zero."""
+class LogicalAndOpIr(BinaryPredicate):
+    """Whether both are nonzero."""
 
 
-class LogicalOrOpIr(BinaryTest):
-    """Whether either is other than zero."""
+class LogicalOrOpIr(BinaryPredicate):
+    """Whether either is nonzero."""
 
 
-class LogicalNotOpIr(UnaryTest):
+class LogicalNotOpIr(UnaryPredicate):
     """Whether it is zero."""
 
 
-class IsnanOpIr(UnaryTest):
+class IsnanOpIr(UnaryPredicate):
     """Whether it is NaN."""
 
 
-class IsinfOpIr(UnaryTest):
+class IsinfOpIr(UnaryPredicate):
     """Whether it is an infinity of either sign."""
 
 

@@ -43,7 +43,7 @@ class BatchNormOpIr(OpIr):
 
 @attrs.frozen
 class LayerNormOpIr(OpIr):
-    """Brings the last axis to mean 0 and variance 1, then scales by ``gamma`` and shifts by ``beta``."""
+    """Normalises the last axis to mean 0 and variance 1, then scales by ``gamma`` and shifts by ``beta``."""
 
     x: TensorIr
     gamma: TensorIr
@@ -79,7 +79,7 @@ class RmsNormOpIr(OpIr):
         if not sizes or x.shape[-len(sizes) :] != sizes:
             raise cls.invalid(f"normalized_shape {list(sizes)} must be the last sizes of x {x}")
         check.optional(cls, "weight", weight, dtype, sizes)
-        if eps is None:  # As in PyTorch: the spacing of the compute type at 1.
+        if eps is None:  # As in PyTorch: the machine epsilon of the compute type.
             eps = 2.0**-52 if dtype.itemsize == 8 else 2.0**-23
         return cls(x, weight, sizes, check.real(cls, "eps", eps, 0), check.like(x, new))
 
@@ -90,7 +90,7 @@ class RmsNormOpIr(OpIr):
 
 @attrs.frozen
 class GroupNormOpIr(OpIr):
-    """Brings each sample's groups of channels to mean 0 and variance 1, then scales and shifts each channel."""
+    """Normalises each sample's groups of channels, then scales and shifts each channel."""
 
     x: TensorIr
     weight: TensorIr | None

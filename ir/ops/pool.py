@@ -1,7 +1,7 @@
 """Max, average and adaptive pools, and their gradients."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import attrs
 
@@ -19,7 +19,7 @@ def window_of(options: MaxPoolOptions | AvgPoolOptions) -> Window:
     return Window(options.kernel_size, options.stride, options.padding, dilation)
 
 
-def _slide(op: check.Op, spatial: int, x: TensorIr, given: MaxPoolOptions | AvgPoolOptions) -> tuple[Window, Shape]:
+def _window(op: check.Op, spatial: int, x: TensorIr, given: MaxPoolOptions | AvgPoolOptions) -> tuple[Window, Shape]:
     check.dtypes(op, check.FLOATS, x=x)
     spatial_input(op, "x", x, spatial)
     kernel = per_axis(op, "kernel_size", given.kernel_size, spatial)
@@ -27,16 +27,16 @@ def _slide(op: check.Op, spatial: int, x: TensorIr, given: MaxPoolOptions | AvgP
     window = Window.over(op, x, kernel, stride, given.padding, getattr(given, "dilation", 1))
     positions = window.positions(op, x, check.flag(op, "ceil_mode", given.ceil_mode))
     for axis, count in enumerate(positions):
-        if not _always_touches(window, axis, x.shape[2 + axis], count):
+        if not _always_reads_input(window, axis, x.shape[2 + axis], count):
             raise op.invalid(
                 f"kernel_size {list(kernel)}, dilation {list(window.dilation)} and padding {list(window.padding)} "
-                f"leave a window with no cell of x {x}"
+                f"leave a window with no element of x {x}"
             )
     return window, x.shape[:2] + positions
 
 
-def _always_touches(window: Window, axis: int, size: int, count: int) -> bool:
-    """Whether each of ``count`` windows has a tap on one of ``size`` cells."""
+def _always_reads_input(window: Window, axis: int, size: int, count: int) -> bool:
+    """Whether each of ``count`` windows has a tap on one of ``size`` elements."""
     step, gap, begin = window.stride[axis], window.dilation[axis], window.padding[axis][0]
     if begin >= window.span[axis] or (count - 1) * step - begin >= size:
         return False
@@ -57,13 +57,13 @@ def _floor_sum(count: int, divisor: int, step: int, first: int) -> int:
     return total
 
 
-def _max_rule(op: check.Op, spatial: int, x: TensorIr, given: MaxPoolOptions) -> tuple[MaxPoolOptions, Shape]:
-    window, shape = _slide(op, spatial, x, check.instance(op, given, MaxPoolOptions))
+def _infer_max(op: check.Op, spatial: int, x: TensorIr, given: MaxPoolOptions) -> tuple[MaxPoolOptions, Shape]:
+    window, shape = _window(op, spatial, x, check.instance(op, given, MaxPoolOptions))
     return MaxPoolOptions(window.kernel, window.stride, window.padding, window.dilation, bool(given.ceil_mode)), shape
 
 
-def _avg_rule(op: check.Op, spatial: int, x: TensorIr, given: AvgPoolOptions) -> tuple[AvgPoolOptions, Shape]:
-    window, shape = _slide(op, spatial, x, check.instance(op, given, AvgPoolOptions))
+def _infer_avg(op: check.Op, spatial: int, x: TensorIr, given: AvgPoolOptions) -> tuple[AvgPoolOptions, Shape]:
+    window, shape = _window(op, spatial, x, check.instance(op, given, AvgPoolOptions))
     counts_padding = check.flag(op, "count_include_pad", given.count_include_pad)
     return AvgPoolOptions(window.kernel, window.stride, window.padding, counts_padding, bool(given.ceil_mode)), shape
 
@@ -77,9 +77,17 @@ def resized(op: check.Op, spatial: int, x: TensorIr, output_size: Sizes) -> Shap
     return check.shape(op, x.shape[:2] + per_axis(op, "output_size", output_size, spatial))
 
 
+class SlidingPool(Spatial):
+    """A pool that reads a window of ``options.kernel_size`` for each element of ``out``."""
+
+    @property
+    def flops(self: Any) -> int:
+        return int(self.out.size * math.prod(self.options.kernel_size))
+
+
 @attrs.frozen
-class MaxPool(Spatial):
-    """The largest cell of each window. Padding never wins, and NaN always does."""
+class MaxPool(SlidingPool):
+    """The largest element of each window. Padding is ignored, and NaN propagates."""
 
     x: TensorIr
     options: MaxPoolOptions
@@ -87,17 +95,13 @@ class MaxPool(Spatial):
 
     @classmethod
     def create(cls, x: TensorIr, options: MaxPoolOptions, new: NewHandle) -> Self:
-        options, shape = _max_rule(cls, cls.spatial, x, options)
+        options, shape = _infer_max(cls, cls.spatial, x, options)
         return cls(x, options, TensorIr(new(), shape, x.dtype))
-
-    @property
-    def flops(self) -> int:
-        return self.out.size * math.prod(self.options.kernel_size)
 
 
 @attrs.frozen
-class MaxPoolWithIndices(Spatial):
-    """A max pool that also gives each winner's flat position in the unpadded plane. A tie goes to the first cell."""
+class MaxPoolWithIndices(SlidingPool):
+    """A max pool that also returns each maximum's flat index in the unpadded plane. A tie goes to the first."""
 
     x: TensorIr
     options: MaxPoolOptions
@@ -107,19 +111,15 @@ class MaxPoolWithIndices(Spatial):
 
     @classmethod
     def create(cls, x: TensorIr, options: MaxPoolOptions, indices_dtype: DTypeLike, new: NewHandle) -> Self:
-        options, shape = _max_rule(cls, cls.spatial, x, options)
+        options, shape = _infer_max(cls, cls.spatial, x, options)
         dtype = check.dtype(cls, "indices_dtype", indices_dtype, check.INTEGERS)
         check.scalar(cls, "the largest index", math.prod(x.shape[2:]) - 1, dtype)
         return cls(x, options, dtype, TensorIr(new(), shape, x.dtype), TensorIr(new(), shape, dtype))
 
-    @property
-    def flops(self) -> int:
-        return self.out.size * math.prod(self.options.kernel_size)
-
 
 @attrs.frozen
 class MaxPoolWithIndicesBackward(Spatial):
-    """A max pool's gradient: adds each cell of ``output_grad`` at its index."""
+    """A max pool's gradient: adds each element of ``output_grad`` at its index."""
 
     x: TensorIr
     output_grad: TensorIr
@@ -131,14 +131,14 @@ class MaxPoolWithIndicesBackward(Spatial):
     def create(
         cls, x: TensorIr, output_grad: TensorIr, indices: TensorIr, options: MaxPoolOptions, new: NewHandle
     ) -> Self:
-        options, shape = _max_rule(cls, cls.spatial, x, options)
+        options, shape = _infer_max(cls, cls.spatial, x, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
         check.exactly(cls, "indices", indices, check.dtypes(cls, check.INTEGERS, indices=indices), shape)
         return cls(x, output_grad, indices, options, check.like(x, new))
 
 
 @attrs.frozen
-class AvgPool(Spatial):
+class AvgPool(SlidingPool):
     """The mean of each window. The overhang of ``ceil_mode`` never counts in the divisor."""
 
     x: TensorIr
@@ -147,12 +147,8 @@ class AvgPool(Spatial):
 
     @classmethod
     def create(cls, x: TensorIr, options: AvgPoolOptions, new: NewHandle) -> Self:
-        options, shape = _avg_rule(cls, cls.spatial, x, options)
+        options, shape = _infer_avg(cls, cls.spatial, x, options)
         return cls(x, options, TensorIr(new(), shape, x.dtype))
-
-    @property
-    def flops(self) -> int:
-        return self.out.size * math.prod(self.options.kernel_size)
 
 
 @attrs.frozen
@@ -166,7 +162,7 @@ class AvgPoolBackward(Spatial):
 
     @classmethod
     def create(cls, x: TensorIr, output_grad: TensorIr, options: AvgPoolOptions, new: NewHandle) -> Self:
-        options, shape = _avg_rule(cls, cls.spatial, x, options)
+        options, shape = _infer_avg(cls, cls.spatial, x, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
         return cls(x, output_grad, options, check.like(x, new))
 

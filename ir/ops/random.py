@@ -33,7 +33,7 @@ class Random(OpIr):
 
 
 @attrs.frozen
-class Draw(Random):
+class RandomTensor(Random):
     seed: TensorIr
     shape: Shape
     dtype: Annotated[DType, Default(DType.F32)]
@@ -46,11 +46,11 @@ class Draw(Random):
         return cls(seed, sizes, found, TensorIr(new(), sizes, found))
 
 
-class UniformOpIr(Draw):
+class UniformOpIr(RandomTensor):
     """Numbers spread evenly over ``[0, 1)``."""
 
 
-class NormalOpIr(Draw):
+class NormalOpIr(RandomTensor):
     """Normally distributed numbers, with mean 0 and variance 1."""
 
 

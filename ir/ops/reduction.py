@@ -16,7 +16,7 @@ Dims: TypeAlias = Sizes | None
 
 
 def _reduced(op: check.Op, x: TensorIr, dim: Dims, keepdim: bool) -> tuple[Shape, Shape]:
-    """The axes in order, and what is left of ``x``'s shape."""
+    """The axes in order, and the output's shape."""
     axes = () if not x.shape and dim in (0, -1) else tuple(sorted(check.axes(op, dim, x)))
     if x.shape and not axes:  # NumPy would reduce nothing, and PyTorch everything.
         raise op.invalid("dim is empty; pass None to reduce over all axes")
@@ -26,7 +26,7 @@ def _reduced(op: check.Op, x: TensorIr, dim: Dims, keepdim: bool) -> tuple[Shape
     )
 
 
-def _total(dtype: DType) -> DType:
+def _sum_dtype(dtype: DType) -> DType:
     return dtype if dtype.is_float else DType.I64
 
 
@@ -42,32 +42,32 @@ class Reduction(OpIr):
     def create(cls, x: TensorIr, dim: Dims, keepdim: bool, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, cls.accepts, x=x)
         axes, shape = _reduced(cls, x, dim, keepdim)
-        if issubclass(cls, Extreme) and any(x.shape[axis] == 0 for axis in axes):
+        if issubclass(cls, Extremum) and any(x.shape[axis] == 0 for axis in axes):
             raise cls.invalid(f"x {x} has no element to choose along dim {list(axes)}")
-        return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.gives(dtype)))
+        return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.output_dtype(dtype)))
 
     @staticmethod
-    def gives(dtype: DType) -> DType:
-        return _total(dtype)
+    def output_dtype(dtype: DType) -> DType:
+        return _sum_dtype(dtype)
 
 
-class Extreme(Reduction):
-    """A reduction that chooses an element, and so needs one."""
+class Extremum(Reduction):
+    """A reduction that selects an element, so its axes must not be empty."""
 
     @staticmethod
-    def gives(dtype: DType) -> DType:
+    def output_dtype(dtype: DType) -> DType:
         return dtype
 
 
-class ArgExtreme(Extreme):
+class ArgExtremum(Extremum):
     @staticmethod
-    def gives(dtype: DType) -> DType:
+    def output_dtype(dtype: DType) -> DType:
         return DType.I64
 
 
-class Quantifier(Reduction):
+class LogicalReduction(Reduction):
     @staticmethod
-    def gives(dtype: DType) -> DType:
+    def output_dtype(dtype: DType) -> DType:
         return DType.BOOL
 
 
@@ -85,33 +85,33 @@ class MeanOpIr(Reduction):
     accepts = check.FLOATS
 
 
-class MaxOpIr(Extreme):
-    """The largest value; NaN wins."""
+class MaxOpIr(Extremum):
+    """The largest value; NaN propagates."""
 
 
-class MinOpIr(Extreme):
-    """The smallest value; NaN wins."""
+class MinOpIr(Extremum):
+    """The smallest value; NaN propagates."""
 
 
-class ArgmaxOpIr(ArgExtreme):
+class ArgmaxOpIr(ArgExtremum):
     """The first position of the largest value or of a NaN, flat over the reduced axes."""
 
 
-class ArgminOpIr(ArgExtreme):
+class ArgminOpIr(ArgExtremum):
     """The first position of the smallest value or of a NaN, flat over the reduced axes."""
 
 
-class AnyOpIr(Quantifier):
-    """Whether some element is other than zero."""
+class AnyOpIr(LogicalReduction):
+    """Whether some element is nonzero."""
 
 
-class AllOpIr(Quantifier):
-    """Whether every element is other than zero."""
+class AllOpIr(LogicalReduction):
+    """Whether every element is nonzero."""
 
 
 @attrs.frozen
 class VarOpIr(OpIr):
-    """The sum of squared distances from the mean, over the count less ``correction``."""
+    """The sum of squared distances from the mean, divided by the count minus ``correction``."""
 
     x: TensorIr
     dim: Shape
@@ -137,12 +137,12 @@ class CumsumOpIr(IndexBuilding):
     @classmethod
     def create(cls, x: TensorIr, dim: int, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.ANY, x=x)
-        return cls(x, check.axis(cls, dim, x), TensorIr(new(), x.shape, _total(dtype)))
+        return cls(x, check.axis(cls, dim, x), TensorIr(new(), x.shape, _sum_dtype(dtype)))
 
 
 @attrs.frozen
 class TopkOpIr(IndexBuilding):
-    """The ``k`` largest or smallest values along ``dim``, in order, and where they are. NaN is the largest of all."""
+    """The ``k`` largest or smallest values along ``dim``, sorted, and their indices. NaN is the largest of all."""
 
     x: TensorIr
     k: int

@@ -1,4 +1,4 @@
-"""Which cells of one axis an interpolation or a pool reads, and with what weights, for any runner to use."""
+"""Which elements of one axis an interpolation or a pool reads, and with what weights, for any runner to use."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from ir.ops.window import Window
 from ir.options import InterpolateOptions
 
 RADII = {"bilinear": 1, "bicubic": 2, "lanczos3": 3}
-"""For each mode that filters, the cells that it reads on either side."""
+"""For each mode that filters, how many elements it reads on either side."""
 CUBIC_SLOPE = -0.75
 
 
@@ -27,7 +27,7 @@ class Taps(NamedTuple):
 
 
 def adaptive_taps(size: int, count: int) -> Taps:
-    """The cells of each of an adaptive pool's ``count`` windows, with weights of 1."""
+    """The elements of each of an adaptive pool's ``count`` windows, with weights of 1."""
     index = np.arange(count)
     starts = index * size // count
     lengths = -(-(index + 1) * size // count) - starts
@@ -37,15 +37,16 @@ def adaptive_taps(size: int, count: int) -> Taps:
 
 
 def window_taps(size: int, count: int, window: Window, axis: int) -> Taps:
-    """The cells of each of ``count`` sliding windows, without padding. A tap's weight is its place in the kernel."""
-    places = np.arange(window.kernel[axis])
-    cells = (np.arange(count) * window.stride[axis] - window.padding[axis][0])[:, None] + places * window.dilation[axis]
-    targets, inside = np.nonzero((cells >= 0) & (cells < size))
-    return Taps(targets, cells[targets, inside], inside.astype(np.float64))
+    """The elements of ``count`` sliding windows, without padding. A tap's weight is its position in the kernel."""
+    offsets = np.arange(window.kernel[axis])
+    starts = np.arange(count) * window.stride[axis] - window.padding[axis][0]
+    sources = starts[:, None] + offsets * window.dilation[axis]
+    targets, inside = np.nonzero((sources >= 0) & (sources < size))
+    return Taps(targets, sources[targets, inside], inside.astype(np.float64))
 
 
 def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Taps:
-    """The taps that resample ``size`` cells to ``count``. The nearest modes have one for each target."""
+    """The taps that resample ``size`` elements to ``count``. The nearest modes have one for each target."""
     index = np.arange(count)
     if options.mode in ("nearest", "nearest_exact") or size == count:
         return Taps(index, (2 * index + (options.mode != "nearest")) * size // (2 * count), np.ones(count))
@@ -56,13 +57,13 @@ def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Ta
     if options.mode == "bilinear":
         centres = centres.clip(min=0)
     radius, weigh = RADII[options.mode], _FILTERS[options.mode]
-    cells = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
-    weights, targets = weigh(abs(cells - centres[:, None])), index.repeat(2 * radius)
+    sources = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
+    weights, targets = weigh(abs(sources - centres[:, None])), index.repeat(2 * radius)
     if options.mode != "lanczos3":
-        return Taps(targets, cells.clip(0, size - 1).ravel(), weights.ravel())
-    inside = (cells >= 0) & (cells < size)
+        return Taps(targets, sources.clip(0, size - 1).ravel(), weights.ravel())
+    inside = (sources >= 0) & (sources < size)
     weights /= weights.sum(1, where=inside, keepdims=True)
-    return Taps(targets[inside.ravel()], cells[inside], weights[inside])
+    return Taps(targets[inside.ravel()], sources[inside], weights[inside])
 
 
 def _triangle(distance: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Ops that move elements about, or convert them."""
+"""Ops that move elements, or convert them."""
 
 import math
 from collections.abc import Sequence
@@ -187,9 +187,9 @@ class SliceOpIr(Movement):
         for name, bound in (("start", start), ("end", end)):
             if bound is not None and type(bound) is not int:
                 check.integer(cls, name, bound)
-        cells = range(x.shape[dim])[start:end:step]
-        out = TensorIr(new(), check.with_size(x, dim, len(cells)), dtype)
-        return cls(x, dim, cells.start, max(cells.start, cells.stop), step, out)
+        indices = range(x.shape[dim])[start:end:step]
+        out = TensorIr(new(), check.with_size(x, dim, len(indices)), dtype)
+        return cls(x, dim, indices.start, max(indices.start, indices.stop), step, out)
 
 
 @attrs.frozen
@@ -234,7 +234,7 @@ class StackOpIr(Joining):
 
 @attrs.frozen
 class SplitOpIr(Movement):
-    """Cuts along ``dim`` into parts of the listed sizes, or of one size, with a shorter last part if need be."""
+    """Cuts along ``dim`` into parts of the listed sizes, or of one size, with a shorter last part if necessary."""
 
     x: TensorIr
     sizes: Shape
@@ -273,7 +273,7 @@ class FlipOpIr(Movement):
 
 @attrs.frozen
 class PadOpIr(Movement):
-    """Adds ``(begin, end)`` cells to each axis: a ``constant``, a mirror image (``reflect``) or the ``edge`` cell."""
+    """Adds ``(begin, end)`` elements to each axis: a ``constant``, a mirror image (``reflect``) or the ``edge``."""
 
     x: TensorIr
     padding: Pairs
@@ -291,8 +291,8 @@ class PadOpIr(Movement):
             raise cls.invalid(f"padding {padding!r} must be one (begin, end) pair for each axis of x {x}, in order")
         found, fill = pairs(cls, padding, x.ndim), check.scalar(cls, "value", value, dtype)
         for size, pair in zip(x.shape, found, strict=True):
-            room = {"constant": MAX_SIZE, "reflect": max(size - 1, 0), "edge": MAX_SIZE if size else 0}[mode]
-            if max(pair) > room:
+            limit = {"constant": MAX_SIZE, "reflect": max(size - 1, 0), "edge": MAX_SIZE if size else 0}[mode]
+            if max(pair) > limit:
                 raise cls.invalid(f"{mode} padding {pair} needs a longer axis than {size}, in x {x}")
         shape = check.shape(cls, [size + sum(pair) for size, pair in zip(x.shape, found, strict=True)])
         return cls(x, found, mode, fill, TensorIr(new(), shape, dtype))

@@ -1,4 +1,4 @@
-"""The geometry of a sliding window, in any number of dimensions: the one shape rule of convolutions and pools."""
+"""The geometry of a sliding window, in any number of dimensions: shape inference for convolutions and pools."""
 
 import math
 from collections.abc import Sequence
@@ -28,20 +28,25 @@ class Window:
         stride, dilation = per_axis(op, "stride", stride, count), per_axis(op, "dilation", dilation, count)
         window = cls(kernel, stride, (), dilation)
         if isinstance(padding, str) and padding == "same":
-            cells = zip(x.shape[2:], stride, window.span, strict=True)
-            totals = [max((-(-size // step) - 1) * step + span - size, 0) for size, step, span in cells]
+            axes = zip(x.shape[2:], stride, window.span, strict=True)
+            totals = [max((-(-size // step) - 1) * step + span - size, 0) for size, step, span in axes]
             padding = [(total // 2, total - total // 2) for total in totals]
         return cls(kernel, stride, pairs(op, padding, count), dilation)
 
     @classmethod
     def of_conv(cls, op: Any) -> "Window":
-        """That of any op with a convolution's ``weight`` and ``options``."""
+        """The window of any op with a convolution's ``weight`` and ``options``."""
         return cls(op.weight.shape[2:], op.options.stride, op.options.padding, op.options.dilation)
 
     @property
     def span(self) -> Shape:
-        """The cells from a window's first tap to its last."""
+        """The length from a window's first tap to its last, on each axis."""
         return tuple([(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True)])
+
+    def padding_read(self, sizes: Shape, positions: Shape) -> Pairs:
+        """The padding that ``positions`` windows read around an input of ``sizes``, with any ``ceil_mode`` overhang."""
+        axes = zip(self.padding, sizes, positions, self.stride, self.span, strict=True)
+        return tuple((begin, max((n - 1) * step + span - size - begin, 0)) for (begin, _), size, n, step, span in axes)
 
     def positions(self, op: check.Op, x: TensorIr, ceil_mode: bool = False) -> Shape:
         """How many windows fit on each spatial axis of ``x``."""
@@ -51,9 +56,7 @@ class Window:
             if ceil_mode and (count - 1) * step >= size + begin:
                 count -= 1
             if count < 1 or size < 1:
-                raise op.invalid(
-                    f"a window of {list(self.span)} cells does not fit x {x} with padding {list(self.padding)}"
-                )
+                raise op.invalid(f"a window of {list(self.span)} does not fit x {x} with padding {list(self.padding)}")
             counts.append(count)
         return check.shape(op, (*x.shape[:2], *counts))[2:]
 
@@ -78,7 +81,7 @@ def spatial_input(op: check.Op, name: str, tensor: TensorIr, count: int) -> None
 
 def per_axis(op: check.Op, name: str, value: Any, count: int, least: int = 1) -> Shape:
     """An int, or one for each axis, as one for each axis."""
-    return tuple([check.integer(op, name, item, least) for item in _spread(op, name, value, count)])
+    return tuple([check.integer(op, name, item, least) for item in _repeated(op, name, value, count)])
 
 
 def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
@@ -86,7 +89,7 @@ def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
     if isinstance(padding, str):
         raise op.invalid(f"padding cannot be {padding!r}")
     found = []
-    for item in _spread(op, "padding", padding, count):
+    for item in _repeated(op, "padding", padding, count):
         pair = item if isinstance(item, list | tuple) else (item, item)
         if len(pair) != 2:
             raise op.invalid(f"padding {padding!r} holds {item!r}, which is not a (begin, end) pair")
@@ -94,7 +97,7 @@ def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
     return tuple(found)
 
 
-def _spread(op: check.Op, name: str, value: Any, count: int) -> Sequence[Any]:
+def _repeated(op: check.Op, name: str, value: Any, count: int) -> Sequence[Any]:
     if not isinstance(value, list | tuple):
         return (value,) * count
     if len(value) != count:

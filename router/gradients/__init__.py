@@ -1,4 +1,4 @@
-"""Gradients, as more ops in the stream. Importing a family's module adds its rules to the table."""
+"""Reverse-mode gradients, recorded as ordinary ops. Importing a family's module adds its rules to the table."""
 
 from router.gradients import (  # noqa: F401
     activation,

@@ -1,4 +1,4 @@
-"""Gradients of arithmetic and of ``where``. At a kink they are PyTorch's."""
+"""Gradients of arithmetic and of ``where``. Where a function has no derivative, they follow PyTorch."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from router.gradients.table import gradient_rule
 from router.gradients.variants import HARDTANH, variant_of
 from router.tensor import Tensor
 
-_SLOPES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {
+_DERIVATIVES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {
     ir.AbsOpIr: lambda x, out: ops.sign(x),
     ir.SqrtOpIr: lambda x, out: 0.5 / out,
     ir.RsqrtOpIr: lambda x, out: -0.5 * out**3,
@@ -25,9 +25,9 @@ _SLOPES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-@gradient_rule(*_SLOPES, widen=True)
+@gradient_rule(*_DERIVATIVES, widen=True)
 def unary(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return grad * _SLOPES[type(op)](x, out)
+    return grad * _DERIVATIVES[type(op)](x, out)
 
 
 @gradient_rule(ir.NegOpIr)
@@ -62,7 +62,7 @@ def remainder(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tup
 
 @gradient_rule(ir.PowOpIr, widen=True)
 def power(op: ir.OpIr, grad: Tensor, out: Tensor, base: Any, exponent: Any) -> tuple[Tensor, Tensor | None]:
-    """A power of 0 is flat in the base, and a base of 0 in the exponent, though the formulas give NaN there."""
+    """The gradient is zero for the base if the exponent is 0, and for the exponent if the base is 0, not NaN."""
     if not isinstance(exponent, Tensor):
         slope = base if exponent == 2 else base ** (exponent - 1 if exponent else 0)
         return grad * exponent * slope, None
@@ -74,7 +74,7 @@ def power(op: ir.OpIr, grad: Tensor, out: Tensor, base: Any, exponent: Any) -> t
 
 
 @gradient_rule(ir.MaximumOpIr, ir.MinimumOpIr)
-def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
+def extremum(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     """A tie gives half to each."""
     loses = ops.less if isinstance(op, ir.MaximumOpIr) else ops.greater
     share = ops.where(ops.equal(lhs, rhs), grad * 0.5, grad)
@@ -83,7 +83,7 @@ def extreme(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tuple
 
 @gradient_rule(ir.ClampOpIr)
 def clamp(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor, low: Any, high: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """All goes to the operand that was chosen, which on a bound is ``x``."""
+    """The gradient goes to the operand that was selected, which on a bound is ``x``."""
     if variant_of(op) == HARDTANH:
         for bound in (low, high):
             grad = grad if bound is None else ops.where(x == bound, 0, grad)

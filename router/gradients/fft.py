@@ -7,7 +7,7 @@ from router.tensor import Tensor
 
 
 def _counts(op: ir.RfftOpIr | ir.IrfftOpIr, like: Tensor) -> Tensor:
-    """2 for a frequency that stands for its mirror image too, and else 1."""
+    """2 for a frequency that also stands for its complex conjugate, and otherwise 1."""
     bins = like.client.arange(op.n // 2 + 1)
     mirrored = ops.cast((bins > 0) & (bins * 2 < op.n), like.dtype)
     return ops.reshape(mirrored + 1, (-1,) + (1,) * (like.ndim - op.dim - 1))

@@ -1,4 +1,4 @@
-"""Gradients of ops that take their places from a tensor."""
+"""Gradients of ops that take their indices from a tensor."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from router.tensor import Tensor
 
 
 def index_add(grad: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
-    """The adjoint of ``index_select`` from an axis of ``size`` cells."""
+    """The adjoint of ``index_select`` from an axis of ``size`` elements."""
     moved = ops.transpose(grad, 0, dim) if dim else grad
     width = math.prod(moved.shape[1:])
     table = grad.client.zeros((size, width), grad.dtype)
@@ -44,10 +44,10 @@ def scatter(op: ir.ScatterOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Ten
         return [by_x, None, None]
     if variant_of(op) == EVERY_WRITE:
         return [by_x, None, pad_or_crop(ops.gather(grad, op.dim, index), src.shape)]
-    turns = ops.reshape(x.client.arange(index.shape[op.dim]), (index.shape[op.dim],) + (1,) * (x.ndim - op.dim - 1))
-    turns = ops.expand(turns, index.shape)
-    winners = ops.gather(ops.scatter(x.client.zeros(x.shape, turns.dtype), op.dim, index, turns), op.dim, index)
-    return [by_x, None, pad_or_crop(ops.where(winners == turns, ops.gather(grad, op.dim, index), 0), src.shape)]
+    order = ops.reshape(x.client.arange(index.shape[op.dim]), (index.shape[op.dim],) + (1,) * (x.ndim - op.dim - 1))
+    order = ops.expand(order, index.shape)
+    last = ops.gather(ops.scatter(x.client.zeros(x.shape, order.dtype), op.dim, index, order), op.dim, index)
+    return [by_x, None, pad_or_crop(ops.where(last == order, ops.gather(grad, op.dim, index), 0), src.shape)]
 
 
 @gradient_rule(ir.DynamicSliceOpIr)

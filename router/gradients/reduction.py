@@ -11,30 +11,30 @@ from router.shorthands import reshape
 from router.tensor import Tensor
 
 
-def _kept(op: Reduction, reduced: Tensor) -> Tensor:
+def _keepdim(op: Reduction, reduced: Tensor) -> Tensor:
     """With the reduced axes in place, so that it broadcasts against the input."""
     return reshape(reduced, tuple([1 if axis in op.dim else size for axis, size in enumerate(op.x.shape)]))
 
 
 @gradient_rule(ir.SumOpIr)
-def total(op: ir.SumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return ops.expand(_kept(op, grad), x.shape)
+def reduce_sum(op: ir.SumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return ops.expand(_keepdim(op, grad), x.shape)
 
 
 @gradient_rule(ir.MeanOpIr)
 def mean(op: ir.MeanOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return ops.expand(_kept(op, grad) / math.prod(x.shape[axis] for axis in op.dim), x.shape)
+    return ops.expand(_keepdim(op, grad) / math.prod(x.shape[axis] for axis in op.dim), x.shape)
 
 
 @gradient_rule(ir.MaxOpIr, ir.MinOpIr, widen=True)
-def extreme(op: ir.MaxOpIr | ir.MinOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    """Elements that tie share alike, unless all goes to the first."""
+def extremum(op: ir.MaxOpIr | ir.MinOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    """Elements that tie share the gradient equally, unless the variant gives it all to the first."""
     if variant_of(op) == FIRST:
         sizes = [size if axis in op.dim else 1 for axis, size in enumerate(x.shape)]
         first = (ops.argmax if isinstance(op, ir.MaxOpIr) else ops.argmin)(x, op.dim, keepdim=True)
-        return ops.where(reshape(x.client.arange(math.prod(sizes)), sizes) == first, _kept(op, grad), 0)
-    chosen = ops.cast(x == _kept(op, out), x.dtype)
-    return chosen * (_kept(op, grad) / ops.sum(chosen, op.dim, keepdim=True))
+        return ops.where(reshape(x.client.arange(math.prod(sizes)), sizes) == first, _keepdim(op, grad), 0)
+    chosen = ops.cast(x == _keepdim(op, out), x.dtype)
+    return chosen * (_keepdim(op, grad) / ops.sum(chosen, op.dim, keepdim=True))
 
 
 @gradient_rule(ir.ProdOpIr, widen=True)
@@ -44,12 +44,12 @@ def prod(op: ir.ProdOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     moved = ops.permute(x, order)
     rows = ops.reshape(moved, (out.size, math.prod(x.shape[axis] for axis in op.dim)))
     others = _products_before(rows) * ops.flip(_products_before(ops.flip(rows, 1)), 1)
-    return _kept(op, grad) * ops.permute(ops.reshape(others, moved.shape), list(map(order.index, range(x.ndim))))
+    return _keepdim(op, grad) * ops.permute(ops.reshape(others, moved.shape), list(map(order.index, range(x.ndim))))
 
 
 def _products_before(rows: Tensor) -> Tensor:
-    def shifted(x: Tensor, cells: int) -> Tensor:
-        return ops.pad(x, [(0, 0), (cells, 0)], value=1)[:, : x.shape[1]]
+    def shifted(x: Tensor, count: int) -> Tensor:
+        return ops.pad(x, [(0, 0), (count, 0)], value=1)[:, : x.shape[1]]
 
     rows = shifted(rows, 1)
     for power in range(rows.shape[1].bit_length()):

@@ -1,4 +1,4 @@
-"""Gradients of ops that move elements about, or convert them."""
+"""Gradients of ops that move elements, or convert them."""
 
 import ir
 from ir.ops.shape import Reshaping

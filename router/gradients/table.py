@@ -48,7 +48,7 @@ def zeros(like: Tensor) -> Tensor:
 
 
 def pad_or_crop(x: Tensor, shape: Shape) -> Tensor:
-    """``x`` cut, or padded with zeros, at the end of each axis."""
+    """``x`` cropped, or padded with zeros, at the end of each axis."""
     x = x[tuple(map(slice, shape))]
     padding = [(0, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)]
     return x if x.shape == shape else ops.pad(x, padding)

@@ -22,12 +22,12 @@ from router.tensor import Tensor, active_capture, own_handle
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """A function that gives the result of ``fn``, a float tensor with no axes, and its gradient.
+    """A function that returns the result of ``fn``, a float tensor with no axes, and its gradient.
 
     Args:
-        argnums: The position of the argument to differentiate for, which may nest float tensors and arrays in lists,
-            tuples and dicts. The gradient nests likewise. Several positions give a tuple of gradients.
-        has_aux: ``fn`` gives a pair, and its second part is passed on: the result is ``(value, aux), gradient``.
+        argnums: The position of the argument to differentiate with respect to: float tensors and arrays, or lists,
+            tuples and dicts of them. The gradient has that structure. Several positions give a tuple of gradients.
+        has_aux: ``fn`` returns a pair, and its second part is passed on: the result is ``(value, aux), gradient``.
     """
     if not callable(fn):
         raise InvalidOpError(f"only a function has a gradient, not {fn!r}; replay a graph inside one, with client.run")
@@ -47,7 +47,7 @@ def value_and_grad(
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """As ``value_and_grad``, but the function gives the gradient alone, or with ``has_aux`` ``gradient, aux``."""
+    """As ``value_and_grad``, but the function returns only the gradient, or with ``has_aux`` ``gradient, aux``."""
     both = value_and_grad(fn, argnums, has_aux)
 
     @functools.wraps(fn, updated=())
@@ -61,7 +61,7 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool
 def _differentiate(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], positions: list[int], has_aux: bool
 ) -> tuple[Any, tuple[Any, ...]]:
-    """Captures ``fn`` and its backward pass, and records what is needed of them where the call was made."""
+    """Captures ``fn`` and its backward pass, and records their live ops on the caller's client or capture."""
     names = {place: name for place, name, _ in name_arguments(fn, args, kwargs)}
     capture, arguments = Capture(), list(args)
     leaves: list[Any] = []
@@ -101,7 +101,7 @@ def _differentiate(
 
 
 def _number(tensor: Tensor) -> Tensor:
-    """Marks a copy, since ``tensor`` may also be a result that is no number."""
+    """Marks a copy, since ``tensor`` may also be a result that is not a runtime number."""
     return as_runtime_number(ops.reshape(tensor, ()))
 
 

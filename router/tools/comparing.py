@@ -13,7 +13,7 @@ from ir.builder import temporary_handle
 from ir.dtype import Array
 from ir.graph import check_graph
 from ir.op import schema_of
-from ir.ops.random import Draw
+from ir.ops.random import RandomTensor
 from ir.text import Printer, printable
 from router.client import Client
 from router.tools.fusion import FusionSearch
@@ -216,7 +216,7 @@ def _in_f64(op: OpIr) -> OpIr:
         if isinstance(value, tuple):
             return tuple(map(widened, value))
         # The dtype of random numbers is part of their definition.
-        return DType.F64 if isinstance(value, DType) and value.is_float and not isinstance(op, Draw) else value
+        return DType.F64 if isinstance(value, DType) and value.is_float and not isinstance(op, RandomTensor) else value
 
     wide: OpIr = op.create(*map(widened, schema_of(type(op)).arguments(op)), temporary_handle)
     return wide

@@ -75,10 +75,10 @@ def _softmax(rows: Array, out: Array) -> None:
 
 
 def _log_softmax(rows: Array, out: Array) -> None:
-    """The largest term of each sum is 1. It is left to ``log1p``, or it would swallow the digits of the others."""
+    """The largest term of each sum is 1. It is left to ``log1p``, since adding it would round the others away."""
     rows = np.ascontiguousarray(rows)
-    peaks = rows.argmax(1) + np.arange(0, rows.size, rows.shape[1])
-    np.subtract(rows, rows.take(peaks)[:, None], out=out)
+    max_indices = rows.argmax(1) + np.arange(0, rows.size, rows.shape[1])
+    np.subtract(rows, rows.take(max_indices)[:, None], out=out)
     terms = np.exp(out)
-    terms.ravel()[peaks] -= 1
+    terms.ravel()[max_indices] -= 1
     out -= np.log1p(row_sums(terms))

@@ -1,4 +1,4 @@
-"""Arithmetic on each element. A Python number takes the array's type, which is the compute type."""
+"""Elementwise arithmetic. A Python number takes the array's type, which is the compute type."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ for _op_class, _ufunc in _UFUNCS.items():
 
 
 @kernel(ir.FloorDivOpIr, ir.RemainderOpIr)
-def divide_whole(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs: Any) -> Any:
+def floor_div_or_remainder(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs: Any) -> Any:
     if op.out.dtype.is_integer and op.out.size and not np.all(rhs):
         raise ExecutionError("an integer is divided by zero")
     return np.floor_divide(lhs, rhs) if isinstance(op, ir.FloorDivOpIr) else np.remainder(lhs, rhs)

@@ -10,7 +10,7 @@ from runners.numpy.sums import product
 from runners.numpy.table import kernel
 
 _BLOCK_BYTES = 1 << 20
-_LEAST_ROWS = 128  # Fewer would make the matrix products slow.
+_MIN_ROWS = 128  # Fewer would make the matrix products slow.
 
 
 @kernel(ir.AttentionOpIr)
@@ -22,12 +22,12 @@ def attention(
     out = np.zeros((batch, queries, heads, value.shape[3]), query.dtype).swapaxes(1, 2)
     if not keys or not out.size:
         return out
-    grid = (batch, key.shape[1], heads // key.shape[1], queries)  # Query heads that share a key head lie together.
+    grid = (batch, key.shape[1], heads // key.shape[1], queries)  # Query heads that share a key head are adjacent.
     query, results = query.reshape(*grid, -1), out.reshape(*grid, -1)
     masks = None if mask is None or not mask.any() else np.broadcast_to(mask, op.scores_shape).reshape(*grid, keys)
     biases = None if attn_bias is None else np.broadcast_to(attn_bias, op.scores_shape).reshape(*grid, keys)
 
-    for block in blocks(grid, max(_BLOCK_BYTES // (keys * out.itemsize), _LEAST_ROWS)):
+    for block in blocks(grid, max(_BLOCK_BYTES // (keys * out.itemsize), _MIN_ROWS)):
         last_visible = np.arange(queries)[block[3]] + keys - queries
         seen = slice(max(last_visible[-1] + 1, 1) if op.options.is_causal else keys)
         scaled, shared = query[block] * op.scale, (block[0], block[1], None, seen)
@@ -44,15 +44,15 @@ def attention(
         if op.options.is_causal:
             first = max(last_visible[0] + 1, 0)
             np.copyto(scores[..., first:], -np.inf, where=np.arange(first, seen.stop) > last_visible[:, None])
-        _average(scores, value[shared], results[block])
+        _softmax_matmul(scores, value[shared], results[block])
     return out
 
 
-def _average(scores: Array, value: Array, out: Array) -> None:
-    """Writes ``softmax(scores) @ value``, and zeros for a query that sees nothing."""
-    peaks = scores.max(-1, keepdims=True)
-    scores -= peaks
+def _softmax_matmul(scores: Array, value: Array, out: Array) -> None:
+    """Writes ``softmax(scores) @ value``, and zeros for a query whose keys are all masked."""
+    maxima = scores.max(-1, keepdims=True)
+    scores -= maxima
     np.exp(scores, out=scores)
     np.multiply(product(scores, value), 1 / row_sums(scores), out=out)
-    if (blind := peaks == -np.inf).any():
-        np.copyto(out, 0, where=blind)
+    if (fully_masked := maxima == -np.inf).any():
+        np.copyto(out, 0, where=fully_masked)

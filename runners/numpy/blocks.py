@@ -1,4 +1,4 @@
-"""Working through large arrays piece by piece, so that scratch memory stays small and in the cache."""
+"""Splits large arrays into blocks, so that scratch memory stays small and in the cache."""
 
 import contextlib
 import itertools
@@ -19,17 +19,17 @@ SCRATCH_BYTES = 8 << 20
 _local = threading.local()
 
 
-def blocks(shape: Shape, cells: int) -> Iterator[Block]:
-    """Cuts ``shape`` into blocks of like size, each of at most ``cells`` (or 1) and contiguous in C order."""
+def blocks(shape: Shape, max_size: int) -> Iterator[Block]:
+    """Cuts ``shape`` into blocks of similar size, each of at most ``max_size`` (or 1), contiguous in C order."""
     if 0 in shape:
         return
-    axis = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= max(cells, 1))
+    axis = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= max(max_size, 1))
     whole = (slice(None),) * (len(shape) - axis)
     if axis == 0:
         yield whole
         return
     size = shape[axis - 1]
-    count = -(-size // (max(cells, 1) // math.prod(shape[axis:])))
+    count = -(-size // (max(max_size, 1) // math.prod(shape[axis:])))
     step = -(-size // count)
     for outer in itertools.product(*map(range, shape[: axis - 1])):
         for start in range(0, size, step):
@@ -38,7 +38,7 @@ def blocks(shape: Shape, cells: int) -> Iterator[Block]:
 
 @contextlib.contextmanager
 def unbuffered() -> Iterator[None]:
-    """Halves the time of a broadcast over rows of 512 to 4096 cells, which NumPy would first copy into its buffers."""
+    """Halves the time of a broadcast on rows of 512 to 4096 elements, which NumPy would first copy to its buffers."""
     previous = np.setbufsize(1024)
     try:
         yield
@@ -47,7 +47,7 @@ def unbuffered() -> Iterator[None]:
 
 
 def scratch(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """An uninitialised array that is good until this thread asks again. Reuse spares the page faults of new memory."""
+    """An uninitialised array that is valid until this thread's next call. Reuse avoids page faults."""
     size = math.prod(shape) * dtype.itemsize
     if size > SCRATCH_BYTES:
         return np.empty(shape, dtype)

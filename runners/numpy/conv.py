@@ -1,6 +1,6 @@
 """Convolutions as matrix products over unfolded patches, a block of windows at a time.
 
-Three functions serve convolutions and transposed ones alike: ``correlate``, and its adjoints ``spread`` (for the input)
+Three functions serve convolutions and transposed ones alike: ``correlate``, and its adjoints ``input_gradient``
 and ``weight_gradient``. Patches are copied with the channels innermost, unless a group has so few that whole rows of
 the image make longer runs: that order is called planar. Depthwise convolutions need no copy of the patches.
 """
@@ -32,7 +32,7 @@ def packed(weight: Array) -> Array:
 
 
 def by_group(x: Array, groups: int) -> Array:
-    """Channels-last ``x`` as ``[groups, cells, channels in a group]``."""
+    """Channels-last ``x`` as ``[groups, positions, channels in a group]``."""
     return x.reshape(-1, groups, x.shape[-1] // groups).transpose(1, 0, 2)
 
 
@@ -66,7 +66,7 @@ def _is_depthwise(weight: Array, groups: int) -> bool:
 
 
 def _matrices(weight: Array, groups: int) -> Array:
-    """``weight`` as ``[groups, out in a group, cells of a patch]``."""
+    """``weight`` as ``[groups, out in a group, patch size]``."""
     return (weight if _is_planar(weight) else channels_last(weight)).reshape(groups, len(weight) // groups, -1)
 
 
@@ -81,7 +81,7 @@ def _block_size(weight: Array, groups: int) -> int:
 
 
 def _columns(x: Array, weight: Array, window: Window, positions: Shape, groups: int) -> Array:
-    """The patches of channels-last ``x`` as ``[groups, windows, cells of a patch]``, in scratch memory."""
+    """The patches of channels-last ``x`` as ``[groups, windows, patch size]``, in scratch memory."""
     planar, split = _is_planar(weight), 1 + len(positions)
     pointwise = max(window.kernel + window.stride) == 1 and not any(begin for begin, _ in window.padding)
     if pointwise and positions == x.shape[1:-1]:
@@ -107,7 +107,7 @@ def _multiply(columns: Array, matrices: Array, out: Array) -> None:
 def _runs(x: Array, window: Window, positions: Shape) -> tuple[Array, str, str]:
     """Patches as ``[*rows, *kernel, run]``, and ``einsum``'s subscripts for the rows and the kernel.
 
-    A run is one window's channels or, for longer inner loops, those of a whole line of windows that lie side by side.
+    A run is one window's channels or, for longer inner loops, those of a whole line of windows that are adjacent.
     """
     view, spatial = patches(x, window, positions), len(positions)
     if window.stride[-1] > 1 or len(x) * math.prod(positions[:-1]) < 4:
@@ -124,9 +124,9 @@ def correlate(x: Array, weight: Array, bias: Array | None, window: Window, group
     for block, moved, counts in window_blocks(window, out.shape[:-1], _block_size(weight, groups)):
         part = out[block]
         if depthwise:
-            runs, rows, cells = _runs(x[block[0]], moved, counts)
+            runs, rows, axes = _runs(x[block[0]], moved, counts)
             tiled, results = np.tile(factors, runs.shape[-1] // groups), part.reshape(*runs.shape[: len(rows)], -1)
-            np.einsum(f"{rows}{cells}x,{cells}x->{rows}x", runs, tiled, out=results)
+            np.einsum(f"{rows}{axes}x,{axes}x->{rows}x", runs, tiled, out=results)
         else:
             _multiply(_columns(x[block[0]], weight, moved, counts, groups), factors, by_group(part, groups))
         add_bias(part, bias)
@@ -140,13 +140,13 @@ def weight_gradient(x: Array, weight: Array, grad: Array, window: Window, groups
     for block, moved, counts in window_blocks(window, grad.shape[:-1], min(_block_size(weight, groups), LONG_PRODUCT)):
         part = grad[block]
         if depthwise:
-            runs, rows, cells = _runs(x[block[0]], moved, counts)
+            runs, rows, axes = _runs(x[block[0]], moved, counts)
             part = np.ascontiguousarray(part).reshape(*runs.shape[: len(rows)], -1)
-            share = np.einsum(f"{rows}{cells}x,{rows}x->{cells}x", runs, part)
-            share = share.reshape(weight[0].size, -1, groups).sum(1).T
+            term = np.einsum(f"{rows}{axes}x,{rows}x->{axes}x", runs, part)
+            term = term.reshape(weight[0].size, -1, groups).sum(1).T
         else:
-            share = by_group(part, groups).mT @ _columns(x[block[0]], weight, moved, counts, groups)
-        total = share if total is None else np.add(total, share, out=total)
+            term = by_group(part, groups).mT @ _columns(x[block[0]], weight, moved, counts, groups)
+        total = term if total is None else np.add(total, term, out=total)
     if total is None:
         return np.zeros_like(weight)
     if _is_planar(weight):
@@ -155,7 +155,7 @@ def weight_gradient(x: Array, weight: Array, grad: Array, window: Window, groups
 
 
 @unbuffered()
-def spread(grad: Array, weight: Array, bias: Array | None, window: Window, groups: int, sizes: Shape) -> Array:
+def input_gradient(grad: Array, weight: Array, bias: Array | None, window: Window, groups: int, sizes: Shape) -> Array:
     """The adjoint of ``correlate`` in its input, which has spatial ``sizes``."""
     depthwise, inner = _is_depthwise(weight, groups), weight.shape[1]
     # With a stride of 1 this is a correlation too, but one that multiplies the weights by padding.
@@ -171,27 +171,27 @@ def spread(grad: Array, weight: Array, bias: Array | None, window: Window, group
         part, target = grad[block], out[block[0]]
         if depthwise:
             part = np.ascontiguousarray(part)
-            for tap, cells, windows in taps(moved, sizes, counts):
-                target[:, *cells] += part[:, *windows] * factors[tap]
+            for tap, sources, windows in taps(moved, sizes, counts):
+                target[:, *sources] += part[:, *windows] * factors[tap]
             continue
-        shares = _shares(part, factors, window.kernel, planar)
+        grads = _patch_gradients(part, factors, window.kernel, planar)
         target = target.reshape(*target.shape[:-1], groups, inner)
-        for tap, cells, windows in taps(moved, sizes, counts):
-            target[:, *cells] += shares[tap][:, *windows]
+        for tap, sources, windows in taps(moved, sizes, counts):
+            target[:, *sources] += grads[tap][:, *windows]
     return channels_first(out).astype(grad.dtype, copy=False)
 
 
-def _shares(grad: Array, matrices: Array, kernel: Shape, planar: bool) -> Array:
-    """What each window gives to its cells, as ``[*kernel, batch, *positions, groups, channels in a group]``."""
+def _patch_gradients(grad: Array, matrices: Array, kernel: Shape, planar: bool) -> Array:
+    """The gradient of each patch, as ``[*kernel, batch, *positions, groups, channels in a group]``."""
     (groups, _, width), windows = matrices.shape, grad.shape[:-1]
     rows = by_group(grad, groups)
     if planar:
-        shares = product(matrices.mT, rows.mT, scratch((groups, width, rows.shape[1]), grad.dtype))
-        shares = shares.reshape(groups, -1, *kernel, *windows)
-        return shares.transpose(*range(2, shares.ndim), 0, 1)
-    shares = product(rows, matrices, scratch((groups, rows.shape[1], width), grad.dtype))
-    shares, split = shares.reshape(groups, *windows, *kernel, -1), 1 + len(windows)
-    return shares.transpose(*range(split, shares.ndim - 1), *range(1, split), 0, -1)
+        grads = product(matrices.mT, rows.mT, scratch((groups, width, rows.shape[1]), grad.dtype))
+        grads = grads.reshape(groups, -1, *kernel, *windows)
+        return grads.transpose(*range(2, grads.ndim), 0, 1)
+    grads = product(rows, matrices, scratch((groups, rows.shape[1], width), grad.dtype))
+    grads, split = grads.reshape(groups, *windows, *kernel, -1), 1 + len(windows)
+    return grads.transpose(*range(split, grads.ndim - 1), *range(1, split), 0, -1)
 
 
 def _mirrored(weight: Array, groups: int) -> Array:
@@ -214,7 +214,7 @@ def conv(op: Conv, x: Array, weight: Array, bias: Array | None) -> Array:
 
 @kernel(ConvXBackward)
 def conv_x_backward(op: ConvXBackward, x: Array, weight: Array, output_grad: Array) -> Array:
-    return spread(output_grad, weight, None, Window.of_conv(op), op.options.groups, x.shape[2:])
+    return input_gradient(output_grad, weight, None, Window.of_conv(op), op.options.groups, x.shape[2:])
 
 
 @kernel(ConvWeightBackward)

@@ -1,4 +1,4 @@
-"""Transposed convolutions: a convolution with its input and its output's gradient in each other's place."""
+"""Transposed convolutions: a convolution with its input and its output's gradient swapped."""
 
 from ir.dtype import Array
 from ir.ops.conv_transpose import (
@@ -7,13 +7,13 @@ from ir.ops.conv_transpose import (
     ConvTransposeXBackward,
 )
 from ir.ops.window import Window
-from runners.numpy.conv import correlate, spread, weight_gradient
+from runners.numpy.conv import correlate, input_gradient, weight_gradient
 from runners.numpy.table import kernel
 
 
 @kernel(ConvTranspose)
 def conv_transpose(op: ConvTranspose, x: Array, weight: Array, bias: Array | None) -> Array:
-    return spread(x, weight, bias, Window.of_conv(op), op.options.groups, op.out.shape[2:])
+    return input_gradient(x, weight, bias, Window.of_conv(op), op.options.groups, op.out.shape[2:])
 
 
 @kernel(ConvTransposeXBackward)

@@ -1,4 +1,4 @@
-"""Deformable convolution: patches are gathered from the four cells around each sample, a block of windows at a time.
+"""Deformable convolution: patches are gathered from the four pixels around each sample, a block of windows at a time.
 
 Arrays of samples are ``[batch, height, width, taps, offset groups, ...]``.
 """
@@ -12,18 +12,18 @@ from ir.dtype import Array
 from ir.ops.deform_conv import DeformConv2dBackwardOpIr, DeformConv2dOpIr
 from runners.numpy.blocks import SCRATCH_BYTES, Block, blocks, scratch
 from runners.numpy.conv import add_bias, by_group, channel_sums
-from runners.numpy.sums import product, summing
+from runners.numpy.sums import as_accumulator, product
 from runners.numpy.table import kernel
 from runners.numpy.window import channels_first, channels_last
 
 _Op: TypeAlias = DeformConv2dOpIr | DeformConv2dBackwardOpIr
 
-_FAR = 2.0**63
+_MAX_OFFSET = 2.0**63
 _SLOPE = np.array([-1, 1], np.int8)
 
 
 def _table(op: _Op, x: Array) -> Array:
-    """``x`` with a row for each cell and offset group, and a last row of zeros that stands for all cells outside."""
+    """``x`` with a row for each pixel and offset group, and a last row of zeros that stands for those outside."""
     width = x.shape[1] // op.options.offset_groups
     table = np.zeros((x.size // width + 1, width), x.dtype)
     table[:-1].reshape(channels_last(x).shape)[...] = channels_last(x)
@@ -44,18 +44,18 @@ def _samples(op: _Op, offset: Array) -> Iterator[tuple[Block, Array, Array, Arra
     window_bytes = 4 * taps.shape[1] * (channels * offset.itemsize + 16 * groups)
     for block in blocks(offset.shape[:3], SCRATCH_BYTES // 4 // window_bytes):
         images, *windows = np.ix_(*[np.arange(size)[part] for size, part in zip(offset.shape, block, strict=False)])
-        cells, weights = [], []
+        coords, weights = [], []
         for axis, size in enumerate((height, width)):
-            shift = np.ascontiguousarray(offset[block][..., axis]).clip(-_FAR, _FAR)
+            shift = np.ascontiguousarray(offset[block][..., axis]).clip(-_MAX_OFFSET, _MAX_OFFSET)
             whole = np.floor(shift)
             start = windows[axis][..., None, None] * options.stride[axis] - options.padding[axis][0]
             low = start + taps[axis] * options.dilation[axis] + whole.astype(np.float64)
-            low = np.fmin(np.fmax(low, -2), size).astype(np.intp)  # A NaN lands outside, and lives on in the weights.
-            cells.append([(cell, (cell >= 0) & (cell < size)) for cell in (low, low + 1)])
+            low = np.fmin(np.fmax(low, -2), size).astype(np.intp)  # A NaN maps outside, and stays in the weights.
+            coords.append([(coord, (coord >= 0) & (coord < size)) for coord in (low, low + 1)])
             weights.append(np.stack([1 - (shift - whole), shift - whole], -1))
         first = images[..., None, None] * (height * width * groups) + np.arange(groups)
         outside = batch * height * width * groups
-        rows = [np.where(a & b, first + (y * width + x) * groups, outside) for y, a in cells[0] for x, b in cells[1]]
+        rows = [np.where(a & b, first + (y * width + x) * groups, outside) for y, a in coords[0] for x, b in coords[1]]
         yield block, np.stack(rows, -1), weights[0], weights[1]
 
 
@@ -104,7 +104,7 @@ def deform_conv2d_backward(
     output_grad: Array,
 ) -> tuple[Array | None, ...]:
     table, matrices = _table(op, x), _matrices(op, weight)
-    table_grad, matrices_grad = summing(op, np.zeros_like(table)), np.zeros(matrices.shape, x.dtype)
+    table_grad, matrices_grad = as_accumulator(op, np.zeros_like(table)), np.zeros(matrices.shape, x.dtype)
     offset_grad, mask_grad = np.empty(offset.shape, x.dtype), None if mask is None else np.empty(mask.shape, x.dtype)
     groups, width = len(matrices), table.shape[1]
     for block, rows, along_y, along_x in _samples(op, offset):
@@ -120,8 +120,8 @@ def deform_conv2d_backward(
             _by_sample(op, offset_grad, 2)[block][..., axis] = np.einsum("...k,...k", slopes, weights_grad)
         matrices_grad += product(grad.mT, _columns(op, values, weights))
         np.einsum("...k,...c->...kc", weights, sample_grad, out=values)
-        places = rows[..., None] * width + np.arange(width)
-        np.add.at(table_grad.reshape(-1), places.reshape(-1), np.asarray(values, table_grad.dtype).reshape(-1))
+        indices = rows[..., None] * width + np.arange(width)
+        np.add.at(table_grad.reshape(-1), indices.reshape(-1), np.asarray(values, table_grad.dtype).reshape(-1))
     x_grad = channels_first(table_grad[:-1].reshape(channels_last(x).shape)).astype(x.dtype, copy=False)
     weight_grad = channels_first(matrices_grad.reshape(channels_last(weight).shape))
     return x_grad, offset_grad, weight_grad, mask_grad, None if bias is None else channel_sums(output_grad)

@@ -24,9 +24,9 @@ def embedding_backward(op: ir.EmbeddingBackwardOpIr, weight: Array, output_grad:
     order = indices.argsort(None, stable=True)
     targets, starts, counts = np.unique(indices.reshape(-1)[order], return_index=True, return_counts=True)
     out[targets] = rows[order[starts]]
-    for turn in range(1, _MAX_ROUNDS):
-        left = counts > turn
-        out[targets[left]] += rows[order[starts[left] + turn]]
+    for repeat in range(1, _MAX_ROUNDS):
+        left = counts > repeat
+        out[targets[left]] += rows[order[starts[left] + repeat]]
     if (left := counts > _MAX_ROUNDS).any():  # Frequent indices, such as that of padding.
         rest = np.arange(indices.size) - np.repeat(starts, counts) >= _MAX_ROUNDS
         lengths = counts[left] - _MAX_ROUNDS

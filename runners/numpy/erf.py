@@ -18,7 +18,7 @@ ATANH_ERF = (
 )
 """``erf(z)`` is within 8e-8 of ``tanh(z * P(z * z))`` for this ``P``, a minimax fit with its highest power first."""
 
-_NODES_A_UNIT, _LAST_NODE, _TERMS = 64, 6, 8
+_NODES_PER_UNIT, _LAST_NODE, _TERMS = 64, 6, 8
 
 
 def odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
@@ -34,12 +34,12 @@ def odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
 
 
 def erf(x: Array) -> Array:
-    """Good to the precision of ``x``, which is f32 or f64."""
+    """Accurate to the precision of ``x``, which is f32 or f64."""
     if x.dtype == np.float32:
         return np.asarray(np.tanh(odd_polynomial(x, ATANH_ERF)))
     distance = np.minimum(np.abs(x), _LAST_NODE)
-    node = np.rint(np.nan_to_num(distance) * _NODES_A_UNIT).astype(np.intp)
-    distance -= node / _NODES_A_UNIT
+    node = np.rint(np.nan_to_num(distance) * _NODES_PER_UNIT).astype(np.intp)
+    distance -= node / _NODES_PER_UNIT
     out = np.zeros_like(x)
     for terms in _taylor_table():
         out *= distance
@@ -50,7 +50,7 @@ def erf(x: Array) -> Array:
 @functools.cache
 def _taylor_table() -> list[Array]:
     """The Taylor series of erf at each node, highest power first. Its derivatives are Hermite functions."""
-    nodes = np.arange(_LAST_NODE * _NODES_A_UNIT + 1) / _NODES_A_UNIT
+    nodes = np.arange(_LAST_NODE * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
     slope = 2 / math.sqrt(math.pi) * np.exp(-nodes * nodes)
     table = [np.array(list(map(math.erf, nodes)))]
     previous, hermite = np.zeros_like(nodes), np.ones_like(nodes)

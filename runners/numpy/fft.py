@@ -11,7 +11,7 @@ from runners.numpy.table import kernel
 def rfft(op: ir.RfftOpIr, signal: Array) -> tuple[Array, Array]:
     if not signal.size:
         return np.zeros(op.re.shape, signal.dtype), np.zeros(op.im.shape, signal.dtype)
-    if signal.dtype == np.float32 and signal.size > 1 << 14:  # Unless it scales, NumPy takes a slow detour by f64.
+    if signal.dtype == np.float32 and signal.size > 1 << 14:  # Unless it scales, NumPy is slow: it computes in f64.
         spectrum = np.fft.rfft(signal, op.n, op.dim, norm="forward")
         return spectrum.real * op.n, spectrum.imag * op.n
     spectrum = np.fft.rfft(signal, op.n, op.dim)

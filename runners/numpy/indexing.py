@@ -1,4 +1,4 @@
-"""Ops that take their places from a tensor."""
+"""Ops that take their indices from a tensor."""
 
 from typing import Any
 
@@ -9,33 +9,33 @@ from ir.dtype import Array
 from ir.tensor import Shape
 from runners.errors import ExecutionError
 from runners.numpy.shape import part_of
-from runners.numpy.sums import summing
+from runners.numpy.sums import as_accumulator
 from runners.numpy.table import kernel
 
 
 def check_range(indices: Array, size: int) -> None:
-    """NumPy would wrap a negative index round."""
+    """NumPy would wrap a negative index around."""
     if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < size:
         flat = indices.reshape(-1).astype(np.int64)
         raise ExecutionError(f"index {flat[(flat < 0) | (flat >= size)][0]} is out of range for a size of {size}")
 
 
-def _places(index: Array, dim: int, shape: Shape) -> Array:
+def _flat_indices(index: Array, dim: int, shape: Shape) -> Array:
     """The flat positions, in a tensor of ``shape``, that gather and scatter touch."""
     check_range(index, shape[dim])
     coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
     coordinates[dim] = index
-    places, step = np.zeros(index.shape, np.intp), 1
+    flat, step = np.zeros(index.shape, np.intp), 1
     for axis in reversed(range(len(shape))):
-        places += coordinates[axis] * np.intp(step)
+        flat += coordinates[axis] * np.intp(step)
         step *= shape[axis]
-    return places
+    return flat
 
 
-def _cells(start: Array, length: int, size: int) -> slice:
+def _slice_at(start: Array, length: int, size: int) -> slice:
     first = start.item()
     if not 0 <= first <= size - length:
-        raise ExecutionError(f"start {first} is out of range for {length} cells in a size of {size}")
+        raise ExecutionError(f"start {first} is out of range for {length} elements in a size of {size}")
     return slice(first, first + length)
 
 
@@ -52,29 +52,29 @@ def rows_at(x: Array, dim: int, index: Array) -> Array:
 
 @kernel(ir.GatherOpIr, widen=False)
 def gather(op: ir.GatherOpIr, x: Array, index: Array) -> Array:
-    return x.take(_places(index, op.dim, x.shape))
+    return x.take(_flat_indices(index, op.dim, x.shape))
 
 
 @kernel(ir.ScatterOpIr, ir.ScatterAddOpIr)
 def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Array, index: Array, src: Any) -> Array:
-    places = _places(index, op.dim, x.shape).reshape(-1)
+    flat = _flat_indices(index, op.dim, x.shape).reshape(-1)
     values = src[tuple(map(slice, index.shape))].reshape(-1) if isinstance(src, np.ndarray) else x.dtype.type(src)
     out = x.flatten()
     if isinstance(op, ir.ScatterAddOpIr):
-        out = summing(op, out)
-        np.add.at(out, places, np.asarray(values, out.dtype))
+        out = as_accumulator(op, out)
+        np.add.at(out, flat, np.asarray(values, out.dtype))
     else:
-        out[places] = values
+        out[flat] = values
     return out.reshape(x.shape).astype(x.dtype, copy=False)
 
 
 @kernel(ir.DynamicSliceOpIr, widen=False)
 def dynamic_slice(op: ir.DynamicSliceOpIr, x: Array, start: Array) -> Array:
-    return part_of(x, op.dim, _cells(start, op.length, x.shape[op.dim]))
+    return part_of(x, op.dim, _slice_at(start, op.length, x.shape[op.dim]))
 
 
 @kernel(ir.DynamicUpdateSliceOpIr, widen=False)
 def dynamic_update_slice(op: ir.DynamicUpdateSliceOpIr, x: Array, update: Array, start: Array) -> Array:
     out = x.copy()
-    out[(slice(None),) * op.dim + (_cells(start, update.shape[op.dim], x.shape[op.dim]),)] = update
+    out[(slice(None),) * op.dim + (_slice_at(start, update.shape[op.dim], x.shape[op.dim]),)] = update
     return out

@@ -14,7 +14,7 @@ def taps_of(op: InterpolateOpIr | InterpolateBackwardOpIr) -> list[Taps]:
 
 @kernel(InterpolateOpIr)
 def interpolate(op: InterpolateOpIr, x: Array) -> Array:
-    return resampled(x, taps_of(op), op.output_size, picks=op.options.mode.startswith("nearest"))
+    return resampled(x, taps_of(op), op.output_size, is_nearest=op.options.mode.startswith("nearest"))
 
 
 @kernel(InterpolateBackwardOpIr)

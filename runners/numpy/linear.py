@@ -18,7 +18,7 @@ def _rows(x: Array) -> Array:
 
 @kernel(ir.LinearOpIr)
 def linear(op: ir.LinearOpIr, x: Array, weight: Array, bias: Array | None) -> Array:
-    is_plain = x.ndim == 2 and len(weight) <= LONG_PRODUCT  # For tiny layers, `dot` is the quickest call.
+    is_plain = x.ndim == 2 and len(weight) <= LONG_PRODUCT  # For tiny layers, `dot` is the fastest call.
     out: Array = x.dot(weight) if is_plain else product(_rows(x), weight).reshape(op.out.shape)
     if bias is not None:
         out += bias

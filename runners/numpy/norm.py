@@ -25,7 +25,7 @@ def batch_norm(op: ir.BatchNormOpIr, x: Array, gamma: Array, beta: Array, mean: 
 def _standardise(rows: Array, out: Array, epsilon: float) -> None:
     width = rows.shape[1]
     np.subtract(rows, row_sums(rows) / width, out=out)
-    out -= row_sums(out) / width  # What rounding left of the mean matters where that is large beside the spread.
+    out -= row_sums(out) / width  # The mean's rounding error matters if the mean is far larger than the spread.
     out *= _inverse_rms(out, epsilon)
 
 

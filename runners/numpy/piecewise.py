@@ -1,4 +1,4 @@
-"""Runs a function of many passes on one cache-sized piece of an array at a time."""
+"""Runs a multi-pass function on one cache-sized piece of an array at a time."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _PIECE_BYTES = 128 << 10
 
 
 def by_elements(function: Callable[[Array, Array], object], x: Array, out: Array | None = None) -> Array:
-    """Calls ``function(piece, result)`` on vectors, in the order of memory. ``out`` may be ``x``."""
+    """Calls ``function(piece, result)`` on vectors, in memory order. ``out`` may be ``x``."""
     out = np.empty_like(x) if out is None else out
     pieces = np.nditer(
         [x, out],
@@ -40,7 +40,7 @@ def by_rows(function: Callable[[Array, Array], object], x: Array, axes: int = 1)
 
 
 def row_sums(rows: Array) -> Array:
-    """The sums along the last axis, which stays. BLAS is several times faster at it than ``sum`` if rows are short."""
+    """The sums along the last axis, which is kept. BLAS is several times faster than ``sum`` if rows are short."""
     if rows.shape[-1] > 4096:
         return np.asarray(rows.sum(-1, keepdims=True))
     return np.asarray(np.vecdot(rows, np.ones(rows.shape[-1], rows.dtype)))[..., None]

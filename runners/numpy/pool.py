@@ -22,9 +22,9 @@ from ir.tensor import Shape
 from runners.numpy.blocks import SCRATCH_BYTES, blocks, unbuffered
 from runners.numpy.indexing import check_range
 from runners.numpy.resampling import axes_to_resize, resampled
-from runners.numpy.sums import summing
+from runners.numpy.sums import as_accumulator
 from runners.numpy.table import kernel
-from runners.numpy.window import along, cells_of, taps
+from runners.numpy.window import along, covered_by, taps
 from runners.sums import LONG_SUM
 
 
@@ -34,18 +34,19 @@ def _resized(x: Array, axis: int, count: int) -> Array:
 
 
 def _reduced(combine: np.ufunc, neutral: float, x: Array, window: Window, positions: Shape) -> Array:
-    """The cells of each window, combined."""
+    """Reduces each window with ``combine``."""
     for axis in axes_to_resize(x.shape[2:], positions):
         line, size, count = along(window, axis), x.shape[2 + axis], positions[axis]
         out, lead = _resized(x, axis, count), (slice(None),) * (2 + axis)
         if line.kernel[0] > min(LONG_SUM, 8 * count):
             for index in range(count):
-                part, dtype = x[*lead, *cells_of(line, (size,), (index,))], np.float64 if combine is np.add else None
+                part = x[*lead, *covered_by(line, (size,), (index,))]
+                dtype = np.float64 if combine is np.add else None
                 out[*lead, index : index + 1] = combine.reduce(part, 2 + axis, dtype, keepdims=True)
         else:
-            parts = [(x[*lead, *cells], out[*lead, *windows]) for _, cells, windows in taps(line, (size,), (count,))]
+            parts = [(x[*lead, *read], out[*lead, *windows]) for _, read, windows in taps(line, (size,), (count,))]
             parts.sort(key=lambda pair: -pair[0].shape[2 + axis])
-            if len(parts) > 1 and parts[1][0].shape == out.shape:  # Two taps that every window has spare a pass.
+            if len(parts) > 1 and parts[1][0].shape == out.shape:  # Starting from two full taps saves a pass.
                 combine(parts.pop(0)[0], parts.pop(0)[0], out=out)
             else:
                 out.fill(neutral)
@@ -64,30 +65,30 @@ def max_pool(op: MaxPool | MaxPoolWithIndices, x: Array) -> Array:
 @kernel(MaxPoolWithIndices)
 def max_pool_with_indices(op: MaxPoolWithIndices, x: Array) -> tuple[Array, Array]:
     out, window = max_pool(op, x), window_of(op.options)
-    find = _winners_by_window if math.prod(window.kernel) > math.prod(out.shape[2:]) else _winners_by_tap
+    find = _argmax_by_window if math.prod(window.kernel) > math.prod(out.shape[2:]) else _argmax_by_tap
     return out, find(x, out, window).astype(op.indices.dtype.numpy, copy=False)
 
 
-def _winners_by_window(x: Array, out: Array, window: Window) -> Array:
-    places = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
+def _argmax_by_window(x: Array, out: Array, window: Window) -> Array:
+    flat = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
     indices = np.empty(out.shape, np.int64)
     for position in np.ndindex(out.shape[2:]):
-        cells = cells_of(window, x.shape[2:], position)
-        winners = x[:, :, *cells].reshape(*x.shape[:2], places[cells].size).argmax(2)
-        indices[:, :, *position] = places[cells].ravel()[winners]
+        sources = covered_by(window, x.shape[2:], position)
+        best = x[:, :, *sources].reshape(*x.shape[:2], flat[sources].size).argmax(2)
+        indices[:, :, *position] = flat[sources].ravel()[best]
     return indices
 
 
-def _winners_by_tap(x: Array, out: Array, window: Window) -> Array:
-    """Ranks the taps, the first highest, and keeps the best rank that meets the maximum: masked copies are slow."""
+def _argmax_by_tap(x: Array, out: Array, window: Window) -> Array:
+    """Ranks the taps, the first highest, and keeps the best rank that equals the maximum: masked copies are slow."""
     found = list(taps(window, x.shape[2:], out.shape[2:]))[::-1]
     best, has_nan = np.zeros_like(out, np.min_scalar_type(len(found))), np.isnan(out).any()
-    for rank, (_, cells, windows) in enumerate(found):
-        part, ranks = x[:, :, *cells], best[:, :, *windows]
-        wins = part == out[:, :, *windows]
+    for rank, (_, sources, windows) in enumerate(found):
+        part, ranks = x[:, :, *sources], best[:, :, *windows]
+        is_max = part == out[:, :, *windows]
         if has_nan:
-            wins |= np.isnan(part)
-        np.maximum(ranks, wins.view(np.uint8) * best.dtype.type(rank), out=ranks)
+            is_max |= np.isnan(part)
+        np.maximum(ranks, is_max.view(np.uint8) * best.dtype.type(rank), out=ranks)
     pitches = np.array([math.prod(x.shape[axis + 1 :]) for axis in range(2, x.ndim)])
     shifts = (np.array([tap for tap, _, _ in found]) * window.dilation - np.array(window.padding)[:, 0]) @ pitches
     corners = np.moveaxis(np.indices(out.shape[2:]), 0, -1) @ (pitches * window.stride)
@@ -100,7 +101,7 @@ def _winners_by_tap(x: Array, out: Array, window: Window) -> Array:
 def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Array, output_grad: Array, indices: Array) -> Array:
     plane = math.prod(x.shape[2:])
     check_range(indices, plane)
-    output_grad = summing(op, output_grad)
+    output_grad = as_accumulator(op, output_grad)
     out = np.zeros(x.shape, output_grad.dtype)
     for block in blocks(x.shape[:2], SCRATCH_BYTES // 128 // math.prod(indices.shape[2:])):
         part = out[block]
@@ -110,7 +111,7 @@ def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Array, output_grad: Arr
 
 
 def window_lengths(options: AvgPoolOptions, sizes: Shape, positions: Shape) -> list[Array]:
-    """For each axis, how many cells count in each window."""
+    """For each axis, how many elements count in each window."""
     lengths = []
     for size, count, length, step, (begin, end) in zip(
         sizes, positions, options.kernel_size, options.stride, options.padding, strict=True
@@ -139,23 +140,23 @@ def avg_pool(op: AvgPool, x: Array) -> Array:
 @unbuffered()
 def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Array:
     sizes, positions = x.shape[2:], output_grad.shape[2:]
-    grad: Array = summing(op, output_grad) / _outer(window_lengths(op.options, sizes, positions)).astype(x.dtype)
+    grad: Array = as_accumulator(op, output_grad) / _outer(window_lengths(op.options, sizes, positions)).astype(x.dtype)
     for axis in axes_to_resize(positions, sizes):
         line, size, count = along(window_of(op.options), axis), sizes[axis], positions[axis]
         out, lead = _resized(grad, axis, size), (slice(None),) * (2 + axis)
         out.fill(0)
         if line.kernel[0] > 8 * count:
             for index in range(count):
-                out[*lead, *cells_of(line, (size,), (index,))] += grad[*lead, index : index + 1]
+                out[*lead, *covered_by(line, (size,), (index,))] += grad[*lead, index : index + 1]
         else:
-            for _, cells, windows in taps(line, (size,), (count,)):
-                out[*lead, *cells] += grad[*lead, *windows]
+            for _, sources, windows in taps(line, (size,), (count,)):
+                out[*lead, *sources] += grad[*lead, *windows]
         grad = out
     return grad.astype(x.dtype, copy=False)
 
 
 def _adaptive(sizes: Shape, counts: Shape) -> tuple[list[Taps], Array]:
-    """Each axis's taps, and how many cells each window has."""
+    """Each axis's taps, and how many elements each window has."""
     found = list(map(adaptive_taps, sizes, counts))
     return found, _outer([np.bincount(axis.targets) for axis in found])
 
@@ -163,10 +164,10 @@ def _adaptive(sizes: Shape, counts: Shape) -> tuple[list[Taps], Array]:
 @kernel(AdaptiveAvgPool)
 def adaptive_avg_pool(op: AdaptiveAvgPool, x: Array) -> Array:
     if math.prod(op.output_size) == 1:
-        cells = math.prod(x.shape[2:])
-        planes = x.reshape(*x.shape[:2], cells)
-        sums = planes.sum(2, np.float64) if cells > LONG_SUM else planes @ np.ones(cells, x.dtype)
-        return np.asarray(sums / cells, x.dtype).reshape(op.out.shape)
+        area = math.prod(x.shape[2:])
+        planes = x.reshape(*x.shape[:2], area)
+        sums = planes.sum(2, np.float64) if area > LONG_SUM else planes @ np.ones(area, x.dtype)
+        return np.asarray(sums / area, x.dtype).reshape(op.out.shape)
     found, divisors = _adaptive(x.shape[2:], op.output_size)
     out = resampled(x, found, op.output_size)
     out /= divisors.astype(x.dtype)

@@ -10,7 +10,7 @@ from ir.ops.random import INCREMENT, MIX_ROUNDS, UNIFORM_BITS
 from runners.numpy.table import kernel
 
 
-def _mixed(words: Array) -> Array:
+def _mix(words: Array) -> Array:
     for shift, factor in MIX_ROUNDS:
         words ^= words >> np.uint64(shift)
         words *= np.uint64(factor)
@@ -21,8 +21,8 @@ def _fractions(seed: Array, count: int, bits: int) -> Array:
     """The top ``bits`` of the first ``count`` words, as f64 in ``[0, 1)``."""
     words = np.arange(1, count + 1, dtype=np.uint64)
     words *= np.uint64(INCREMENT)
-    words += _mixed(seed.reshape(1).astype(np.uint64))
-    return (_mixed(words) >> np.uint64(64 - bits)).view(np.int64) * 2.0**-bits
+    words += _mix(seed.reshape(1).astype(np.uint64))
+    return (_mix(words) >> np.uint64(64 - bits)).view(np.int64) * 2.0**-bits
 
 
 @kernel(ir.UniformOpIr, widen=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
-from ir.ops.reduction import ArgExtreme, Reduction
+from ir.ops.reduction import ArgExtremum, Reduction
 from ir.tensor import Shape
 from runners.numpy.sums import total
 from runners.numpy.table import kernel
@@ -33,7 +33,7 @@ def reduce(op: Reduction, x: Array) -> Any:
 
 
 @kernel(ir.SumOpIr)
-def add_up(op: ir.SumOpIr, x: Array) -> Any:
+def reduce_sum(op: ir.SumOpIr, x: Array) -> Any:
     return total(x, op.dim, op.keepdim) if op.x.dtype.is_float else x.sum(op.dim, np.int64, keepdims=op.keepdim)
 
 
@@ -48,8 +48,8 @@ def var(op: ir.VarOpIr, x: Array) -> Any:
     return total(squares, op.dim, op.keepdim) / max(math.prod(x.shape[axis] for axis in op.dim) - op.correction, 0)
 
 
-@kernel(ArgExtreme)
-def arg_extreme(op: ArgExtreme, x: Array) -> Array:
+@kernel(ArgExtremum)
+def arg_extremum(op: ArgExtremum, x: Array) -> Array:
     count = math.prod(x.shape[axis] for axis in op.dim)
     rows = np.moveaxis(x, op.dim, range(-len(op.dim), 0)).reshape(op.out.size, count)
     found = rows.argmax(1) if isinstance(op, ir.ArgmaxOpIr) else rows.argmin(1)
@@ -65,9 +65,7 @@ def cumsum(op: ir.CumsumOpIr, x: Array) -> Array:
 
 @kernel(ir.TopkOpIr)
 def topk(op: ir.TopkOpIr, x: Array) -> tuple[Array, Array]:
-    if (
-        op.largest
-    ):  # Sorting the reversed axis upwards, and reading that backwards, puts NaN first and keeps ties in order.
+    if op.largest:  # Sorting the reversed axis, and reversing the result, puts NaN first and keeps ties in order.
         order = x.shape[op.dim] - 1 - np.flip(np.flip(x, op.dim).argsort(op.dim, stable=True), op.dim)
     else:
         order = x.argsort(op.dim, stable=True)

@@ -14,7 +14,7 @@ _BAND_TARGETS, _BAND_SOURCES = 32, 256
 
 
 def axes_to_resize(sizes: Shape, counts: Shape) -> list[int]:
-    """The spatial axes in an order that keeps what lies between small, and leaves the last axis the least work."""
+    """The spatial axes in an order that keeps intermediate arrays small, and leaves the last axis the least work."""
     growth = [count / size for size, count in zip(sizes, counts, strict=True)]
     return sorted(range(len(sizes)), key=lambda axis: (growth[axis], -axis if growth[axis] > 1 else axis))
 
@@ -24,11 +24,11 @@ def memory_order(x: Array) -> list[int]:
     return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
 
 
-def resampled(x: Array, taps: list[Taps], counts: Shape, *, picks: bool = False) -> Array:
-    """``x`` with each spatial axis brought to its count by its taps, in new memory.
+def resampled(x: Array, taps: list[Taps], counts: Shape, *, is_nearest: bool = False) -> Array:
+    """``x`` with each spatial axis resized to its count by its taps, in new memory.
 
     Args:
-        picks: Each target has one tap, of weight 1.
+        is_nearest: Each target has one tap, of weight 1.
     """
     if not x.size:
         return np.empty(x.shape[:2] + counts, x.dtype)
@@ -41,7 +41,7 @@ def resampled(x: Array, taps: list[Taps], counts: Shape, *, picks: bool = False)
         place, count = order.index(2 + axis), counts[axis]
         before, after = x.shape[:place], x.shape[place + 1 :]
         lines = x.reshape(math.prod(before), -1, math.prod(after))
-        if picks:
+        if is_nearest:
             lines = lines.take(taps[axis].sources, 1, mode="clip")
         else:
             lines = (_by_bands if np.isfinite(lines).all() else _tap_by_tap)(lines, taps[axis], count)
@@ -59,13 +59,13 @@ def _by_bands(x: Array, taps: Taps, count: int) -> Array:
         if first == last:
             band[...] = 0
             continue
-        cells = x[:, sources.min() : sources.max() + 1]
-        matrix = np.zeros((band.shape[1], cells.shape[1]), np.float64 if cells.shape[1] > LONG_SUM else x.dtype)
+        inputs = x[:, sources.min() : sources.max() + 1]
+        matrix = np.zeros((band.shape[1], inputs.shape[1]), np.float64 if inputs.shape[1] > LONG_SUM else x.dtype)
         np.add.at(matrix, (targets - start, sources - sources.min()), weights.astype(matrix.dtype))
         if x.shape[2] == 1:
-            np.matmul(cells[..., 0], matrix.T, out=band[..., 0])
+            np.matmul(inputs[..., 0], matrix.T, out=band[..., 0])
         else:
-            np.matmul(matrix, cells, out=band)
+            np.matmul(matrix, inputs, out=band)
     return out
 
 

@@ -1,4 +1,4 @@
-"""Ops that move elements about. Values never change, so most give views."""
+"""Ops that move elements. Tensors are immutable, so most kernels return views."""
 
 from typing import Any
 
@@ -10,9 +10,9 @@ from ir.ops.shape import Reshaping
 from runners.numpy.table import kernel
 
 
-def part_of(x: Array, dim: int, cells: slice) -> Array:
-    """A slice: a view if it is most of its memory, else a copy, so that a small result keeps no large one alive."""
-    view = x[(slice(None),) * dim + (cells,)]
+def part_of(x: Array, dim: int, part: slice) -> Array:
+    """A slice: a view if it covers most of its base, else a copy, so that it keeps no large array alive."""
+    view = x[(slice(None),) * dim + (part,)]
     return view if 2 * view.nbytes >= getattr(view.base, "nbytes", x.nbytes) else view.copy("K")
 
 

@@ -13,7 +13,7 @@ _SHORT = 256
 
 
 def total(x: Array, axes: Shape, keepdims: bool = False) -> Array:
-    """The sum of floats. NumPy adds in pairs only along memory; a long sum in any other direction is done in f64."""
+    """The sum of floats. NumPy sums pairwise only along contiguous axes; any other long sum is done in f64."""
     count = math.prod(x.shape[axis] for axis in axes)
     pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
     dtype = x.dtype if pairwise or count <= _SHORT else np.dtype(np.float64)
@@ -31,6 +31,6 @@ def product(lhs: Array, rhs: Array, out: Array | None = None) -> Array:
     return out
 
 
-def summing(op: OpIr, x: Array) -> Array:
-    """``x`` in the dtype in which ``op`` is to keep its running sums."""
+def as_accumulator(op: OpIr, x: Array) -> Array:
+    """``x`` in the dtype that ``op`` accumulates in."""
     return x.astype(np.float64) if x.dtype == np.float32 and is_long_sum(op) else x

@@ -27,13 +27,13 @@ def allocate(shape: Shape, dtype: np.dtype[Any], planar: bool) -> Array:
     return channels_last(np.empty((shape[0], shape[-1], *shape[1:-1]), dtype)) if planar else np.empty(shape, dtype)
 
 
-def window_blocks(window: Window, shape: Shape, cells: int) -> Iterator[tuple[Block, Window, Shape]]:
-    """Cuts ``[batch, *positions]`` into blocks of at most ``cells`` windows.
+def window_blocks(window: Window, shape: Shape, max_size: int) -> Iterator[tuple[Block, Window, Shape]]:
+    """Cuts ``[batch, *positions]`` into blocks of at most ``max_size`` windows.
 
     Yields:
         The block, a window that starts where the block does (its padding may be negative), and the block's positions.
     """
-    for block in blocks(shape, cells):
+    for block in blocks(shape, max_size):
         spans = [range(count)[part] for part, count in zip(block[1:], shape[1:], strict=True)]
         moves = zip(window.padding, spans, window.stride, strict=True)
         padding = tuple([(begin - span.start * step, end) for (begin, end), span, step in moves])
@@ -44,11 +44,11 @@ def patches(x: Array, window: Window, positions: Shape, planar: bool = False) ->
     """The windows over ``x``, padded with zeros, as ``[batch, *positions, *kernel, channels]``. Mostly a view."""
     shape = (len(x), *positions, *window.kernel, x.shape[-1])
     reach = [(count - 1) * step + span for count, step, span in zip(positions, window.stride, window.span, strict=True)]
-    if math.prod(reach) > 2 * math.prod(shape[1:-1]):  # The windows skip most cells, and may reach very far.
+    if math.prod(reach) > 2 * math.prod(shape[1:-1]):  # The windows skip most elements, and may reach very far.
         out = np.zeros(shape, x.dtype)
-        for tap, cells, windows in taps(window, x.shape[1:-1], positions):
+        for tap, sources, windows in taps(window, x.shape[1:-1], positions):
             place: tuple[slice | int, ...] = (slice(None), *windows, *tap)
-            out[place] = x[:, *cells]
+            out[place] = x[:, *sources]
         return out
     x = _region(x, [-begin for begin, _ in window.padding], reach, planar)
     batch, *steps, channel = x.strides
@@ -58,7 +58,7 @@ def patches(x: Array, window: Window, positions: Shape, planar: bool = False) ->
 
 
 def _region(x: Array, starts: list[int], sizes: list[int], planar: bool) -> Array:
-    """A box of cells of ``x``, with zeros where it sticks out."""
+    """A rectangular region of ``x``, with zeros where it is out of bounds."""
     x = x[:, *[slice(max(start, 0), max(start + size, 0)) for start, size in zip(starts, sizes, strict=True)]]
     if x.shape[1:-1] == tuple(sizes) and x.strides[-2 if planar else -1] == x.itemsize:
         return x
@@ -77,8 +77,8 @@ def along(window: Window, axis: int) -> Window:
     return Window(window.kernel[part], window.stride[part], window.padding[part], window.dilation[part])
 
 
-def cells_of(window: Window, sizes: Shape, position: Shape) -> Block:
-    """The cells of an unpadded input of ``sizes`` that the window at ``position`` covers."""
+def covered_by(window: Window, sizes: Shape, position: Shape) -> Block:
+    """The slices of an unpadded input of ``sizes`` that the window at ``position`` covers."""
     found = []
     for size, index, span, step, (begin, _), gap in zip(
         sizes, position, window.span, window.stride, window.padding, window.dilation, strict=True
@@ -89,10 +89,10 @@ def cells_of(window: Window, sizes: Shape, position: Shape) -> Block:
 
 
 def taps(window: Window, sizes: Shape, positions: Shape) -> Iterator[tuple[Shape, Block, Block]]:
-    """Each tap of the kernel that meets an unpadded input of ``sizes``, in order.
+    """Each tap of the kernel that overlaps an unpadded input of ``sizes``, in order.
 
     Yields:
-        The tap, the cells that it reads, and the windows in which it reads them: slices for each spatial axis.
+        The tap, the elements that it reads, and the windows in which it reads them: slices for each spatial axis.
     """
     axes = []
     for size, count, kernel, step, (begin, _), gap in zip(
@@ -106,5 +106,5 @@ def taps(window: Window, sizes: Shape, positions: Shape) -> Iterator[tuple[Shape
                 found.append((tap, slice(first * step + shift, last * step + shift + 1, step), slice(first, last + 1)))
         axes.append(found)
     for combination in itertools.product(*axes):
-        tap_of, cells, windows = zip(*combination, strict=True)
-        yield tap_of, cells, windows
+        tap_of, sources, windows = zip(*combination, strict=True)
+        yield tap_of, sources, windows

@@ -55,9 +55,9 @@ class Program:
             (self._weights if array.nbytes > _INLINE_BYTES else emitter.arrays)[emitter.values[handle].name] = array
 
         results = {f"out{position}": (emitter.value(tensor), tensor.shape) for position, tensor in enumerate(outputs)}
-        self._guarded = bool(emitter.doubts)
+        self._guarded = bool(emitter.guards)
         if self._guarded:
-            results["doubt"] = (emitter("Max", *emitter.doubts), ())
+            results["doubt"] = (emitter("Max", *emitter.guards), ())
         inputs = {name: (emitter.value(tensor), tensor.shape) for name, tensor in self.inputs.items()}
         model = to_model(emitter, inputs, results, self._weights, "memory")
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self._weights.values()))

@@ -1,4 +1,4 @@
-"""Holds a runner to the definition of every op.
+"""Checks a runner against the definition of every op.
 
 One table gives each op its samples and a reference that shares no code with any runner. It needs PyTorch::
 

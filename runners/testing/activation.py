@@ -45,7 +45,7 @@ ROWS = [
     unary("sigmoid"),
     Row("silu", _smooth, lambda x: functional.silu(x), floor=0),
     Row("leaky_relu", _leaky, lambda x, **options: functional.leaky_relu(x, **options), floor=0),
-    # In its lower tail, PyTorch's own gelu is the little that is left of 1 + erf.
+    # In its lower tail, PyTorch's own gelu loses precision to cancellation in 1 + erf.
     Row("gelu", _gelus, _gelu, invalid=[bad("fast", approximate="fast")], floor=0.01),
     Row("softmax", _logits, lambda x, dim: torch.softmax(x, dim), invalid=[bad("dim 2", dim=2)], floor=0),
     Row("log_softmax", _logits, lambda x, dim: torch.log_softmax(x, dim), invalid=[bad("dim -3", dim=-3)]),

@@ -1,4 +1,4 @@
-"""Whether a result is near enough to the right one."""
+"""Compares a result with the expected one, within a tolerance."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from ir.dtype import Array
 TOLERANCES = {DType.F64: 1e-9, DType.F32: 1e-4, DType.F16: 2e-3, DType.BF16: 2e-2}
 """The error allowed to one op, relative to the largest magnitude in its result, or to each element's own."""
 
-_LEAST_NORMAL = {DType.F64: 2.0**-1022, DType.F32: 2.0**-126, DType.F16: 2.0**-14, DType.BF16: 2.0**-126}
+_SMALLEST_NORMAL = {DType.F64: 2.0**-1022, DType.F32: 2.0**-126, DType.F16: 2.0**-14, DType.BF16: 2.0**-126}
 _NEAR_UNDERFLOW = {DType.F64: 1e-290, DType.F32: 1e-30, DType.F16: 2.0**-14, DType.BF16: 1e-30}
-"""A smaller element is held to the error of this one, since a step on the way to it may underflow."""
+"""A smaller element is allowed the same absolute error as this one, since an intermediate value may underflow."""
 
 
 def disagreement(
@@ -19,7 +19,7 @@ def disagreement(
     """What is wrong with ``found`` as the value of ``tensor``, if anything. NaNs and infinities must match exactly.
 
     Args:
-        floor: As a ``Row`` has it.
+        floor: See ``Row.floor``.
     """
     if found.shape != tensor.shape or found.dtype != tensor.dtype.numpy:
         return f"it is {found.dtype}{list(found.shape)}, but the op declares {tensor}"
@@ -47,7 +47,7 @@ def _too_far(found: Array, expected: Array, tolerance: float, floor: float | Non
         right = (value == rounded) | (np.isnan(value) & np.isnan(rounded))
         if tolerance:
             finite, dtype = np.isfinite(rounded), DType.of(found.dtype)
-            scale = np.abs(exact[finite]).max(initial=_LEAST_NORMAL[dtype])
+            scale = np.abs(exact[finite]).max(initial=_SMALLEST_NORMAL[dtype])
             if floor is not None:
                 scale = np.minimum(scale, np.abs(exact).clip(max(floor, _NEAR_UNDERFLOW[dtype])))
             right |= finite & (np.abs(value - exact) <= tolerance * scale)

@@ -28,7 +28,7 @@ class Case:
     Attributes:
         name: The op's name.
         arguments: Arrays and options by the names of the op's fields, which its function in ``router.ops`` takes too.
-        error: If the op must fail with ``ExecutionError``, a piece of the message.
+        error: If the op must fail with ``ExecutionError``, a substring of the message.
     """
 
     name: str
@@ -99,7 +99,7 @@ def cases(*patterns: str, seed: int = 0) -> Iterator[Case]:
 
 
 def samples(row: Row, dtype: DType, *, batch: int = 2, seed: int = 0) -> Iterator[Arguments]:
-    """A row's samples, which no other row's affect."""
+    """A row's samples, from a seed that does not depend on other rows."""
     return iter(row.samples(Draw(dtype, batch, seed, zlib.crc32(f"{row.name} {dtype}".encode()))))
 
 

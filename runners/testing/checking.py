@@ -22,7 +22,7 @@ from runners.testing.table import ROWS
 
 @attrs.frozen(repr=False)
 class Report:
-    """How a runner fared. ``declined`` and ``failed`` give the reason for each of their cases."""
+    """The results of checking a runner. ``declined`` and ``failed`` give the reason for each of their cases."""
 
     passed: list[Case] = attrs.field(factory=list)
     declined: dict[Case, str] = attrs.field(factory=dict)
@@ -45,16 +45,16 @@ def check(runner: Runner, case: Case) -> None:
     before = [array.tobytes() for array in case.inputs]
     with contextlib.closing(runner.open()) as session:
         session.submit(Batch(list(map(Upload, case.op.inputs, case.inputs))))
-        for way, commands in _ways(case):
+        for mode, commands in _modes(case):
             session.submit(Batch(commands))
             if problem := _problem(session, case, commands[-1].outputs):
-                raise AssertionError(f"{case}, {way}: {problem}")
+                raise AssertionError(f"{case}, {mode}: {problem}")
         if [session.read(tensor).tobytes() for tensor in case.op.inputs] != before:
             raise AssertionError(f"{case}: it changed an input")
 
 
 def check_runner(runner: Runner, cases: Iterable[Case] | None = None) -> Report:
-    """Checks each of ``cases``, by default the whole table, and goes on after a failure."""
+    """Checks each of ``cases``, by default the whole table, and continues after a failure."""
     report = Report()
     for case in all_cases() if cases is None else cases:
         try:
@@ -72,7 +72,7 @@ def check_runner(runner: Runner, cases: Iterable[Case] | None = None) -> Report:
     return report
 
 
-def _ways(case: Case) -> Iterator[tuple[str, list[Command]]]:
+def _modes(case: Case) -> Iterator[tuple[str, list[Command]]]:
     op = case.op
     yield "live", [op]
     new = itertools.count(len(op.inputs) + len(op.outputs))

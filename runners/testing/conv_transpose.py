@@ -5,16 +5,16 @@ from typing import Any
 
 from runners.testing.conv import layer_rows
 from runners.testing.draw import Draw
-from runners.testing.reference import functional, padded, spread
+from runners.testing.reference import as_list, functional, padded
 from runners.testing.row import Arguments, Samples, bad
 
 
 def _layers(n: int, draw: Draw) -> Samples:
     def layer(inner: int, outer: int, sizes: list[int], kernel: list[int], **options: Any) -> Arguments:
         groups, defaults = options.get("groups", 1), {"stride": 1, "dilation": 1, "padding": 0, "padding_out": 0}
-        axes = zip(sizes, kernel, *(spread(options.get(key, usual), n) for key, usual in defaults.items()), strict=True)
+        axes = zip(sizes, kernel, *(as_list(options.get(*item), n) for item in defaults.items()), strict=True)
         grown = [
-            (size - 1) * step + (taps - 1) * gap + 1 - sum(spread(crop, 2)) + extra
+            (size - 1) * step + (taps - 1) * gap + 1 - sum(as_list(crop, 2)) + extra
             for size, taps, step, gap, crop, extra in axes
         ]
         return options | {
@@ -45,8 +45,8 @@ def _conv_transpose(
 ) -> Any:
     n = x.ndim - 2
     whole = getattr(functional, f"conv_transpose{n}d")(x, weight, **options)
-    whole = padded(whole, [(0, extra) for extra in spread(padding_out, n)])
-    cropped = padded(whole, [[-count for count in spread(crop, 2)] for crop in spread(padding, n)])
+    whole = padded(whole, [(0, extra) for extra in as_list(padding_out, n)])
+    cropped = padded(whole, [[-count for count in as_list(crop, 2)] for crop in as_list(padding, n)])
     return cropped if bias is None else cropped + bias.reshape(-1, *[1] * n)
 
 

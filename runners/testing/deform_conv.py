@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from runners.testing.draw import Draw
-from runners.testing.reference import gradient, padding_pairs, spread, torch, windows
+from runners.testing.reference import as_list, gradient, padding_pairs, torch, windows
 from runners.testing.row import Arguments, Row, Samples, bad, zeros
 
 
@@ -38,7 +38,7 @@ def _layers(draw: Draw) -> Samples:
 
 
 def _sampled(planes: Any, y: Any, x: Any) -> Any:
-    """Each plane's value between its cells, which are 0 outside it."""
+    """Each plane's value between its pixels, with 0 outside it."""
     top, left = math.floor(y.item()), math.floor(x.item())
     total = planes.new_zeros(len(planes))
     for row, row_share in ((top, top + 1 - y), (top + 1, y - top)):
@@ -60,7 +60,7 @@ def _deform_conv(
     weight_groups: int = 1,
     offset_groups: int = 1,
 ) -> Any:
-    kernel, stride, dilation = weight.shape[2:], spread(stride, 2), spread(dilation, 2)
+    kernel, stride, dilation = weight.shape[2:], as_list(stride, 2), as_list(dilation, 2)
     (above, _), (before, _) = padding_pairs(padding, x.shape[2:], kernel, stride, dilation)
     out = x.new_zeros(len(x), len(weight), *offset.shape[2:])
     for i, j in itertools.product(*map(range, kernel)):

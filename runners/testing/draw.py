@@ -32,7 +32,7 @@ class Draw:
         return self.array(self.rng.uniform(0.25 if self.dtype.is_float else 1, 5, shape))
 
     def tied(self, *shape: int) -> Array:
-        """So few distinct values that ties are sure."""
+        """So few distinct values that ties are certain."""
         return self.array(self.rng.integers(0, 3, shape))
 
     def edges(self) -> Array:
@@ -45,7 +45,7 @@ class Draw:
         return np.array([False, True])
 
     def magnitudes(self, count: int) -> Array:
-        """Floats of both signs, with ``count`` sizes from near the dtype's least to near its greatest."""
+        """Floats of both signs, with ``count`` sizes from near the dtype's smallest to near its largest."""
         reach = {DType.F16: 4, DType.F64: 280}.get(self.dtype, 29)
         sizes = 10 ** (reach * np.linspace(-1, 1, count) ** 3) * self.rng.uniform(1, 2, count)
         return self.array([*-sizes, *sizes])

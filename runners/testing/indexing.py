@@ -1,4 +1,4 @@
-"""Rows for ops that take their places from a tensor."""
+"""Rows for ops that take their indices from a tensor."""
 
 from collections.abc import Callable
 from typing import Any

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runners.testing.draw import Draw
-from runners.testing.reference import functional, gradient, spread, torch
+from runners.testing.reference import as_list, functional, gradient, torch
 from runners.testing.row import Row, Samples, bad, zeros
 
 
@@ -22,28 +22,28 @@ def _images(draw: Draw) -> Samples:
 
 def _gradients(draw: Draw) -> Samples:
     for sample in _images(draw):
-        yield sample | {"output_grad": draw(*sample["x"].shape[:2], *spread(sample["output_size"], 2))}
+        yield sample | {"output_grad": draw(*sample["x"].shape[:2], *as_list(sample["output_size"], 2))}
 
 
 def _weights(mode: str, size: int, resized: int, align_corners: bool) -> Any:
-    """How much each output cell of one axis takes from each input cell."""
+    """The weight of each input element of one axis in each output element."""
     weights = np.zeros((resized, size))
-    for cell in range(resized):
+    for i in range(resized):
         if mode == "nearest":
-            weights[cell, cell * size // resized] = 1
+            weights[i, i * size // resized] = 1
         elif mode == "nearest_exact":
-            weights[cell, (2 * cell + 1) * size // (2 * resized)] = 1
+            weights[i, (2 * i + 1) * size // (2 * resized)] = 1
         else:
-            centre = cell * (size - 1) / max(resized - 1, 1) if align_corners else (cell + 0.5) * size / resized - 0.5
+            centre = i * (size - 1) / max(resized - 1, 1) if align_corners else (i + 0.5) * size / resized - 0.5
             for tap in range(max(math.floor(centre) - 2, 0), min(math.floor(centre) + 4, size)):
-                weights[cell, tap] = np.sinc(centre - tap) * np.sinc((centre - tap) / 3)
+                weights[i, tap] = np.sinc(centre - tap) * np.sinc((centre - tap) / 3)
     return torch.from_numpy(weights / weights.sum(1, keepdims=True))
 
 
 def _interpolate(x: Any, output_size: Any, mode: str = "nearest", align_corners: bool = False) -> Any:
     if mode in ("bilinear", "bicubic"):
         return functional.interpolate(x, output_size, mode=mode, align_corners=align_corners)
-    height, width = spread(output_size, 2)
+    height, width = as_list(output_size, 2)
     return _weights(mode, x.shape[2], height, align_corners) @ x @ _weights(mode, x.shape[3], width, align_corners).T
 
 

@@ -1,4 +1,4 @@
-"""Rows for comparisons, logic and choice."""
+"""Rows for comparisons, logic and ``where``."""
 
 from typing import Any
 

@@ -15,7 +15,7 @@ from ir.dtype import Array
 from runners.testing.traps import Trap
 
 _TENTH = float(np.float32(0.1))
-_MOST_OVERLAPPING = 20_000  # So many windows on one element have the square of that many elements between them.
+_MAX_OVERLAPPING = 20_000  # The work grows with the square of the number of overlapping windows.
 
 
 @functools.lru_cache(2)
@@ -52,7 +52,7 @@ def _ones(*shape: int) -> Array:
 
 
 def _uneven(*shape: int) -> Array:
-    """For ops that take the mean or the maximum away first."""
+    """For ops that subtract the mean or the maximum first."""
     return _repeated((0.1, 0.1, 0.7), math.prod(shape)).reshape(shape)
 
 
@@ -113,7 +113,7 @@ def _pools(terms: int, width: int) -> Iterator[Trap]:
             window = {"kernel_size": sizes, "stride": 1, "padding": [size - 1 for size in sizes], "output_grad": many}
             total, first = np.full(one.shape, terms * _TENTH), np.zeros(many.shape, np.int32)
             yield _case(f"max_pool{rank}d_with_indices_backward", total, x=one, indices=first, **window)
-            if terms <= _MOST_OVERLAPPING:
+            if terms <= _MAX_OVERLAPPING:
                 yield _case(f"avg_pool{rank}d_backward", total / terms, x=one, **window)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from runners.testing.draw import Draw
-from runners.testing.reference import functional, spread
+from runners.testing.reference import as_list, functional
 from runners.testing.row import Row, Samples, bad, zeros
 
 
@@ -43,7 +43,7 @@ def _roots(draw: Draw) -> Samples:
 
 
 def _rms_norm(x: Any, normalized_shape: Any, **options: Any) -> Any:
-    return functional.rms_norm(x, spread(normalized_shape, 1), **options)
+    return functional.rms_norm(x, as_list(normalized_shape, 1), **options)
 
 
 def _groups(draw: Draw) -> Samples:

@@ -1,4 +1,4 @@
-"""Rows for pools and their gradients. PyTorch pads only evenly and by little, so the references pad for it."""
+"""Rows for pools and their gradients. PyTorch takes only small symmetric padding, so the references pad first."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from typing import Any
 
 from ir import DType
 from runners.testing.draw import Draw
-from runners.testing.reference import evaluate, functional, gradient, padded, padding_pairs, spread, torch
+from runners.testing.reference import as_list, evaluate, functional, gradient, padded, padding_pairs, torch
 from runners.testing.row import Arguments, Row, Samples, bad, out_of_range, zeros
 
 
@@ -36,7 +36,7 @@ def _windows(n: int, draw: Draw, *, dilated: bool) -> Iterator[Arguments]:
 
 def _geometry(x: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> tuple[Any, Any, Any]:
     """The stride, the padding, and an index that keeps the windows that start before the input's end."""
-    stride = spread(kernel_size if stride is None else stride, x.ndim - 2)
+    stride = as_list(kernel_size if stride is None else stride, x.ndim - 2)
     pairs = padding_pairs(padding, x.shape[2:], kernel_size, stride, dilation)
     axes = zip(x.shape[2:], pairs, stride, strict=True)
     return stride, pairs, (..., *[slice(math.ceil((size + begin) / step)) for size, (begin, _), step in axes])
@@ -76,10 +76,9 @@ def _average(
 ) -> Any:
     stride, pairs, kept = _geometry(x, kernel_size, stride, padding, 1)
 
-    def pool(cells: Any) -> Any:
-        return getattr(functional, f"avg_pool{x.ndim - 2}d")(padded(cells, pairs), kernel_size, stride, 0, ceil_mode)[
-            kept
-        ]
+    def pool(image: Any) -> Any:
+        avg_pool = getattr(functional, f"avg_pool{x.ndim - 2}d")
+        return avg_pool(padded(image, pairs), kernel_size, stride, 0, ceil_mode)[kept]
 
     return pool(x) if count_include_pad else pool(x) / pool(torch.ones_like(x))
 
@@ -115,11 +114,11 @@ def _sliding_rows(n: int) -> Iterator[Row]:
         bad("kernel_size must be at least 1, not 0", kernel_size=0),
         bad("stride must be at least 1, not 0", stride=0),
         bad(f"{n + 1} entries", kernel_size=[2] * (n + 1)),
-        bad("no cell", padding=2),
+        bad("no element", padding=2),
         bad("-1", padding=-1),
     ]
     dilated = [*invalid, bad("dilation must be at least 1", dilation=0)]
-    dilated.append(bad("no cell", x=zeros(2, 3, *[1] * n), dilation=2, padding=1))
+    dilated.append(bad("no element", x=zeros(2, 3, *[1] * n), dilation=2, padding=1))
     narrow = [bad("f32", indices_dtype="f32"), bad("i8", x=zeros(1, 1, *[200] * n), indices_dtype="i8")]
     wrong_grad = bad("output_grad is f32[2,3,3", output_grad=zeros(2, 3, *[3] * n))
     yield Row(f"max_pool{n}d", maxima, _max, invalid=dilated, exact=True)
@@ -145,7 +144,7 @@ def _adaptive_rows(n: int) -> Iterator[Row]:
 
     def gradients(draw: Draw) -> Samples:
         for sample in samples(draw):
-            yield {"x": sample["x"], "output_grad": draw(*sample["x"].shape[:2], *spread(sample["output_size"], n))}
+            yield {"x": sample["x"], "output_grad": draw(*sample["x"].shape[:2], *as_list(sample["output_size"], n))}
 
     invalid = [bad(f"rank {n + 1}", x=zeros(3, *[6] * n)), bad("empty", x=zeros(2, 3, *[0] * n))]
     sizes = [bad("at least 1, not 0", output_size=0), bad(f"{n + 1} entries", output_size=[1] * (n + 1))]

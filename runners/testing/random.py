@@ -1,4 +1,4 @@
-"""Rows for random numbers, whose references work their definition out in Python's own integers."""
+"""Rows for random numbers, whose references compute the definition with Python's integers."""
 
 import math
 from typing import Any

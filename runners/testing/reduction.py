@@ -8,7 +8,7 @@ import numpy as np
 
 from ir import DType
 from runners.testing.draw import Draw
-from runners.testing.reference import spread, torch
+from runners.testing.reference import as_list, torch
 from runners.testing.row import ANY, FLOATS, NUMBERS, Row, Samples, bad, zeros
 
 
@@ -39,7 +39,7 @@ def _variances(draw: Draw) -> Samples:
 
 def _reduce(last: Callable[..., Any], x: Any, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
     """Merges the axes in ``dim`` into one at the end, for ``last`` to reduce."""
-    axes = range(x.ndim) if dim is None else sorted(axis % x.ndim for axis in spread(dim, 1))
+    axes = range(x.ndim) if dim is None else sorted(axis % x.ndim for axis in as_list(dim, 1))
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     result = last(x.permute(kept + list(axes)).flatten(len(kept)), **options)
     return result.reshape([size if axis in kept else 1 for axis, size in enumerate(x.shape)]) if keepdim else result
@@ -72,7 +72,7 @@ def _tops(draw: Draw) -> Samples:
 
 
 def _topk(x: Any, k: int, dim: int, largest: bool = True) -> Any:
-    """By a stable sort, since PyTorch's topk breaks ties as it likes."""
+    """By a stable sort, since PyTorch's topk breaks ties in any order."""
     return [part.narrow(dim, 0, k) for part in torch.sort(x, dim=dim, descending=largest, stable=True)]
 
 

@@ -16,7 +16,7 @@ class _Module:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_"):  # Tools that look a module's globals over must not set off the import.
+        if attribute.startswith("_"):  # Tools that inspect a module's globals must not trigger the import.
             raise AttributeError(attribute)
         return getattr(require(self._name), attribute)
 
@@ -51,7 +51,7 @@ def gradient(forward: Callable[..., Any], *targets: str) -> Callable[..., Any]:
     return backward
 
 
-def spread(value: Any, count: int) -> list[Any]:
+def as_list(value: Any, count: int) -> list[Any]:
     """An option with one entry for each axis."""
     return list(value) if isinstance(value, list | tuple) else [value] * count
 
@@ -60,9 +60,9 @@ def padding_pairs(padding: Any, sizes: Sequence[int], kernel: Any, stride: Any, 
     """Any form of ``padding`` as ``[begin, end]`` for each axis."""
     count = len(sizes)
     if padding != "same":
-        return [spread(entry, 2) for entry in spread(padding, count)]
+        return [as_list(entry, 2) for entry in as_list(padding, count)]
     pairs = []
-    for size, taps, step, gap in zip(sizes, *(spread(one, count) for one in (kernel, stride, dilation)), strict=True):
+    for size, taps, step, gap in zip(sizes, *(as_list(one, count) for one in (kernel, stride, dilation)), strict=True):
         last_start = (size - 1) // step * step
         missing = max(last_start + (taps - 1) * gap + 1 - size, 0)
         pairs.append([missing // 2, (missing + 1) // 2])
@@ -70,13 +70,13 @@ def padding_pairs(padding: Any, sizes: Sequence[int], kernel: Any, stride: Any, 
 
 
 def padded(x: Any, pairs: Sequence[Sequence[int]], value: float = 0) -> Any:
-    """``x`` with cells added to its last axes. A negative count crops."""
+    """``x`` with its last axes padded. A negative count crops."""
     return functional.pad(x, [count for pair in reversed(pairs) for count in pair], value=value)
 
 
 def windows(sizes: Sequence[int], kernel: Sequence[int], **options: Any) -> list[int]:
     """The spatial sizes of a convolution's output."""
-    stride, dilation = (spread(options.get(name, 1), len(sizes)) for name in ("stride", "dilation"))
+    stride, dilation = (as_list(options.get(name, 1), len(sizes)) for name in ("stride", "dilation"))
     pairs = padding_pairs(options.get("padding", 0), sizes, kernel, stride, dilation)
     return [
         len(range(0, size + sum(pair) - (taps - 1) * gap, step))

@@ -1,4 +1,4 @@
-"""What the table says of one op."""
+"""One op's entry in the table."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -20,7 +20,7 @@ ANY = (*NUMBERS, DType.BOOL)
 
 @attrs.frozen
 class Mistake:
-    """Changes that spoil an op's first f32 sample, and a piece of the message that they must bring about."""
+    """Changes that make an op's first f32 sample invalid, and a substring of the error message that they cause."""
 
     message: str
     changes: Arguments
@@ -31,10 +31,10 @@ class Row:
     """One op's samples and reference.
 
     Attributes:
-        samples: Gives keyword arguments, named as the op's fields are. The first sample's shapes are not drawn.
-        reference: Takes those keywords, with PyTorch tensors for arrays and f64 for all floats, and gives the outputs.
-        invalid: What the op's rule must refuse.
-        faults: What must fail when the op runs.
+        samples: Yields keyword arguments, named as the op's fields are. The first sample's shapes are fixed.
+        reference: Takes those keywords, with PyTorch tensors for arrays and f64 for all floats, and returns outputs.
+        invalid: Arguments that the op's ``create`` must reject.
+        faults: Arguments that must fail when the op runs.
         exact: Whether results must be right to the last bit.
         floor: If given, each element's error is relative to that element, or to ``floor`` if that is larger. Otherwise
             it is relative to the result's largest element.
@@ -59,7 +59,7 @@ def zeros(*shape: int, dtype: str = "f32") -> Array:
 
 
 def out_of_range(name: str, limit: int, *shape: int) -> list[Mistake]:
-    """Indices whose last one is -1, ``limit``, or one that 32 bits would take for 0."""
+    """Indices whose last one is -1, ``limit``, or one that 32 bits would truncate to 0."""
     mistakes = []
     for value in (-1, limit, 2**32):
         indices = np.zeros(shape, np.int64)

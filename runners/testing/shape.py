@@ -1,11 +1,11 @@
-"""Rows for ops that move elements about, or convert them."""
+"""Rows for ops that move elements, or convert them."""
 
 from collections.abc import Callable
 from typing import Any
 
 from ir import DType
 from runners.testing.draw import Draw
-from runners.testing.reference import padded, spread, torch
+from runners.testing.reference import as_list, padded, torch
 from runners.testing.row import ANY, Arguments, Mistake, Row, Samples, bad, zeros
 
 
@@ -46,8 +46,8 @@ def _pad(x: Any, padding: Any, mode: str = "constant", value: float = 0) -> Any:
     if mode == "constant":
         return padded(x, padding, value) if x.numel() else x.new_full(padded(x, padding).shape, value)
     for axis, (begin, end) in enumerate(padding):
-        last, cells = x.shape[axis] - 1, torch.arange(-begin, x.shape[axis] + end)
-        x = x.index_select(axis, last - (last - cells.abs()).abs() if mode == "reflect" else cells.clamp(0, last))
+        last, index = x.shape[axis] - 1, torch.arange(-begin, x.shape[axis] + end)
+        x = x.index_select(axis, last - (last - index.abs()).abs() if mode == "reflect" else index.clamp(0, last))
     return x
 
 
@@ -119,7 +119,7 @@ ROWS = [
         [{"sizes": 2, "dim": -1}, {"sizes": [1, 0, 2], "dim": 1}, {"sizes": 7, "dim": 0}],
         *(bad("[2, 2]", sizes=[2, 2]), bad("0", sizes=0), _NO_AXIS),
     ),
-    _row("flip", lambda x, dims: x.flip(spread(dims, 1)), [{"dims": -1}, {"dims": (1, 0)}], bad("dim 4", dims=4)),
+    _row("flip", lambda x, dims: x.flip(as_list(dims, 1)), [{"dims": -1}, {"dims": (1, 0)}], bad("dim 4", dims=4)),
     Row("concat", _concats, lambda tensors, dim: torch.cat(tensors, dim), ANY, _UNLIKE, exact=True),
     Row("stack", _stacks, lambda tensors, dim: torch.stack(tensors, dim), ANY, _UNLIKE, exact=True),
     Row(

@@ -27,18 +27,18 @@ kernel(ir.SoftmaxOpIr)(lambda op, x: softmax(x, op.dim))
 kernel(ir.LogSoftmaxOpIr)(lambda op, x: log_softmax(x, op.dim))
 
 
-def _drifts(x: Tensor, dim: int) -> bool:
+def _is_long_softmax(x: Tensor, dim: int) -> bool:
     """Whether PyTorch's softmax has too long a running sum. Along the last axis it keeps one in each of 8 lanes."""
     return x.shape[dim] > LONG_SUM * (8 if dim % x.ndim == x.ndim - 1 else 1)
 
 
 def softmax(x: Tensor, dim: int) -> Tensor:
     out = x.softmax(dim)
-    return out.div_(out.sum(dim, keepdim=True)) if _drifts(x, dim) else out
+    return out.div_(out.sum(dim, keepdim=True)) if _is_long_softmax(x, dim) else out
 
 
 def log_softmax(x: Tensor, dim: int) -> Tensor:
-    if not _drifts(x, dim):
+    if not _is_long_softmax(x, dim):
         return x.log_softmax(dim)
     shifted = x - x.amax(dim, keepdim=True)
     return shifted.sub_(shifted.exp().sum(dim, keepdim=True).log_())

@@ -1,4 +1,4 @@
-"""Arithmetic on each element. A number is applied in the compute type."""
+"""Elementwise arithmetic. A number is applied in the compute type."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,16 +52,16 @@ for _op_class, _kernel in _KERNELS.items():
 
 
 @kernel(ir.FloorDivOpIr, ir.RemainderOpIr)
-def divide_whole(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs: Any) -> Tensor:
-    varies = isinstance(rhs, Tensor) or rhs in (0, -1)
+def floor_div_or_remainder(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs: Any) -> Tensor:
+    may_trap = isinstance(rhs, Tensor) or rhs in (0, -1)
     lhs, rhs = operands(op, lhs, rhs)
     divide = torch.floor_divide if isinstance(op, ir.FloorDivOpIr) else torch.remainder
-    if op.out.dtype.is_float or not (varies and op.out.size):
+    if op.out.dtype.is_float or not (may_trap and op.out.size):
         return divide(lhs, rhs)
     refuse(op, rhs == 0, rhs, "an integer is divided by zero")
-    flips = rhs.long() == -1  # The least integer over -1 overflows, which can trap.
-    out = divide(lhs, rhs.masked_fill(flips | (rhs == 0), 1))
-    return torch.where(flips, -out, out)
+    negates = rhs.long() == -1  # The smallest integer divided by -1 overflows, which can trap.
+    out = divide(lhs, rhs.masked_fill(negates | (rhs == 0), 1))
+    return torch.where(negates, -out, out)
 
 
 @kernel(ir.PowOpIr)
@@ -74,4 +74,4 @@ def power(op: ir.PowOpIr, lhs: Any, rhs: Any) -> Tensor:
 @kernel(ir.ClampOpIr)
 def clamp(op: ir.ClampOpIr, x: Tensor, low: Any, high: Any) -> Tensor:
     bounds = [None if bound is None else as_tensor(bound, op.out.dtype.compute, x.device) for bound in (low, high)]
-    return x if low is None and high is None else x.clamp(bounds[0], bounds[1])
+    return x.clamp(bounds[0], bounds[1])

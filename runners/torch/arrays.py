@@ -1,4 +1,4 @@
-"""Between NumPy's arrays and numbers and PyTorch's tensors."""
+"""Converts NumPy arrays and numbers to PyTorch tensors, and back."""
 
 import types
 from typing import Any

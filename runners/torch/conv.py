@@ -19,7 +19,7 @@ from runners.torch.window import cropped, padded, split_padding
 
 @functools.lru_cache(1024)
 def _geometry(window: Window, groups: int) -> tuple[tuple[Any, ...], Pairs]:
-    """PyTorch's arguments, and the padding that is left to put round the input."""
+    """PyTorch's arguments, and the padding that must be added to the input first."""
     even, rest = split_padding(window.padding)
     return (window.stride, even, window.dilation, False, [0] * len(even), groups), rest
 
@@ -71,13 +71,13 @@ def conv(op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def conv_x_backward(op: ConvXBackward, x: Tensor, weight: Tensor, output_grad: Tensor) -> Tensor:
     geometry, rest = _geometry(Window.of_conv(op), op.options.groups)
 
-    def spread(grad: Tensor, weight: Tensor, bias: None) -> Tensor:
+    def input_gradient(grad: Tensor, weight: Tensor, bias: None) -> Tensor:
         grads: list[Tensor] = torch.ops.aten.convolution_backward(
             grad, padded(x, rest).to(grad.dtype), weight, None, *geometry, [True, False, False]
         )
         return grads[0]
 
-    return cropped(over_channels(spread, output_grad, weight, None, 0, op.options.groups), rest)
+    return cropped(over_channels(input_gradient, output_grad, weight, None, 0, op.options.groups), rest)
 
 
 @kernel(ConvWeightBackward)

@@ -1,4 +1,4 @@
-"""Transposed convolutions. Their gradients are a convolution's, with the input and the output in each other's place."""
+"""Transposed convolutions. Their gradients are a convolution's, with the input and the output swapped."""
 
 import attrs
 import torch
@@ -20,10 +20,10 @@ def conv_transpose(op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | 
     options, (even, rest) = op.options, split_padding(op.options.padding)
     geometry = options.stride, even, options.dilation, True, options.padding_out, options.groups
 
-    def spread(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return torch.convolution(x, weight, bias, *geometry)
 
-    return cropped(over_channels(spread, x, weight, bias, 0, options.groups), rest)
+    return cropped(over_channels(convolve, x, weight, bias, 0, options.groups), rest)
 
 
 @kernel(ConvTransposeBackward)

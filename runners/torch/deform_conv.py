@@ -1,4 +1,4 @@
-"""Deformable convolution: patches are gathered from the four cells around each sample.
+"""Deformable convolution: patches are gathered from the four pixels around each sample.
 
 Tensors of samples are ``[batch, offset groups, channels in a group or 1, kh, kw, oh, ow]``.
 """
@@ -15,16 +15,16 @@ from runners.torch.table import kernel
 
 _Op: TypeAlias = DeformConv2dOpIr | DeformConv2dBackwardOpIr
 
-_FAR = 2.0**40
+_MAX_OFFSET = 2.0**40
 
 
 def _neighbours(op: _Op, shift: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
-    """Along one axis, the cells on both sides of each sample, with their weights."""
+    """Along one axis, the pixels on both sides of each sample, with their weights."""
     taps, windows = (torch.arange(shift.shape[first + axis], device=shift.device) for first in (3, 5))
     starts = taps[:, None] * op.options.dilation[axis] + windows * op.options.stride[axis] - op.options.padding[axis][0]
-    shift = shift.clamp(-_FAR, _FAR)
+    shift = shift.clamp(-_MAX_OFFSET, _MAX_OFFSET)
     whole = shift.detach().floor()
-    low = whole.nan_to_num(_FAR).long() + (starts[:, None, :] if axis else starts[:, None, :, None])
+    low = whole.nan_to_num(_MAX_OFFSET).long() + (starts[:, None, :] if axis else starts[:, None, :, None])
     return [(low, 1 - (shift - whole)), (low + 1, shift - whole)]
 
 
@@ -39,8 +39,8 @@ def deform_conv2d(
     patches = x.new_zeros(())
     for (row, row_weight), (column, column_weight) in itertools.product(*along):
         inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        cells = ((row * width + column) * inside).flatten(3).expand(*planes.shape[:3], -1)
-        values = planes.gather(3, cells).reshape(*planes.shape[:3], *inside.shape[3:])
+        indices = ((row * width + column) * inside).flatten(3).expand(*planes.shape[:3], -1)
+        values = planes.gather(3, indices).reshape(*planes.shape[:3], *inside.shape[3:])
         patches = patches + torch.where(inside, values, 0) * (row_weight * column_weight)
     if mask is not None:
         patches = patches * mask.reshape(*lead, *sizes)

@@ -31,14 +31,14 @@ def find_device(name: str | torch.device) -> torch.device:
 
 
 def _settings(kind: str, tf32: bool) -> list[tuple[Any, str, tuple[Any, ...]]]:
-    """Each setting that bears on accuracy: its owner, its name, and the values that will do, the best first."""
+    """Each setting that affects accuracy: its owner, its name, and the acceptable values, the preferred one first."""
     backends: Any = torch.backends
     precision = ("tf32",) if tf32 else ("ieee", "none")
     if kind != "cuda":
         return [(op, "fp32_precision", precision) for op in (backends.mkldnn.matmul, backends.mkldnn.conv)]
     matmul = backends.cuda.matmul
     return [
-        # CUDA's ops inherit from cudnn. It goes first, since nothing gives cudnn.conv back its default once it is set.
+        # CUDA's ops inherit from cudnn. It goes first, since nothing restores cudnn.conv's default once it is set.
         (backends.cudnn, "fp32_precision", precision[:1]),
         *((op, "fp32_precision", precision) for op in (matmul, backends.cudnn.conv)),
         *((matmul, f"allow_{half}_reduced_precision_reduction", (False,)) for half in ("fp16", "bf16")),
@@ -47,7 +47,7 @@ def _settings(kind: str, tf32: bool) -> list[tuple[Any, str, tuple[Any, ...]]]:
 
 
 def _own_value(owner: Any, name: str) -> Any:
-    """What to put back. Reading ``fp32_precision`` gives an inherited value too, which writing back would pin."""
+    """The value to restore. Reading ``fp32_precision`` gives an inherited value too, which writing back would pin."""
     backends: Any = torch.backends
     value = getattr(owner, name)
     if name != "fp32_precision":
@@ -60,11 +60,11 @@ def _own_value(owner: Any, name: str) -> Any:
 
 
 class Precision:
-    """The settings are the process's. Threads that want the same ones share them, and the last out puts them back."""
+    """Holds the process-wide settings. Threads that want the same ones share them, and the last restores them."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self._turn = threading.Condition()
+        self._condition = threading.Condition()
         self._holders = 0
         self._tf32 = False
         self._before: list[tuple[Any, str, Any]] = []
@@ -73,7 +73,7 @@ class Precision:
 
     def _forked(self) -> None:
         """The child has none of the threads that held the settings, nor OpenMP's, which PyTorch would wait for."""
-        self._turn, self._holders = threading.Condition(), 0
+        self._condition, self._holders = threading.Condition(), 0
         while self._before:
             setattr(*self._before.pop())
         if self._was_held:
@@ -81,8 +81,8 @@ class Precision:
 
     @contextlib.contextmanager
     def held(self, tf32: bool) -> Iterator[None]:
-        with self._turn:
-            self._turn.wait_for(lambda: not self._holders or self._tf32 == tf32)
+        with self._condition:
+            self._condition.wait_for(lambda: not self._holders or self._tf32 == tf32)
             for owner, name, values in _settings(self._kind, tf32):
                 if getattr(owner, name) not in values:
                     self._before.append((owner, name, _own_value(owner, name)))
@@ -91,11 +91,11 @@ class Precision:
         try:
             yield
         finally:
-            with self._turn:
-                self._holders = max(self._holders - 1, 0)  # A fork may have come in between.
+            with self._condition:
+                self._holders = max(self._holders - 1, 0)  # A fork may have reset it.
                 while self._before and not self._holders:
                     setattr(*self._before.pop())
-                self._turn.notify_all()
+                self._condition.notify_all()
 
 
 _CUDA, _HOST = Precision("cuda"), Precision("cpu")
@@ -103,7 +103,7 @@ _CUDA, _HOST = Precision("cuda"), Precision("cpu")
 
 @contextlib.contextmanager
 def running_on(device: torch.device, tf32: bool) -> Iterator[None]:
-    """Shields kernels from the caller's autograd, autocast and precision."""
+    """Isolates kernels from the caller's autograd, autocast and precision."""
     token = DEVICE.set(device)
     try:
         with contextlib.ExitStack() as stack, torch.inference_mode(), np.errstate(all="ignore"):

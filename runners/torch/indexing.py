@@ -1,4 +1,4 @@
-"""Ops that take their places from a tensor."""
+"""Ops that take their indices from a tensor."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from runners.torch.faults import in_range
 from runners.torch.table import kernel
 
 
-def _cells(op: ir.OpIr, start: Tensor, length: int, size: int) -> Tensor:
-    reason = f"start {{value}} is out of range for {length} cells in a size of {size}"
+def _range_at(op: ir.OpIr, start: Tensor, length: int, size: int) -> Tensor:
+    reason = f"start {{value}} is out of range for {length} elements in a size of {size}"
     return in_range(op, start.reshape(1), size - length + 1, reason) + torch.arange(length, device=start.device)
 
 
@@ -34,16 +34,16 @@ def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Tensor, index: Tensor, sr
     if isinstance(op, ir.ScatterAddOpIr):
         return x.scatter_add(op.dim, index, src)
     # A GPU writes repeated indices in any order, so each of them is given the value of the last.
-    turns = torch.ones_like(index, dtype=torch.int32).cumsum(op.dim, dtype=torch.int32) - 1
-    last = turns.new_zeros(x.shape).scatter_reduce_(op.dim, index, turns, "amax").gather(op.dim, index)
+    order = torch.ones_like(index, dtype=torch.int32).cumsum(op.dim, dtype=torch.int32) - 1
+    last = order.new_zeros(x.shape).scatter_reduce_(op.dim, index, order, "amax").gather(op.dim, index)
     return x.scatter(op.dim, index, src.gather(op.dim, last.long()))
 
 
 @kernel(ir.DynamicSliceOpIr, widen=False)
 def dynamic_slice(op: ir.DynamicSliceOpIr, x: Tensor, start: Tensor) -> Tensor:
-    return x.index_select(op.dim, _cells(op, start, op.length, x.shape[op.dim]))
+    return x.index_select(op.dim, _range_at(op, start, op.length, x.shape[op.dim]))
 
 
 @kernel(ir.DynamicUpdateSliceOpIr, widen=False)
 def dynamic_update_slice(op: ir.DynamicUpdateSliceOpIr, x: Tensor, update: Tensor, start: Tensor) -> Tensor:
-    return x.index_copy(op.dim, _cells(op, start, update.shape[op.dim], x.shape[op.dim]), update)
+    return x.index_copy(op.dim, _range_at(op, start, update.shape[op.dim], x.shape[op.dim]), update)

@@ -1,4 +1,4 @@
-"""Interpolation. PyTorch finds cells with floats, so its kernels serve only where that is exact enough."""
+"""Interpolation. PyTorch computes positions in floats, so its kernels are used only where that is accurate."""
 
 from typing import TypeAlias
 
@@ -12,15 +12,15 @@ from runners.torch.table import kernel
 
 _Op: TypeAlias = InterpolateOpIr | InterpolateBackwardOpIr
 
-_LONGEST = 256
-"""On a longer axis, an f32 position can be off by so much of a cell that the result is out of tolerance."""
+_MAX_LENGTH = 256
+"""On a longer axis, an f32 position can be off by so much that the result is out of tolerance."""
 
 
 def needs_taps(op: _Op) -> bool:
-    """Whether the op's cells and weights are worked out on the host."""
+    """Whether the op's taps are computed on the host."""
     sizes, mode = op.x.shape[2:], op.options.mode
     unchanged = any(size == count for size, count in zip(sizes, op.output_size, strict=True))
-    return not mode.startswith("nearest") and (mode == "lanczos3" or max(sizes) > _LONGEST or unchanged)
+    return not mode.startswith("nearest") and (mode == "lanczos3" or max(sizes) > _MAX_LENGTH or unchanged)
 
 
 def _resampled(op: _Op, x: Tensor, *, backward: bool) -> Tensor:
@@ -35,8 +35,8 @@ def _resampled(op: _Op, x: Tensor, *, backward: bool) -> Tensor:
             terms = x.index_select(axis, to_device(sources, x.device)) * to_device(weights, x.device)
             x = x.new_zeros(shape).index_add_(axis, to_device(targets, x.device), terms)
         else:
-            cells = (2 * torch.arange(count, device=x.device) + int(op.options.mode != "nearest")) * size // (2 * count)
-            x = x.new_zeros(shape).index_add_(axis, cells, x) if backward else x.index_select(axis, cells)
+            index = (2 * torch.arange(count, device=x.device) + int(op.options.mode != "nearest")) * size // (2 * count)
+            x = x.new_zeros(shape).index_add_(axis, index, x) if backward else x.index_select(axis, index)
     return x
 
 

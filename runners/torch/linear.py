@@ -11,10 +11,10 @@ from runners.torch.table import kernel, plain
 
 @kernel(ir.MatmulOpIr, exact_on_cuda=True)
 def matmul(op: ir.MatmulOpIr, lhs: Tensor, rhs: Tensor) -> Tensor:
-    return product(lhs, rhs) if op.out.dtype.is_float else _whole(lhs, rhs)
+    return product(lhs, rhs) if op.out.dtype.is_float else _integer_product(lhs, rhs)
 
 
-def _whole(lhs: Tensor, rhs: Tensor) -> Tensor:
+def _integer_product(lhs: Tensor, rhs: Tensor) -> Tensor:
     """GPUs have no kernel for a product of integers."""
     if lhs.is_cpu:
         return lhs @ rhs

@@ -1,4 +1,4 @@
-"""Comparisons, logic and choice."""
+"""Comparisons, logic and ``where``."""
 
 from typing import Any
 

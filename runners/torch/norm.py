@@ -9,14 +9,14 @@ from runners.torch.table import kernel
 
 @kernel(ir.BatchNormOpIr)
 def batch_norm(op: ir.BatchNormOpIr, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-    """PyTorch's kernel scales before it takes the mean away, which cancels badly where the mean is large."""
+    """PyTorch's kernel scales before it subtracts the mean, which cancels badly if the mean is large."""
     shape = (-1,) + (1,) * (x.ndim - 2)
     scale = gamma / (variance + op.epsilon).sqrt()
     return torch.addcmul(beta.reshape(shape), x - mean.reshape(shape), scale.reshape(shape))
 
 
 def _centred(rows: Tensor) -> Tensor:
-    """The result is the same, but PyTorch's kernels lose digits where the mean is large beside the spread."""
+    """The result is the same, but PyTorch's kernels lose precision if the mean is far larger than the spread."""
     return rows - rows.mean(-1, keepdim=True)
 
 

@@ -1,4 +1,4 @@
-"""Pools. PyTorch's take even padding of up to half a kernel; any other is put round the input first."""
+"""Pools. PyTorch's take symmetric padding of up to half a kernel; any other is added to the input first."""
 
 import functools
 import math
@@ -31,14 +31,8 @@ def _planes(x: Tensor) -> Tensor:
     return x.unsqueeze(2) if x.ndim == 3 else x
 
 
-def _two(sizes: Shape) -> Shape:
+def _pair(sizes: Shape) -> Shape:
     return (1, *sizes)[-2:]
-
-
-def _margins(window: Window, sizes: Shape, positions: Shape) -> list[tuple[int, int]]:
-    """The padding with which all the windows fit whole."""
-    axes = zip(sizes, positions, window.stride, window.span, window.padding, strict=True)
-    return [(begin, max((count - 1) * step + span - size - begin, 0)) for size, count, step, span, (begin, _) in axes]
 
 
 def _starts(window: Window, axis: int, count: int, device: torch.device) -> Tensor:
@@ -55,8 +49,8 @@ def max_pool(op: MaxPool, x: Tensor) -> Tensor:
     even = [begin for begin, _ in window.padding]
     ceil_mode = op.options.ceil_mode
     if any(begin != end or 2 * begin > size for (begin, end), size in zip(window.padding, window.kernel, strict=True)):
-        x, even, ceil_mode = padded(x, _margins(window, op.x.shape[2:], op.out.shape[2:]), -math.inf), [0, 0], False
-    geometry = _two(window.kernel), _two(window.stride), [0, *even][-2:], _two(window.dilation)
+        x, even, ceil_mode = padded(x, window.padding_read(op.x.shape[2:], op.out.shape[2:]), -math.inf), [0, 0], False
+    geometry = _pair(window.kernel), _pair(window.stride), [0, *even][-2:], _pair(window.dilation)
     return torch.max_pool2d(_planes(x), *geometry, ceil_mode).reshape(op.out.shape)
 
 
@@ -66,31 +60,31 @@ def max_pool_with_indices(op: MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Te
     if not x.numel():
         return x.new_empty(op.out.shape), x.new_empty(op.out.shape, dtype=dtype)
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
-    x = padded(x, _margins(window, sizes, positions), -math.inf)
-    geometry = _two(window.kernel), _two(window.stride), 0, _two(window.dilation)
+    x = padded(x, window.padding_read(sizes, positions), -math.inf)
+    geometry = _pair(window.kernel), _pair(window.stride), 0, _pair(window.dilation)
     out, found = (part.reshape(op.out.shape) for part in torch.ops.aten.max_pool2d_with_indices(_planes(x), *geometry))
     if not x.is_cpu or out.isnan().any():  # Of several NaNs, PyTorch takes the last.
         first_nans = torch.ops.aten.max_pool2d_with_indices(_planes(x).isnan().to(x.dtype), *geometry)[1]
         found = torch.where(out.isnan(), first_nans.reshape(found.shape), found)
-    cells = [found // x.shape[-1], found % x.shape[-1]][-op.spatial :]
-    indices, tied = torch.zeros_like(found), out == -math.inf  # Padding ties with such a window, and must not win.
-    for axis, cell in enumerate(cells):
+    coords = [found // x.shape[-1], found % x.shape[-1]][-op.spatial :]
+    indices, tied = torch.zeros_like(found), out == -math.inf  # Padding ties there, and must not be chosen.
+    for axis, coord in enumerate(coords):
         starts = _starts(window, axis, positions[axis], x.device)
         first = torch.where(starts < 0, starts % window.dilation[axis], starts)
-        indices = indices * sizes[axis] + torch.where(tied, first, cell - window.padding[axis][0])
+        indices = indices * sizes[axis] + torch.where(tied, first, coord - window.padding[axis][0])
     return out, indices.to(dtype)
 
 
 @kernel(MaxPoolWithIndicesBackward, running_sum=True)
 def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Tensor, output_grad: Tensor, indices: Tensor) -> Tensor:
-    """PyTorch's kernel for CUDA would pass over an index that is outside its window."""
+    """PyTorch's kernel for CUDA would skip an index that is outside its window."""
     plane = x.shape[2:].numel()
     out = x.new_zeros((*x.shape[:2], plane))
     return out.scatter_add_(2, in_range(op, indices, plane).flatten(2), output_grad.flatten(2)).reshape(x.shape)
 
 
 def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape, device: torch.device) -> Tensor:
-    """How many cells count in each window."""
+    """How many elements count in each window."""
     window, lengths = window_of(options), []
     for axis, (size, (begin, end)) in enumerate(zip(sizes, window.padding, strict=True)):
         starts = _starts(window, axis, positions[axis], device)
@@ -104,8 +98,8 @@ def avg_pool(op: AvgPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
-    x = _planes(padded(x, _margins(window, sizes, positions)))
-    sums = functional.avg_pool2d(x, _two(window.kernel), _two(window.stride), divisor_override=1)
+    x = _planes(padded(x, window.padding_read(sizes, positions)))
+    sums = functional.avg_pool2d(x, _pair(window.kernel), _pair(window.stride), divisor_override=1)
     return sums.reshape(op.out.shape) / _divisors(op.options, sizes, positions, x.device)
 
 
@@ -114,9 +108,9 @@ def avg_pool_backward(op: AvgPoolBackward, x: Tensor, output_grad: Tensor) -> Te
     if not x.numel():
         return x
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.output_grad.shape[2:]
-    margins = _margins(window, sizes, positions)
+    margins = window.padding_read(sizes, positions)
     x, shares = padded(x, margins), output_grad / _divisors(op.options, sizes, positions, x.device)
-    geometry = _two(window.kernel), _two(window.stride), 0, False, True, 1
+    geometry = _pair(window.kernel), _pair(window.stride), 0, False, True, 1
     return cropped(torch.ops.aten.avg_pool2d_backward(_planes(shares), _planes(x), *geometry).reshape(x.shape), margins)
 
 

@@ -1,4 +1,4 @@
-"""Random numbers from SplitMix64, in i64 arithmetic, which wraps round to the same bits as unsigned."""
+"""Random numbers from SplitMix64, in i64 arithmetic, which wraps around to the same bits as unsigned."""
 
 import math
 
@@ -19,7 +19,7 @@ def _top(words: Tensor, bits: int) -> Tensor:
     return (words >> (64 - bits)) & ((1 << bits) - 1)
 
 
-def _mixed(words: Tensor) -> Tensor:
+def _mix(words: Tensor) -> Tensor:
     for shift, factor in MIX_ROUNDS:
         words = (words ^ _top(words, 64 - shift)) * _signed(factor)
     return words
@@ -27,12 +27,12 @@ def _mixed(words: Tensor) -> Tensor:
 
 def _draws(seed: Tensor, count: int, bits: int) -> Tensor:
     """The top ``bits`` of the first ``count`` words."""
-    words = torch.arange(1, count + 1, device=seed.device) * _signed(INCREMENT) + _mixed(seed.reshape(1))
-    return _top(_mixed(words), bits)
+    words = torch.arange(1, count + 1, device=seed.device) * _signed(INCREMENT) + _mix(seed.reshape(1))
+    return _top(_mix(words), bits)
 
 
 def _to_f16(values: Tensor) -> Tensor:
-    """PyTorch rounds f64 to f32 and then again. With the bits that f32 drops kept as one, the first is exact."""
+    """PyTorch rounds f64 to f32 and then again. Keeping the dropped bits as a sticky bit makes the first exact."""
     bits, dropped = values.view(torch.int64), (1 << 29) - 1
     return ((bits | ((bits & dropped) + dropped)) & ~dropped).view(torch.float64).half()
 

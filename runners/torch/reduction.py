@@ -14,7 +14,7 @@ from runners.torch.table import kernel
 
 
 def _lines(op: Reduction | ir.VarOpIr, x: Tensor) -> tuple[Tensor, int]:
-    """``x`` with the op's axes as one, and which that is. PyTorch takes no axes for all, and often only one."""
+    """``x`` with the op's axes merged, and that axis. To PyTorch, no axes means all, and many ops take just one."""
     if len(op.dim) == 1:
         return x, op.dim[0]
     count = math.prod(x.shape[axis] for axis in op.dim)

@@ -1,4 +1,4 @@
-"""Ops that move elements about. Values never change, so most give views."""
+"""Ops that move elements. Tensors are immutable, so most kernels return views."""
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from runners.torch.arrays import DTYPES, rounded
 from runners.torch.table import kernel
 
 
-def _unpinned(view: Tensor) -> Tensor:
-    """The view if it is most of its memory, else a copy, so that a small result does not keep a large one alive."""
+def _view_or_copy(view: Tensor) -> Tensor:
+    """The view if it covers most of its storage, else a copy, so that it keeps no large tensor alive."""
     return view if 2 * view.nbytes >= view.untyped_storage().nbytes() else view.clone()
 
 
@@ -36,12 +36,10 @@ def expand(op: ir.ExpandOpIr, x: Tensor) -> Tensor:
 
 @kernel(ir.SliceOpIr, widen=False)
 def take_slice(op: ir.SliceOpIr, x: Tensor) -> Tensor:
-    cells = range(x.shape[op.dim])[op.start : op.end : op.step]
-    if len(cells) < 2:
-        return _unpinned(x.narrow(op.dim, cells[0] if cells else 0, len(cells)))
-    rising = cells if cells.step > 0 else cells[::-1]
-    view = x[(slice(None),) * op.dim + (slice(rising[0], rising[-1] + 1, rising.step),)]
-    return _unpinned(view) if cells.step > 0 else view.flip(op.dim)
+    indices = range(x.shape[op.dim])[op.start : op.end : op.step]
+    if len(indices) < 2:
+        return _view_or_copy(x.narrow(op.dim, indices[0] if indices else 0, len(indices)))
+    return _view_or_copy(x[(slice(None),) * op.dim + (slice(indices[0], indices[-1] + 1, op.step),)])
 
 
 @kernel(ir.ConcatOpIr, widen=False)
@@ -56,7 +54,7 @@ def stack(op: ir.StackOpIr, tensors: list[Tensor]) -> Tensor:
 
 @kernel(ir.SplitOpIr, widen=False)
 def split(op: ir.SplitOpIr, x: Tensor) -> tuple[Tensor, ...]:
-    return tuple(map(_unpinned, x.split_with_sizes(op.sizes, op.dim)))
+    return tuple(map(_view_or_copy, x.split_with_sizes(op.sizes, op.dim)))
 
 
 @kernel(ir.FlipOpIr, widen=False)
@@ -73,10 +71,10 @@ def pad(op: ir.PadOpIr, x: Tensor) -> Tensor:
         return out
     for axis, ((begin, end), size) in enumerate(zip(op.padding, op.x.shape, strict=True)):
         if begin or end:
-            cells, last = torch.arange(-begin, size + end, device=x.device), size - 1
+            indices, last = torch.arange(-begin, size + end, device=x.device), size - 1
             if op.mode == "reflect" and last:
-                cells = last - (cells % (2 * last) - last).abs()
-            x = x.index_select(axis, cells.clamp(0, last))
+                indices = last - (indices % (2 * last) - last).abs()
+            x = x.index_select(axis, indices.clamp(0, last))
     return x
 
 

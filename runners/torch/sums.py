@@ -16,10 +16,10 @@ def in_f64(x: Tensor) -> Tensor:
 def in_halves(
     function: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor, axes: tuple[int, int] | None, terms: int
 ) -> Tensor:
-    """``function(lhs, rhs)``, whose sums have so many ``terms``.
+    """``function(lhs, rhs)``, whose sums have this many ``terms``.
 
     Args:
-        axes: An axis of each operand along which the sums can be cut. Where they cannot, they are done in f64.
+        axes: An axis of each operand along which the sums can be split. Where they cannot, they are done in f64.
     """
     if terms <= LONG_PRODUCT or lhs.dtype is not torch.float32:
         return function(lhs, rhs)

@@ -12,20 +12,20 @@ from runners.torch.table import kernel
 @kernel(ir.CrossEntropyOpIr)
 def cross_entropy(op: ir.CrossEntropyOpIr, x: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """PyTorch's own reads a count back to the host when it smooths labels."""
-    surprises = -log_softmax(x, op.class_axis).movedim(op.class_axis, -1)
-    classes, smoothing = surprises.shape[-1], op.label_smoothing
+    nll = -log_softmax(x, op.class_axis).movedim(op.class_axis, -1)  # Negative log-likelihoods.
+    classes, smoothing = nll.shape[-1], op.label_smoothing
     if weight is not None:
-        surprises = surprises * weight
+        nll = nll * weight
     count: Tensor | int
     if op.target.dtype.is_float:
-        losses = (surprises * (target.movedim(op.class_axis, -1) * (1 - smoothing) + smoothing / classes)).sum(-1)
+        losses = (nll * (target.movedim(op.class_axis, -1) * (1 - smoothing) + smoothing / classes)).sum(-1)
         count = losses.numel()
     else:
         counted = target.long() != op.ignore_index
         target = in_range(op, target * counted, classes)
-        losses = surprises.gather(-1, target.unsqueeze(-1)).squeeze(-1)
+        losses = nll.gather(-1, target.unsqueeze(-1)).squeeze(-1)
         if smoothing:
-            losses = losses * (1 - smoothing) + surprises.mean(-1) * smoothing
+            losses = losses * (1 - smoothing) + nll.mean(-1) * smoothing
         losses = torch.where(counted, losses, 0)
         count = (counted if weight is None else weight.gather(0, target.reshape(-1)) * counted.reshape(-1)).sum()
     if op.reduction == "none":

@@ -9,7 +9,7 @@ from ir.options import Pairs
 
 
 def split_padding(padding: Pairs) -> tuple[list[int], Pairs]:
-    """What both ends of each axis have, and the rest, which is negative where it crops."""
+    """The symmetric part of the padding, and the rest, which is negative where it crops."""
     even = [max(min(pair), 0) for pair in padding]
     return even, tuple((begin - both, end - both) for (begin, end), both in zip(padding, even, strict=True))
 

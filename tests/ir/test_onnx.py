@@ -174,7 +174,7 @@ LONG_SUMS = {
     "avg_pool": (lambda x: ops.avg_pool2d(x, 1000), (1, 1, 1000, 1000), 0.1),
     "global pool": (lambda x: ops.adaptive_avg_pool2d(x, 1), (1, 1, 1000, 1000), 0.1),
     "adaptive pool": (lambda x: ops.adaptive_avg_pool1d(x, 3), (1, 1, MILLION), 0.1),
-    "conv over cells": (lambda x: ops.conv2d(x, x), (1, 1, 1000, 1000), 1e4),
+    "conv over pixels": (lambda x: ops.conv2d(x, x), (1, 1, 1000, 1000), 1e4),
     "conv over channels": (lambda x: ops.conv1d(x, x), (1, MILLION, 1), 1e4),
     "transposed conv": (lambda x: ops.conv_transpose1d(x, x.reshape((-1, 1, 1))), (1, MILLION, 1), 1e4),
     "interpolate_backward": (

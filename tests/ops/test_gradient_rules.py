@@ -89,7 +89,7 @@ def zeros(name, floats, rest, weights):
     return [np.zeros(leaf.shape) for leaf in leaves_of(floats)]
 
 
-# Where autograd has no derivative for some operand, or gives one to cells that a scatter overwrites.
+# Where autograd has no derivative for some operand, or gives one to elements that a scatter overwrites.
 REFERENCES = dict.fromkeys(("batch_norm", "cross_entropy", "dropout", "scatter", "scatter_add"), by_differences)
 REFERENCES |= dict.fromkeys(("floor_div", "stop_gradient"), zeros)
 
