@@ -5,6 +5,7 @@ import random
 import pytest
 
 import ir
+from ir.op import OP_CLASSES
 from tests.fuzz import seeds, targets
 from tests.fuzz.mutation import mutated
 
@@ -16,7 +17,7 @@ both = pytest.mark.parametrize(
 
 
 def test_the_seeds_hold_every_built_in_op():
-    built_in = {name for name, op_class in ir.OP_CLASSES.items() if op_class.__module__.startswith("ir.")}
+    built_in = {name for name, op_class in OP_CLASSES.items() if op_class.__module__.startswith("ir.")}
     assert {case.name for case in seeds.cases()} == built_in
 
 

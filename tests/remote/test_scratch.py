@@ -10,7 +10,7 @@ import pytest
 import ir
 import router
 from ir import DType
-from ir.op import SMALL_SCRATCH_FACTOR
+from ir.op import OP_CLASSES, SMALL_SCRATCH_FACTOR
 from ir.ops.elementwise import Elementwise
 from router import Client
 from runners import ExecutionError, NumpyRunner, RemoteError
@@ -119,7 +119,7 @@ def test_every_op_on_a_large_batch(name):
         assert excess(case) <= FIXED, case
 
 
-@pytest.mark.parametrize("name", [name for name in ROWS if ir.OP_CLASSES[name].has_small_scratch])
+@pytest.mark.parametrize("name", [name for name in ROWS if OP_CLASSES[name].has_small_scratch])
 def test_the_quick_bound_holds_for_each_op_that_declares_it(name):
     for op in (case.op for case in cases_of(name)):
         assert op.scratch_bytes <= SMALL_SCRATCH_FACTOR * sum(tensor.nbytes for tensor in op.inputs + op.outputs)
