@@ -165,7 +165,9 @@ class _Lowering:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         attributes = {attribute.name: self._attribute(attribute, frame) for attribute in node.attribute}
-        if unknown := [name for name in attributes if name not in _signature(rule).parameters]:
+        parameters = _signature(rule).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        if not takes_any and (unknown := [name for name in attributes if name not in parameters]):
             raise Refusal(f"the attribute {unknown[0]} is not supported")
         try:
             _signature(rule).bind(node, *inputs, **attributes)

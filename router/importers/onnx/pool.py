@@ -9,7 +9,7 @@ from router import ops
 from router.gradients.variants import FIRST, variant
 from router.importers import formulas
 from router.importers.onnx.table import Node, direct, recorder, rule
-from router.importers.onnx.window import padding, spatial_rank
+from router.importers.onnx.window import spatial_rank, window_options
 from router.importers.rules import Refusal, widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
@@ -23,48 +23,26 @@ def global_max_pool(node: Node, x: Tensor) -> Tensor:
         return ops.max(x, tuple(range(2, x.ndim)), keepdim=True)
 
 
-def _window(
-    x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int], auto: str
-) -> dict[str, Any]:
-    pairs = padding(x, kernel, strides, dilations, pads, auto)
-    return {"kernel_size": kernel, "stride": strides or [1] * len(kernel), "padding": pairs}
+def _pool_options(x: Tensor, kernel: Sequence[int], ceil_mode: int, window: dict[str, Any]) -> dict[str, Any]:
+    return {"kernel_size": kernel, "ceil_mode": bool(ceil_mode), **window_options(x, kernel, **window)}
 
 
 @rule("AveragePool")
 def average_pool(
-    node: Node,
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    node: Node, x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
 ) -> Tensor:
-    if any(gap != 1 for gap in dilations):
-        raise Refusal("dilations are not supported")
     pool = (ops.avg_pool1d, ops.avg_pool2d, widened(formulas.pool3d(ops.avg_pool2d)))[spatial_rank(x) - 1]
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return pool(x, **window, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))
+    options = _pool_options(x, kernel_shape, ceil_mode, window)
+    if any(gap != 1 for gap in options.pop("dilation")):
+        raise Refusal("dilations are not supported")
+    return pool(x, **options, count_include_pad=bool(count_include_pad))
 
 
 @rule("MaxPool")
 def max_pool(
-    node: Node,
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    storage_order: int = 0,
-    strides: Sequence[int] = (),
+    node: Node, x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> Tensor | tuple[Tensor, Tensor]:
-    options = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    options |= {"dilation": dilations or [1] * len(kernel_shape), "ceil_mode": bool(ceil_mode)}
+    options = _pool_options(x, kernel_shape, ceil_mode, window)
     real = x if x.dtype.is_float else cast(x, DType.F32)
     if not node.wants(1):
         pool = (ops.max_pool1d, ops.max_pool2d, formulas.pool3d(ops.max_pool2d))[spatial_rank(x) - 1]

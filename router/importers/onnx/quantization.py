@@ -1,6 +1,6 @@
 """Quantised tensors, as integers and the arithmetic that ONNX defines on them. It is no faster than floats."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -73,24 +73,10 @@ def matmul_integer(
 
 @rule("ConvInteger")
 def conv_integer(
-    node: Node,
-    x: Tensor,
-    weight: Tensor,
-    x_zero: Tensor | None = None,
-    weight_zero: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    node: Node, x: Tensor, weight: Tensor, x_zero: Tensor | None = None, weight_zero: Tensor | None = None, **rest: Any
 ) -> Tensor:
     x, weight = (
         cast(one, DType.F64) - (0 if zero is None else cast(_broadcastable(zero, one, 0, 0), DType.F64))
         for one, zero in ((x, x_zero), (weight, weight_zero))
     )
-    return cast(
-        conv(node, x, weight, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides),
-        DType.I32,
-    )
+    return cast(conv(node, x, weight, **rest), DType.I32)

@@ -1,6 +1,6 @@
 """The table of rules for ONNX ops, and the functions that those rules share.
 
-A rule gets the node, then its inputs by position and its attributes by name, so an attribute that a rule does not name
+A rule gets the node, then its inputs by position and its attributes by name, so an attribute that a rule cannot take
 is refused. It returns a value, or a tuple of them. A value is a tensor, or a list of tensors for a sequence.
 """
 

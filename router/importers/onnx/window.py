@@ -1,6 +1,7 @@
-"""The padding of a sliding window, as ONNX writes it."""
+"""The attributes of a sliding window, which ONNX's convolutions and pools share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ir import InvalidOpError
 from router.importers.rules import Refusal
@@ -18,22 +19,27 @@ def halves(total: int, auto_pad: str) -> tuple[int, int]:
     return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2)
 
 
-def padding(
+def window_options(
     x: Tensor,
     kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Sequence[int],
-    auto_pad: str,
-) -> list[tuple[int, int]]:
-    """``(begin, end)`` for each spatial axis. Empty lists stand for ONNX's defaults."""
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> dict[str, Any]:
+    """Our ``stride``, ``dilation`` and ``padding``, for each spatial axis. ``kernel_shape`` only repeats ``kernel``."""
     count = x.ndim - 2
+    strides, dilations = strides or [1] * count, dilations or [1] * count
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        axes = zip(x.shape[2:], kernel, strides or [1] * count, dilations or [1] * count, strict=True)
+        axes = zip(x.shape[2:], kernel, strides, dilations, strict=True)
         totals = [(-(-size // step) - 1) * step + (taps - 1) * gap + 1 - size for size, taps, step, gap in axes]
-        return [halves(max(total, 0), auto_pad) for total in totals]
-    if auto_pad not in ("NOTSET", "VALID", ""):
+        padding = [halves(max(total, 0), auto_pad) for total in totals]
+    elif auto_pad not in ("NOTSET", "VALID", ""):
         raise InvalidOpError(f"auto_pad cannot be {auto_pad!r}")
-    if auto_pad == "VALID" or not pads:
-        return [(0, 0)] * count
-    return list(zip(pads[:count], pads[count:], strict=True))
+    elif auto_pad == "VALID" or not pads:
+        padding = [(0, 0)] * count
+    else:
+        padding = list(zip(pads[:count], pads[count:], strict=True))
+    return {"stride": strides, "dilation": dilations, "padding": padding}

@@ -20,10 +20,6 @@ def _operands(call: Call, *values: Any) -> list[Any]:
     return [wrapped(value, DType.U8 if call.dtype is DType.BOOL else call.dtype) for value in values]
 
 
-def _direct(function: Callable[..., Tensor], count: int) -> Callable[..., Tensor]:
-    return lambda call, *values: function(*_operands(call, *values[:count]))
-
-
 def _formula(function: Callable[..., Tensor], count: int = 1) -> Callable[..., Tensor]:
     """A rule of several ops, computed in f32 for f16 and bf16."""
     return lambda call, *values: function(*(wrapped(value, call.dtype.compute) for value in values[:count]))
@@ -97,15 +93,15 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
     )
 
 
-for _name in ("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "erf", "sin", "cos"):
-    RULES[_name] = _direct(getattr(ops, _name), 1)
-for _name in ("tanh", "relu", "sigmoid", "silu"):
-    RULES[_name] = _direct(getattr(ops, _name), 1)
-for _name in ("remainder", "maximum", "minimum"):
-    RULES[_name] = _direct(getattr(ops, _name), 2)
+@rule("neg abs sign sqrt rsqrt reciprocal exp log log1p erf sin cos tanh relu sigmoid silu remainder maximum minimum")
+def _same_name(call: Call, *values: Any) -> Tensor:
+    function: Callable[..., Tensor] = getattr(ops, call.name.partition(".")[0])
+    return function(*_operands(call, *values))
+
+
 RULES.update(
     {
-        "floor_divide": _direct(ops.floor_div, 2),
+        "floor_divide": lambda call, *values: ops.floor_div(*_operands(call, *values)),
         "floor": _rounding(ops.floor),
         "ceil": _rounding(ops.ceil),
         "round.default": _rounding(ops.round),

@@ -68,19 +68,15 @@ def _var(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> 
     return _reduce(ops.var, call, x, dim, correction=1 if correction is None else correction)
 
 
-@rule("var_mean.correction")
-def _var_mean(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> tuple[Tensor, Tensor]:
-    return _var(call, x, dim, correction), _reduce(ops.mean, call, x, dim)
-
-
 @rule("std.correction")
 def _std(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> Tensor:
     return formulas.magnitude_power(_var(call, cast(x, call.dtype.compute), dim, correction), 0.5)
 
 
-@rule("std_mean.correction")
-def _std_mean(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> tuple[Tensor, Tensor]:
-    return _std(call, x, dim, correction), _reduce(ops.mean, call, x, dim)
+@rule("var_mean.correction std_mean.correction")
+def _with_mean(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> tuple[Tensor, Tensor]:
+    spread = _var if call.name.startswith("var") else _std
+    return spread(call, x, dim, correction), _reduce(ops.mean, call, x, dim)
 
 
 @rule("linalg_vector_norm")

@@ -120,14 +120,9 @@ def _constant_pad(call: Call, x: Tensor, amounts: list[int], value: Any) -> Tens
     return _pad(x, amounts, "constant", value)
 
 
-@rule("reflection_pad1d reflection_pad2d reflection_pad3d")
-def _reflection_pad(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
-    return _pad(x, amounts, "reflect")
-
-
-@rule("replication_pad1d replication_pad2d replication_pad3d")
-def _replication_pad(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
-    return _pad(x, amounts, "edge")
+@rule("reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d")
+def _pad_from_edges(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
+    return _pad(x, amounts, "reflect" if call.name.startswith("reflection") else "edge")
 
 
 @rule("unfold")
