@@ -6,7 +6,7 @@ import torch
 
 import router
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Comparison, report
+from benchmarks.harness import Benchmark, report
 from router import Client
 
 
@@ -15,14 +15,14 @@ def main() -> None:
     with Client() as client:
         chain, torch_chain, x = Chain(client), TorchChain(), torch.from_numpy(INPUT)
         check_chain(client.run(router.capture(chain.run, INPUT), INPUT).numpy())
-        comparison = Comparison(
+        benchmark = Benchmark(
             name="capture a chain, per op",
             ours=lambda: router.capture(chain.run, INPUT),
             theirs=lambda: torch.jit.trace(torch_chain.run, x, check_trace=False),  # type: ignore[no-untyped-call]
             peer="torch.jit.trace",
             units=OPS,
         )
-        report([comparison])
+        report([benchmark])
 
 
 if __name__ == "__main__":

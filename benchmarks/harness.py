@@ -22,7 +22,7 @@ PAUSE_SECONDS = 0.3  # A library's idle threads spin for a while, and would take
 
 
 @attrs.frozen(kw_only=True)
-class Comparison:
+class Benchmark:
     """One piece of work, done by opstream and by a peer. Each callable finishes the work before it returns."""
 
     name: str
@@ -44,14 +44,14 @@ def median_seconds_by_suite(suites: Sequence[Sequence[Work]], rounds: int) -> li
     return [list(map(statistics.median, zip(*times, strict=True))) for times in zip(*turns, strict=True)]
 
 
-def report(comparisons: Iterable[Comparison], rounds: int = ROUNDS) -> None:
-    """Run the comparisons and print a table of their times and ratios."""
+def report(benchmarks: Iterable[Benchmark], rounds: int = ROUNDS) -> None:
+    """Run the benchmarks and print a table of their times and ratios."""
     table = new_table("work", "opstream", "peer", "peer's time", "ratio")
-    for comparison in comparisons:
+    for benchmark in benchmarks:
         ours, theirs = (
-            seconds / comparison.units for seconds in median_seconds([comparison.ours, comparison.theirs], rounds)
+            seconds / benchmark.units for seconds in median_seconds([benchmark.ours, benchmark.theirs], rounds)
         )
-        table.add_row(comparison.name, duration(ours), comparison.peer, duration(theirs), f"{ours / theirs:.2f}x")
+        table.add_row(benchmark.name, duration(ours), benchmark.peer, duration(theirs), f"{ours / theirs:.2f}x")
     show(table)
 
 

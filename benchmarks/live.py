@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Comparison, report
+from benchmarks.harness import Benchmark, report
 from router import Client
 
 
@@ -11,14 +11,14 @@ def main() -> None:
     with Client() as client, torch.inference_mode():
         chain, torch_chain = Chain(client), TorchChain()
         check_chain(chain.run(client.tensor(INPUT)).numpy())
-        comparison = Comparison(
+        benchmark = Benchmark(
             name="record and run a chain, per op",
             ours=lambda: chain.run(client.tensor(INPUT)).numpy(),
             theirs=lambda: torch_chain.run(torch.from_numpy(INPUT)).numpy(),
             peer="PyTorch eager",
             units=OPS,
         )
-        report([comparison])
+        report([benchmark])
 
 
 if __name__ == "__main__":

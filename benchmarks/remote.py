@@ -14,7 +14,7 @@ import torch
 from torch.distributed import rpc
 
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Comparison, report
+from benchmarks.harness import Benchmark, report
 from examples.resnet18 import SIDE, capture_resnet18
 from router import Client, ops
 
@@ -109,7 +109,7 @@ def bare_socket() -> Iterator[Callable[[], object]]:
             yield there_and_back
 
 
-def comparisons(remote: Client, local: Client) -> Iterator[Comparison]:
+def benchmarks(remote: Client, local: Client) -> Iterator[Benchmark]:
     def chain_on(client: Client) -> Callable[[], object]:
         chain = Chain(client)
         check_chain(chain.run(client.tensor(INPUT)).numpy())
@@ -120,10 +120,10 @@ def comparisons(remote: Client, local: Client) -> Iterator[Comparison]:
         return lambda: client.run(graph, image).numpy()
 
     name = "a chain of small ops, per op"
-    yield Comparison(name=name, ours=chain_on(remote), theirs=chain_on(local), peer="local client", units=OPS)
-    yield Comparison(name="replay ResNet-18", ours=resnet_on(remote), theirs=resnet_on(local), peer="local client")
+    yield Benchmark(name=name, ours=chain_on(remote), theirs=chain_on(local), peer="local client", units=OPS)
+    yield Benchmark(name="replay ResNet-18", ours=resnet_on(remote), theirs=resnet_on(local), peer="local client")
     with bare_socket() as echo:
-        yield Comparison(
+        yield Benchmark(
             name="128 MB there and back",
             ours=lambda: remote.tensor(BULK).numpy(),
             theirs=echo,
@@ -131,8 +131,8 @@ def comparisons(remote: Client, local: Client) -> Iterator[Comparison]:
         )
     with rpc_worker() as worker:
         peer = "torch.distributed.rpc"
-        yield Comparison(name=name, ours=chain_on(remote), theirs=rpc_chain(worker), peer=peer, units=OPS)
-        yield Comparison(
+        yield Benchmark(name=name, ours=chain_on(remote), theirs=rpc_chain(worker), peer=peer, units=OPS)
+        yield Benchmark(
             name="upload, one op, read",
             ours=lambda: ops.relu(remote.tensor(INPUT)).numpy(),
             theirs=lambda: rpc.rpc_sync(worker, torch.relu, (torch.from_numpy(INPUT),)),
@@ -142,7 +142,7 @@ def comparisons(remote: Client, local: Client) -> Iterator[Comparison]:
 
 def main() -> None:
     with server() as address, Client(address) as remote, Client() as local:
-        report(comparisons(remote, local))
+        report(benchmarks(remote, local))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import torch
 
 import router
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
-from benchmarks.harness import Comparison, report
+from benchmarks.harness import Benchmark, report
 from router import Client
 
 
@@ -12,14 +12,14 @@ def main() -> None:
     with Client() as client, torch.inference_mode():
         graph, torch_chain = router.capture(Chain(client).run, INPUT), TorchChain()
         check_chain(client.run(graph, INPUT).numpy())
-        comparison = Comparison(
+        benchmark = Benchmark(
             name="replay a chain, per op",
             ours=lambda: client.run(graph, INPUT).numpy(),
             theirs=lambda: torch_chain.run(torch.from_numpy(INPUT)).numpy(),
             peer="PyTorch eager",
             units=OPS,
         )
-        report([comparison])
+        report([benchmark])
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import numpy as np
 
 import ir
 import router
-from benchmarks.harness import Comparison, Work, new_table, report, show
+from benchmarks.harness import Benchmark, Work, new_table, report, show
 from ir.text import format_bytes
 from router import Client, Tensor
 
@@ -99,9 +99,9 @@ def stages(job: Job, path: Path) -> dict[str, Work]:
 def cost_per_op() -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large = (stages(Additions(count), Path(folder, f"{count}.ops")) for count in (SMALL, LARGE))
-        comparisons = (
+        benchmarks = (
             # Linear time gives a ratio near 1, and quadratic time one near 10.
-            Comparison(
+            Benchmark(
                 name=f"{stage} {LARGE:,} ops, per op",
                 ours=large[stage],
                 theirs=small[stage],
@@ -110,7 +110,7 @@ def cost_per_op() -> None:
             )
             for stage in large
         )
-        report(comparisons, rounds=3)
+        report(benchmarks, rounds=3)
 
 
 class Cost(NamedTuple):

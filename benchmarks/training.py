@@ -11,7 +11,7 @@ import transformers
 from torch.nn import functional
 
 import router
-from benchmarks.harness import Comparison, report
+from benchmarks.harness import Benchmark, report
 from examples import digits, generate
 from ir.dtype import Array
 from router import Client
@@ -40,7 +40,7 @@ class TorchDigits:
         return loss.item()
 
 
-def training_step(client: Client) -> Comparison:
+def training_step(client: Client) -> Benchmark:
     random = np.random.default_rng(0)
     batch = [array[: digits.BATCH] for array in digits.split_digits(random)[0]]
     initial = digits.initial_parameters(random)
@@ -60,7 +60,7 @@ def training_step(client: Client) -> Comparison:
         return peer.step(batch[0], batch[1], 1e-6)
 
     np.testing.assert_allclose([ours(), ours()], [theirs(), theirs()], rtol=1e-4)
-    return Comparison(name="digits, one step of Adam", ours=ours, theirs=theirs, peer="PyTorch eager")
+    return Benchmark(name="digits, one step of Adam", ours=ours, theirs=theirs, peer="PyTorch eager")
 
 
 def transformers_tokens(model: Any, prompt: list[int], count: int) -> list[int]:
@@ -69,7 +69,7 @@ def transformers_tokens(model: Any, prompt: list[int], count: int) -> list[int]:
     return list(model.generate(given, attention_mask=torch.ones_like(given), **options)[0, len(prompt) :].tolist())
 
 
-def decoding(client: Client) -> Comparison:
+def decoding(client: Client) -> Benchmark:
     decoder, model = generate.Decoder(client), transformers.AutoModelForCausalLM.from_pretrained(generate.MODEL)
 
     def ours() -> list[int]:
@@ -79,7 +79,7 @@ def decoding(client: Client) -> Comparison:
         return transformers_tokens(model, PROMPT, TOKENS)
 
     np.testing.assert_array_equal(ours(), theirs())
-    return Comparison(name="DistilGPT2, per token", ours=ours, theirs=theirs, peer="transformers", units=TOKENS)
+    return Benchmark(name="DistilGPT2, per token", ours=ours, theirs=theirs, peer="transformers", units=TOKENS)
 
 
 @click.command(help=__doc__)

@@ -32,7 +32,7 @@ def blocks(x: Tensor) -> Tensor:
     return x
 
 
-def tangle(x: Tensor) -> Tensor:
+def random_links(x: Tensor) -> Tensor:
     """The worst case for layout: each op also reads a random earlier one."""
     rng, made = random.Random(0), [x]
     for _ in range(OPS):
@@ -65,7 +65,7 @@ def main() -> None:
     table = new_table(f"{OPS:,} ops", "write the page", "open it", "go to an op")
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         browser = playwright.chromium.launch(executable_path=chromium)
-        for program in (chain, blocks, tangle):
+        for program in (chain, blocks, random_links):
             graph = router.capture(program, ir.Spec((4,)))
             rounds = [measure(browser, graph, Path(folder, "page.html")) for _ in range(ROUNDS)]
             medians = map(statistics.median, zip(*rounds, strict=True))

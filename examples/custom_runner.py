@@ -9,7 +9,7 @@ from runners import Runner, testing
 
 
 class Tiny(Runner):
-    """Whatever it has no kernel for is decomposed into ops that it has, or else falls back to NumPy."""
+    """An op that it has no kernel for is decomposed into ops that it has, or else falls back to NumPy."""
 
     def declines(self, op: ir.OpIr) -> str | None:
         if any(tensor.dtype is not ir.DType.F32 for tensor in op.inputs):

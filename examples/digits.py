@@ -86,7 +86,7 @@ def initial_state(parameters: Parameters) -> State:
 
 
 def train(client: Client, digits: Digits, random: np.random.Generator) -> dict[str, Array]:
-    """Fit the network, with a learning rate that falls to zero, and return its parameters."""
+    """Train the network, with a learning rate that falls to zero, and return its parameters."""
     state, step = initial_state(client.tensors(initial_parameters(random))), router.jit(train_step)
     count = len(digits.labels)
     batches = np.concatenate([random.permutation(count)[count % BATCH :] for _ in range(EPOCHS)]).reshape(-1, BATCH)

@@ -1,6 +1,6 @@
 """Find the op on which a backend goes wrong, and save it as a small file for the bug report.
 
-The backend here has a slip that real ones have had: its layer norm divides by n - 1.
+The backend here has a bug that real ones have had: its layer norm divides by n - 1.
 """
 
 from pathlib import Path
@@ -43,7 +43,7 @@ def model(tokens: Tensor) -> Tensor:
 @click.option("--output", type=click.Path(path_type=Path, dir_okay=False), default="bug.ops", show_default=True)
 def main(output: Path) -> None:
     graph = router.capture(model, ir.Spec((4, 16), "i64"))
-    report = router.compare(graph, runners=("numpy", SuspectRunner()))  # It makes up valid tokens.
+    report = router.compare(graph, runners=("numpy", SuspectRunner()))  # The tokens are random, and in range.
     print(report)
     if report.reproducer:
         report.reproducer.save(output)

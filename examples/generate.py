@@ -45,7 +45,7 @@ class Decoder:
         self.step = router.jit(self.forward)
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
-        """Yield `count` tokens, or fewer if the text ends. Only tokens cross between this program and the runner."""
+        """Yield `count` tokens, or fewer if the text ends. Only tokens are read back from the runner."""
         empty = self.client.zeros((1, HEADS, len(prompt) + count, WIDTH // HEADS))
         caches, tokens, position = [Cache(empty, empty)] * LAYERS, self.client.tensor([prompt]), 0
         for _ in range(count):
@@ -58,13 +58,13 @@ class Decoder:
     def forward(self, tokens: Tensor, caches: list[Cache], position: int) -> tuple[Tensor, list[Cache]]:
         """Take in `tokens`, [1, count], which start at `position`. Return the likeliest next, and the new caches."""
         positions = self.client.arange(tokens.shape[1]) + position
-        unseen = self.client.arange(caches[0].keys.shape[2]) > positions[:, None]
+        future = self.client.arange(caches[0].keys.shape[2]) > positions[:, None]
         x = ops.embedding(self.weights["wte.weight"], tokens) + ops.embedding(self.weights["wpe.weight"], positions)
         updated = []
         for layer, cache in enumerate(caches):
             name = f"h.{layer}"
             with router.scope(name):
-                attended, cache = self.attend(f"{name}.attn", self.norm(f"{name}.ln_1", x), cache, position, unseen)
+                attended, cache = self.attend(f"{name}.attn", self.norm(f"{name}.ln_1", x), cache, position, future)
                 x = x + attended
                 hidden = ops.gelu(self.linear(f"{name}.mlp.c_fc", self.norm(f"{name}.ln_2", x)), approximate="tanh")
                 x = x + self.linear(f"{name}.mlp.c_proj", hidden)
@@ -72,12 +72,12 @@ class Decoder:
         logits = ops.linear(self.norm("ln_f", x[:, -1:]), self.weights["wte.weight"].T)
         return ops.argmax(logits, -1), updated
 
-    def attend(self, name: str, x: Tensor, cache: Cache, position: int, unseen: Tensor) -> tuple[Tensor, Cache]:
+    def attend(self, name: str, x: Tensor, cache: Cache, position: int, future: Tensor) -> tuple[Tensor, Cache]:
         heads = self.linear(f"{name}.c_attn", x).reshape(1, x.shape[1], 3 * HEADS, -1).transpose(1, 2)
         query, key, value = ops.split(heads, HEADS, 1)
         keys = ops.dynamic_update_slice(cache.keys, key, 2, position)
         values = ops.dynamic_update_slice(cache.values, value, 2, position)
-        mixed = ops.attention(query, keys, values, mask=unseen).transpose(1, 2).reshape(x.shape)
+        mixed = ops.attention(query, keys, values, mask=future).transpose(1, 2).reshape(x.shape)
         return self.linear(f"{name}.c_proj", mixed), Cache(keys, values)
 
     def linear(self, name: str, x: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ def show_live_ops(remote: Client, address: str) -> None:
 
 def show_replay(remote: Client, graph: ir.Graph, random: np.random.Generator) -> None:
     inputs = [random.random(tensor.shape).astype(tensor.dtype.numpy) for tensor in graph.inputs.values()]
-    there = remote.run(graph, *inputs).numpy()  # The graph and its weights cross once. Later runs name it by an id.
+    there = remote.run(graph, *inputs).numpy()  # The graph and its weights are sent once. Later runs name it by an id.
     with Client() as local:
         here = local.run(graph, *inputs).numpy()
     print(f"It replayed {len(graph.ops)} ops. Largest difference from a local replay: {np.abs(there - here).max():g}")

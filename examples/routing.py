@@ -20,7 +20,7 @@ IMAGE, FIRST, SECOND, WEIGHT = (
 
 
 def network(image: Tensor) -> Tensor:
-    """It knows nothing of runners."""
+    """An ordinary model, with no mention of runners."""
     with router.scope("body"):
         x = ops.max_pool2d(ops.relu(ops.conv2d(image, FIRST, padding=1)), 2)
         x = ops.adaptive_avg_pool2d(ops.relu(ops.conv2d(x, SECOND, padding=1)), 1)

@@ -14,7 +14,7 @@ _MODULES = ("compare", "diff", "export", "import_", "inspect", "profile", "repla
 
 
 class _Commands(collections.UserDict[str, Any]):
-    """Loads a subcommand's module when it is asked for, so that none waits for the others' imports."""
+    """Loads a subcommand's module when it is asked for, so that it does not pay for the others' imports."""
 
     def __getitem__(self, name: str) -> Any:
         return importlib.import_module(f"router.cli.{self.data[name]}").command

@@ -37,8 +37,8 @@ class StoredArray:
     """An array in a file.
 
     Attributes:
-        read: Gives some rows, or for None the whole array. Each call maps the file anew, so that the pages behind the
-            rows are let go with them.
+        read: Returns some rows, or for None the whole array. Each call maps the file again, so that its pages are
+            released when the rows are.
     """
 
     shape: Shape
@@ -97,7 +97,7 @@ def _open_npy(path: Path, location: Path) -> StoredArray:
     def read(rows: slice | None) -> Array:
         with _reading(path):
             array = _map_npy(location)
-        if array.dtype == np.dtype("V2"):  # What numpy.save makes of bf16.
+        if array.dtype == np.dtype("V2"):  # How numpy.save stores bf16.
             array = array.view(ir.DType.BF16.numpy)
         return array if rows is None else array[rows]
 

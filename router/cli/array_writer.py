@@ -20,11 +20,11 @@ from router.cli.failures import BadInputError
 
 Tensors: TypeAlias = Mapping[str, ir.TensorIr]
 Sections: TypeAlias = Generator[tuple[str, IO[bytes]], None, None]
-"""Lays out a file: it writes the headers, and stops at each array with its name and the place for its bytes."""
+"""A generator that writes a file's headers, and yields each array's name and the file to write its bytes to."""
 
 
 class ArrayWriter:
-    """Writes arrays of the types in `tensors`. Making it checks that the format of `path` can hold them."""
+    """Writes arrays of the types in `tensors`. The constructor checks that the format of `path` can hold them."""
 
     def __init__(self, path: Path, tensors: Tensors) -> None:
         self._path, self._tensors = path, tensors
@@ -44,8 +44,8 @@ class ArrayWriter:
 
     @contextlib.contextmanager
     def in_parts(self, file: IO[bytes]) -> Iterator[Callable[[str, Array], object]]:
-        """Give `write(name, rows)`, which adds to an array. All arrays but the first wait in temporary files."""
-        # Those go beside the file, where there must be room: the system's folder for them is often in memory.
+        """Yield `write(name, rows)`, which appends to an array. All but the first are spooled to temporary files."""
+        # Spool beside the output, where there must be room: the system's temporary folder is often in memory.
         folder = self._path.resolve().parent if is_replaceable(self._path) else None
         with contextlib.closing(self._layout(file, self._tensors)) as sections, contextlib.ExitStack() as stack:
             first, section = next(sections)

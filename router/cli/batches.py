@@ -12,14 +12,14 @@ from ir.dtype import Array
 from ir.tree import Tree
 from router.cli.failures import BadInputError
 from router.cli.inputs import Input
-from router.cli.outputs import Summary
+from router.cli.outputs import OutputSummary
 from router.cli.progress import progress_bar
 
 _BLOCK_BYTES = 8 << 20
 
 
 class Batches:
-    """The input files, cut into batches of `size` rows. Making it checks that they and the graph allow that.
+    """The input files, split into batches of `size` rows. The constructor checks that they and the graph allow that.
 
     Args:
         whole: Inputs that every batch gets whole, though their first axis is `size`.
@@ -30,17 +30,17 @@ class Batches:
         for name in whole:
             if name not in graph.inputs:
                 raise BadInputError(f"--whole: there is no input {name!r}")
-        self._cut = {name: given for name, given in inputs.items() if name not in whole and self._is_cut(given)}
-        if not self._cut:
+        self._split = {name: given for name, given in inputs.items() if name not in whole and self._is_split(given)}
+        if not self._split:
             raise self._wrong_size({name: tensor for name, tensor in graph.inputs.items() if name not in whole})
-        self.rows = self._common_rows({name: given.stored.shape[0] for name, given in self._cut.items()})
-        self._whole = {name: given.read() for name, given in inputs.items() if name not in self._cut}
+        self.rows = self._common_rows({name: given.stored.shape[0] for name, given in self._split.items()})
+        self._whole = {name: given.read() for name, given in inputs.items() if name not in self._split}
         if not graph.outputs:
             raise BadInputError("the graph has no outputs, so there is nothing to replay in batches")
         for name, tensor in graph.outputs.items():
             if tensor.shape[:1] != (size,):
                 raise BadInputError(
-                    f"output {name!r} ({tensor}) has not one row for each of a batch's {size} rows, so batches cannot "
+                    f"output {name!r} ({tensor}) has not one row for each of the {size} input rows, so batches cannot "
                     "be joined; to get a result for each batch, use router.map"
                 )
 
@@ -56,19 +56,19 @@ class Batches:
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         """The files are read a block of rows at a time."""
-        batch_bytes = sum(self._graph.inputs[name].nbytes for name in self._cut)
+        batch_bytes = sum(self._graph.inputs[name].nbytes for name in self._split)
         step = self.size * max(_BLOCK_BYTES // max(batch_bytes, 1), 1)
         for first in range(0, self.rows, step):
             rows = slice(first, first + step)
-            block = {name: given.read(rows) for name, given in self._cut.items()}
+            block = {name: given.read(rows) for name, given in self._split.items()}
             for start in range(0, min(step, self.rows - first), self.size):
                 yield self._whole | {
-                    name: self._filled(part[start : start + self.size]) for name, part in block.items()
+                    name: self._padded(part[start : start + self.size]) for name, part in block.items()
                 }
 
-    def replay(self, client: router.Client, write: Callable[[str, Array], object] | None) -> dict[str, Summary]:
+    def replay(self, client: router.Client, write: Callable[[str, Array], object] | None) -> dict[str, OutputSummary]:
         """Run every batch, and give each output's rows to `write` as they come."""
-        summaries = {name: Summary(tensor) for name, tensor in self.outputs.items()}
+        summaries = {name: OutputSummary(tensor) for name, tensor in self.outputs.items()}
         with (
             contextlib.closing(self._outputs(client)) as results,
             progress_bar("Replaying") as progress,
@@ -82,18 +82,18 @@ class Batches:
         return summaries
 
     def _outputs(self, client: router.Client) -> Generator[dict[str, Array], None, None]:
-        """Each batch's outputs by name, without the rows that only filled it."""
+        """Each batch's outputs by name, without the rows of padding."""
         parameters, result = (Tree.flat("dict", tuple(names)) for names in (self._graph.inputs, self._graph.outputs))
         flat = attrs.evolve(self._graph, parameters=parameters, result=result)
         with contextlib.closing(router.map(flat, self, client)) as results:
             for position, outputs in enumerate(results):
                 yield {name: array[: self.rows - position * self.size] for name, array in outputs.items()}
 
-    def _filled(self, rows: Array) -> Array:
-        """A short batch repeats its last row. Zeros might be no valid input: a divisor, say, or an empty mask."""
+    def _padded(self, rows: Array) -> Array:
+        """A short batch repeats its last row. Zeros might be invalid, as in a divisor or a mask."""
         return rows if len(rows) == self.size else rows[np.minimum(np.arange(self.size), len(rows) - 1)]
 
-    def _is_cut(self, given: Input) -> bool:
+    def _is_split(self, given: Input) -> bool:
         name, tensor, shape = given.name, given.tensor, given.stored.shape
         if not shape or len(shape) != len(tensor.shape) or shape[1:] != tensor.shape[1:]:
             if shape == tensor.shape:
@@ -114,7 +114,7 @@ class Batches:
                     f"{name!r} is {tensor}. A graph's shapes are fixed, so use --batch-size {tensor.shape[0]}, which "
                     f"takes any number of rows, or capture it again with {self.size} rows"
                 )
-        return BadInputError("--batch-size needs an --input with a first axis to cut into batches")
+        return BadInputError("--batch-size needs an --input with a first axis to split into batches")
 
     def _common_rows(self, counts: Mapping[str, int]) -> int:
         if len(set(counts.values())) > 1:

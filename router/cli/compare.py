@@ -20,11 +20,9 @@ from router.tools.comparing import Comparison, compare
 
 @click.command("compare")
 @options.file
-@click.option(
-    "--runner", "runners", multiple=True, metavar="SPEC", help="Twice, the reference first; once, against numpy."
-)
+@click.option("--runner", "runners", multiple=True, metavar="SPEC", help="Give two, reference first; or one, vs numpy.")
 @options.some_inputs
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the inputs that are not given.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of random inputs.")
 @options.rtol
 @options.atol
 @click.option("--reproducer", type=options.PATH, metavar="FILE", help="Save the first difference as a small stream.")

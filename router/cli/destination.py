@@ -18,21 +18,21 @@ _STDOUT = 1
 
 @contextmanager
 def open_destination(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> Iterator[IO[bytes]]:
-    """Give a file that replaces `path` only if the block succeeds. Enter it before long work, to fail early.
+    """Yield a file that replaces `path` only if the block succeeds. Enter it before long work, to fail early.
 
     Args:
-        suffixes: Those of the formats that the command writes, with the default first.
+        suffixes: The suffixes of the formats that the command writes, with the default first.
         sources: The files that the command reads.
     """
-    _claim(path, suffixes, sources)
+    _validate(path, suffixes, sources)
     with _opened(path) as file:
         yield file
 
 
 def check_destination(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
     """Fail early as `open_destination` does, for a command that saves by path or may have nothing to write."""
-    _claim(path, suffixes, sources)
-    if is_replaceable(path):  # Opening a pipe only to close it would end its reader.
+    _validate(path, suffixes, sources)
+    if is_replaceable(path):  # Opening a pipe only to close it would give its reader end-of-file.
         with suppress(_Probed), _opened(path):
             raise _Probed
 
@@ -45,7 +45,7 @@ def protect_sources(path: Path, sources: Iterable[Path]) -> None:
             raise BadInputError(f"can't write {path}: it is the file being read{f' as {source}' * (source != path)}")
 
 
-def _claim(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
+def _validate(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
     if os.path.isdir(path):
         raise BadInputError(f"can't write {path}: it is a folder")
     protect_sources(path, sources)
@@ -53,7 +53,7 @@ def _claim(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None
         context = click.get_current_context()
         if context.params["as_json"]:
             raise BadInputError(f"can't write {path}: it is standard output, where --json prints")
-        context.with_resource(redirect_stdout(sys.stderr))  # The report would spoil the data.
+        context.with_resource(redirect_stdout(sys.stderr))  # The report would corrupt the data.
     if path.suffix.lower() not in ("", *suffixes):
         warn(f"{path} will be in the {suffixes[0]} format: this command cannot write {path.suffix} files")
 

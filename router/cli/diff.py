@@ -23,12 +23,12 @@ from router.tools.diff import diff
 def command(a: Path, b: Path, recover: bool, as_json: bool) -> None:
     """List what changed from stream A to stream B.
 
-    Each line is something added (+), removed (-), changed (~) or moved (>). Ids and origins play no part, and nothing
+    Each line is something added (+), removed (-), changed (~) or moved (>). Ids and origins are ignored, and nothing
     is run. The exit status is 1 if the streams differ.
     """
     first = open_graph(a, recover=recover)
     second = first if is_same_file(a, b) else open_graph(b, recover=recover)  # A pipe can be read only once.
-    with progress_bar("comparing") as progress:
+    with progress_bar("Comparing") as progress:
         found = diff(first, second, progress=progress)
     if as_json:
         print_json(found.to_json())

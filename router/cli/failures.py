@@ -44,13 +44,13 @@ class ReportingGroup(click.Group):
 
 
 def warn(message: str) -> None:
-    """Tell the user of something that does not stop the command."""
-    _tell(f"Warning: {message}")
+    """Print a warning about something that does not stop the command."""
+    _print_error(f"Warning: {message}")
 
 
 @contextlib.contextmanager
 def _reporting() -> Iterator[None]:
-    """Lets no error through: click and Python would both exit with status 1, which means "they differ"."""
+    """Catches every error: click and Python would both exit with status 1, which means "they differ"."""
     try:
         try:
             yield
@@ -70,7 +70,7 @@ def _reporting() -> Iterator[None]:
         status = Status.BROKEN_PIPE if isinstance(error, BrokenPipeError) else Status.RUN_FAILED
         if error.filename:
             _fail(f"{error.filename}: {error.strerror}", status)
-        if status is Status.BROKEN_PIPE:  # Standard output's reader has seen enough.
+        if status is Status.BROKEN_PIPE:  # The reader closed standard output, as `head` does.
             sys.exit(status)
         _fail(str(error), status)
     except (runners.ExecutionError, runners.RemoteError) as error:
@@ -83,11 +83,11 @@ def _reporting() -> Iterator[None]:
 
 
 def _fail(message: str, status: Status) -> NoReturn:
-    _tell(f"Error: {message}")
+    _print_error(f"Error: {message}")
     sys.exit(status)
 
 
-def _tell(message: str) -> None:
+def _print_error(message: str) -> None:
     with _writing_to_stderr():
         for line in message.rstrip().split("\n"):
             click.echo(printable(line), err=True)
@@ -104,7 +104,7 @@ def _writing_to_stderr() -> Iterator[None]:
 
 
 def _flush(stream: TextIO) -> None:
-    """If this fails, it gives the stream up. Python flushes it again as it exits, and would then change the status."""
+    """On failure, redirects the stream to the null device, or Python's own flush at exit would change the status."""
     try:
         stream.flush()
     except OSError:

@@ -61,7 +61,7 @@ def command(model: Path, out: Path, shapes: dict[str, tuple[int, ...]], as_json:
     """Write an ONNX model as a stream."""
     check_destination(out, [".ops"], [model])
     graph = from_onnx(model, shapes)
-    if model.is_file() and os.path.isfile(os.path.realpath(out)):  # Only then is it worth a second reading.
+    if model.is_file() and os.path.isfile(os.path.realpath(out)):  # Only an existing file can be a weight file.
         protect_sources(out, _weight_files(model))
     graph.save(out)
     sides = {"inputs": graph.inputs, "outputs": graph.outputs}

@@ -29,14 +29,14 @@ class Input:
     def read(self, rows: slice | None = None) -> Array:
         """The array, or some rows of it, in the input's dtype."""
         if rows is None and self.stored.shape != self.tensor.shape:
-            raise self._refusal(f"has the shape {list(self.stored.shape)}; a graph's shapes are fixed")
+            raise self._error(f"has the shape {list(self.stored.shape)}; a graph's shapes are fixed")
         array, dtype = self.stored.read(rows), self.tensor.dtype
         if array.dtype.name == dtype.numpy.name:
             return array
         if array.dtype.name == "bfloat16":
             array = array.astype(np.float32)
         if array.dtype.kind not in "biuf":
-            raise self._refusal(f"has the dtype {array.dtype}, which is not one of real numbers")
+            raise self._error(f"has the dtype {array.dtype}, which is not one of real numbers")
         with np.errstate(all="ignore"):
             return self._as_floats(array) if dtype.is_float else self._as_integers(array)
 
@@ -44,7 +44,7 @@ class Input:
         dtype = self.tensor.dtype
         converted = array.astype(dtype.numpy)
         if (overflows := np.isinf(converted) & np.isfinite(array)).any():
-            raise self._refusal(f"holds {array[overflows][0]}, which overflows {dtype}")
+            raise self._error(f"holds {array[overflows][0]}, which overflows {dtype}")
         if not self._has_warned and not np.array_equal(converted.astype(array.dtype), array, equal_nan=True):
             self._has_warned = True
             warn(f"input {self.name!r}: the {_dtype_name(array)} values in {self.path} are rounded to {dtype}")
@@ -53,14 +53,14 @@ class Input:
     def _as_integers(self, array: Array) -> Array:
         dtype = self.tensor.dtype
         if array.dtype.kind == "f" and (fractions := array % 1 != 0).any():
-            raise self._refusal(f"holds {array[fractions][0]}, which is not a whole number")
+            raise self._error(f"holds {array[fractions][0]}, which is not a whole number")
         low, high = (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) if dtype.is_integer else (0, 1)
         for extreme in (array.min(initial=0), array.max(initial=0)):
             if not low <= int(extreme) <= high:
-                raise self._refusal(f"holds {extreme}, which overflows {dtype}")
+                raise self._error(f"holds {extreme}, which overflows {dtype}")
         return array.astype(dtype.numpy)
 
-    def _refusal(self, problem: str) -> BadInputError:
+    def _error(self, problem: str) -> BadInputError:
         return BadInputError(f"the input {self.name!r} must be {self.tensor}, but {self.path} {problem}")
 
 
@@ -108,8 +108,8 @@ class Inputs:
             yield Input(name, self._wanted[name], path, contents[key]())
 
     def _split(self, assignment: str) -> tuple[str | None, str]:
-        """The input's name, or None if the file is to tell, and the rest."""
-        # A name or a path may itself hold "=", so the graph's names decide where to cut.
+        """The input's name, or None if the file's own names decide, and the rest."""
+        # A name or a path may itself contain "=", so the graph's names decide where to split.
         for name in sorted(self._wanted, key=len, reverse=True):
             if assignment.startswith(f"{name}="):
                 return name, assignment.removeprefix(f"{name}=")
@@ -132,7 +132,7 @@ class Inputs:
 
 
 def _file_and_key(place: str) -> tuple[Path, str | None]:
-    """Cuts FILE:KEY after the longest start that is a file. Both may hold colons."""
+    """Splits FILE:KEY after the longest prefix that is a file. Both may contain colons."""
     text = place
     while text:
         if os.path.exists(path := user_path(text)) and not os.path.isdir(path):

@@ -15,7 +15,7 @@ from router.cli.jsonform import print_json, tensor_json
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
 from router.tools.dot import to_dot
-from router.tools.summary import Summary, select_ops, summarize
+from router.tools.summary import Summary, origin_json, select_ops, summarize
 
 
 @click.command("inspect")
@@ -35,7 +35,7 @@ def command(
     are listed and counted, while constants and peak memory stay those of the whole graph.
     """
     if dot and (list_ops or as_json):
-        raise BadInputError("--dot is a form of its own: leave out --ops and --json")
+        raise BadInputError("--dot is an output format of its own: leave out --ops and --json")
     graph = open_graph(file, recover=recover)
     chosen = list(select_ops(graph, names=names, scopes=scopes))
     if (names or scopes) and not chosen:
@@ -98,7 +98,7 @@ def _ops_json(graph: ir.Graph, ops: Iterable[tuple[int, ir.OpIr]]) -> list[dict[
             "scalars": [value for value in attrs.astuple(op, recurse=False) if isinstance(value, Scalar)],
             "attributes": op.attributes,
             "flops": op.flops,
-            "origin": attrs.asdict(op.origin) if op.origin else None,
+            "origin": origin_json(op),
         }
         for index, op in ops
     ]

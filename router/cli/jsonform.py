@@ -9,6 +9,7 @@ import attrs
 import ir
 from ir.tensor import Scalar
 from router.tools.mismatch import Mismatch
+from router.tools.summary import origin_json
 
 
 def print_json(report: Mapping[str, object]) -> None:
@@ -21,7 +22,7 @@ def tensor_json(name: str, tensor: ir.TensorIr) -> dict[str, object]:
 
 
 def op_json(index: int, op: ir.OpIr) -> dict[str, object]:
-    return {"index": index, "op": op.name, "origin": op.origin and attrs.asdict(op.origin)}
+    return {"index": index, "op": op.name, "origin": origin_json(op)}
 
 
 def mismatch_json(mismatch: Mismatch) -> dict[str, object]:

@@ -15,7 +15,7 @@ class _UserPath(click.Path):
         return user_path(value)
 
 
-# click is not asked to check paths: the code that opens a file says better what is wrong with it.
+# click is not asked to check paths: the code that opens a file gives a better error.
 PATH = _UserPath(readable=False)
 SIZE = click.types.FuncParamType(parse_size)
 
@@ -39,9 +39,9 @@ routes = click.option(
     callback=lambda _context, _parameter, given: _routes(given),
     help="Send some ops to another runner. KEY is a glob over op names, or scope:GLOB. The first match wins.",
 )
-strict = click.option("--strict", is_flag=True, help="Fail if a runner declines an op, in place of falling back.")
+strict = click.option("--strict", is_flag=True, help="Fail if a runner declines an op, instead of falling back.")
 max_memory = click.option(
-    "--max-memory", type=SIZE, metavar="SIZE", help="The most that a run here may take.  [default: half of the RAM]"
+    "--max-memory", type=SIZE, metavar="SIZE", help="The memory limit of a local run.  [default: half of the RAM]"
 )
 file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -49,6 +49,6 @@ recover = click.option("--recover", is_flag=True, help="If FILE is cut off or da
 _input = functools.partial(click.option, "--input", "inputs", multiple=True, metavar="[NAME=]FILE")
 _ARRAYS = "An .npy, .npz or .safetensors file for the input NAME, or for each input that the file names."
 inputs = _input(help=_ARRAYS)
-some_inputs = _input(help=f"{_ARRAYS} The rest are seeded.")
-rtol = click.option("--rtol", type=float, help="Allowed error, over the largest magnitude.  [default: by dtype]")
-atol = click.option("--atol", type=float, help="Allowed error beyond that.  [default: 0]")
+some_inputs = _input(help=f"{_ARRAYS} The other inputs are random.")
+rtol = click.option("--rtol", type=float, help="Tolerance, relative to the largest value.  [default: by dtype]")
+atol = click.option("--atol", type=float, help="Absolute tolerance, added to that.  [default: 0]")

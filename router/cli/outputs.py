@@ -1,4 +1,4 @@
-"""What a report says of a replay's outputs."""
+"""The statistics that `replay` prints for each output."""
 
 from collections.abc import Mapping
 
@@ -12,8 +12,8 @@ from router.cli.terminal import print_table
 _STATISTICS = ("min", "mean", "max")
 
 
-class Summary:
-    """The least, mean and greatest element of an output, which may come in parts."""
+class OutputSummary:
+    """The minimum, mean and maximum of an output, which may arrive in parts."""
 
     def __init__(self, tensor: ir.TensorIr, *parts: Array) -> None:
         self.tensor = tensor
@@ -36,14 +36,14 @@ class Summary:
         return dict(zip(_STATISTICS, (least, self._sum / self._count, greatest), strict=True))
 
 
-def outputs_json(summaries: Mapping[str, Summary]) -> list[dict[str, object]]:
+def outputs_json(summaries: Mapping[str, OutputSummary]) -> list[dict[str, object]]:
     return [tensor_json(name, summary.tensor) | summary.statistics() for name, summary in summaries.items()]
 
 
-def print_outputs(summaries: Mapping[str, Summary]) -> None:
-    rows = ((name, str(summary.tensor), *_cells(summary)) for name, summary in summaries.items())
+def print_outputs(summaries: Mapping[str, OutputSummary]) -> None:
+    rows = ((name, str(summary.tensor), *_formatted(summary)) for name, summary in summaries.items())
     print_table(("output", "type", *_STATISTICS), rows, right=_STATISTICS)
 
 
-def _cells(summary: Summary) -> list[str]:
+def _formatted(summary: OutputSummary) -> list[str]:
     return ["-" if value is None else f"{value:.6g}" for value in summary.statistics().values()]

@@ -47,14 +47,14 @@ def command(
 ) -> None:
     """Measure time, FLOP/s and memory for each op and scope.
 
-    Each op is timed by itself, where it runs, and then the whole graph as the runner optimises it. Memory is worked
-    out from shapes: "output" is what is made, and "live" the most inputs and results that are held meanwhile.
+    Each op is timed alone on its runner, and then the whole graph as the runner optimises it. Memory is computed from
+    shapes: "output" is the size of an op's results, and "live" the peak size of all inputs and results while it runs.
     """
     graph = open_graph(file, recover=recover, max_memory=max_memory)
     given = Inputs(graph, file, inputs, all_needed=False)
     with open_destination(trace, [".json"], given.sources) if trace else nullcontext() as destination:
         arrays = given.read()
-        with progress_bar("profiling") as progress:
+        with progress_bar("Profiling") as progress:
             found = profile(graph, arrays, runner, routes=routes, strict=strict, repeats=repeats, progress=progress)
         if destination is not None:
             destination.write(chrome_trace(found))
@@ -86,7 +86,7 @@ def _print_profile(found: Profile, top: int | None) -> None:
 
 
 def _slowest(groups: Iterable[GroupProfile], top: int | None) -> list[GroupProfile]:
-    """The slowest groups, in the order that they came in."""
+    """The slowest groups, in their original order."""
     listed = list(groups)
     chosen = set(sorted(listed, key=lambda group: -group.seconds)[:top])
     return [group for group in listed if group in chosen]

@@ -1,4 +1,4 @@
-"""A bar for long work."""
+"""A progress bar."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from ir.text import printable
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Give a `progress(done, total)` callback. It draws on standard error if that is a terminal, and leaves no trace.
+    """Yield a `progress(done, total)` callback. It draws on standard error if that is a terminal, and is erased after.
 
     The bar has no thread of its own, so it takes no time from work that is being measured.
     """

@@ -18,7 +18,7 @@ from router.cli.destination import open_destination
 from router.cli.failures import BadInputError, Status
 from router.cli.inputs import Inputs
 from router.cli.jsonform import mismatch_json, op_json, print_json
-from router.cli.outputs import Summary, outputs_json, print_outputs
+from router.cli.outputs import OutputSummary, outputs_json, print_outputs
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines
@@ -35,9 +35,9 @@ from router.tools.stepping import run_graph
 @click.option("--explain", is_flag=True, help="Show where each op would run and why, and run nothing.")
 @options.inputs
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Run over any number of rows, N at a time.")
-@click.option("--whole", multiple=True, metavar="NAME", help="With --batch-size, an input that is not cut into rows.")
+@click.option("--whole", multiple=True, metavar="NAME", help="With --batch-size, an input that is not split.")
 @click.option("--output", type=options.PATH, metavar="FILE", help="Save the outputs as .npz, .safetensors or .npy.")
-@click.option("--check", is_flag=True, help="Hold the outputs to the values in a recording or a reproducer.")
+@click.option("--check", is_flag=True, help="Compare the outputs with those in a recording or a reproducer.")
 @options.rtol
 @options.atol
 @click.option("--check-finite", is_flag=True, help="Name the first op that makes a NaN or an infinity.")
@@ -91,7 +91,7 @@ def command(
     ):
         arrays = {} if batches else given.read()
         with progress_bar("Looking for NaN") if check_finite else nullcontext() as progress:
-            birth = first_non_finite(graph, arrays, client, progress=progress) if check_finite else None
+            non_finite = first_non_finite(graph, arrays, client, progress=progress) if check_finite else None
         start = time.perf_counter()
         if batches:
             with writer.in_parts(saved_to) if writer and saved_to else nullcontext() as write:
@@ -100,7 +100,7 @@ def command(
         else:
             results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
             seconds = time.perf_counter() - start
-            summaries = {name: Summary(graph.outputs[name], array) for name, array in results.items()}
+            summaries = {name: OutputSummary(graph.outputs[name], array) for name, array in results.items()}
             if writer and saved_to:
                 writer.write(saved_to, results)
     wrong = mismatches(graph, results, tolerance) if check else {}
@@ -112,10 +112,7 @@ def command(
         if check:
             report |= {"ok": not wrong, "mismatches": {name: mismatch_json(found) for name, found in wrong.items()}}
         if check_finite:
-            report["non_finite"] = birth and op_json(birth.index, birth.op) | {
-                "element": birth.element,
-                "value": birth.value,
-            }
+            report["non_finite"] = non_finite and _non_finite_json(non_finite)
         print_json(report)
     else:
         print_outputs(summaries)
@@ -123,9 +120,13 @@ def command(
         saved = f" Saved the outputs to {output}." if output else ""
         print_lines(["", f"Ran {len(graph.ops):,} ops{over} on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
         print_lines(_check_lines(graph, wrong) if check else [])
-        print_lines(_finite_lines(graph, birth) if check_finite else [])
-    if wrong or birth:
+        print_lines(_finite_lines(graph, non_finite) if check_finite else [])
+    if wrong or non_finite:
         sys.exit(Status.DIFFERENT)
+
+
+def _non_finite_json(found: NonFinite) -> dict[str, object]:
+    return op_json(found.index, found.op) | {"element": found.element, "value": found.value}
 
 
 def _check_lines(graph: ir.Graph, wrong: Mapping[str, Mismatch]) -> list[str]:
@@ -135,10 +136,9 @@ def _check_lines(graph: ir.Graph, wrong: Mapping[str, Mismatch]) -> list[str]:
     return [heading, *(f"  {name}: {mismatch}" for name, mismatch in wrong.items())]
 
 
-def _finite_lines(graph: ir.Graph, birth: NonFinite | None) -> list[str]:
-    if birth is None:
+def _finite_lines(graph: ir.Graph, found: NonFinite | None) -> list[str]:
+    if found is None:
         return ["No op makes a NaN or an infinity."]
-    heading = (
-        f"Op {birth.index} is the first to make a value that is not finite, {birth.value} at {list(birth.element)}:"
-    )
-    return [heading, f"  {Printer(graph).line(birth.op)}"]
+    value = f"{found.value} at {list(found.element)}"
+    heading = f"Op {found.index} is the first to make a value that is not finite, {value}:"
+    return [heading, f"  {Printer(graph).line(found.op)}"]

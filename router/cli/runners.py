@@ -1,4 +1,4 @@
-"""`opstream runners`: what is installed, and what each takes."""
+"""`opstream runners`: which runners are installed, and which ops each supports."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from router.tools.support import Level, OpSupport, Support, survey
 @click.option("--ops", "list_ops", is_flag=True, help="List the ops one by one, with their dtypes.")
 @options.as_json
 def command(specs: Sequence[str], list_ops: bool, as_json: bool) -> None:
-    """Show which ops and dtypes each runner takes.
+    """Show which ops and dtypes each runner supports.
 
-    With no SPEC, it asks every runner that is installed, and says how to install the others.
+    With no SPEC, it lists every runner that is installed, and says how to install the others.
     """
     found = survey(*specs)
     problems = [f"{support.runner}: {support.problem}" for support in found if support.problem]
@@ -30,7 +30,7 @@ def command(specs: Sequence[str], list_ops: bool, as_json: bool) -> None:
         return
     usable = [support for support in found if not support.problem]
     if list_ops:
-        listing = ((name, *(_cell(support.ops[name]) for support in usable)) for name in usable[0].ops)
+        listing = ((name, *(_levels(support.ops[name]) for support in usable)) for name in usable[0].ops)
         print_table(("op", *(support.runner for support in usable)), listing)
     else:
         rows = ((each.runner, *map(str, _counts(each).values()), " ".join(_dtypes(each)) or "-") for each in usable)
@@ -45,12 +45,12 @@ def _counts(support: Support) -> dict[str, int]:
 
 
 def _dtypes(support: Support) -> list[str]:
-    """Those in which the runner has some op natively."""
+    """The dtypes in which the runner has a kernel for some op."""
     pairs = (pair for op in support.ops.values() for pair in op.dtypes.items())
     return list(dict.fromkeys(dtype for dtype, level in pairs if level is Level.NATIVE))
 
 
-def _cell(op: OpSupport) -> str:
+def _levels(op: OpSupport) -> str:
     groups = {level: [dtype for dtype, found in op.dtypes.items() if found is level] for level in Level}
     return "; ".join(f"{level}: {' '.join(dtypes)}" for level, dtypes in groups.items() if dtypes)
 

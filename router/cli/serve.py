@@ -1,10 +1,12 @@
 """`opstream serve`: host a runner for clients on other machines."""
 
+import functools
 import logging
 import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,27 +20,28 @@ from runners.remote.server import Server
 from runners.routing.runner import RoutingRunner
 
 _DEFAULTS = Limits()
-_SECONDS = click.FloatRange(0, 1e6)
+_size = functools.partial(click.option, type=options.SIZE, metavar="SIZE")
+_seconds = functools.partial(click.option, type=click.FloatRange(0, 1e6))
 
 
 @click.command("serve", context_settings={"show_default": True})
 @options.runner
 @options.routes
 @options.strict
-@click.option("--host", default="127.0.0.1", help="Any but loopback needs a token and TLS, or --insecure.")
-@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 takes a free one.")
+@click.option("--host", default="127.0.0.1", help="Any address but loopback needs a token and TLS, or --insecure.")
+@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks a free port.")
 @click.option("--token-file", type=options.PATH, help="The token that clients must know.  [default: $OPSTREAM_TOKEN]")
 @click.option("--cert", type=options.PATH, help="The certificate chain for TLS, as PEM.")
 @click.option("--key", type=options.PATH, help="Its private key, as PEM.")
 @click.option("--insecure", is_flag=True, help="Let other machines connect without a token or TLS.")
-@click.option("--max-memory", type=options.SIZE, metavar="SIZE", help="For all clients.  [default: half of the RAM]")
-@click.option("--max-client-memory", type=options.SIZE, metavar="SIZE", help="For one client.  [default: --max-memory]")
+@_size("--max-memory", "memory", help="The memory limit for all clients.  [default: half of the RAM]")
+@_size("--max-client-memory", "client_memory", help="The memory limit for one client.  [default: --max-memory]")
+@_size("--max-frame", "frame", default=format_bytes(_DEFAULTS.frame), help="The largest tensor in an upload.")
 @click.option(
-    "--max-frame", type=options.SIZE, default=format_bytes(_DEFAULTS.frame), metavar="SIZE", help="For one upload."
+    "--max-connections", "connections", type=click.IntRange(1), default=_DEFAULTS.connections, help="Clients at once."
 )
-@click.option("--max-connections", type=click.IntRange(1), default=_DEFAULTS.connections, help="Clients at once.")
-@click.option("--handshake-timeout", type=_SECONDS, default=_DEFAULTS.handshake, help="Seconds to prove the token in.")
-@click.option("--grace", type=_SECONDS, default=_DEFAULTS.grace, help="Seconds to wait for a client that is cut off.")
+@_seconds("--handshake-timeout", "handshake", default=_DEFAULTS.handshake, help="Seconds for a client to authenticate.")
+@_seconds("--grace", default=_DEFAULTS.grace, help="Seconds to wait for a client to reconnect.")
 @click.option("--record", type=options.PATH, metavar="DIR", help="Write each client's stream to a file there.")
 def command(
     runner: str,
@@ -50,24 +53,11 @@ def command(
     cert: Path | None,
     key: Path | None,
     insecure: bool,
-    max_memory: int | None,
-    max_client_memory: int | None,
-    max_frame: int,
-    max_connections: int,
-    handshake_timeout: float,
-    grace: float,
     record: Path | None,
+    **limits: Any,
 ) -> None:
     """Run streams for clients, until SIGTERM or Ctrl-C. The log goes to standard error."""
     share_one_heap()
-    limits = Limits(
-        memory=max_memory or _DEFAULTS.memory,
-        client_memory=max_client_memory or _DEFAULTS.client_memory,
-        frame=max_frame,
-        connections=max_connections,
-        handshake=handshake_timeout,
-        grace=grace,
-    )
     if record:
         try:
             record.mkdir(parents=True, exist_ok=True)
@@ -84,7 +74,7 @@ def command(
         token=token,
         tls=tls,
         insecure=insecure,
-        limits=limits,
+        limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
         record=record,
     )
     for number in (signal.SIGTERM, signal.SIGINT):

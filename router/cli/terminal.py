@@ -16,14 +16,14 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()) -> None:
-    """Print a table, with the columns named in `right` aligned as numbers. No cell is ever cut short."""
+    """Print a table, with the columns named in `right` aligned as numbers. Nothing is ever truncated."""
     table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), show_header=any(headers))
     for header in headers:
         table.add_column(Text(header), justify="right" if header in right else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(_shown(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else sys.maxsize)
-    # Left to write for itself, rich would meet a closed pipe by exiting with status 1, which means "they differ".
+    # If rich wrote directly, a closed pipe would make it exit with status 1, which means "they differ".
     with console.capture() as rendered:
         console.print(table)
     sys.stdout.writelines(f"{line.rstrip()}\n" for line in rendered.get().splitlines())

@@ -23,7 +23,7 @@ from runners.routing.runner import RoutingRunner
 
 @click.command("view")
 @options.file
-@click.option("--output", type=options.PATH, metavar="PAGE.html", help="[default: FILE's name with .html, here]")
+@click.option("--output", type=options.PATH, metavar="PAGE.html", help="[default: ./NAME.html, for NAME.ops]")
 @options.runner
 @options.routes
 @click.option("--profile", "timed", is_flag=True, help="Run the graph, and colour it by time.")

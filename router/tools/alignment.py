@@ -1,4 +1,4 @@
-"""Pairs the items of two sequences, in order, so that the pairs are as alike as can be."""
+"""Pairs the items of two sequences, in order, so that the pairs are as similar as possible (sequence alignment)."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -8,14 +8,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ir.dtype import Array
 
-Traits = tuple[Hashable, ...]
+Features = tuple[Hashable, ...]
 
 _FIRST_SLACK = 16
 _MAX_SLACK = 4096
 
 
-def align(a: Sequence[Traits], b: Sequence[Traits], weights: Sequence[int]) -> list[tuple[int, int]]:
-    """The positions of the pairs. A pair agrees in its first trait, and scores the weights of all that it agrees in.
+def align(a: Sequence[Features], b: Sequence[Features], weights: Sequence[int]) -> list[tuple[int, int]]:
+    """The positions of the pairs. A pair must match in its first feature, and scores the weight of each that matches.
 
     The total is the highest there is, unless that would take skipping over 4096 items of the shorter sequence.
     """
@@ -31,10 +31,10 @@ def align(a: Sequence[Traits], b: Sequence[Traits], weights: Sequence[int]) -> l
     ]
 
 
-def _best_pairs(short: Sequence[Traits], long: Sequence[Traits], weights: Sequence[int]) -> list[tuple[int, int]]:
+def _best_pairs(short: Sequence[Features], long: Sequence[Features], weights: Sequence[int]) -> list[tuple[int, int]]:
     codes: dict[Hashable, int] = {}
     coded = [
-        np.array([[codes.setdefault(trait, len(codes)) for trait in item] for item in items], np.int32).T
+        np.array([[codes.setdefault(feature, len(codes)) for feature in item] for item in items], np.int32).T
         for items in (short, long)
     ]
     band = _Band(coded[0], coded[1], weights, _FIRST_SLACK)
@@ -46,9 +46,9 @@ def _best_pairs(short: Sequence[Traits], long: Sequence[Traits], weights: Sequen
 
 
 class _Band:
-    """The table of best scores near its diagonal. Only every so many rows are kept, and the rest made again.
+    """The dynamic programming table near its diagonal. Only checkpoint rows are kept, and the rest are recomputed.
 
-    Cell ``k`` of row ``i`` has the best score for ``i`` items of the short sequence and ``i + k - slack`` of the long.
+    Entry ``k`` of row ``i`` has the best score for ``i`` items of the short sequence and ``i + k - slack`` of the long.
     """
 
     def __init__(self, short: Array, long: Array, weights: Sequence[int], slack: int) -> None:
@@ -57,16 +57,16 @@ class _Band:
         padded = np.pad(np.ascontiguousarray(long), ((0, 0), (slack, slack)), constant_values=-1)
         self._windows = sliding_window_view(padded, self._end + slack + 1, axis=1)
         self._stride = math.isqrt(short.shape[1])
-        self._kept: dict[int, Array] = {}
+        self._checkpoints: dict[int, Array] = {}
         row = np.zeros(self._windows.shape[2], np.int32)
         for start in range(0, short.shape[1], self._stride):
-            self._kept[start] = row
+            self._checkpoints[start] = row
             row = self._rows(start)[-1].copy()
         self.score = int(row[self._end])
 
     def pairs(self) -> list[tuple[int, int]]:
         found, k = [], self._end
-        for start in reversed(self._kept):
+        for start in reversed(self._checkpoints):
             rows = self._rows(start)
             for i in reversed(range(len(rows) - 1)):
                 above, row = rows[i], rows[i + 1]
@@ -78,12 +78,12 @@ class _Band:
         return found[::-1]
 
     def _rows(self, start: int) -> Array:
-        """The kept row ``start``, and those up to the next."""
+        """The checkpoint row ``start``, and those up to the next."""
         block = slice(start, start + self._stride)
         agree = self._short[:, block, None] == self._windows[:, block]
-        scores = agree[0] * sum(trait * np.uint8(weight) for trait, weight in zip(agree, self._weights, strict=True))
+        scores = agree[0] * sum(match * np.uint8(weight) for match, weight in zip(agree, self._weights, strict=True))
         rows = np.empty((len(scores) + 1, scores.shape[1]), np.int32)
-        rows[0] = self._kept[start]
+        rows[0] = self._checkpoints[start]
         for above, row, score in zip(rows, rows[1:], scores, strict=False):
             np.add(above, score, out=row)
             np.maximum(row[:-1], above[1:], out=row[:-1])

@@ -1,4 +1,4 @@
-"""Holds a replay to the values in a recording, and hunts for the birth of a NaN."""
+"""Checks a replay against the values in a recording, and finds the op that first makes a NaN."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from ir.tensor import Scalar
 from router.client import Client
 from router.tools.inputs import complete_inputs
 from router.tools.mismatch import Mismatch, Tolerance
-from router.tools.stepping import Progress, Walk, run_graph, run_op
+from router.tools.stepping import Progress, Stepper, run_graph, run_op
 
 
 def check(
@@ -64,19 +64,19 @@ def first_non_finite(
 ) -> NonFinite | None:
     """The first op that makes a NaN or an infinity from finite inputs, or a NaN from inputs that have none.
 
-    An infinity that the program spells out, as in ``where(hidden, -inf, scores)``, is meant, and is passed over.
+    An infinity that is a literal in the program, as in ``where(mask, -inf, scores)``, is not reported.
     """
     check_graph("first_non_finite", graph)
     client = _or_default(client)
-    walk = Walk(graph, complete_inputs(graph, inputs), progress=progress)
-    for index, op, arrays in walk:
+    stepper = Stepper(graph, complete_inputs(graph, inputs), progress=progress)
+    for index, op, arrays in stepper:
         outputs = run_op(client, op, arrays)
-        walk.store(op, outputs)
-        if _has(outputs, _is_not_finite) is not None:
-            written = [value.value for value in schema_of(type(op)).values(op) if isinstance(value, Scalar)]
-            sources = [*arrays, np.array(written, np.float64)]
+        stepper.store(op, outputs)
+        if _first_where(outputs, _is_not_finite) is not None:
+            literals = [value.value for value in schema_of(type(op)).values(op) if isinstance(value, Scalar)]
+            sources = [*arrays, np.array(literals, np.float64)]
             for test in (_is_not_finite, np.isnan):
-                if (bad := _has(outputs, test)) is not None and _has(sources, test) is None:
+                if (bad := _first_where(outputs, test)) is not None and _first_where(sources, test) is None:
                     return NonFinite(index, op, *bad)
     return None
 
@@ -85,7 +85,7 @@ def _is_not_finite(array: Array) -> Any:
     return ~np.isfinite(array)
 
 
-def _has(arrays: Sequence[Array], test: Any) -> tuple[tuple[int, ...], float] | None:
+def _first_where(arrays: Sequence[Array], test: Any) -> tuple[tuple[int, ...], float] | None:
     """The first element that passes ``test``, and its position."""
     for array in arrays:
         if (passed := test(array)).any():

@@ -19,8 +19,8 @@ from router.client import Client
 from router.tools.fusion import FusionSearch
 from router.tools.inputs import complete_inputs
 from router.tools.mismatch import Mismatch, Tolerance
-from router.tools.stepping import Progress, Walk, run_graph, run_op
-from router.tools.subgraph import cut
+from router.tools.stepping import Progress, Stepper, run_graph, run_op
+from router.tools.subgraph import extract
 from runners import ExecutionError
 from runners.specs import RunnerLike, resolve
 
@@ -34,7 +34,7 @@ class Finding:
         indices: The positions of all of them.
         mismatch: The worst element, and the tolerance that would pass. None if a runner failed.
         nearer: The runner whose result is nearer to an f64 run, if one is.
-        cause: What else there is to say: a runner's error, or whose replay is at fault.
+        cause: More detail: a runner's error, or which runner's replay is wrong.
         failed: The runner that failed, if one did.
     """
 
@@ -52,10 +52,10 @@ class Comparison:
     """What ``compare`` found. It prints as a report.
 
     Attributes:
-        errors: For each op, how far apart the results are, over the largest magnitude. None if it was not compared.
-        skipped: By position, the ops that a runner does not take, with the reason.
-        drift: For each output, how far apart the two replays of the whole graph are. Rounding adds up, so this
-            decides nothing.
+        errors: For each op, the largest difference, relative to the largest magnitude. None if it was not compared.
+        skipped: By position, the ops that a runner does not support, with the reason.
+        drift: For each output, how far apart the two replays of the whole graph are. Rounding errors add up, so
+            this does not affect ``ok``.
         reproducer: The first finding as a graph with its inputs and the right outputs, or None.
     """
 
@@ -113,7 +113,7 @@ def compare(
     """Runs each op on both runners, with the first one's inputs, and then has each replay the whole graph.
 
     Results agree within ``atol + rtol * m``, where ``m`` is the largest magnitude in the first runner's, and ``rtol``
-    is by default that of the dtype. Inputs that are not given are made from ``seed``.
+    is by default that of the dtype. Inputs that are not given are random, from ``seed``.
     """
     check_graph("compare", graph)
     if isinstance(runners, str) or not isinstance(runners, Sized) or len(runners) != 2:
@@ -123,7 +123,7 @@ def compare(
     names = (pair[0].name, pair[1].name + " (second)" * (pair[0].name == pair[1].name))
     with Client(pair[0], strict=True) as first, Client(pair[1], strict=True) as second, Client() as numpy:
         search = _OpByOp(graph, dict(zip(names, (first, second), strict=True)), numpy, tolerance)
-        search.run(Walk(graph, arrays, progress=progress))
+        search.run(Stepper(graph, arrays, progress=progress))
     report = Comparison(graph, names, search.findings, search.errors, search.skipped, {}, search.reproducer)
     if not report.ok:
         return report
@@ -149,44 +149,44 @@ class _OpByOp:
         self.skipped: dict[int, str] = {}
         self.reproducer: Graph | None = None
 
-    def run(self, walk: Walk) -> None:
-        for index, op, inputs in walk:
-            walk.store(op, self._step(index, op, inputs))
+    def run(self, stepper: Stepper) -> None:
+        for index, op, inputs in stepper:
+            stepper.store(op, self._step(index, op, inputs))
 
     def _step(self, index: int, op: OpIr, inputs: list[Array]) -> list[Array]:
-        """Compares one op, and gives the outputs to go on with."""
+        """Compares one op, and returns the outputs for later ops to use."""
         results: dict[str, list[Array]] = {}
-        crashes: dict[str, ExecutionError] = {}
+        failures: dict[str, ExecutionError] = {}
         for name, client in self._clients.items():
             try:
                 results[name] = run_op(client, op, inputs)
             except UnsupportedOpError as error:
                 self.skipped[index] = str(error).replace(" failed: no runner takes it", "")
             except ExecutionError as error:
-                crashes[name] = error
-        if not results:  # Then the inputs are at fault, or NumPy has to stand in.
-            for error_of_all in crashes.values():
+                failures[name] = error
+        if not results:  # Either the inputs are invalid, or neither runner supports the op and NumPy runs it.
+            for error_of_all in failures.values():
                 raise error_of_all
             return run_op(self._numpy, op, inputs)
         reference = next(iter(results.values()))
-        if crashes:
+        if failures:
             self.errors[index] = math.inf
-            ((name, crash),) = crashes.items()
-            self._found(Finding(index, op, (index,), None, None, f"on {name}, {crash}", name), inputs, reference)
+            ((name, failure),) = failures.items()
+            finding = Finding(index, op, (index,), None, cause=f"on {name}, {failure}", failed=name)
+            self._add_finding(finding, inputs, reference)
         elif len(results) == 2:
-            self._judge(index, op, inputs, results)
+            self._compare_results(index, op, inputs, results)
         return reference
 
-    def _judge(self, index: int, op: OpIr, inputs: list[Array], results: dict[str, list[Array]]) -> None:
+    def _compare_results(self, index: int, op: OpIr, inputs: list[Array], results: dict[str, list[Array]]) -> None:
         wanted, found = results.values()
         mismatches = list(map(Mismatch.of, wanted, found))
         self.errors[index] = max(mismatch.rtol for mismatch in mismatches)
         for position, mismatch in enumerate(mismatches):
             if not self._tolerance.allows(mismatch):
                 nearer = self._nearer(op, inputs, position, results)
-                self._found(
-                    Finding(index, op, (index,), mismatch, nearer), inputs, results[nearer] if nearer else wanted
-                )
+                finding = Finding(index, op, (index,), mismatch, nearer)
+                self._add_finding(finding, inputs, results[nearer] if nearer else wanted)
                 return
 
     def _nearer(self, op: OpIr, inputs: list[Array], position: int, results: dict[str, list[Array]]) -> str | None:
@@ -201,22 +201,22 @@ class _OpByOp:
                 return min(distances, key=distances.__getitem__)
         return None
 
-    def _found(self, finding: Finding, inputs: list[Array], outputs: list[Array]) -> None:
+    def _add_finding(self, finding: Finding, inputs: list[Array], outputs: list[Array]) -> None:
         if not self.findings:
             op = finding.op
             values = {tensor.id: array for tensor, array in zip(op.inputs + op.outputs, inputs + outputs, strict=True)}
-            self.reproducer = cut(self._graph, [op], op.outputs, values.__getitem__)
+            self.reproducer = extract(self._graph, [op], op.outputs, values.__getitem__)
         self.findings.append(finding)
 
 
 def _in_f64(op: OpIr) -> OpIr:
-    def widened(value: Any) -> Any:
+    def to_f64(value: Any) -> Any:
         if isinstance(value, TensorIr):
-            return attrs.evolve(value, dtype=widened(value.dtype))
+            return attrs.evolve(value, dtype=to_f64(value.dtype))
         if isinstance(value, tuple):
-            return tuple(map(widened, value))
+            return tuple(map(to_f64, value))
         # The dtype of random numbers is part of their definition.
         return DType.F64 if isinstance(value, DType) and value.is_float and not isinstance(op, RandomTensor) else value
 
-    wide: OpIr = op.create(*map(widened, schema_of(type(op)).arguments(op)), temporary_handle)
+    wide: OpIr = op.create(*map(to_f64, schema_of(type(op)).arguments(op)), temporary_handle)
     return wide

@@ -1,4 +1,4 @@
-"""How far two arrays are apart, found a piece at a time so that weights of any size take little memory."""
+"""How far two arrays are apart, computed in chunks so that weights of any size take little memory."""
 
 import hashlib
 import math
@@ -12,7 +12,7 @@ from ir.dtype import Array
 
 __all__ = ["Delta"]
 
-PIECE = 1 << 18
+CHUNK = 1 << 18
 
 
 @attrs.frozen
@@ -44,11 +44,11 @@ class Delta:
 
 def delta_of(old: Array, new: Array) -> Delta | None:
     """The change between two arrays of one shape and any dtypes, or None if they hold the same values."""
-    if old.dtype == new.dtype and all(map(_same_bytes, _pieces(old), _pieces(new))):
+    if old.dtype == new.dtype and all(map(_same_bytes, _chunks(old), _chunks(new))):
         return None
     changed = nonfinite = 0
     largest, place, gap_norm, old_norm = -1.0, None, 0.0, 0.0
-    for number, (x, y) in enumerate(zip(_pieces(old), _pieces(new), strict=True)):
+    for number, (x, y) in enumerate(zip(_chunks(old), _chunks(new), strict=True)):
         with np.errstate(all="ignore"):
             differs, gaps = _gaps(x, y)
             finite = np.isfinite(x) & np.isfinite(y)
@@ -59,7 +59,7 @@ def delta_of(old: Array, new: Array) -> Delta | None:
         nonfinite += int(np.count_nonzero(differs & ~finite))
         gaps[~(differs & finite)] = -1
         if gaps[worst := int(gaps.argmax())] > largest:
-            largest, place = float(gaps[worst]), number * PIECE + worst
+            largest, place = float(gaps[worst]), number * CHUNK + worst
     if not changed:
         return None
     index = None if place is None else tuple(map(int, np.unravel_index(place, old.shape)))
@@ -68,16 +68,16 @@ def delta_of(old: Array, new: Array) -> Delta | None:
 
 
 def digest_of(array: Array) -> bytes:
-    """Stands for the array's bytes."""
+    """A hash of the array's bytes."""
     digest = hashlib.sha256()
-    for piece in _pieces(array):
-        digest.update(piece.tobytes())
+    for chunk in _chunks(array):
+        digest.update(chunk.tobytes())
     return digest.digest()
 
 
-def _pieces(array: Array) -> Iterator[Array]:
+def _chunks(array: Array) -> Iterator[Array]:
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-    return (flat[start : start + PIECE] for start in range(0, array.size, PIECE))
+    return (flat[start : start + CHUNK] for start in range(0, array.size, CHUNK))
 
 
 def _same_bytes(x: Array, y: Array) -> bool:

@@ -1,7 +1,7 @@
 """What changed from one graph to another."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -12,7 +12,7 @@ from ir.schema import READS, WRITES, Role
 from ir.text import Printer, printable
 from router.tools.delta import Delta, delta_of
 from router.tools.matching import Matching, Side, fields_of, is_numbered, paired_names
-from router.tools.stepping import check_progress
+from router.tools.stepping import Progress, check_progress
 
 __all__ = ["Change", "Detail", "Diff", "diff"]
 
@@ -40,7 +40,7 @@ class Change:
 
     Attributes:
         name: That of the op or the tensor; in the second graph, if it is there.
-        description: All that is known of the change, in words.
+        description: The change in words.
         index_a: The op's index in the first graph, if it is there; likewise ``index_b``.
         delta: The size of a change to values.
     """
@@ -83,11 +83,11 @@ class Diff:
         return "\n".join(map(str, self.changes)) or "no differences"
 
 
-def diff(a: Graph, b: Graph, *, progress: Callable[[int, int], None] | None = None) -> Diff:
-    """What changed from ``a`` to ``b``. Ids and origins play no part, and nothing runs.
+def diff(a: Graph, b: Graph, *, progress: Progress | None = None) -> Diff:
+    """What changed from ``a`` to ``b``. Ids and origins are ignored, and nothing runs.
 
     Args:
-        progress: Is told how many pairs of constants have been compared, and how many there are.
+        progress: Called with the number of pairs of constants that have been compared, and their total.
     """
     check_progress(progress)
     for graph in (a, b):
@@ -136,7 +136,7 @@ class _Differ:
                 yield Change("changed", "op", op.name, text, i, j, details)
             next_i, next_j = i + 1, j + 1
 
-    def constants(self, progress: Callable[[int, int], None] | None) -> Iterator[Change]:
+    def constants(self, progress: Progress | None) -> Iterator[Change]:
         pairs = self._matching.constants
         for done, (old, new) in enumerate(pairs, 1):
             before, after = self._a.constants[old], self._b.constants[new]
@@ -147,10 +147,10 @@ class _Differ:
                 yield Change("changed", "constant", new, text, details=details, delta=delta)
             if progress:
                 progress(done, len(pairs))
-        yield from self._lone_constants("removed", self._matching.a, {old for old, _ in pairs})
-        yield from self._lone_constants("added", self._matching.b, {new for _, new in pairs})
+        yield from self._unpaired_constants("removed", self._matching.a, {old for old, _ in pairs})
+        yield from self._unpaired_constants("added", self._matching.b, {new for _, new in pairs})
 
-    def _lone_constants(self, kind: Kind, side: Side, paired: set[str]) -> Iterator[Change]:
+    def _unpaired_constants(self, kind: Kind, side: Side, paired: set[str]) -> Iterator[Change]:
         for name, constant in side.graph.constants.items():
             if name not in paired and (side, constant.ir.id) not in self._shown:
                 yield Change(kind, "constant", name, str(constant.ir))
@@ -208,7 +208,7 @@ class _Differ:
             return str(value)
         self._shown.add((side, value.id))
         name: str = self._printer(side).name(value)
-        return f"{name} ({side.graph.ops[side.makers[value.id][0]].name})" if value.id in side.makers else name
+        return f"{name} ({side.graph.ops[side.producers[value.id][0]].name})" if value.id in side.producers else name
 
 
 def _values(

@@ -25,7 +25,7 @@ def to_dot(graph: ir.Graph, *, names: Sequence[str] = (), scopes: Sequence[str] 
         '  node [fontname="Helvetica", fontsize=11, shape=box, style=rounded];',
         "  edge [color=gray40, arrowsize=0.7];",
         *_op_nodes(graph, ops),
-        *_ends_and_edges(graph, ops, whole=len(ops) == len(graph.ops)),
+        *_ports_and_edges(graph, ops, whole=len(ops) == len(graph.ops)),
         "}",
     ]
     return "\n".join(lines) + "\n"
@@ -49,8 +49,8 @@ def _op_nodes(graph: ir.Graph, ops: Sequence[tuple[int, ir.OpIr]]) -> Iterator[s
         yield f"{'  ' * depth}}}"
 
 
-def _ends_and_edges(graph: ir.Graph, ops: Sequence[tuple[int, ir.OpIr]], *, whole: bool) -> Iterator[str]:
-    """Of a part of the graph, only the inputs and outputs that it touches are drawn."""
+def _ports_and_edges(graph: ir.Graph, ops: Sequence[tuple[int, ir.OpIr]], *, whole: bool) -> Iterator[str]:
+    """For a part of the graph, only the inputs and outputs that it touches are drawn."""
     read = {tensor.id for _, op in ops for tensor in op.inputs}
     producers = {tensor.id: f"op{index}" for index, op in ops for tensor in op.outputs}
     for place, (name, tensor) in enumerate(graph.inputs.items()):

@@ -1,4 +1,4 @@
-"""Finds faults that only show when a runner sees several ops at once."""
+"""Finds bugs in fusion and folding, which show only when a runner replays several ops together."""
 
 import bisect
 import math
@@ -11,15 +11,15 @@ from ir.dtype import Array
 from ir.passes.liveness import without_dead_ops
 from router.client import Client
 from router.tools.mismatch import Mismatch, Tolerance
-from router.tools.stepping import Walk, run_graph
-from router.tools.subgraph import cut, read_from_outside
+from router.tools.stepping import Stepper, run_graph
+from router.tools.subgraph import external_inputs, extract
 
 _MAX_SLACK = 4
 
 
 @attrs.frozen
 class FusionFault:
-    """``ops``, which ``reproducer`` holds, give another result together than one by one."""
+    """``ops``, which ``reproducer`` holds, give different results when replayed together and when run one by one."""
 
     ops: Sequence[OpIr]
     mismatch: Mismatch
@@ -27,7 +27,7 @@ class FusionFault:
 
 
 class FusionSearch:
-    """Holds a runner's replay to the same runner's ops one by one, so that drift between two runners plays no part."""
+    """Compares a runner's replay with its own op-by-op results, so that differences between runners do not matter."""
 
     def __init__(self, client: Client, graph: Graph, inputs: Mapping[str, Array], tolerance: Tolerance) -> None:
         self._client, self._graph, self._inputs, self._tolerance = client, graph, inputs, tolerance
@@ -37,23 +37,23 @@ class FusionSearch:
         ops = without_dead_ops(self._graph.ops, [tensor.id for tensor in outputs])
         if not ops or (fault := self._try(ops, 0, len(ops), outputs)) is None:
             return None
-        # The shortest start that goes wrong; then only what leads to the wrong value; then the shortest end of that.
+        # Find the shortest failing prefix, keep only the wrong value's ancestors, then find the shortest suffix.
         end = bisect.bisect_left(range(len(ops)), True, 1, key=lambda end: bool(self._try(ops, 0, end, outputs)))
         fault = self._try(ops, 0, end, outputs) or fault
-        cone = without_dead_ops(ops[:end], [self._wrong.id])
-        if self._try(cone, 0, len(cone), [wrong := self._wrong]):
-            ops, outputs, end = cone, [wrong], len(cone)
+        ancestors = without_dead_ops(ops[:end], [self._wrong.id])
+        if self._try(ancestors, 0, len(ancestors), [wrong := self._wrong]):
+            ops, outputs, end = ancestors, [wrong], len(ancestors)
         start = bisect.bisect_left(range(end), True, 1, key=lambda start: not self._try(ops, start, end, outputs)) - 1
         return self._try(ops, start, end, outputs) or fault
 
     def _try(self, ops: Sequence[OpIr], start: int, end: int, outputs: Sequence[TensorIr]) -> FusionFault | None:
-        """Replays ``ops[start:end]`` on the values that they get one by one, and looks at all that is used later."""
+        """Replays ``ops[start:end]`` on its op-by-op inputs, and checks each result that is used later."""
         window = ops[start:end]
         used = {tensor.id for tensor in (*outputs, *(tensor for op in ops[end:] for tensor in op.inputs))}
         results = [tensor for op in window for tensor in op.outputs if tensor.id in used]
-        keep = [tensor.id for tensor in (*results, *read_from_outside(window))]
-        walk = Walk(attrs.evolve(self._graph, ops=ops[:end], outputs={}), self._inputs, keep).run(self._client)
-        part = cut(self._graph, window, results, walk.__getitem__)
+        keep = [tensor.id for tensor in (*results, *external_inputs(window))]
+        stepper = Stepper(attrs.evolve(self._graph, ops=ops[:end], outputs={}), self._inputs, keep).run(self._client)
+        part = extract(self._graph, window, results, stepper.__getitem__)
         replayed = run_graph(self._client, part, {})
         through = list({tensor.dtype for op in window for tensor in op.outputs})
         for tensor, (name, value) in zip(results, part.expected.items(), strict=True):

@@ -1,4 +1,4 @@
-"""Inputs for a graph whose user gave none, or not all."""
+"""Random values for the inputs of a graph that the user did not give."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,17 +16,17 @@ from router.arrays import frozen_copy
 from router.errors import CaptureError
 from runners.footprint import check_steps
 
-_DRAWING_BYTES = 16  # For each element, since it is drawn in 64 bits and then converted.
+_RANDOM_BYTES = 16  # For each element, since it is drawn in 64 bits and then converted.
 
 
 def complete_inputs(
     graph: Graph, inputs: Mapping[str, Any] | None, seed: int = 0, *, local_runs: int = 1
 ) -> dict[str, Array]:
-    """An array for each input: the given one, checked, or the graph's own default, or else a seeded one.
+    """An array for each input: the given one, checked, or the graph's own default, or else a random one.
 
-    It first holds the seeded ones, with that many ``local_runs`` of all the ops at once, to the graph's memory limit.
+    It first checks that the random inputs and ``local_runs`` simultaneous runs are within the graph's memory limit.
 
-    Seeded floats are normal, and positive where a root or a logarithm follows. Seeded integers are in range for the
+    Random floats are normal, and positive where a root or a logarithm follows. Random integers are in range for the
     ops that take them as indices, 1 or 2 where they divide, and otherwise 0 or 1, which suits a mask.
     """
     if not isinstance(inputs, Mapping | None):
@@ -36,10 +36,10 @@ def complete_inputs(
     given = dict(inputs or {})
     if unknown := [name for name in given if name not in graph.inputs]:
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
-    seeded = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
-    drawing = _DRAWING_BYTES * max((tensor.size for tensor in seeded), default=0)
-    check_steps(graph, sum(tensor.nbytes for tensor in seeded) + drawing, local_runs)
-    limits, positive = _demands(graph) if seeded else ({}, set())
+    missing = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
+    scratch = _RANDOM_BYTES * max((tensor.size for tensor in missing), default=0)
+    check_steps(graph, sum(tensor.nbytes for tensor in missing) + scratch, local_runs)
+    limits, positive = _constraints(graph) if missing else ({}, set())
     arrays = {}
     for position, (name, tensor) in enumerate(graph.inputs.items()):
         if name in given:
@@ -49,12 +49,12 @@ def complete_inputs(
         else:
             random = np.random.default_rng([seed, position])
             arrays[name] = frozen_copy(
-                _drawn(random, tensor, limits.get(tensor.id), tensor.id in positive), tensor.dtype
+                _random_array(random, tensor, limits.get(tensor.id), tensor.id in positive), tensor.dtype
             )
     return arrays
 
 
-def _drawn(random: np.random.Generator, tensor: TensorIr, limit: int | None, positive: bool) -> Array:
+def _random_array(random: np.random.Generator, tensor: TensorIr, limit: int | None, positive: bool) -> Array:
     if tensor.dtype.is_float:
         return random.uniform(0.5, 1.5, tensor.shape) if positive else random.standard_normal(tensor.shape)
     if limit is None or not tensor.dtype.is_integer:
@@ -62,8 +62,8 @@ def _drawn(random: np.random.Generator, tensor: TensorIr, limit: int | None, pos
     return random.integers(max(min(limit, np.iinfo(tensor.dtype.numpy).max), 1), size=tensor.shape)
 
 
-def _demands(graph: Graph) -> tuple[dict[int, int], set[int]]:
-    """The bound on each handle that ends up as an index, and the handles that had better be positive."""
+def _constraints(graph: Graph) -> tuple[dict[int, int], set[int]]:
+    """The bound on each handle that ends up as an index, and the handles that should be positive."""
     limits: dict[int, int] = {}
     positive: set[int] = set()
     for op in reversed(graph.ops):

@@ -1,4 +1,4 @@
-"""Finds which ops and tensors of one graph are which of another, with no regard to ids or origins."""
+"""Matches the ops and tensors of one graph with those of another, ignoring ids and origins."""
 
 import collections
 import re
@@ -8,19 +8,19 @@ from typing import Any
 from ir import Graph, OpIr, TensorIr
 from ir.op import schema_of
 from ir.schema import WRITES, Role
-from router.tools.alignment import Traits, align
+from router.tools.alignment import Features, align
 from router.tools.delta import digest_of
 
-_WEIGHTS = (4, 2, 2, 3, 1, 1, 1)  # For the traits that ``Side.traits`` lists.
+_WEIGHTS = (4, 2, 2, 3, 1, 1, 1)  # For the features that ``Side.features`` lists.
 _HINT_WEIGHT = 3
 _RETRIES = 3
-_NEAR = 4  # Greater distances count as equal, or an insertion would change the traits of ops far away.
+_NEAR = 4  # Greater distances count as equal, or an insertion would change the features of ops far away.
 _MAX_DETOUR = 256
 _NUMBERED = re.compile(r"constant\d+(_\d+)?|.*@\d+", re.DOTALL)  # As a capture and a recording name them.
 
 
 def is_numbered(name: str) -> bool:
-    """Whether a constant was named by its position, which tells nothing of what it is."""
+    """Whether a constant was named by its position, which does not identify it."""
     return _NUMBERED.fullmatch(name) is not None
 
 
@@ -41,26 +41,26 @@ class Side:
 
     Attributes:
         constants: The name of each constant's handle.
-        makers: For each result, the index of its op and its position among that op's outputs.
-        labels: For each handle that the other graph may have too, what it is known by in both.
+        producers: For each result, the index of its op and its position among that op's outputs.
+        labels: For each handle that the other graph may have too, a label that is the same in both.
     """
 
     def __init__(self, graph: Graph, other: Graph, inputs: dict[str, str]) -> None:
         self.graph = graph
         self.constants = {constant.ir.id: name for name, constant in graph.constants.items()}
-        self.makers = {out.id: (i, slot) for i, op in enumerate(graph.ops) for slot, out in enumerate(op.outputs)}
+        self.producers = {out.id: (i, slot) for i, op in enumerate(graph.ops) for slot, out in enumerate(op.outputs)}
         self.labels: dict[int, Hashable] = {t.id: ("input", inputs.get(name, name)) for name, t in graph.inputs.items()}
-        self.nameless: set[int] = set()
+        self.unnamed: set[int] = set()
         for handle, name in self.constants.items():
             if name in other.constants and not is_numbered(name):
                 self.labels[handle] = "constant", name
             else:
                 self.labels[handle] = "data", digest_of(graph.constants[name].numpy())
-                self.nameless.add(handle)
+                self.unnamed.add(handle)
 
-    def traits(self) -> list[Traits]:
+    def features(self) -> list[Features]:
         """For each op: its name, options and types, the constants that it reads, and its neighbours."""
-        ops, makers, labels = self.graph.ops, self.makers, self.labels
+        ops, producers, labels = self.graph.ops, self.producers, self.labels
         readers: list[list[Hashable]] = [[] for _ in ops]
         found = []
         for index, op in enumerate(ops):
@@ -68,27 +68,27 @@ class Side:
             sources: list[Hashable] = []
             distances = []
             for slot, tensor in enumerate(op.inputs):
-                if maker := makers.get(tensor.id):
-                    sources.append(ops[maker[0]].name)
-                    distances.append(min(index - maker[0], _NEAR))
-                    readers[maker[0]].append((op.name, slot))
+                if producer := producers.get(tensor.id):
+                    sources.append(ops[producer[0]].name)
+                    distances.append(min(index - producer[0], _NEAR))
+                    readers[producer[0]].append((op.name, slot))
                 else:
                     (data if tensor.id in self.constants else sources).append(labels[tensor.id])
             types = tuple([(tensor.shape, tensor.dtype) for tensor in op.outputs])
             found.append((op.name, _options(op), types, tuple(data), tuple(sources), tuple(distances)))
         for slot, tensor in enumerate(self.graph.outputs.values()):
-            if maker := makers.get(tensor.id):
-                readers[maker[0]].append(slot)
+            if producer := producers.get(tensor.id):
+                readers[producer[0]].append(slot)
         return [(*own, tuple(read_by)) for own, read_by in zip(found, readers, strict=True)]
 
-    def behind(self, tensor: TensorIr) -> Iterator[int | None]:
+    def sources_of(self, tensor: TensorIr) -> Iterator[int | None]:
         """The handles that reach ``tensor`` through unpaired ops alone; and None if there are too many to tell."""
         waiting, seen = collections.deque([tensor.id]), {tensor.id}
         while waiting and len(seen) <= _MAX_DETOUR:
             if (handle := waiting.popleft()) in self.labels:
                 yield handle
             else:
-                sources = dict.fromkeys(source.id for source in self.graph.ops[self.makers[handle][0]].inputs)
+                sources = dict.fromkeys(source.id for source in self.graph.ops[self.producers[handle][0]].inputs)
                 waiting.extend(source for source in sources if source not in seen)
                 seen.update(sources)
         if waiting:
@@ -114,7 +114,7 @@ class Matching:
         inputs: The name in ``b`` of each input of ``a`` that it has.
         pairs: The indices of the ops that both have, in order.
         moved: The index in ``a`` of each op that ``b`` has unchanged, but at another place, by its index there.
-        constants: The names of the constants that stand for each other. ``same_source`` adds to them.
+        constants: The names of the constants that correspond. ``same_source`` adds to them.
     """
 
     def __init__(self, a: Graph, b: Graph) -> None:
@@ -122,74 +122,74 @@ class Matching:
         self.a, self.b = Side(a, b, self.inputs), Side(b, a, {})
         self.constants: dict[tuple[str, str], None] = {}
         self.pairs: list[tuple[int, int]] = []
-        self._old, self._new = self.a.traits(), self.b.traits()
-        self._adopt(align(self._old, self._new, _WEIGHTS))
+        self._old, self._new = self.a.features(), self.b.features()
+        self._set_pairs(align(self._old, self._new, _WEIGHTS))
         if len(self.pairs) < max(len(a.ops), len(b.ops)):
-            self._untangle()
+            self._realign()
         self.moved = self._find_moves()
         self.constants = {(name, name): None for name in a.constants if name in b.constants and not is_numbered(name)}
 
     def is_unchanged(self, i: int, j: int) -> bool:
-        """A quick look at a pair. If it says no, they may yet differ only by an op that was put before them."""
+        """A fast check of a pair. If it fails, the ops may still differ only by an op inserted before them."""
         old, new = self.a.graph.ops[i].inputs, self.b.graph.ops[j].inputs
         return self._old[i][:3] == self._new[j][:3] and all(map(self.same_source, old, new))
 
     def same_source(self, old: TensorIr, new: TensorIr) -> bool:
-        """Whether two operands are the same tensor, but for ops on the way that only one graph has."""
+        """Whether two operands are the same tensor, ignoring ops in between that only one graph has."""
         if old.id in self.a.labels and new.id in self.b.labels:
-            return self._is_pair(old.id, new.id, by_place=True)
+            return self._is_pair(old.id, new.id, by_position=True)
         if old.id not in self.a.labels and new.id not in self.b.labels:
             return True
-        candidates = [(x, y) for x in self.a.behind(old) for y in self.b.behind(new)]
+        candidates = [(x, y) for x in self.a.sources_of(old) for y in self.b.sources_of(new)]
         return any(
-            x is None or y is None or self._is_pair(x, y, by_place=by_place)
-            for by_place in (False, True)
+            x is None or y is None or self._is_pair(x, y, by_position=by_position)
+            for by_position in (False, True)
             for x, y in candidates
         )
 
-    def _is_pair(self, old: int, new: int, *, by_place: bool) -> bool:
-        """With ``by_place``, constants that no name pairs are taken for each other even if their values differ."""
+    def _is_pair(self, old: int, new: int, *, by_position: bool) -> bool:
+        """With ``by_position``, constants that are not paired by name are paired even if their values differ."""
         same = self.a.labels[old] == self.b.labels[new]
-        if old in self.a.nameless and new in self.b.nameless and (same or by_place):
+        if old in self.a.unnamed and new in self.b.unnamed and (same or by_position):
             self.constants[self.a.constants[old], self.b.constants[new]] = None
             return True
         return same
 
-    def _adopt(self, pairs: list[tuple[int, int]]) -> None:
+    def _set_pairs(self, pairs: list[tuple[int, int]]) -> None:
         for side in (self.a, self.b):
-            side.labels = {handle: label for handle, label in side.labels.items() if handle not in side.makers}
+            side.labels = {handle: label for handle, label in side.labels.items() if handle not in side.producers}
         self.pairs = pairs
         for i, j in pairs:
             self._join(i, j)
 
-    def _untangle(self) -> None:
-        """In a run of like ops, only their readers tell which one is new. Aligns again with what those say."""
-        old: list[Traits] = [(*traits, None) for traits in self._old]
-        new: list[Traits] = [(*traits, None) for traits in self._new]
-        wishes = self._wishes()
-        best, fewest = self.pairs, len(wishes) - 2 * len(self.pairs)
+    def _realign(self) -> None:
+        """In a run of identical ops, only their consumers tell which one is new. Aligns again with hints from those."""
+        old: list[Features] = [(*features, None) for features in self._old]
+        new: list[Features] = [(*features, None) for features in self._new]
+        hints = self._hints()
+        best, fewest = self.pairs, len(hints) - 2 * len(self.pairs)
         for _ in range(_RETRIES):
-            if not wishes:
+            if not hints:
                 break
-            for wish in wishes:
-                for hinted, index in zip((old, new), wish, strict=True):
+            for hint in hints:
+                for hinted, index in zip((old, new), hint, strict=True):
                     if index is not None:
-                        hinted[index] = (*hinted[index][:-1], wish)
-            self._adopt(align(old, new, (*_WEIGHTS, _HINT_WEIGHT)))
-            wishes = self._wishes()
-            if (lines := len(wishes) - 2 * len(self.pairs)) < fewest:
+                        hinted[index] = (*hinted[index][:-1], hint)
+            self._set_pairs(align(old, new, (*_WEIGHTS, _HINT_WEIGHT)))
+            hints = self._hints()
+            if (lines := len(hints) - 2 * len(self.pairs)) < fewest:
                 best, fewest = self.pairs, lines
         if best is not self.pairs:
-            self._adopt(best)
+            self._set_pairs(best)
 
-    def _wishes(self) -> list[tuple[int | None, int | None]]:
-        """The ops that would have to be pairs, or with None unpaired, for no pair to read different tensors."""
+    def _hints(self) -> list[tuple[int | None, int | None]]:
+        """The ops that should be paired (or, with None, unpaired) so that every pair reads the same tensors."""
         a, b = self.a, self.b
         return [
-            (a.makers.get(old.id, [None])[0], b.makers.get(new.id, [None])[0])
+            (a.producers.get(old.id, [None])[0], b.producers.get(new.id, [None])[0])
             for i, j in self.pairs
             for old, new in zip(a.graph.ops[i].inputs, b.graph.ops[j].inputs, strict=False)
-            if (old.id in a.makers or new.id in b.makers) and not self.same_source(old, new)
+            if (old.id in a.producers or new.id in b.producers) and not self.same_source(old, new)
         ]
 
     def _join(self, i: int, j: int) -> None:
@@ -222,7 +222,7 @@ class Matching:
         return moved
 
 
-def _identity(side: Side, traits: Sequence[Traits], index: int) -> Hashable:
+def _identity(side: Side, features: Sequence[Features], index: int) -> Hashable:
     """What an op computes, if all that it reads is known to both graphs."""
     sources = tuple([side.labels.get(tensor.id) for tensor in side.graph.ops[index].inputs])
-    return None if None in sources else (traits[index][:3], sources)
+    return None if None in sources else (features[index][:3], sources)

@@ -10,7 +10,7 @@ from ir import DType, InvalidOpError
 from ir.dtype import Array
 
 DEFAULT_RTOL = {DType.F16: 2e-3, DType.BF16: 2e-2, DType.F32: 1e-4, DType.F64: 1e-9}
-_PIECE = 1 << 18
+_CHUNK = 1 << 18
 
 
 @attrs.frozen
@@ -20,7 +20,7 @@ class Mismatch:
     Attributes:
         element: Its position.
         atol: The difference there, and so the least ``atol`` that would pass. Infinite if only one is finite or NaN.
-        rtol: That over the largest finite magnitude among the expected values: the least ``rtol`` that would pass.
+        scale: The largest finite magnitude among the expected values.
     """
 
     dtype: DType
@@ -32,6 +32,7 @@ class Mismatch:
 
     @property
     def rtol(self) -> float:
+        """The least ``rtol`` that would pass."""
         return self.atol / self.scale if self.scale else math.inf if self.atol else 0.0
 
     @classmethod
@@ -40,8 +41,8 @@ class Mismatch:
         if not expected.size:
             return cls(dtype, (), 0, 0, 0, 0)
         wanted, found = expected.reshape(-1), actual.reshape(-1)
-        for start in range(0, expected.size, _PIECE):
-            a, b = wanted[start : start + _PIECE], found[start : start + _PIECE]
+        for start in range(0, expected.size, _CHUNK):
+            a, b = wanted[start : start + _CHUNK], found[start : start + _CHUNK]
             wide = a.astype(np.float64)
             with np.errstate(all="ignore"):
                 gaps = np.nan_to_num(np.abs(wide - b.astype(np.float64)), nan=math.inf, posinf=math.inf)

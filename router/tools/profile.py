@@ -14,7 +14,8 @@ from ir.files import atomic_write
 from ir.graph import check_graph
 from ir.text import format_bytes, format_seconds, printable
 from router.tools.inputs import complete_inputs
-from router.tools.stepping import check_progress
+from router.tools.stepping import Progress, check_progress
+from router.tools.summary import origin_json
 from router.tools.timing import Timer
 from router.tools.trace import chrome_trace, scope_paths
 from runners.routing.runner import RoutingRunner
@@ -31,7 +32,7 @@ class OpProfile:
 
     Attributes:
         seconds: The median over the repeats.
-        output_bytes: The size of what it makes.
+        output_bytes: The size of its results.
         live_bytes: The size of the graph's inputs and of all results that are held while it runs, its own among them.
     """
 
@@ -78,7 +79,7 @@ class Profile:
 
     Attributes:
         ops: One for each op of the graph, in its order.
-        scopes: Each scope with all that is under it, by path. A scope comes just before those that it holds.
+        scopes: Each scope by path, including its nested scopes, which come just after it.
         kinds: The ops of each name, the slowest first.
         replay_seconds: The median time of the whole graph as the runner optimises it.
         peak_bytes: The most bytes of inputs and results that are held at once.
@@ -106,7 +107,7 @@ class Profile:
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self, recurse=False) | {
             "seconds": self.seconds,
-            "ops": [_plain(row) | {"name": row.name, "origin": _origin(row.op)} for row in self.ops],
+            "ops": [_plain(row) | {"name": row.name, "origin": origin_json(row.op)} for row in self.ops],
             "scopes": list(map(_plain, self.scopes.values())),
             "kinds": list(map(_plain, self.kinds.values())),
         }
@@ -126,15 +127,15 @@ def profile(
     routes: Mapping[Any, RunnerLike] | None = None,
     strict: bool = False,
     repeats: int = REPEATS,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Profile:
     """Times each op of ``graph`` where it runs, and then the whole optimised replay.
 
     Args:
-        inputs: Arrays by name. Those that are missing are made from a fixed seed.
+        inputs: Arrays by name. Those that are missing are random, from a fixed seed.
         runner: As for ``Client``, and so are ``routes`` and ``strict``.
         repeats: How many runs each median is taken over. One more comes first, to warm up.
-        progress: Is told how many ops have run, and how many will.
+        progress: Called with the number of ops that have run, and their total.
     """
     check_graph("profile", graph)
     check_progress(progress)
@@ -206,7 +207,3 @@ def _as_tree(scopes: dict[str, GroupProfile]) -> dict[str, GroupProfile]:
 def _plain(row: OpProfile | GroupProfile) -> dict[str, Any]:
     fields = attrs.asdict(row, recurse=False, filter=lambda field, _: field.name != "op")
     return fields | {"flops_per_second": row.flops_per_second}
-
-
-def _origin(op: OpIr) -> dict[str, Any] | None:
-    return attrs.asdict(op.origin) if op.origin else None

@@ -1,4 +1,4 @@
-"""Runs a graph one op at a time, with every value in reach."""
+"""Runs a graph one op at a time, with access to every intermediate value."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ from router.client import Client
 from router.tensor import Tensor, own_handle, recorder_of
 
 Progress: TypeAlias = Callable[[int, int], object]
-"""Told how much is done, and of how much."""
+"""A callback that takes ``(done, total)``."""
 
 
 def check_progress(progress: Progress | None) -> None:
@@ -42,11 +42,11 @@ def run_graph(client: Client, graph: Graph, inputs: Mapping[str, Any]) -> dict[s
     return dict(zip(graph.outputs, tensors, strict=True))
 
 
-class Walk:
-    """The values of a graph as its ops are run by whoever iterates. Each is let go after its last use.
+class Stepper:
+    """Holds a graph's values while the caller iterates over its ops and runs them. Each is freed after its last use.
 
     Args:
-        keep: Handles whose values are to stay, beside the graph's outputs.
+        keep: Handles whose values are not freed, besides the graph's outputs.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Walk:
     def store(self, op: OpIr, outputs: Sequence[Array]) -> None:
         self._values.update({tensor.id: array for tensor, array in zip(op.outputs, outputs, strict=True)})
 
-    def run(self, client: Client) -> "Walk":
+    def run(self, client: Client) -> "Stepper":
         for _, op, inputs in self:
             self.store(op, run_op(client, op, inputs))
         return self

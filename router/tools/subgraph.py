@@ -1,4 +1,4 @@
-"""Cuts a small graph, which stands alone, out of a large one."""
+"""Extracts a few ops of a graph as a standalone graph."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,12 +8,12 @@ from ir.passes.renumber import renumbered
 from ir.tree import unique_name
 
 
-def read_from_outside(ops: Sequence[OpIr]) -> list[TensorIr]:
+def external_inputs(ops: Sequence[OpIr]) -> list[TensorIr]:
     made = {tensor.id for op in ops for tensor in op.outputs}
     return list({tensor.id: tensor for op in ops for tensor in op.inputs if tensor.id not in made}.values())
 
 
-def cut(graph: Graph, ops: Sequence[OpIr], outputs: Sequence[TensorIr], value_of: Callable[[int], Array]) -> Graph:
+def extract(graph: Graph, ops: Sequence[OpIr], outputs: Sequence[TensorIr], value_of: Callable[[int], Array]) -> Graph:
     """``ops`` of ``graph``, with the values that they read and the values that ``outputs`` should have.
 
     What was not a constant becomes an input with a default, since a runner would fold the ops away if all were.
@@ -22,7 +22,7 @@ def cut(graph: Graph, ops: Sequence[OpIr], outputs: Sequence[TensorIr], value_of
     input_names = {tensor.id: name for name, tensor in graph.inputs.items()}
     constants: dict[str, Constant] = {}
     defaults: dict[str, Constant] = {}
-    for tensor in read_from_outside(ops):
+    for tensor in external_inputs(ops):
         value = Constant(tensor, value_of(tensor.id))
         if tensor.id in constant_names:
             constants[constant_names[tensor.id]] = value

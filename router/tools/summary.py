@@ -11,7 +11,7 @@ from ir.cost import peak_bytes
 
 __all__ = ["OpTotal", "Summary", "summarize"]
 
-_NOWHERE = ir.Origin("", 0)
+_NO_ORIGIN = ir.Origin("", 0)
 
 
 @attrs.frozen
@@ -70,9 +70,13 @@ def select_ops(
 ) -> Iterator[tuple[int, ir.OpIr]]:
     """Yield, with its index, each op that has one of `names` and lies in or under one of `scopes`.
 
-    Both hold globs, and an empty one takes every op.
+    Both are lists of globs, and an empty list matches every op.
     """
     for index, op in enumerate(graph.ops):
         named = not names or any(fnmatchcase(op.name, glob) for glob in names)
-        if named and (not scopes or any(map((op.origin or _NOWHERE).in_scope, scopes))):
+        if named and (not scopes or any(map((op.origin or _NO_ORIGIN).in_scope, scopes))):
             yield index, op
+
+
+def origin_json(op: ir.OpIr) -> dict[str, object] | None:
+    return attrs.asdict(op.origin) if op.origin else None

@@ -1,4 +1,4 @@
-"""Which runners are installed, and which ops and dtypes each of them takes."""
+"""Which runners are installed, and which ops and dtypes each of them supports."""
 
 import enum
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ __all__ = ["Level", "OpSupport", "Support", "survey"]
 
 
 class Level(enum.StrEnum):
-    """How a runner takes an op in one dtype. ``PARTLY`` is for some options or shapes, and not for others."""
+    """How a runner supports an op in one dtype. ``PARTLY`` is for some options or shapes, and not for others."""
 
     NATIVE = "native"
     DECOMPOSED = "decomposed"
@@ -25,7 +25,7 @@ class Level(enum.StrEnum):
 
 @attrs.frozen
 class OpSupport:
-    """A level for each dtype that the op has, and the reasons that the runner gave for not taking it as it is."""
+    """A level for each dtype that the op has, and the reasons that the runner gave for declining it."""
 
     dtypes: Mapping[ir.DType, Level]
     reasons: tuple[str, ...]
@@ -38,7 +38,7 @@ class OpSupport:
 
 @attrs.frozen
 class Support:
-    """What a runner takes, by op name. If it cannot be asked, ``problem`` says why, and there are no ops."""
+    """What a runner supports, by op name. If it cannot be asked, ``problem`` says why, and there are no ops."""
 
     runner: str
     ops: Mapping[str, OpSupport] = attrs.field(factory=dict)
@@ -72,7 +72,7 @@ def _sample_calls() -> dict[str, dict[ir.DType, list[ir.OpIr]]]:
         if not (name.startswith(("max_pool", "avg_pool")) and name.endswith("_backward")):
             yield from (Case(name, sample).op for sample in samples(ROWS[name], dtype))
             return
-        # The table runs PyTorch to draw these. Only shapes matter here, and the forward op's rule gives them.
+        # The table runs PyTorch to generate these. Only shapes matter here, and the forward op's rule gives them.
         forward = name.removesuffix("_backward")
         for sample in samples(ROWS[forward], dtype):
             results = (np.zeros(out.shape, out.dtype.numpy) for out in Case(forward, sample).op.outputs)

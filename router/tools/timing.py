@@ -1,4 +1,4 @@
-"""Runs a graph against the clock: op by op, and as one optimised replay."""
+"""Times a graph: op by op, and as one optimised replay."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping

@@ -42,6 +42,6 @@ def test_neither_warming_up_nor_one_slow_round_counts(clock):
 
 def test_the_table_gives_both_times_and_their_ratio(clock, capsys):
     ours, theirs = lambda: clock.spend("ours", 0.3), lambda: clock.spend("theirs", 0.1)
-    harness.report([harness.Comparison(name="work", ours=ours, theirs=theirs, peer="B", units=10)], rounds=1)
+    harness.report([harness.Benchmark(name="work", ours=ours, theirs=theirs, peer="B", units=10)], rounds=1)
     row = capsys.readouterr().out.strip().splitlines()[-1]
     assert [cell.strip() for cell in row.split("|")[1:-1]] == ["work", "30.0 ms", "B", "10.0 ms", "3.00x"]

@@ -1,20 +1,20 @@
 """A graph as the plain data that the page reads. Every text in it is printable.
 
 The page draws one list of items: the inputs, then the ops, then the outputs. Items name tensors, and the outline names
-items, by their places in these lists.
+items, by their positions in these lists.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ir
-from ir.op import schema_of
 from ir.schema import READS
 from ir.text import Printer, format_bytes, format_count, printable
+from router.tools.matching import fields_of
 from router.tools.summary import summarize
 from router.tools.view.outline import Group, folded, outline
 
-_MAX_LOOSE_ENDS = 4  # More inputs or outputs than this make a group.
+_MAX_UNGROUPED = 4  # More inputs or outputs than this make a group.
 
 
 def describe(graph: ir.Graph) -> dict[str, object]:
@@ -26,10 +26,10 @@ def describe(graph: ir.Graph) -> dict[str, object]:
         *graph.outputs.values(),
     ]
     tensors = {tensor.id: tensor for tensor in handles}
-    places = {handle: place for place, handle in enumerate(tensors)}
+    positions = {handle: place for place, handle in enumerate(tensors)}
     scopes = [printable(op.origin.scope) if op.origin else "" for op in graph.ops]
     inputs = [
-        {"kind": "input", "name": printable(name), "reads": [], "makes": [places[tensor.id]]}
+        {"kind": "input", "name": printable(name), "reads": [], "makes": [positions[tensor.id]]}
         for name, tensor in graph.inputs.items()
     ]
     ops = [
@@ -37,8 +37,8 @@ def describe(graph: ir.Graph) -> dict[str, object]:
             "kind": "op",
             "name": printable(op.name),
             "family": type(op).__module__.removeprefix("ir.ops.") if type(op).__module__.startswith("ir.") else "",
-            "reads": [(field, places[tensor.id]) for field, tensor in _operands(op)],
-            "makes": [places[tensor.id] for tensor in op.outputs],
+            "reads": [(field, positions[tensor.id]) for field, tensor in _operands(op)],
+            "makes": [positions[tensor.id] for tensor in op.outputs],
             "call": printer.call(op),
             "options": [(printable(name), printable(str(value))) for name, value in op.attributes.items()],
             "flops": float(op.flops),
@@ -48,7 +48,7 @@ def describe(graph: ir.Graph) -> dict[str, object]:
         for op, scope in zip(graph.ops, scopes, strict=True)
     ]
     outputs = [
-        {"kind": "output", "name": printable(name), "reads": [("", places[tensor.id])], "makes": []}
+        {"kind": "output", "name": printable(name), "reads": [("", positions[tensor.id])], "makes": []}
         for name, tensor in graph.outputs.items()
     ]
     return {
@@ -56,9 +56,9 @@ def describe(graph: ir.Graph) -> dict[str, object]:
         "tensors": [(printer.name(tensor), str(tensor), format_bytes(tensor.nbytes)) for tensor in tensors.values()],
         "items": [*inputs, *ops, *outputs],
         "outline": [
-            *_plain(_ends("inputs", len(inputs)), 0),
+            *_plain(_ports("inputs", len(inputs)), 0),
             *_plain(outline(scopes), len(inputs)),
-            *_plain(_ends("outputs", len(outputs)), len(inputs) + len(ops)),
+            *_plain(_ports("outputs", len(outputs)), len(inputs) + len(ops)),
         ],
     }
 
@@ -75,16 +75,15 @@ def _facts(graph: ir.Graph) -> list[tuple[str, str]]:
 
 def _operands(op: ir.OpIr) -> Iterator[tuple[str, ir.TensorIr]]:
     """Each tensor that `op` reads, with the name of its field."""
-    schema = schema_of(type(op))
-    for field, value in zip(schema.fields, schema.values(op), strict=True):
-        if field.role in READS:
+    for field, (role, value) in fields_of(op).items():
+        if role in READS:
             for operand in value if isinstance(value, tuple) else (value,):
                 if isinstance(operand, ir.TensorIr):
-                    yield printable(field.name), operand
+                    yield printable(field), operand
 
 
-def _ends(name: str, count: int) -> Sequence[Group | int]:
-    return [Group(name, folded(range(count)))] if count > _MAX_LOOSE_ENDS else range(count)
+def _ports(name: str, count: int) -> Sequence[Group | int]:
+    return [Group(name, folded(range(count)))] if count > _MAX_UNGROUPED else range(count)
 
 
 def _plain(nodes: Sequence[Group | int], first_item: int) -> list[Any]:

@@ -25,7 +25,7 @@ def overlays(
         compared = enumerate(op.name for op in comparison.graph.ops)
         _check(graph, "comparison", len(comparison.errors) == len(graph.ops), compared)
         data["errors"] = [_error(error) for error in comparison.errors]
-        data["findings"] = [(index, _verdict(found)) for found in comparison.findings for index in found.indices]
+        data["findings"] = [(index, _finding_text(found)) for found in comparison.findings for index in found.indices]
     return data
 
 
@@ -44,8 +44,8 @@ def _placement(row: Placement) -> dict[str, object]:
     }
 
 
-def _verdict(finding: Finding) -> str:
-    """Why an op is marked. The page holds no values, so not the worst element, nor an error, which may quote some."""
+def _finding_text(finding: Finding) -> str:
+    """Why an op is marked. The page holds no values, so this omits the worst element and error messages."""
     if finding.mismatch is None:
         runner = printable(finding.failed or "one of them")
         return f"The runners differ here: {runner} failed. To see its message, run opstream compare."

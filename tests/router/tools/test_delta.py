@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 import ir
-from router.tools.delta import PIECE, delta_of
+from router.tools.delta import CHUNK, delta_of
 
 
 def test_the_size_of_a_change_over_several_pieces(normal):
-    old = normal(3, PIECE)
+    old = normal(3, CHUNK)
     new = old.copy()
     new[0, 5] += 0.25
     new[2, 7] -= 2
     delta, gaps = delta_of(old, new), old.astype(np.float64) - new
-    assert (delta.size, delta.changed, delta.index, delta.max_abs) == (3 * PIECE, 2, (2, 7), gaps[2, 7])
+    assert (delta.size, delta.changed, delta.index, delta.max_abs) == (3 * CHUNK, 2, (2, 7), gaps[2, 7])
     assert delta.relative == pytest.approx(np.linalg.norm(gaps) / np.linalg.norm(old.astype(np.float64)))
     assert delta_of(old.T, new.T).index == (7, 2)
 
@@ -37,7 +37,7 @@ def test_awkward_values():
 
 
 def test_memory_does_not_grow_with_the_arrays():
-    old, new = (np.broadcast_to(np.float32(value), (32 * PIECE,)) for value in (1, 2))
+    old, new = (np.broadcast_to(np.float32(value), (32 * CHUNK,)) for value in (1, 2))
     tracemalloc.start()
     try:
         assert delta_of(old, new).changed == old.size

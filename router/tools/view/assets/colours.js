@@ -1,4 +1,4 @@
-// The ways to colour the graph. Given the boxes on show, each returns a legend, and `paint`, which gives a list of ops
+// The ways to colour the graph. Given the visible boxes, each returns a legend, and `paint`, which gives a list of ops
 // its colour, the strength of its tint, a badge and, for ops of several colours, their shares.
 
 const hue = (number) => `var(--hue-${number % 6})`;

@@ -7,7 +7,7 @@ function textWidth(text, font) {
   return ruler.measureText(text).width;
 }
 
-/** `text` in the font `font` of the style sheet, cut to `width`. */
+/** `text` in the font `font` of the style sheet, truncated to `width`. */
 function label(text, font, width, attributes) {
   let kept = [...text].slice(0, 200);
   const shown = () => (kept.join("") === text ? text : `${kept.join("")}…`);

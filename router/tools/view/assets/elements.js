@@ -1,4 +1,4 @@
-// Building elements and wording numbers. A string only ever becomes a text node, so no name is read as markup.
+// Building elements and formatting numbers. A string only ever becomes a text node, so no name is read as markup.
 
 const byId = (id) => document.getElementById(id);
 

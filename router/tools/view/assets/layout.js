@@ -1,5 +1,5 @@
 // Where boxes and links go. dagre lays out each open group alone, innermost first, and the group is then one large
-// node of the next. A link is pieced together from a leg in each group that it crosses.
+// node of the next. A link is made of one leg for each group that it crosses.
 
 const BOX = { width: 212, height: 46 };
 const FRAME = { side: 14, top: 34, bottom: 14 };
@@ -10,7 +10,7 @@ const [ENTRY, EXIT] = [{ id: "entry" }, { id: "exit" }];
 // dagre adds a node for each row that a link passes. Past this many in a group, the longest links are not routed.
 const ROUTING_BUDGET = 600;
 
-/** Gives every node on show its x, y, width and height, and returns the links with their points. */
+/** Gives every visible node its x, y, width and height, and returns the links with their points. */
 function layOut() {
   for (const group of groups) group.legs = new Map();
   const routes = links().map((link) => ({ ...link, legs: legsOf(link) }));
@@ -89,7 +89,7 @@ function settle(node, x, y) {
   }
 }
 
-/** A link enters frames straight above the place that it is bound for, so that links to different boxes stay apart. */
+/** A link enters frames straight above its destination, so that links to different boxes stay apart. */
 function pointsOf({ from, to, legs }) {
   let x = from.x + from.width / 2;
   let turn = null; // The height by which the link is to have moved across.

@@ -25,7 +25,7 @@ function rearrange() {
   byId("unfold").disabled = unfoldable().length === 0;
 }
 
-/** The folded groups on show, as many as fit. */
+/** The visible folded groups, as many as fit. */
 function unfoldable() {
   const boxes = boxesIn(root);
   let count = boxes.length;

@@ -54,7 +54,7 @@ const shownAs = (node) => ancestors(node).findLast((group) => !group.open) ?? no
 
 const boxesIn = (group) => group.children.flatMap((child) => (child.open ? boxesIn(child) : [child]));
 
-/** Folds everything, but for a group that holds every op: alone, it would say nothing. */
+/** Folds everything, except a group that holds every op, which would be the only box. */
 function foldAll() {
   for (const group of groups) group.open = group === root || (ops.length > 0 && group.ops.length === ops.length);
 }
