@@ -20,7 +20,7 @@ from router.tools.comparing import Comparison, compare
 
 @click.command("compare")
 @options.file
-@click.option("--runner", "runners", multiple=True, metavar="SPEC", help="Give two, reference first; or one, vs numpy.")
+@click.option("--runner", "runners", multiple=True, metavar="SPEC", help="A runner to compare. Give one or two.")
 @options.some_inputs
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of random inputs.")
 @options.rtol
@@ -41,7 +41,10 @@ def command(
     recover: bool,
     as_json: bool,
 ) -> None:
-    """Find the first op on which two runners disagree."""
+    """Find the first op on which two runners disagree.
+
+    The first of two runners is the reference. A single runner is compared with numpy.
+    """
     if len(runners) not in (1, 2):
         raise BadInputError("name the two runners, as in --runner numpy --runner torch")
     runners = ("numpy", *runners)[-2:]
