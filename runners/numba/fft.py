@@ -92,7 +92,7 @@ def _fft(
     if inverse:
         spare[0, 1, spare.whole] = spare[half, 1, spare.whole] = 0
         for index in span(0, half):
-            _store(work, index, _real_spectrum(spare, index, half - index, twiddles, 1, 0.5 / half))
+            _store(work, index, _real_spectrum(spare, index, half, twiddles, 1, 0.5 / half))
     for step, radix in enumerate(radices):
         _butterflies(work, spare, twiddles, half, math.prod(radices[:step]), radix, 1 if inverse else -1)
         work, spare = spare, work
@@ -102,9 +102,7 @@ def _fft(
             if inverse:
                 outs[0][2 * index, lanes], outs[0][2 * index + 1, lanes] = _load(work, index)
             else:
-                outs[0][index, lanes], outs[1][index, lanes] = _real_spectrum(
-                    work, index, half - index, twiddles, -1, 0.5
-                )
+                outs[0][index, lanes], outs[1][index, lanes] = _real_spectrum(work, index, half, twiddles, -1, 0.5)
 
 
 def _load(work: MemRef, index: Index) -> _Complex:
@@ -115,9 +113,9 @@ def _store(work: MemRef, index: Index, value: _Complex) -> None:
     work[index, 0, work.whole], work[index, 1, work.whole] = value
 
 
-def _real_spectrum(work: MemRef, index: Value, mirror: Value, twiddles: MemRef, sign: int, scale: float) -> _Complex:
+def _real_spectrum(work: MemRef, index: Value, half: int, twiddles: MemRef, sign: int, scale: float) -> _Complex:
     """From the spectrum of the complex signal to that of the real one, or with a ``sign`` of 1 back."""
-    own, other = _load(work, index), _load(work, mirror)
+    own, other = _load(work, index), _load(work, half - index)
     odd = _Complex(own.re - other.re, own.im + other.im).rotated(twiddles, index)
     return _Complex((own.re + other.re - sign * odd.im) * scale, (own.im - other.im + sign * odd.re) * scale)
 

@@ -36,7 +36,7 @@ def tile_width(columns: int, dtype: Type) -> int:
 
 
 def tile_height(width: int, dtype: Type) -> int:
-    """As many rows as there are registers for, beside a row of the panel and a number of the left factor."""
+    """As many rows as there are registers for, beside a row of the panel and an element of the left factor."""
     vectors = cdiv(width, TARGET.lanes(dtype))
     return min((TARGET.registers - vectors - 1) // vectors, 8)
 
@@ -52,7 +52,7 @@ def _row_tiles(rows: int, height: int) -> tuple[int, int]:
 
 
 def tile_sums(rows: list[MemRef], panel: MemRef, loop: Iterable[Value], table: MemRef | None = None) -> list[Variable]:
-    """In a kernel, for each of ``rows``, the sum of ``row[k] * panel[k]`` for each ``k`` of ``loop``.
+    """Emits, for each of ``rows``, the sum of ``row[k] * panel[k]`` over the ``k`` of ``loop``.
 
     With a ``table`` of offsets, a row's element is at ``table[k]`` instead.
     """
@@ -74,7 +74,7 @@ def packed(builder: Builder, right: View, group_axes: int) -> View:
     groups, depths = right.offsets(0, group_axes), right.offsets(group_axes, -1)
     panels = empty_panels(groups.size, depths.size, right.shape[-1], right.dtype)
     _, count, depth, width = panels.shape
-    run = 16 if right.strides[-1] == 1 else _DEPTH  # Either way, what is read together lies close in memory.
+    run = 16 if right.strides[-1] == 1 else _DEPTH  # Either way, what a task reads is close together in memory.
     grid = (groups.size, cdiv(depth, run), count)
     builder.launch(_pack, grid, right.inner(-1), groups, depths, panels, run, width=width)
     return panels
@@ -103,7 +103,7 @@ def multiply_packed(builder: Builder, left: View, panels: View, epilogue: Epilog
     tiles, height = _row_tiles(rows, tile_height(width, left.dtype))
     fitting = _BLOCK_BYTES // (height * depth * left.dtype.itemsize)
     blocks = cdiv(tiles, min(max(fitting, _MIN_TILES), _MAX_TILES))
-    wanted = -(-_TASKS_PER_THREAD * builder.pool.threads // groups)
+    wanted = cdiv(_TASKS_PER_THREAD * builder.pool.threads, groups)
     strips = min(count, cdiv(wanted, blocks))
     blocks = max(blocks, min(tiles // 4, cdiv(wanted, strips)))
 

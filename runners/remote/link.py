@@ -16,7 +16,7 @@ from ir.codec.op_types import Record, tensor_from
 from ir.codec.records import decoding
 from ir.text import printable
 from runners.commands import Batch
-from runners.errors import RemoteError
+from runners.errors import RefusedError, RemoteError
 from runners.remote.address import Address
 from runners.remote.channel import Channel
 from runners.remote.messages import Message, write_message
@@ -89,7 +89,7 @@ class Link:
             case ("value" | "data", answer):
                 return answer
             case ("error", "refused", str(text)):
-                raise ERROR_KINDS["refused"](f"the server at {self.endpoint.address} refused: {printable(text)}")
+                raise RefusedError(f"the server at {self.endpoint.address} refused: {printable(text)}")
             case ("error", str(kind), str(text)) if kind in ERROR_KINDS:
                 raise ERROR_KINDS[kind](printable(text))
         raise RemoteError(f"the server at {self.endpoint.address} gave the unknown reply {reply!r:.120}")

@@ -1,6 +1,5 @@
 """Hosts a runner for many clients, with a thread for each connection."""
 
-import collections
 import contextlib
 import hmac
 import ipaddress
@@ -17,6 +16,7 @@ from typing import Any
 
 from ir import FormatError, OpstreamError
 from ir.codec.frames import MAX_RECORDS_BYTES
+from ir.lru import LruCache
 from ir.text import printable
 from runners.budget import Budget, BudgetedSession
 from runners.errors import BadRunnerError, RefusedError
@@ -63,7 +63,7 @@ class Server:
         self._max_tensor_bytes = min(self._limits.frame, self._limits.memory, self._limits.client_memory)
         self._lock = threading.Lock()
         self._clients: dict[str, ClientState] = {}
-        self._end_messages: collections.OrderedDict[str, str] = collections.OrderedDict()
+        self._end_messages: LruCache[str, str] = LruCache(_MAX_END_MESSAGES)
         self._handshakes: dict[Channel, None] = {}
         self._threads: dict[Channel, threading.Thread] = {}
         self._numbers = itertools.count(1)
@@ -270,9 +270,7 @@ class Server:
             log.exception("client %d's session failed as it was closed", client.number)
         with self._lock:
             del self._clients[client.id]
-            self._end_messages[client.id] = _end_message(client)
-            if len(self._end_messages) > _MAX_END_MESSAGES:
-                self._end_messages.popitem(last=False)
+            self._end_messages.store(client.id, _end_message(client))
         release_free_memory()
         log.info("client %d is freed, because %s", client.number, printable(str(client.end_reason)))
 

@@ -20,8 +20,8 @@ class Placement:
 
     Attributes:
         runner: Its name, or None if no runner takes the op.
-        declined: The reason of each runner that would not take it as it is.
-        bytes_moved: What crosses from other runners to reach it, on each replay.
+        declined: Each runner that would not run it undecomposed, with its reason.
+        bytes_moved: The bytes that are transferred to it from other runners, on each replay.
     """
 
     index: int
@@ -62,8 +62,8 @@ class Explanation:
             moved = format_bytes(row.bytes_moved) if row.bytes_moved else "-"
             table.append((str(row.index), printable(row.op.name), printable(row.runner or "-"), moved, printable(why)))
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-        counts = collections.Counter(cells[2] for cells in table[1:] if cells[2] != "-")
+        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+        counts = collections.Counter(line[2] for line in table[1:] if line[2] != "-")
         totals = [f"{count} on {runner}" for runner, count in counts.items()]
         return "\n".join([*lines, ", ".join([*totals, f"{format_bytes(self.bytes_moved)} moved on each replay"])])
 

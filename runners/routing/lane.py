@@ -13,7 +13,7 @@ from runners.commands import Batch, Command, Fail, Upload
 from runners.errors import ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
 from runners.gate import Gate, current
-from runners.routing.crossings import CrossedFailures
+from runners.routing.failures import TransferFailures
 from runners.session import Session
 
 
@@ -31,9 +31,9 @@ Work: TypeAlias = Iterator[Future[Array | Failure]]
 
 
 class Lane:
-    """Gathers what one session is to do, then does it: in the caller's thread, or in its own beside other lanes."""
+    """Queues one session's work, then runs it: in the caller's thread, or in its own in parallel with other lanes."""
 
-    def __init__(self, session: Session, failures: CrossedFailures) -> None:
+    def __init__(self, session: Session, failures: TransferFailures) -> None:
         self.session = session
         self._failures = failures
         self._thread: ThreadPoolExecutor | None = None
@@ -51,14 +51,14 @@ class Lane:
         self._items.append(item)
 
     def export(self, tensor: TensorIr) -> Transfer:
-        """Has ``tensor`` read as soon as it is made, so that others need not wait for what comes after."""
+        """Schedules a read of ``tensor`` as soon as it is computed, so that other lanes need not wait for later ops."""
         return self._exports.get(tensor.id) or self._exports.setdefault(tensor.id, Transfer(tensor))
 
     def drop(self, handle: int) -> None:
         self._dropped.add(handle)
 
-    def submit_alone(self, *, more: bool) -> None:
-        """For when no other lane has work, and so nothing crosses."""
+    def submit_inline(self, *, more: bool) -> None:
+        """Submits in the caller's thread. No other lane has work, so there are no transfers."""
         items, dropped = self._items, self._dropped
         batch = Batch(cast("list[Command]", items), dropped)
         try:
@@ -75,7 +75,7 @@ class Lane:
         return work
 
     def start(self, work: Work) -> Future[None] | None:
-        """Has the lane's thread do ``work``, unless it can have none: at a limit on processes, or as Python exits."""
+        """Starts ``work`` in the lane's thread. None if no thread can start: at a limit on processes, or at exit."""
         self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")
         try:
             return self._thread.submit(_finish, work, current.gate)
@@ -99,12 +99,12 @@ class Lane:
         try:
             self.session.submit(batch, more=more)
         except RemoteError:
-            return  # A lost server says so again to each read and sync. Raised here, it would stop reads from others.
+            return  # Each read and sync reports a lost server. Raising here would stop reads from other runners.
 
     def _work(self, items: list[Item], exports: dict[int, Transfer], dropped: set[int]) -> Work:
         try:
             yield from self._run(collections.deque(items), exports, dropped)
-        except BaseException as error:  # Nobody may be left waiting.
+        except BaseException as error:  # No other lane may be left waiting for a transfer.
             kind = type(error) if isinstance(error, OpstreamError) else ExecutionError
             for transfer in exports.values():
                 transfer.arrival.set_result(Failure(str(error), kind, reported=True))
@@ -122,14 +122,14 @@ class Lane:
                 self._submit(Batch(commands, done), more=more)
                 commands, done = [], set()
 
-        def hand_over(handles: Collection[int]) -> None:
+        def publish(handles: Collection[int]) -> None:
             submit(more=bool(handles))
             for handle in handles:
                 exports[handle].arrival.set_result(self._fetch(exports[handle].tensor))
                 del exports[handle]
             done.update(handle for handle in handles if handle in dropped and not uses[handle])
 
-        hand_over(exports.keys() - made)
+        publish(exports.keys() - made)
         while items:
             item = items.popleft()
             if isinstance(item, Transfer):
@@ -143,18 +143,18 @@ class Lane:
                 if not uses[handle] and handle in dropped and handle not in exports:
                     done.add(handle)
             if ready := [tensor.id for tensor in item.outputs if tensor.id in exports]:
-                hand_over(ready)
+                publish(ready)
         submit(more=False)
 
     def _fetch(self, tensor: TensorIr) -> Array | Failure:
         try:
             return self.session.read(tensor)
         except OpstreamError as error:
-            return self._failures.crossed(tensor.id, error)
+            return self._failures.fetch_failed(tensor.id, error)
 
 
 def start_all(lanes: Iterable[Lane]) -> list[Future[None]]:
-    """Starts the lanes side by side. Those that get no thread take turns in the caller's, before this returns."""
+    """Starts the lanes in parallel. Those that get no thread are interleaved in the caller's, before this returns."""
     started: list[Future[None]] = []
     left: list[Work] = []
     for lane in lanes:
@@ -166,7 +166,7 @@ def start_all(lanes: Iterable[Lane]) -> list[Future[None]]:
         outcome: Future[None] = Future()
         started.append(outcome)
         try:
-            _take_turns(dict.fromkeys(left))
+            _interleave(dict.fromkeys(left))
             outcome.set_result(None)
         except BaseException as error:  # It is raised as a thread's would be, once all the lanes have ended.
             outcome.set_exception(error)
@@ -174,14 +174,14 @@ def start_all(lanes: Iterable[Lane]) -> list[Future[None]]:
 
 
 def _finish(work: Work, gate: Gate | None) -> None:
-    """Runs in a lane's own thread, whose ops pass the gate of the thread that gave it the work."""
+    """Runs in a lane's own thread, under the gate of the thread that submitted the work."""
     current.gate = gate
     for _ in work:
         pass
 
 
-def _take_turns(awaited: dict[Work, Future[Array | Failure] | None]) -> None:
-    """Each goes on until it needs a tensor that has not arrived. If one raises, the others still end."""
+def _interleave(awaited: dict[Work, Future[Array | Failure] | None]) -> None:
+    """Runs each until it needs a tensor that has not arrived. If one raises, the others still finish."""
     try:
         while awaited:
             if all(awaited.values()):
@@ -192,7 +192,7 @@ def _take_turns(awaited: dict[Work, Future[Array | Failure] | None]) -> None:
                     awaited[work] = arrival
     finally:
         if awaited:
-            _take_turns(awaited)
+            _interleave(awaited)
 
 
 def _touched(item: Item) -> list[int]:

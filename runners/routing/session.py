@@ -1,10 +1,9 @@
-"""A session that is made of other runners' sessions."""
+"""A session that dispatches each command to another runner's session."""
 
 import concurrent.futures
 import contextlib
 import itertools
 import logging
-from collections import ChainMap
 from collections.abc import Collection, Iterable, Sequence
 
 import attrs
@@ -18,7 +17,7 @@ from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import BadRunnerError, ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
-from runners.routing.crossings import CrossedFailures
+from runners.routing.failures import TransferFailures
 from runners.routing.lane import Lane, start_all
 from runners.routing.placement import Placer
 from runners.routing.stages import Placed, Stage, hoisted, staged
@@ -29,18 +28,13 @@ log = logging.getLogger("opstream.routing")
 
 
 @attrs.frozen
-class _Routed:
-    """A graph as stages, each with its key on its runner. It is ``whole`` if one stage takes and gives all."""
+class _RoutedGraph:
+    """A graph as stages, each with its key on its runner. ``whole``: one stage has all its inputs and outputs."""
 
     inputs: Sequence[TensorIr]
     stages: Sequence[tuple[int, Stage]]
     outputs: Sequence[TensorIr]
     whole: bool
-
-
-def _without_dead_ops(batch: Batch) -> Sequence[Command]:
-    """Dead ops are left out, so that nothing crosses for them."""
-    return [command for command, _, _, _ in batch.needed(set(batch.dropped))][::-1]
 
 
 def opened(runner: Runner) -> Session:
@@ -53,22 +47,22 @@ def opened(runner: Runner) -> Session:
 
 
 class RoutingSession(Session):
-    """Keeps track of which runners have a copy of each tensor. A copy has the tensor's own handle, and goes with it."""
+    """Tracks which runners have a copy of each tensor. A copy has the tensor's own handle, and is freed with it."""
 
     def __init__(self, placer: Placer) -> None:
         self._placer = placer
         self._lanes: dict[Runner, Lane] = {}
         self._copies: dict[int, list[Lane]] = {}
-        self._waiting: dict[int, Upload] = {}  # Uploads that no op has called for yet, and so have no runner.
-        self._graphs: dict[int, _Routed | Failure] = {}
+        self._unplaced: dict[int, Upload] = {}  # Uploads that no op has read yet, and so have no runner.
+        self._graphs: dict[int, _RoutedGraph | Failure] = {}
         self._keys = itertools.count()
         self._temporaries: list[int] = []
         self._running: list[concurrent.futures.Future[None]] = []
-        self._alone: Lane | None = None  # The only lane with work, which is for the caller's thread to do.
+        self._inline_lane: Lane | None = None  # The only lane with work, which the caller's thread runs.
         self._logged: set[tuple[str, str]] = set()
         self._moved = 0
-        self._failures = CrossedFailures()
-        self._forked_at_work = False
+        self._failures = TransferFailures()
+        self._forked_while_busy = False
         after_fork(self, RoutingSession._forked)
         try:
             for runner in (placer.default, *(rule.runner for rule in placer.rules)):
@@ -79,25 +73,25 @@ class RoutingSession(Session):
         self.batch_size = min(lane.session.batch_size for lane in self._lanes.values())
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
-        self._check_whole()
-        with interrupts_deferred():  # Half a batch, dealt out, could not be taken up again.
+        self._check_not_forked()
+        with interrupts_deferred():  # A batch that is half dispatched could not be resumed.
             batch.taken = True
-            for command in _without_dead_ops(batch):
-                self._deal(command)
+            for command, *_ in reversed(list(batch.needed(set(batch.dropped)))):  # Dead ops must cause no transfers.
+                self._dispatch(command)
             gone = [*batch.dropped, *self._temporaries]
             for handle in gone:
-                self._waiting.pop(handle, None)
+                self._unplaced.pop(handle, None)
                 for lane in self._copies.pop(handle, ()):
                     lane.drop(handle)
-            for handle in self._waiting.keys() & self._copies.keys() if self._waiting else ():
-                del self._waiting[handle]
+            for handle in self._unplaced.keys() & self._copies.keys() if self._unplaced else ():
+                del self._unplaced[handle]
             self._temporaries.clear()
             busy = [lane for lane in self._lanes.values() if lane.has_work]
             if len(busy) > 1 or self._running:
                 self._running += start_all(busy)
-                self._alone = None
+                self._inline_lane = None
             elif busy:
-                self._alone = busy[0]
+                self._inline_lane = busy[0]
         try:
             self._finish(more=more)
         finally:
@@ -105,15 +99,15 @@ class RoutingSession(Session):
 
     def read(self, tensor: TensorIr) -> Array:
         self._finish()
-        if tensor.id in self._waiting:
-            array = self._waiting[tensor.id].array.view()
+        if tensor.id in self._unplaced:
+            array = self._unplaced[tensor.id].array.view()
             array.setflags(write=False)
             return array
         try:
             return self._copies[tensor.id][0].session.read(tensor)
         except OpstreamError as error:
             self._failures.raised(tensor.id, error)
-            if self._failures.is_loss(error):
+            if self._failures.is_lost_server(error):
                 raise RemoteError(str(error)) from None
             raise
 
@@ -131,19 +125,19 @@ class RoutingSession(Session):
             raise errors[0]
 
     def time(self, command: OpIr | Run) -> float:
-        """An op is timed on its runner, once its inputs are there. A replay is timed here, with all that crosses."""
+        """An op is timed on its runner, once its inputs are there. A replay is timed here, with its transfers."""
         if not isinstance(command, OpIr) or self._placer.place(command).runner is None:
             return super().time(command)
         placed = self._placed(command)
         steps, seconds = iter(placed), 0.0
         try:
             for step, runner in steps:
-                lane = self._gather(runner, step)
+                lane = self._transfer_inputs(runner, step)
                 self.submit(Batch(()))
                 seconds += lane.session.time(step)
         finally:
             for step, runner in steps:  # Left over after a failure, which they pass on.
-                self._give(runner, step)
+                self._enqueue(runner, step)
             made = [tensor.id for step, _ in placed for tensor in step.outputs if tensor not in command.outputs]
             self.submit(Batch((), made), more=True)
         return seconds
@@ -152,7 +146,7 @@ class RoutingSession(Session):
         self._finish()
         graphs = {key: self._graphs[key] for key in self._graphs.keys() & keys}
         failed = {key for key, found in graphs.items() if isinstance(found, Failure)}
-        routed = {key: found.stages for key, found in graphs.items() if isinstance(found, _Routed)}
+        routed = {key: found.stages for key, found in graphs.items() if isinstance(found, _RoutedGraph)}
         for runner, lane in self._lanes.items():
             if owners := {part: key for key in routed for part, stage in routed[key] if stage.runner is runner}:
                 failed.update(owners[part] for part in lane.session.failed_graphs(owners))
@@ -160,50 +154,49 @@ class RoutingSession(Session):
 
     def usage(self) -> Usage:
         self._finish()
-        waiting = Usage(
-            0, len(self._waiting), sum(upload.array.nbytes for upload in self._waiting.values()), self._moved
-        )
-        parts = [attrs.astuple(lane.session.usage()) for lane in self._lanes.values()]
-        return Usage(*map(sum, zip(attrs.astuple(waiting), *parts, strict=True)))
+        sizes = [upload.array.nbytes for upload in self._unplaced.values()]
+        own = Usage(0, len(sizes), sum(sizes), self._moved)
+        parts = [own, *(lane.session.usage() for lane in self._lanes.values())]
+        return Usage(*map(sum, zip(*map(attrs.astuple, parts), strict=True)))
 
     def close(self) -> None:
         concurrent.futures.wait(self._running)
-        self._running, self._alone, self._copies, self._waiting, self._graphs = [], None, {}, {}, {}
+        self._running, self._inline_lane, self._copies, self._unplaced, self._graphs = [], None, {}, {}, {}
         with contextlib.ExitStack() as stack:  # Each is closed, whichever raises.
             for lane in self._lanes.values():
                 stack.callback(lane.close)
 
     def _forked(self) -> None:
         """What the lanes' threads were doing is left half done in the child."""
-        self._forked_at_work |= bool(self._running)
+        self._forked_while_busy |= bool(self._running)
         self._running = []
 
-    def _check_whole(self) -> None:
-        if self._forked_at_work:
+    def _check_not_forked(self) -> None:
+        if self._forked_while_busy:
             raise ExecutionError("this process was forked while the client's runners were at work; make a new Client")
 
     def _finish(self, *, more: bool = False) -> None:
         """Waits for the lanes' threads, or does the work of the only lane that has any."""
-        self._check_whole()
+        self._check_not_forked()
         if self._running:
             concurrent.futures.wait(self._running)
             running, self._running = self._running, []
             for future in running:
                 future.result()
-        if self._alone:
-            self._alone.submit_alone(more=more)
-            self._alone = None
+        if self._inline_lane:
+            self._inline_lane.submit_inline(more=more)
+            self._inline_lane = None
 
     def _lane(self, runner: Runner) -> Lane:
         return self._lanes.get(runner) or self._lanes.setdefault(runner, Lane(opened(runner), self._failures))
 
-    def _deal(self, command: Command) -> None:
+    def _dispatch(self, command: Command) -> None:
         if type(command) is Run:
-            self._deal_run(command)
+            self._dispatch_run(command)
         elif type(command) is Upload and self._placer.rules:
-            self._waiting[command.tensor.id] = command
+            self._unplaced[command.tensor.id] = command
         elif isinstance(command, OpIr):
-            self._deal_op(command)
+            self._dispatch_op(command)
         elif isinstance(command, Define):
             try:
                 self._graphs[command.key] = self._routed(command)
@@ -211,22 +204,22 @@ class RoutingSession(Session):
                 self._graphs[command.key] = Failure.of(command, error)
         elif isinstance(command, Forget):
             routed = self._graphs.pop(command.key, None)
-            for key, stage in routed.stages if isinstance(routed, _Routed) else ():
-                self._give(stage.runner, Forget(key))
+            for key, stage in routed.stages if isinstance(routed, _RoutedGraph) else ():
+                self._enqueue(stage.runner, Forget(key))
         else:
-            self._give(self._placer.default, command)
+            self._enqueue(self._placer.default, command)
 
-    def _give(self, runner: Runner, command: Command) -> None:
-        self._gather(runner, command).add(command)
+    def _enqueue(self, runner: Runner, command: Command) -> None:
+        self._transfer_inputs(runner, command).add(command)
 
-    def _gather(self, runner: Runner, command: Command) -> Lane:
-        """Sends for whichever of a command's inputs have yet to get to a runner's lane, where its outputs will lie."""
+    def _transfer_inputs(self, runner: Runner, command: Command) -> Lane:
+        """Schedules transfers of the inputs that ``runner`` lacks, and records that it will have the outputs."""
         lane = self._lane(runner)
         for tensor in command.inputs:
             copies = self._copies.get(tensor.id) or self._copies.setdefault(tensor.id, [])
             if lane not in copies:
-                if tensor.id in self._waiting:
-                    lane.add(self._waiting[tensor.id])
+                if tensor.id in self._unplaced:
+                    lane.add(self._unplaced[tensor.id])
                 else:
                     lane.add(copies[0].export(tensor))
                     self._moved += tensor.nbytes
@@ -244,64 +237,63 @@ class RoutingSession(Session):
             )
         return decision.placed(op)
 
-    def _deal_op(self, op: OpIr) -> None:
+    def _dispatch_op(self, op: OpIr) -> None:
         try:
             placed = self._placed(op)
         except OpstreamError as error:
-            self._give(self._placer.default, Fail(op.outputs, Failure.of(op, error)))
+            self._enqueue(self._placer.default, Fail(op.outputs, Failure.of(op, error)))
             return
         for step, runner in placed:
-            self._give(runner, step)
+            self._enqueue(runner, step)
             if step is not op:
                 self._temporaries += [tensor.id for tensor in step.outputs if tensor not in op.outputs]
 
-    def _fresh(self, tensors: Iterable[TensorIr]) -> dict[int, TensorIr]:
+    def _temporaries_for(self, tensors: Iterable[TensorIr]) -> dict[int, TensorIr]:
         """A handle for each of a graph's tensors, which lasts until the end of the batch."""
         handles = {tensor.id: TensorIr(temporary_handle(), tensor.shape, tensor.dtype) for tensor in tensors}
         self._temporaries += [handle.id for handle in handles.values()]
         return handles
 
-    def _routed(self, command: Define) -> _Routed:
+    def _routed(self, command: Define) -> _RoutedGraph:
         inputs, outputs = list(command.graph.inputs.values()), list(command.graph.outputs.values())
         handles = {inner.id: outer for inner, outer in zip(inputs, command.inputs, strict=False)}
         ops = without_dead_ops(command.graph.ops, [tensor.id for tensor in outputs])
         once, rest = hoisted([step for op in ops for step in self._placed(op)], set(handles))
         for op, runner in once:
-            handles.update(self._fresh(op.outputs))
-            self._give(runner, op.rewired(lambda tensor: handles[tensor.id]))
+            handles.update(self._temporaries_for(op.outputs))
+            self._enqueue(runner, op.rewired(lambda tensor: handles[tensor.id]))
         parts, free = staged(rest, handles, outputs, self._placer.default), inputs[len(command.inputs) :]
         if whole := len(parts) == 1 and {*parts[0].inputs} == {*free} and len(parts[0].outputs) == len(outputs):
             parts = [attrs.evolve(parts[0], inputs=tuple(free), outputs=tuple(outputs))]
         stages = [(next(self._keys), stage) for stage in parts]
         for key, stage in stages:
-            self._give(
-                stage.runner, Define(key, stage.graph(), tuple(handles[tensor.id] for tensor in stage.constants))
-            )
-        return _Routed(free, stages, outputs, whole)
+            constants = tuple(handles[tensor.id] for tensor in stage.constants)
+            self._enqueue(stage.runner, Define(key, stage.graph(), constants))
+        return _RoutedGraph(free, stages, outputs, whole)
 
-    def _deal_run(self, command: Run) -> None:
+    def _dispatch_run(self, command: Run) -> None:
         routed = self._graphs[command.key]
         if isinstance(routed, Failure):
-            self._give(self._placer.default, Fail(command.outputs, attrs.evolve(routed)))
+            self._enqueue(self._placer.default, Fail(command.outputs, attrs.evolve(routed)))
             return
         if routed.whole:
             key, stage = routed.stages[0]
-            self._give(stage.runner, Run(key, command.inputs, command.outputs))
+            self._enqueue(stage.runner, Run(key, command.inputs, command.outputs))
             return
         handles = {inner.id: outer for inner, outer in zip(routed.inputs, command.inputs, strict=True)}
         results = {inner.id: outer for inner, outer in zip(routed.outputs, command.outputs, strict=True)}
         for key, stage in routed.stages:
-            outputs = ChainMap(results, self._fresh(tensor for tensor in stage.outputs if tensor.id not in results))
+            outputs = self._temporaries_for(tensor for tensor in stage.outputs if tensor.id not in results) | results
             inputs = tuple([handles[tensor.id] for tensor in stage.inputs])
-            self._give(stage.runner, Run(key, inputs, tuple([outputs[tensor.id] for tensor in stage.outputs])))
+            self._enqueue(stage.runner, Run(key, inputs, tuple([outputs[tensor.id] for tensor in stage.outputs])))
             handles.update({tensor.id: outputs[tensor.id] for tensor in stage.outputs})
         for inner, outer in zip(routed.outputs, command.outputs, strict=True):
-            if (first := results[inner.id]) is not outer:  # The graph gives one tensor twice.
-                self._deal_copy(first, outer)
+            if (first := results[inner.id]) is not outer:  # The graph returns one tensor twice.
+                self._dispatch_copy(first, outer)
 
-    def _deal_copy(self, source: TensorIr, target: TensorIr) -> None:
-        """Gives a value a second handle where it lies, by a graph with no ops, which any runner can run."""
+    def _dispatch_copy(self, source: TensorIr, target: TensorIr) -> None:
+        """Gives a value a second handle on its runner, by a graph with no ops, which any runner can run."""
         runner = next(runner for runner, lane in self._lanes.items() if lane is self._copies[source.id][0])
         key, graph = next(self._keys), Graph((), {"x": source}, {"x": source})
         for command in (Define(key, graph, ()), Run(key, (source,), (target,)), Forget(key)):
-            self._give(runner, command)
+            self._enqueue(runner, command)

@@ -89,7 +89,7 @@ def test_a_token_as_windows_saves_it(tmp_path, encoding):
     assert read_token(tmp_path / "token") == token_from(f"\ufeff{TOKEN}\r") == TOKEN.encode()
 
 
-SPOILED_PEMS = {
+BAD_PEMS = {
     "is empty": lambda data: b"",
     "UTF-16": lambda data: data.decode().encode("utf-16"),
     "no line feeds": lambda data: data.replace(b"\n", b"\r"),
@@ -97,11 +97,11 @@ SPOILED_PEMS = {
 }
 
 
-@pytest.mark.parametrize("cause", SPOILED_PEMS)
+@pytest.mark.parametrize("cause", BAD_PEMS)
 def test_a_pem_file_that_openssl_refuses_is_named_with_the_cause(pems, tmp_path, cause):
     cert, key = tmp_path / "bad.crt", tmp_path / "bad.key"
-    cert.write_bytes(SPOILED_PEMS[cause]((pems / "right.crt").read_bytes()))
-    key.write_bytes(SPOILED_PEMS[cause]((pems / "right.key").read_bytes()))
+    cert.write_bytes(BAD_PEMS[cause]((pems / "right.crt").read_bytes()))
+    key.write_bytes(BAD_PEMS[cause]((pems / "right.key").read_bytes()))
     with pytest.raises(BadRunnerError, match=f"bad.crt: .*{cause}"):
         server_context(cert, pems / "right.key")
     with pytest.raises(BadRunnerError, match=f"bad.key: .*{cause}"):

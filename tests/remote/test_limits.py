@@ -110,7 +110,7 @@ def test_small_slices_do_not_keep_large_tensors_alive_past_the_limit(tight, limi
     assert slices[-1].item() == 30
 
 
-def test_spoiled_handles_cannot_pile_up_for_ever_or_loosen_the_limit(serve):
+def test_failed_handles_cannot_pile_up_for_ever_or_loosen_the_limit(serve):
     server, handles = serve("--max-memory", "4M"), itertools.count()
     with Peer(server.port) as peer:
         peer.join()

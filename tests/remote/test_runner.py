@@ -55,16 +55,16 @@ def test_a_kernels_failure_is_the_local_one_with_the_users_line(client, remote):
     messages = []
     for each in (client, remote):
         table = each.tensor(np.eye(3, dtype=np.float32))
-        spoiled = ops.embedding(table, np.array([7])) + 1
+        failed = ops.embedding(table, np.array([7])) + 1
         with pytest.raises(ExecutionError, match=r"embedding.*test_runner\.py:\d+") as caught:
-            spoiled.numpy()
+            failed.numpy()
         messages.append((type(caught.value), str(caught.value)))
         assert table.sum().item() == 3
     assert messages[0] == messages[1]
 
 
 def test_sync_raises_an_unread_failure_once(remote):
-    _spoiled = ops.embedding(remote.tensor(np.eye(3, dtype=np.float32)), np.array([7]))
+    _failed = ops.embedding(remote.tensor(np.eye(3, dtype=np.float32)), np.array([7]))
     with pytest.raises(ExecutionError, match="embedding"):
         remote.sync()
     remote.sync()

@@ -19,12 +19,12 @@ def routed(request, spy, server):
         yield client
 
 
-def spoil(client):
+def failing(client):
     return ops.index_select(client.tensor([1.0]), 0, [7])
 
 
 @pytest.mark.parametrize("replayed", [False, True])
-def test_a_failure_spoils_only_what_depends_on_it(routed, replayed):
+def test_a_failure_affects_only_what_depends_on_it(routed, replayed):
     def both(x):
         return ops.abs(-ops.index_select(x, 0, [7])), ops.abs(-x)
 
@@ -40,7 +40,7 @@ def test_a_failure_spoils_only_what_depends_on_it(routed, replayed):
 
 
 def test_sync_raises_an_unread_failure_once(routed):
-    bad = ops.abs(-spoil(routed))
+    bad = ops.abs(-failing(routed))
     with pytest.raises(ExecutionError, match="index_select") as caught:
         routed.sync()
     assert not hasattr(caught.value, "__notes__")
@@ -51,7 +51,7 @@ def test_sync_raises_an_unread_failure_once(routed):
 
 @pytest.mark.parametrize("read_first", [False, True])
 def test_sync_does_not_repeat_a_failure_that_was_read_before_or_after_it_crossed(routed, read_first):
-    bad = spoil(routed)
+    bad = failing(routed)
     crossed = [] if read_first else [-bad]
     with pytest.raises(ExecutionError):
         bad.numpy()
@@ -61,7 +61,7 @@ def test_sync_does_not_repeat_a_failure_that_was_read_before_or_after_it_crossed
 
 def test_the_same_line_failing_again_is_reported_again(routed):
     for _ in range(2):
-        bad = -spoil(routed)
+        bad = -failing(routed)
         with pytest.raises(ExecutionError):
             routed.sync()
         del bad
@@ -69,7 +69,7 @@ def test_the_same_line_failing_again_is_reported_again(routed):
 
 def test_a_failure_on_a_server_is_reported_once(server):
     with Client(routes={"index_select": server.address}) as client:
-        bad = spoil(client)
+        bad = failing(client)
         crossed = -bad
         with pytest.raises(ExecutionError, match="index_select"):
             crossed.numpy()
@@ -108,7 +108,7 @@ def test_work_cut_short_by_ctrl_c_is_taken_up_again(spy, moment):
         assert client.stats().stored_tensors == 0
 
 
-def test_a_lost_server_spoils_only_what_needs_it(serve, server):
+def test_a_lost_server_affects_only_what_needs_it(serve, server):
     doomed = serve()
     with Client(routes={"exp": RemoteRunner(doomed.address, timeout=0.5), "abs": server.address}) as client:
         x = -client.tensor([0.0])

@@ -96,7 +96,7 @@ def test_a_bad_rule_is_refused_at_once(routes, message):
         Client(routes=routes)
 
 
-def test_a_predicate_that_raises_spoils_its_op_alone():
+def test_a_predicate_that_raises_affects_its_op_alone():
     with Client(routes={lambda op: op.lhs is None: "numpy"}) as client:
         x = client.tensor([1.0])
         with pytest.raises(ir.OpstreamError, match=r"raised AttributeError.*for neg"):

@@ -28,9 +28,9 @@ def test_at_a_limit_on_threads(monkeypatch, spare):
             for _ in range(3):
                 x, expected = ops.relu(-x + 3) + -ops.relu(x), (3 - expected).clip(0) - expected.clip(0)
             assert x.tolist() == expected.tolist()
-        spoiled = -ops.relu(ops.embedding(np.eye(2, dtype=np.float32), client.tensor([7])))
+        failed = -ops.relu(ops.embedding(np.eye(2, dtype=np.float32), client.tensor([7])))
         with pytest.raises(runners.ExecutionError, match="embedding"):
-            spoiled.numpy()
+            failed.numpy()
 
 
 AT_EXIT = """

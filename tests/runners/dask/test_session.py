@@ -55,7 +55,7 @@ def test_ops_are_timed_on_the_worker(cluster, watched):
         assert client.run(graph, x).item() in cluster.pids().values()
 
 
-def test_a_failure_spoils_only_what_depends_on_it(cluster, failing_runner):
+def test_a_failure_affects_only_what_depends_on_it(cluster, failing_runner):
     with Client(DaskRunner(cluster.spec, failing_runner)) as client:
         x = client.tensor([-1.0, 2.0])
         bad, good = ops.exp(x) + 1, ops.exp(ops.abs(x))

@@ -106,14 +106,14 @@ def test_no_fusion_bypasses_an_override(normal, name):
     assert_array_equal(found, {"Conv2d": 16, "Add": 14, "Relu": 14}[name])
 
 
-def test_a_failure_spoils_only_what_depends_on_it(runner, normal):
+def test_a_failure_affects_only_what_depends_on_it(runner, normal):
     table, x = normal(4, 8), normal(2, 8)
     graph = router.capture(lambda i, x: (ops.embedding(table, i) * 2 + x, x * 2 + 1), np.array([0, 1]), x)
     with Client(runner) as client:
-        spoilt, sound = client.run(graph, np.array([0, 9]), x)
+        failed, sound = client.run(graph, np.array([0, 9]), x)
         assert_array_equal(sound, x * 2 + 1)
         with pytest.raises(runners.ExecutionError, match=r"embedding.*index 9"):
-            spoilt.numpy()
+            failed.numpy()
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,50 +1,52 @@
-"""Keeps a failure that spoils tensors on several runners from being reported once for each."""
+"""Reports a failure once, even if it has spread to tensors on several runners."""
 
 import threading
 
 from ir import OpstreamError
 from runners.errors import Failure, RemoteError
 
+_MAX_UNREPORTED = 100
 
-class CrossedFailures:
-    """To fetch a spoiled tensor is to read it, so its runner takes the failure as reported. It waits here instead.
 
-    A failure is known by its message, which is all that crosses a wire.
+class TransferFailures:
+    """A transfer reads a failed tensor, so its runner counts the failure as reported. This keeps it for ``sync``.
+
+    A failure is identified by its message, which is all that a server sends of it.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._spoiled: dict[int, str] = {}
+        self._messages: dict[int, str] = {}
         self._unreported: dict[str, Failure] = {}
-        self._losses: set[str] = set()
+        self._lost_servers: set[str] = set()
 
-    def crossed(self, handle: int, error: OpstreamError) -> Failure:
-        """Notes the error of a fetch, and gives the failure for the runners that wait for the tensor."""
+    def fetch_failed(self, handle: int, error: OpstreamError) -> Failure:
+        """Notes the error of a fetch, and returns the failure for the runners that wait for the tensor."""
         message = str(error)
         cause = error.__cause__ if isinstance(error.__cause__, Exception) else None
         with self._lock:
-            if message not in self._spoiled.values() and len(self._unreported) < 100:
+            if message not in self._messages.values() and len(self._unreported) < _MAX_UNREPORTED:
                 self._unreported[message] = Failure(message, type(error), cause)
-            self._spoiled[handle] = message
+            self._messages[handle] = message
             if type(error) is RemoteError:
-                self._losses.add(message)
+                self._lost_servers.add(message)
         return Failure(message, type(error), cause, reported=True)
 
     def raised(self, handle: int, error: OpstreamError) -> None:
         """Notes that the program has seen ``error``."""
         with self._lock:
-            self._spoiled[handle] = str(error)
+            self._messages[handle] = str(error)
             self._unreported.pop(str(error), None)
 
-    def is_loss(self, error: OpstreamError) -> bool:
+    def is_lost_server(self, error: OpstreamError) -> bool:
         """Whether this is the loss of a server, which has come back from another server as a failed op."""
-        return not isinstance(error, RemoteError) and str(error) in self._losses
+        return not isinstance(error, RemoteError) and str(error) in self._lost_servers
 
     def forget(self, handles: list[int]) -> None:
-        if self._spoiled:
+        if self._messages:
             with self._lock:
                 for handle in handles:
-                    self._spoiled.pop(handle, None)
+                    self._messages.pop(handle, None)
 
     def take_unreported(self) -> list[OpstreamError]:
         with self._lock:
