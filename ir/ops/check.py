@@ -178,7 +178,7 @@ def broadcast(op: Op, /, **shapes: Shape) -> Shape:
 
 def broadcasts(sizes: Shape, target: Shape) -> bool:
     pairs = zip(reversed(sizes), reversed(target), strict=False)
-    return sizes == target or (len(sizes) <= len(target) and all(size in (1, wanted) for size, wanted in pairs))
+    return len(sizes) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 def broadcasts_to(op: Op, name: str, tensor: TensorIr, target: Shape) -> None:

@@ -33,6 +33,7 @@ def _sum_dtype(dtype: DType) -> DType:
 @attrs.frozen
 class Reduction(OpIr):
     accepts: ClassVar[frozenset[DType]] = check.ANY
+    output_dtype: ClassVar[DType | None] = None
     x: TensorIr
     dim: Shape
     keepdim: Annotated[bool, Default(False)]
@@ -42,33 +43,23 @@ class Reduction(OpIr):
     def create(cls, x: TensorIr, dim: Dims, keepdim: bool, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, cls.accepts, x=x)
         axes, shape = _reduced(cls, x, dim, keepdim)
-        if issubclass(cls, Extremum) and any(x.shape[axis] == 0 for axis in axes):
+        if not issubclass(cls, Extremum):
+            dtype = _sum_dtype(dtype)
+        elif any(x.shape[axis] == 0 for axis in axes):
             raise cls.invalid(f"x {x} has no element to choose along dim {list(axes)}")
-        return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.output_dtype(dtype)))
-
-    @staticmethod
-    def output_dtype(dtype: DType) -> DType:
-        return _sum_dtype(dtype)
+        return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.output_dtype or dtype))
 
 
 class Extremum(Reduction):
     """A reduction that selects an element, so its axes must not be empty."""
 
-    @staticmethod
-    def output_dtype(dtype: DType) -> DType:
-        return dtype
-
 
 class ArgExtremum(Extremum):
-    @staticmethod
-    def output_dtype(dtype: DType) -> DType:
-        return DType.I64
+    output_dtype = DType.I64
 
 
 class LogicalReduction(Reduction):
-    @staticmethod
-    def output_dtype(dtype: DType) -> DType:
-        return DType.BOOL
+    output_dtype = DType.BOOL
 
 
 class SumOpIr(Reduction):

@@ -1,6 +1,7 @@
 """Walks a capture's ops from last to first, and records the ops of the gradient after them."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -125,10 +126,17 @@ class _BackwardPass:
 
 def _intermediates(op: OpIr, steps: Sequence[OpIr]) -> Iterator[OpIr]:
     """The steps that recompute the values inside ``op``. ``op`` still makes its outputs, so the loss is the same."""
+    results = {out.id for out in op.outputs}
     for step in steps:
-        unused = {out: TensorIr(temporary_handle(), out.shape, out.dtype) for out in step.outputs if out in op.outputs}
-        if len(unused) < len(step.outputs):
-            yield step.rewired(lambda tensor: unused.get(tensor, tensor)) if unused else step  # noqa: B023
+        repeated = results.intersection([out.id for out in step.outputs])
+        if not repeated:
+            yield step
+        elif len(repeated) < len(step.outputs):
+            yield step.rewired(functools.partial(_renamed, repeated))
+
+
+def _renamed(ids: set[int], tensor: TensorIr) -> TensorIr:
+    return TensorIr(temporary_handle(), tensor.shape, tensor.dtype) if tensor.id in ids else tensor
 
 
 def _paired(op: OpIr, operands: Sequence[Any], results: Any) -> Iterable[tuple[Any, Any]]:
@@ -142,5 +150,6 @@ def _paired(op: OpIr, operands: Sequence[Any], results: Any) -> Iterable[tuple[A
 def _check_gradient(op: OpIr, tensor: TensorIr, gradient: Any) -> None:
     if not isinstance(gradient, Tensor):
         raise op.invalid(f"its gradient rule returned a {type(gradient).__name__}, not a Tensor or None")
-    if gradient.dtype is not tensor.dtype or not broadcasts(tensor.shape, gradient.shape):
+    shape = gradient.shape
+    if gradient.dtype is not tensor.dtype or (shape != tensor.shape and not broadcasts(tensor.shape, shape)):
         raise op.invalid(f"its gradient rule returned {gradient.ir} for an input that is {tensor}")

@@ -1,11 +1,7 @@
 """Transposed convolutions: a convolution with its input and its output's gradient swapped."""
 
 from ir.dtype import Array
-from ir.ops.conv_transpose import (
-    ConvTranspose,
-    ConvTransposeWeightBackward,
-    ConvTransposeXBackward,
-)
+from ir.ops.conv_transpose import ConvTranspose, ConvTransposeWeightBackward, ConvTransposeXBackward
 from ir.ops.window import Window
 from runners.numpy.conv import correlate, input_gradient, weight_gradient
 from runners.numpy.table import kernel

@@ -10,7 +10,7 @@ import ir
 from ir.ops.elementwise import Binary
 from runners.kernels import Kernel
 from runners.torch.arrays import as_tensor, rounded
-from runners.torch.faults import refuse
+from runners.torch.faults import fail_if
 from runners.torch.table import kernel, plain
 
 
@@ -58,7 +58,7 @@ def floor_div_or_remainder(op: ir.FloorDivOpIr | ir.RemainderOpIr, lhs: Any, rhs
     divide = torch.floor_divide if isinstance(op, ir.FloorDivOpIr) else torch.remainder
     if op.out.dtype.is_float or not (may_trap and op.out.size):
         return divide(lhs, rhs)
-    refuse(op, rhs == 0, rhs, "an integer is divided by zero")
+    fail_if(op, rhs == 0, rhs, "an integer is divided by zero")
     negates = rhs.long() == -1  # The smallest integer divided by -1 overflows, which can trap.
     out = divide(lhs, rhs.masked_fill(negates | (rhs == 0), 1))
     return torch.where(negates, -out, out)

@@ -4,11 +4,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from ir.ops.conv_transpose import (
-    ConvTranspose,
-    ConvTransposeBackward,
-    ConvTransposeXBackward,
-)
+from ir.ops.conv_transpose import ConvTranspose, ConvTransposeBackward, ConvTransposeXBackward
 from ir.ops.window import Window
 from runners.torch.conv import correlate, over_channels, weight_gradient
 from runners.torch.table import kernel

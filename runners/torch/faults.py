@@ -1,8 +1,8 @@
 """Bad indices and zero divisors, found without waiting for the device.
 
-On the CPU a kernel raises at once. Elsewhere it goes on with a harmless value and makes a *record*: an i64 tensor on
-the device, ``[message number, bad value]``, whose number is 0 if all was well. Each tensor carries the first record of
-the ops that it depends on, and a read looks at that.
+On the CPU a kernel raises at once. Elsewhere it continues with a safe value and makes an *error record*: an i64 tensor
+on the device, ``[message number, bad value]``, whose number is 0 if there was no error. Each tensor carries the first
+error record of the ops that it depends on, and a read checks that.
 """
 
 import contextlib
@@ -19,20 +19,20 @@ from ir import OpIr
 from runners.errors import ExecutionError, Failure
 from runners.torch.arrays import DTYPES
 
-_KEPT = 100
+_MAX_RECORDS = 100
 
-_found: contextvars.ContextVar[list[Tensor] | None] = contextvars.ContextVar("found", default=None)
+_op_records: contextvars.ContextVar[list[Tensor] | None] = contextvars.ContextVar("found", default=None)
 _ledger: contextvars.ContextVar["Ledger | None"] = contextvars.ContextVar("ledger", default=None)
-_numbers: dict[str, int] = {}
-_numbering = threading.Lock()
+_message_numbers: dict[str, int] = {}
+_messages_lock = threading.Lock()
 
 
-class _NoHarmlessValueError(Exception):
-    """The op is sure to fail, as when it indexes an empty axis, so its kernel cannot go on."""
+class _NoSafeValueError(Exception):
+    """The op is certain to fail, as when it indexes an empty axis, so its kernel cannot continue."""
 
 
 class Ledger:
-    """The records made for one session, so that ``sync`` learns of failures whose tensors are gone."""
+    """One session's error records, so that ``sync`` can report failures whose tensors were freed."""
 
     def __init__(self) -> None:
         self.blocks: list[Tensor] = []
@@ -47,12 +47,12 @@ class Ledger:
 
     def add(self, records: Tensor) -> None:
         self.blocks.append(records.reshape(-1, 2))
-        if len(self.blocks) > _KEPT:
+        if len(self.blocks) > _MAX_RECORDS:
             rows = torch.cat(self.blocks)
-            self.blocks = [rows.index_select(0, (rows[:, 0] == 0).long().argsort(stable=True)[:_KEPT])]
+            self.blocks = [rows.index_select(0, (rows[:, 0] == 0).long().argsort(stable=True)[:_MAX_RECORDS])]
 
     def take(self) -> list[str]:
-        """Waits for the device, and gives the message of each failure since the last call."""
+        """Waits for the device, and returns the message of each failure since the last call."""
         rows = torch.cat(self.blocks).tolist() if self.blocks else []
         self.blocks = []
         return [message_of(number, value) for number, value in rows if number]
@@ -65,32 +65,32 @@ def enter(records: Tensor) -> None:
 
 
 def message_of(number: int, value: int) -> str:
-    with _numbering:
-        before, slot, after = list(_numbers)[number - 1].rpartition("{value}")
+    with _messages_lock:
+        before, slot, after = list(_message_numbers)[number - 1].rpartition("{value}")
     return f"{before}{value if slot else ''}{after}"
 
 
-def refuse(op: OpIr, bad: Tensor, values: Tensor, reason: str) -> None:
+def fail_if(op: OpIr, bad: Tensor, values: Tensor, reason: str) -> None:
     """Fails ``op``, now or at a read, if any of ``bad`` is true. ``{value}`` in ``reason`` is the first such value."""
-    found = _found.get()
+    found = _op_records.get()
     if found is None:
         if bad.any():
             raise ExecutionError(reason.format(value=values[bad][0].item()))
     elif bad.numel():
         message = Failure.of(op, ExecutionError(reason)).message
-        with _numbering:
-            number = _numbers.setdefault(message, len(_numbers) + 1)
+        with _messages_lock:
+            number = _message_numbers.setdefault(message, len(_message_numbers) + 1)
         failed, first = bad.reshape(-1).long().max(0, keepdim=True)
         found.append(torch.cat([failed * number, values.reshape(-1).long().gather(0, first)]))
 
 
 def in_range(op: OpIr, indices: Tensor, size: int, reason: str | None = None) -> Tensor:
-    """``indices`` as i64, all below ``size``. One out of range would wrap round, or poison a CUDA context."""
+    """``indices`` as i64, all below ``size``. One out of range would wrap around, or poison a CUDA context."""
     indices = indices.long()
     reason = reason or f"index {{value}} is out of range for a size of {size}"
-    refuse(op, (indices < 0) | (indices >= size), indices, reason)
+    fail_if(op, (indices < 0) | (indices >= size), indices, reason)
     if size < 1 and indices.numel():
-        raise _NoHarmlessValueError
+        raise _NoSafeValueError
     return indices.clamp(0, size - 1)
 
 
@@ -99,11 +99,11 @@ def record_of(tensor: Tensor) -> Tensor | None:
 
 
 def carrying(tensor: Tensor, records: Iterable[Tensor | None]) -> Tensor:
-    """``tensor`` with the first of ``records`` that tells of a failure."""
+    """``tensor`` with the first of ``records`` that reports a failure."""
     distinct = {id(record): record for record in records if record is not None}
     if not distinct:
         return tensor
-    alias = tensor.detach()  # A kernel may have returned its input, which must stay good.
+    alias = tensor.detach()  # A kernel may have returned its input, which must not be marked as failed.
     vars(alias)["_opstream_record"] = functools.reduce(lambda a, b: torch.where(a[:1] != 0, a, b), distinct.values())
     return alias
 
@@ -113,16 +113,16 @@ def deferring(op: OpIr, call: Callable[..., Any], device: torch.device) -> Calla
 
     def run(*inputs: Tensor) -> Any:
         found: list[Tensor] = []
-        token = _found.set(found)
+        token = _op_records.set(found)
         try:
             result = call(*inputs)
             outputs = [result] if len(op.outputs) == 1 else result
-        except _NoHarmlessValueError:
+        except _NoSafeValueError:
             outputs = [torch.zeros(out.shape, dtype=DTYPES[out.dtype], device=device) for out in op.outputs]
         finally:
-            _found.reset(token)
+            _op_records.reset(token)
         inherited = [record for record in map(record_of, inputs) if record is not None]
-        for own in found:  # What goes wrong because of an earlier failure is no news.
+        for own in found:  # An error that an earlier failure caused is not reported again.
             enter(functools.reduce(lambda record, earlier: record * (earlier[:1] == 0), inherited, own))
         outputs = [carrying(output, [record_of(output), *inherited, *found]) for output in outputs]
         return outputs[0] if len(outputs) == 1 else outputs
