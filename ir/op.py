@@ -69,6 +69,8 @@ class OpIr(metaclass=_OpClass):
         def outputs(self) -> tuple[TensorIr, ...]: ...
 
     def __init_subclass__(cls) -> None:
+        if callable(cls.scratch_bytes):
+            raise InvalidOpError(f"{cls.__name__}.scratch_bytes must be a property, not a method")
         if cls.scratch_bytes is not OpIr.scratch_bytes:
             cls.has_small_scratch = False
         if not cls.__name__.endswith("OpIr"):

@@ -152,6 +152,33 @@ def test_a_rule_comes_before_the_decomposition_and_none_is_zero(client):
     assert (by_x.tolist(), by_w.tolist()) == ([[7] * 3] * 2, [0] * 3)
 
 
+@pytest.mark.parametrize("has_rule", [False, True])
+def test_a_list_of_inputs_and_absent_fields(client, has_rule):
+    @attrs.frozen
+    class WeightedOpIr(ir.OpIr):
+        parts: tuple[ir.TensorIr, ...]
+        bias: ir.TensorIr | None
+        out: ir.Output
+        extra: ir.OptionalOutput
+
+        @classmethod
+        def create(cls, parts, bias, new):
+            return cls(tuple(parts), bias, like(parts[0], new), None)
+
+    @ir.decomposition(WeightedOpIr)
+    def decompose(build, op):
+        return build(ir.AddOpIr, op.parts[0], build(ir.MulOpIr, op.parts[1], 3)), None
+
+    if has_rule:
+        router.gradient_rule(WeightedOpIr)(lambda op, grads, outs, parts, bias: ([grads[0], grads[0] * 3], None))
+
+    def loss(a, b):
+        return client.register(WeightedOpIr.create([a.ir, b.ir], None, client.create_empty_handle))[0].sum()
+
+    value, (by_a, by_b) = router.value_and_grad(loss, (0, 1))(W, 2 * W)
+    assert (value.item(), by_a.tolist(), by_b.tolist()) == (7 * W.sum(), [1] * 3, [3] * 3)
+
+
 def _pooled(build, op):
     options = ir.MaxPoolOptions(kernel_size=3, stride=1, padding=1)
     return build(ir.MaxPool1dOpIr, op.x, options)
@@ -279,3 +306,11 @@ def test_what_cannot_be_registered(client, register):
             register(PolarOpIr, built_in)(lambda *arguments: None)
     check_polar(client)
     assert router.grad(ops.silu)(client.tensor(0.0)).item() == 0.5
+
+
+def test_scratch_bytes_as_a_method_is_refused():
+    with pytest.raises(ir.InvalidOpError, match=r"ForgetfulOpIr\.scratch_bytes must be a property"):
+
+        class ForgetfulOpIr(ir.OpIr):
+            def scratch_bytes(self):
+                return 0

@@ -65,10 +65,10 @@ class _BackwardPass:
         """Adds to the gradient of ``tensor``, once any broadcast is summed away."""
         if tensor.id not in self._varying:
             return
-        sizes = (1,) * (gradient.ndim - tensor.ndim) + tensor.shape
-        if axes := [axis for axis, size in enumerate(sizes) if size != gradient.shape[axis]]:
-            gradient = ops.sum(gradient, axes)
-        gradient = reshape(gradient, tensor.shape)
+        if gradient.shape != tensor.shape:
+            sizes = (1,) * (gradient.ndim - tensor.ndim) + tensor.shape
+            axes = [axis for axis, size in enumerate(sizes) if size != gradient.shape[axis]]
+            gradient = reshape(ops.sum(gradient, axes) if axes else gradient, tensor.shape)
         earlier = self._gradients.get(tensor.id)
         self._gradients[tensor.id] = gradient if earlier is None else earlier + gradient
 
