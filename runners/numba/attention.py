@@ -19,6 +19,7 @@ from runners.numba.table import lowering
 from runners.sums import LONG_SUM
 
 _KEYS = 96  # In a block. Any tile's height divides it.
+_GATHERED = 8  # Queries at a time. A gather of a whole tile's takes long to compile.
 _MAX_FEATURES = 512  # The kernel keeps its queries and its results on the stack.
 
 
@@ -80,9 +81,11 @@ def _attend(
     for tile in (q_tile, sums):
         for feature in span(0, tile.shape[0]):
             tile[feature, whole] = 0
-    for lane in span(0, present):  # A lane at a time: a gather of a whole vector takes long to compile.
-        for feature in unrolled(0, features[0], 4):
-            q_tile[feature, lane] = query[feature, first + lane] * scale.to(dtype)
+    piece = min(width, _GATHERED)
+    for lane in span(0, present, piece):
+        for feature in span(0, features[0]):
+            gathered = query[feature, Lanes(first + lane, piece, present - lane)]
+            q_tile[feature, Lanes(lane, piece)] = gathered * scale.to(dtype)
     peak, norm = (Variable(constant(start, dtype, width)) for start in (-math.inf, 0))
     visible = min_of(first + width + keys - queries, keys) if causal else keys
 
