@@ -160,12 +160,13 @@ class Capture(Recorder, BaseClient):
         )
 
     def handle_of(self, tensor: Tensor) -> TensorIr:
-        owner, handle = recorder_of(tensor), own_handle(tensor)
+        owner = recorder_of(tensor)
         if not owner.is_open:
             owner.check_open(tensor)
         if owner is self:
-            return handle
-        return self._handles.get(id(tensor)) or self._add_constant(id(tensor), HeldTensor(tensor), handle, tensor.name)
+            return own_handle(tensor)
+        known = self._handles.get(id(tensor))
+        return known or self._add_constant(id(tensor), HeldTensor(tensor), own_handle(tensor), tensor.name)
 
     def from_array(self, array: Array, name: str | None) -> Tensor:
         return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)

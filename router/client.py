@@ -190,7 +190,8 @@ class OpQueue(Recorder):
     def _submit(self, *, more: bool) -> None:
         self.check_open()
         self.collect()
-        self._commands += self.graphs.expired()
+        if self.graphs.expired:
+            self._commands += self.graphs.forget_expired()
         batch = Batch(self._commands, self._released)
         try:
             self._commands, self._released, self._queued_bytes = [], [], 0
@@ -228,9 +229,8 @@ class OpQueue(Recorder):
             )
 
     def handle_of(self, tensor: Tensor) -> TensorIr:
-        owner = recorder_of(tensor)
-        owner.check_open(tensor)
-        if owner is not self:
+        if (owner := recorder_of(tensor)) is not self or not self.is_open:
+            owner.check_open(tensor)
             raise InvalidOpError(f"the tensor {own_handle(tensor)} belongs to another client; move it with .to(client)")
         return own_handle(tensor)
 

@@ -15,23 +15,25 @@ from router.tensor import Tensor, active_capture, own_handle, recorder_of
 def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tuple[Tensor, ...]:
     """Creates an op, records it in the active capture or on its operands' client, and returns its outputs."""
     recorder = active_capture.recorder
-    handles: list[Any] = []
+    arguments: list[Any] = []
     for operand in operands:
         if type(operand) is Tensor:
             owner = operand._recorder  # noqa: SLF001  # The hot path: recorder_of and own_handle would cost two calls.
             if (recorder := recorder or owner) is owner:
-                handles.append(operand._ir)  # noqa: SLF001
+                arguments.append(operand._ir)  # noqa: SLF001
             elif recorder.is_capture:
-                handles.append(recorder.handle_of(operand))
+                arguments.append(recorder.handle_of(operand))
             else:
                 break
         elif operand is None or type(operand) is float or type(operand) is int:
-            handles.append(operand)
+            arguments.append(operand)
         else:
             break
     else:
         if recorder is not None and recorder.is_open:
-            return recorder.record(op_class.create(*handles, *options, recorder.new_id), 2)
+            arguments += options
+            arguments.append(recorder.new_id)
+            return recorder.record(op_class.create(*arguments), 4)
     return emit_together((op_class, operands, *options))
 
 

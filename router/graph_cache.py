@@ -16,12 +16,13 @@ class GraphCache:
     """The keys of a client's prepared graphs. An entry expires when its graph is garbage collected, or is evicted.
 
     Attributes:
+        expired: The address and key of each graph that the runner is yet to free.
         unconfirmed: The keys of graphs whose preparation is not yet known to have succeeded.
     """
 
     def __init__(self) -> None:
         self._entries = LruCache[int, tuple[weakref.ref[Graph], int]](MAX_GRAPHS)  # By the id of the graph.
-        self._expired: collections.deque[tuple[int, int]] = collections.deque()
+        self.expired: collections.deque[tuple[int, int]] = collections.deque()
         self._keys = itertools.count()
         self.unconfirmed: set[int] = set()
 
@@ -30,7 +31,7 @@ class GraphCache:
         return entry[1] if entry and entry[0]() is graph else None
 
     def add(self, graph: Graph) -> int:
-        address, key, expired = id(graph), next(self._keys), self._expired
+        address, key, expired = id(graph), next(self._keys), self.expired
         reference = weakref.ref(graph, lambda _: expired.append((address, key)))
         if evicted := self._entries.store(address, (reference, key)):
             old_address, (_, old_key) = evicted
@@ -43,17 +44,17 @@ class GraphCache:
         for address, (_, key) in list(self._entries.items()):
             if key in failed:
                 del self._entries[address]
-                self._expired.append((address, key))
+                self.expired.append((address, key))
         self.unconfirmed.clear()
 
     def clear(self) -> None:
-        self._expired.extend((address, key) for address, (_, key) in self._entries.items())
+        self.expired.extend((address, key) for address, (_, key) in self._entries.items())
         self._entries.clear()
 
-    def expired(self) -> Iterator[Forget]:
+    def forget_expired(self) -> Iterator[Forget]:
         """Commands that free the graphs which have expired since the last call."""
-        while self._expired:
-            address, key = self._expired.popleft()
+        while self.expired:
+            address, key = self.expired.popleft()
             if address in self._entries and self._entries[address][1] == key:
                 del self._entries[address]
             self.unconfirmed.discard(key)

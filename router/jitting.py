@@ -19,7 +19,7 @@ from router.client import Client, recorder_for
 from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import current_scope
-from router.tensor import Tensor, active_capture, recorder_of
+from router.tensor import Tensor, active_capture, own_handle, recorder_of
 from runners.forks import after_fork
 
 MAX_SIGNATURES = 16
@@ -84,7 +84,7 @@ class _JitFunction:
         signature: dict[str, Hashable] = {"the scope": current_scope()}
         for place, name in names.items():
             signature[repr(name)] = self._argument_key(name, given[place], leaves)
-        entry = self._lookup_or_capture(signature, lambda: self._capture(names, given))
+        entry = self._lookup_or_capture(signature, names, given)
         recorder = recorder_of(self._client) if self._client else recorder_for(leaves, entry.graph)
         outputs = recorder.call(entry.graph, map(_plain_number, leaves))
         for position in entry.numbers:
@@ -110,7 +110,7 @@ class _JitFunction:
 
     def _argument_key(self, name: str, value: Any, leaves: list[Any]) -> Hashable:
         """The argument's part of the cache key. Its graph inputs are appended to ``leaves``."""
-        if self._is_static(name):
+        if self._static and self._is_static(name):
             return _static_key(name, value)
         first = len(leaves)
         tree = Tree.of(value, leaves, is_list_of_numbers)
@@ -122,11 +122,13 @@ class _JitFunction:
                 f"to pass it as it is, use jit({self._name}, static=[{name.partition('.')[0]!r}])"
             ) from None
 
-    def _lookup_or_capture(self, signature: dict[str, Hashable], make: Callable[[], _CacheEntry]) -> _CacheEntry:
+    def _lookup_or_capture(
+        self, signature: dict[str, Hashable], names: dict[int | str, str], given: dict[int | str, Any]
+    ) -> _CacheEntry:
         key = tuple(signature.items())
         with self._lock:
             if (entry := self._cache.lookup(key)) is None:
-                entry = make()
+                entry = self._capture(names, given)
                 self._captures += 1
                 if self._captures == CAPTURES_BEFORE_WARNING + 1:
                     self._warn(signature)
@@ -173,7 +175,8 @@ def _with_plain_numbers(value: Any) -> Any:
 
 def _leaf_key(leaf: Any) -> Hashable:
     if type(leaf) is Tensor:
-        return leaf.shape, leaf.dtype
+        handle = own_handle(leaf)
+        return handle.shape, handle.dtype
     if type(leaf) is RuntimeNumber:
         return leaf.dtype
     if kind := NUMBER_DTYPES.get(type(_plain_number(leaf))):

@@ -41,10 +41,10 @@ class Recorder(abc.ABC):
         self.empty: set[int] = set()
         self.dropped = dropped
 
-    def record(self, op: OpIr, callers: int = 1) -> tuple[Tensor, ...]:
-        """Records an op that ``create`` has checked. The search for its origin skips ``callers`` stack frames."""
+    def record(self, op: OpIr, skip: int = 3) -> tuple[Tensor, ...]:
+        """Records an op that ``create`` has checked. The search for its origin skips ``skip`` stack frames."""
         if op.origin is None:
-            stamp(op, caller_origin(callers + 2))
+            stamp(op, caller_origin(skip))
         outputs = op.outputs
         tensors = (Tensor(self, outputs[0]),) if len(outputs) == 1 else self.tensors_for(outputs)
         self.append(op)
@@ -55,7 +55,7 @@ class Recorder(abc.ABC):
 
     def call(self, graph: Graph, values: Iterable[Any]) -> tuple[Tensor, ...]:
         """Replays ``graph`` on tensors or arrays that match its inputs."""
-        inputs = [self.as_tensor(value) for value in values]
+        inputs = [value if isinstance(value, Tensor) else self.from_operand(value) for value in values]
         return self.replay(graph, tuple(map(self.handle_of, inputs)))
 
     def as_tensor(self, value: Any) -> Tensor:
