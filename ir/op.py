@@ -132,3 +132,9 @@ class OpIr(metaclass=_OpClass):
 
 stamp: Callable[[OpIr, Origin | None], None] = vars(OpIr)["origin"].__set__
 """Sets the origin of a new op. Equality and hashing ignore the origin."""
+
+
+def variant_of(op: OpIr) -> str:
+    """The name in a last scope step such as ``<hardtanh>``, which gives an imported op another gradient; or nothing."""
+    step = op.origin.scope.rpartition("/")[2] if op.origin else ""
+    return step[1:-1] if step.startswith("<") and step.endswith(">") else ""

@@ -273,7 +273,7 @@ class OpQueue(Recorder):
                     self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
                     return tensors
             self.routing.placer.check(graph)
-            if self.routing._in_process:  # noqa: SLF001
+            if self.routing.in_process:
                 check_replay(graph)
             # Outside the lock: this may wait for another client's lock.
             constants = [self.from_constant(name, constant) for name, constant in graph.constants.items()]

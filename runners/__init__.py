@@ -3,17 +3,20 @@
 from typing import TYPE_CHECKING
 
 from runners import specs
-from runners.errors import ExecutionError, RemoteError
+from runners.errors import BadRunnerError, ExecutionError, RemoteError
 from runners.numpy import NumpyRunner
+from runners.plan import Plan
 from runners.routing.explanation import Explanation, Placement
 from runners.routing.runner import RoutingRunner
 from runners.runner import Runner
 
 __all__ = [
+    "BadRunnerError",
     "ExecutionError",
     "Explanation",
     "NumpyRunner",
     "Placement",
+    "Plan",
     "RemoteError",
     "RemoteRunner",
     "RoutingRunner",

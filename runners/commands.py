@@ -66,7 +66,7 @@ class Forget:
 
 @attrs.frozen(eq=False)
 class Fail:
-    """Spoils handles, for a failure that arose before their commands reached the runner."""
+    """Marks handles as failed, for a failure that arose before their commands reached the runner."""
 
     outputs: tuple[TensorIr, ...]
     failure: Failure

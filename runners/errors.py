@@ -9,7 +9,7 @@ from ir.text import printable
 
 
 class ExecutionError(OpstreamError):
-    """A kernel failed. Only the tensors that depend on its op are spoiled."""
+    """A kernel failed. Only the tensors that depend on its op are lost."""
 
 
 class RemoteError(OpstreamError):
@@ -26,7 +26,7 @@ class BadRunnerError(OpstreamError, ValueError):
 
 @attrs.define(eq=False)
 class Failure:
-    """Stands in for the values that an error has spoiled, until somebody asks for one."""
+    """Stands in for the values that could not be computed, until somebody reads one."""
 
     message: str
     kind: type[OpstreamError] = ExecutionError
@@ -46,7 +46,7 @@ class Failure:
         # A traceback would keep its frames' arrays alive for as long as the failure, so only its text is kept.
         error.add_note("".join(traceback.format_tb(error.__traceback__)[1:]).rstrip())
         error.__context__ = error.__traceback__ = None
-        kind = UnsupportedOpError if isinstance(error, UnsupportedOpError) else ExecutionError
+        kind = next((kind for kind in (UnsupportedOpError, RefusedError) if isinstance(error, kind)), ExecutionError)
         return cls(printable(f"{subject} failed: {reason}"), kind, None if ours else error)
 
     def error(self) -> OpstreamError:

@@ -1,14 +1,14 @@
-"""How much memory a graph takes to prepare and to run, reckoned from shapes."""
+"""How much memory a graph takes to prepare and to run, estimated from shapes."""
 
 from collections.abc import Iterable, Sequence
 
 import attrs
 
 from ir import Graph, OpIr
+from ir.passes.folding import is_foldable
 from ir.passes.liveness import last_uses, without_dead_ops
 from ir.text import format_bytes
 from runners.errors import ExecutionError, Failure
-from runners.plan import grows
 
 
 @attrs.frozen
@@ -16,14 +16,14 @@ class Footprint:
     """Bytes beyond the graph's inputs and constants.
 
     Attributes:
-        folded: The results that preparing works out once, and keeps.
+        folded: The results that preparing computes once, and keeps.
         peak: The most that results and scratch take at once, while it prepares or runs.
-        greediest: The op at which that is so.
+        peak_op: The op at which the peak is reached.
     """
 
     folded: int
     peak: int
-    greediest: OpIr | None
+    peak_op: OpIr | None
 
     @classmethod
     def of(cls, graph: Graph, ops: Sequence[OpIr], constants: Iterable[int], limit: int) -> "Footprint":
@@ -31,20 +31,19 @@ class Footprint:
         foldable = dict.fromkeys(constants, 0)  # For each handle, what keeping it would add.
         outputs = [tensor.id for tensor in graph.outputs.values()]
         held = [*foldable, *outputs, *(tensor.id for tensor in graph.inputs.values())]
-        kept, live, peak, greediest = set(outputs), 0, 0, None
+        kept, live, peak, peak_op = set(outputs), 0, 0, None
         for op, freed in zip(ops, last_uses(ops, held), strict=True):
-            sources = [tensor.id for tensor in op.inputs if tensor.id in foldable]
-            if len(sources) == len(op.inputs) and not grows(op):
+            if is_foldable(op, foldable):
                 foldable.update({tensor.id: tensor.nbytes for tensor in op.outputs})
             else:
-                kept.update(sources)
+                kept.update([tensor.id for tensor in op.inputs])
             live += sum([tensor.nbytes for tensor in op.outputs])
             if (during := live + op.scratch_bytes) > peak:
-                peak, greediest = during, op
+                peak, peak_op = during, op
             if peak > limit:
                 break
             live -= sum([tensor.nbytes for tensor in freed])
-        return cls(sum(foldable.get(handle, 0) for handle in kept), peak, greediest)
+        return cls(sum(foldable.get(handle, 0) for handle in kept), peak, peak_op)
 
 
 def check_replay(graph: Graph) -> None:
@@ -67,7 +66,7 @@ def _check(graph: Graph, ops: Sequence[OpIr], limit: int, held: int, runners: in
     copies = sum(tensor.nbytes for tensor in graph.outputs.values())
     results = sum({tensor.id: tensor.nbytes for tensor in graph.outputs.values()}.values())
     if (needed := held + runners * (found.folded + max(found.peak, results + copies))) > limit:
-        raise _refusal(found.greediest if found.peak >= max(found.folded, copies) else "a replay", needed, limit)
+        raise _refusal(found.peak_op if found.peak >= max(found.folded, copies) else "a replay", needed, limit)
 
 
 def _refusal(subject: object, needed: int, limit: int) -> Exception:

@@ -1,30 +1,92 @@
-"""Calling a kernel: from a step's flat values to the op's fields, and back."""
+"""A kernel with its traits, and the adapters that turn it into a function of an op's input values."""
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container
 from typing import Any, TypeAlias
 
-from ir import OpIr, Scalar, TensorIr
+import attrs
+import numpy as np
+
+from ir import DType, OpIr, Scalar, TensorIr
 from ir.op import schema_of
 from ir.schema import Schema
+from runners.errors import ExecutionError
 
-Kernel: TypeAlias = Callable[..., Any]
+KernelFunction: TypeAlias = Callable[..., Any]
+"""Takes an op, then its inputs in field order."""
+Call: TypeAlias = Callable[..., Any]
+"""Takes the values of ``op.inputs``. It returns a value if the op has one output, and else a sequence of them."""
 
 
-def bound(kernel: Kernel, op: OpIr) -> Callable[..., Any]:
-    """``kernel`` as a function from the values of ``op.inputs`` to those of ``op.outputs``."""
+@attrs.frozen(eq=False)
+class Kernel:
+    """A function that runs ops, and what it promises.
+
+    Attributes:
+        built_in: It is trusted: its results are not checked, and passes may fuse its ops or repack their weights.
+        allocates: Its results share no memory with anything else, so a plan may write over them.
+        in_place: It takes a keyword ``out``, one of its inputs, and may write its result there.
+        widens_on: The kinds of device on which it gets f32 in place of f16 and bf16, and its results are rounded.
+    """
+
+    function: KernelFunction
+    built_in: bool = False
+    allocates: bool = False
+    in_place: bool = False
+    widens_on: Collection[str] = ()
+
+
+def bound(function: KernelFunction, op: OpIr) -> Call:
     schema = schema_of(type(op))
     if len(op.inputs) == schema.plain_arity:
-        return types.MethodType(kernel, op)  # As a partial would, at half the cost.
-    return _adapted(kernel, op, schema)
+        return types.MethodType(function, op)  # As a partial would, at half the cost.
+    return _adapted(function, op, schema)
 
 
-def _adapted(kernel: Kernel, op: OpIr, schema: Schema) -> Callable[..., Any]:
+def widened(call: Call, op: OpIr, cast: Callable[[Any, DType], Any], unread: Container[int] = ()) -> Call:
+    """``call``, given f32 in place of f16 and bf16, with its results cast to the dtypes of the op's outputs.
+
+    Args:
+        unread: The handles of inputs that ``call`` does not look at, and which so need no cast.
+    """
+    is_half, outputs = [tensor.dtype.is_half and tensor.id not in unread for tensor in op.inputs], op.outputs
+
+    def run(*values: Any) -> Any:
+        result = call(*[cast(value, DType.F32) if half else value for value, half in zip(values, is_half, strict=True)])
+        if len(outputs) == 1:
+            return cast(result, outputs[0].dtype)
+        return [cast(value, out.dtype) for value, out in zip(result, outputs, strict=True)]
+
+    return run
+
+
+def guarded(call: Call, op: OpIr, check: Callable[[Any, TensorIr], Any]) -> Call:
+    """A user's ``call``, which gets NumPy arrays read-only, and whose results are checked."""
+
+    def run(*values: Any, **options: Any) -> Any:
+        result = call(*map(_read_only, values), **options)
+        results = [value for value in result if value is not None] if isinstance(result, tuple | list) else [result]
+        if len(results) != len(op.outputs):
+            raise ExecutionError(f"its kernel returned {len(results)} values, not {len(op.outputs)}")
+        results = list(map(check, results, op.outputs))
+        return results[0] if len(results) == 1 else results
+
+    return run
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = np.asarray(value).view()
+        value.flags.writeable = False
+    return value
+
+
+def _adapted(function: KernelFunction, op: OpIr, schema: Schema) -> Call:
     operands = schema.operands(op)
 
     def call(*values: Any, **options: Any) -> Any:
         given = iter(values)
-        result = kernel(op, *[_argument(operand, given) for operand in operands], **options)
+        result = function(op, *[_argument(operand, given) for operand in operands], **options)
         if schema.single_output or not isinstance(result, tuple | list):
             return result
         present = [value for value in result if value is not None]

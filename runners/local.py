@@ -1,25 +1,26 @@
-"""A session whose values lie in this process."""
+"""A session whose values are in this process."""
 
 import collections
 import functools
 import math
 import operator
 import time
-import types
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
-from ir import OpIr, TensorIr
+from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
-from runners.errors import Failure
+from runners.errors import ExecutionError, Failure
 from runners.interpreter import Failures, Step, Values, interpret
-from runners.kernels import Kernel
 from runners.plan import Plan
-from runners.runner import Runner
 from runners.session import Session, Usage
+from runners.table import KernelTable
+from runners.weights import cache_of
+
+Prepare: TypeAlias = Callable[[Graph, Values], Plan]
 
 _MAX_UNREPORTED = 100
 
@@ -33,10 +34,11 @@ class _Prepared:
 
 
 class LocalSession(Session):
-    """Runs each batch as it comes. What Ctrl-C cuts short is taken up again by the next call."""
+    """Runs each batch as it comes. What Ctrl-C cuts short is resumed by the next call."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, table: KernelTable, prepare: Prepare) -> None:
+        self._table, self._prepare = table, prepare
+        self._share = cache_of(table).upload
         self._values: Values = {}
         self._failures: Failures = {}
         self._unreported: dict[Failure, None] = {}
@@ -55,7 +57,7 @@ class LocalSession(Session):
         if tensor.id in self._failures:
             raise self._failures[tensor.id].error()
         try:
-            array = self._runner.download(self._values[tensor.id]).view()
+            array = self._table.download(self._values[tensor.id]).view()
         except Exception as error:
             raise Failure.of(f"reading {tensor}", error).error() from error
         array.setflags(write=False)
@@ -77,11 +79,11 @@ class LocalSession(Session):
         self._drain()
         steps = self._lower(Batch([command]))
         try:
-            with self._runner.running():
-                self._runner.wait()
+            with self._table.running():
+                self._table.wait()
                 start = time.perf_counter()
                 interpret(steps, self._values, self._failures)
-                self._runner.wait()
+                self._table.wait()
                 seconds = time.perf_counter() - start
         except Exception as error:
             failure = Failure.of(command, error)
@@ -106,9 +108,9 @@ class LocalSession(Session):
 
     def _wait(self) -> None:
         try:
-            self._runner.wait()
+            self._table.wait()
         except Exception as error:
-            raise Failure.of(f"waiting for the runner {self._runner.name}", error).error() from error
+            raise Failure.of(f"waiting for the runner {self._table.name}", error).error() from error
 
     def _drain(self) -> None:
         while self._batches:
@@ -116,10 +118,10 @@ class LocalSession(Session):
                 self._steps = self._lower(self._batches[0])
             remaining = iter(self._steps)
             try:
-                with self._runner.running():
+                with self._table.running():
                     interpret(remaining, self._values, self._failures)
             except Exception as error:  # Not a kernel's, which ``interpret`` catches, but that of their context.
-                self._fail_all(self._steps, remaining, Failure.of(f"{self._runner.name}.running()", error))
+                self._fail_all(self._steps, remaining, Failure.of(f"{self._table.name}.running()", error))
             except BaseException:
                 self._steps = self._unfinished(self._steps, len(self._steps) - operator.length_hint(remaining))
                 raise
@@ -159,21 +161,19 @@ class LocalSession(Session):
     def _lower(self, batch: Batch) -> list[Step]:
         unneeded = set(batch.dropped)
         steps: list[Step] = []
-        direct: dict[tuple[type, int], Kernel | None] = {}
+        bind = self._table.bind
         for command, sources, targets, frees in batch.needed(unneeded):
             if isinstance(command, OpIr):
                 self._executed += 1
-                if (form := (type(command), len(sources))) not in direct:
-                    direct[form] = self._runner._direct_kernel(*form)
-                kernel = direct[form]
                 try:
-                    call = types.MethodType(kernel, command) if kernel else self._runner._bind(command)
+                    call = bind(command)
                 except Exception as error:  # From the runner's ``declines``.
                     call = functools.partial(_raise, error)
                 steps.append((call, sources, targets, frees, command))
             elif isinstance(command, Upload):
-                steps.append((functools.partial(self._runner.upload, command.array), (), targets, frees, command))
-            else:  # These look at their own inputs, since a spoiled one need not spoil every output.
+                call = functools.partial(self._share, command.array, self._table.upload, self._table.download)
+                steps.append((call, (), targets, frees, command))
+            else:  # These look at their own inputs, since a failed one need not fail every output.
                 steps.append((functools.partial(self._action(command), command), (), (), frees, command))
         for handle in unneeded:
             self._values.pop(handle, None)
@@ -203,7 +203,7 @@ class LocalSession(Session):
         outputs = [tensor.id for tensor in command.graph.outputs.values()]
         try:
             constants, failures = self._gather(inputs, command.inputs)
-            plan = self._runner.prepare(command.graph, constants)
+            plan = self._prepare(command.graph, constants)
             self._prepared[command.key] = _Prepared(plan, inputs[len(command.inputs) :], outputs, failures)
         except Exception as error:
             self._prepared[command.key] = Failure.of(command, error)
@@ -216,10 +216,14 @@ class LocalSession(Session):
             return
         values, failures = self._gather(prepared.inputs, command.inputs)
         failures |= prepared.failed_constants
+        inherited = next(iter(failures.values())) if failures else None
         try:
             prepared.plan.run(values, failures)
+            for handle in prepared.outputs:
+                if handle not in values and handle not in failures:
+                    raise ExecutionError(f"the plan of the runner {self._table.name} gave no value for the id {handle}")
         except Exception as error:
-            failures = dict.fromkeys(prepared.outputs, Failure.of(command, error))
+            failures = dict.fromkeys(prepared.outputs, inherited or Failure.of(command, error))
         pairs = list(zip(targets, prepared.outputs, strict=True))
         self._executed += prepared.plan.op_count
         self._values.update({target: values[handle] for target, handle in pairs if handle not in failures})

@@ -29,7 +29,7 @@ class Session(abc.ABC):
 
     @abc.abstractmethod
     def submit(self, batch: Batch, *, more: bool = False) -> None:
-        """Marks the batch as taken, and runs it or starts to. A kernel's failure spoils its outputs, and is not raised.
+        """Marks the batch as taken, and runs it or starts to. A kernel's failure is stored, and is not raised.
 
         Args:
             more: A read or a sync follows at once, so the batch may wait and travel with that.
@@ -69,7 +69,7 @@ class Session(abc.ABC):
 
 
 class SessionWrapper(Session):
-    """Passes on to ``inner`` whatever a subclass does not take up."""
+    """Passes on to ``inner`` whatever a subclass does not override."""
 
     def __init__(self, inner: Session) -> None:
         self.inner = inner

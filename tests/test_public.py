@@ -110,7 +110,10 @@ def takes_the_calls_of(new, old):
 
 
 def broken(released, current):
-    """The lines of a release's list that `current` does not honour. Bases, fields and options may be added."""
+    """The lines of a release's list that `current` does not honour.
+
+    Bases, fields and options may be added, and a member may move to a base.
+    """
     entries = {entry["name"]: entry for entry in map(ENTRY.fullmatch, current)}
     flags = {(*line.split()[:2], flag) for line in current if line.startswith("opstream ") for flag in line.split()[2:]}
 
@@ -118,7 +121,13 @@ def broken(released, current):
         if line.startswith("opstream "):
             return all((*line.split()[:2], flag) in flags for flag in line.split()[2:])
         old = ENTRY.fullmatch(line)
-        if (new := entries.get(old["name"])) is None or None in (old["parameters"], new["parameters"]):
+        owner, _, member = old["name"].rpartition(".")
+        bases = re.findall(r"\w+", entries[f"class {owner}"]["parameters"]) if f"class {owner}" in entries else []
+        names = [old["name"], *(f"{owner.rpartition('.')[0]}.{base}.{member}" for base in bases)]
+        if (new := next(filter(None, map(entries.get, names)), None)) is None or None in (
+            old["parameters"],
+            new["parameters"],
+        ):
             return new is not None and new["parameters"] == old["parameters"]
         if line.startswith("class "):
             return set(re.findall(r"\w+", old["parameters"])) <= set(re.findall(r"\w+", new["parameters"]))
@@ -150,6 +159,12 @@ def test_all_that_a_release_had_is_still_there(release):
 def test_an_extension_passes_and_a_break_does_not(old, extended, breaking):
     assert broken([old], [extended]) == []
     assert [new for new in breaking if broken([old], [new]) != [old]] == []
+
+
+def test_a_member_may_move_to_a_base_but_not_vanish():
+    old = ["m.B.f(self, x)"]
+    assert broken(old, ["class m.B(A)", "m.A.f(self, x)"]) == []
+    assert broken(old, ["class m.B()", "m.A.f(self, x)"]) == broken(old, ["class m.B(A)", "m.A.f(self)"]) == old
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Analyses and rewrites of op lists that any runner can use."""
+"""Analyses and rewrites of op lists for runners and importers. ``pipeline`` lists the rewrites."""

@@ -1,13 +1,16 @@
 """Finds the ops that can be done in one loop, with nothing kept in memory between them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import attrs
 
 from ir.op import OpIr
+from ir.passes.computation import Computation
 from ir.tensor import TensorIr
+
+_LONGEST_CHAIN = 32
 
 
 @attrs.frozen
@@ -33,33 +36,33 @@ class Fused(OpIr):
         return self.ops[-1].outputs
 
 
-def chains(
-    ops: Sequence[OpIr], keep: Iterable[int], follows: Callable[[OpIr], bool], leads: Callable[[OpIr], bool], most: int
-) -> list[list[OpIr]]:
-    """``ops`` in groups of at most ``most``, in an order in which the groups can run.
+def fuse(computation: Computation) -> list[OpIr]:
+    is_worth = computation.target.is_worth_fusing
+    return [op for chain in _chains(computation) for op in ([Fused.of(chain)] if is_worth(chain) else chain)]
 
-    A group's members give one shape, and only its last one's result is read elsewhere or is in ``keep``.
 
-    Args:
-        follows: Whether an op, which must work on each element alone, may be in a group.
-        leads: Whether an op, such as a convolution, may start a group. A group has at most one, which reads nothing
-            that the group makes.
+def _chains(computation: Computation) -> list[list[OpIr]]:
+    """The ops in groups, in an order in which the groups can run.
+
+    A group's members give one shape, and only its last one's result is read elsewhere. All are fusible, except that the
+    first, its leader, may be an op that takes the others as an epilogue and reads nothing that they make.
     """
     groups: list[list[OpIr]] = []
     leaders: dict[int, OpIr] = {}
-    readers: defaultdict[int, set[int | None]] = defaultdict(set, {handle: {None} for handle in keep})
-    for op in reversed(ops):
+    readers: defaultdict[int, set[int | None]] = defaultdict(set, {handle: {None} for handle in computation.outputs})
+    for op in reversed(computation.ops):
         wanting = readers[op.outputs[0].id] if len(op.outputs) == 1 else set()
-        group, following = next(iter(wanting)) if len(wanting) == 1 else None, follows(op)
-        if group is None or len(groups[group]) + 1 >= most or groups[group][0].outputs[0].shape != op.outputs[0].shape:
+        group, fusible = next(iter(wanting)) if len(wanting) == 1 else None, computation.target.is_fusible(op)
+        members = [] if group is None else groups[group]
+        if not 0 < len(members) < _LONGEST_CHAIN - 1 or members[0].outputs[0].shape != op.outputs[0].shape:
             group = None
-        if group is not None and following:
-            groups[group].append(op)
-        elif group is not None and group not in leaders and leads(op):
+        if group is not None and fusible:
+            members.append(op)
+        elif group is not None and group not in leaders and computation.target.takes_epilogue(op):
             leaders[group] = op
         else:
             group = len(groups)
             groups.append([op])
         for tensor in op.inputs:
-            readers[tensor.id].add(group if following else None)
+            readers[tensor.id].add(group if fusible else None)
     return [[*group, *([leaders[index]] if index in leaders else [])][::-1] for index, group in enumerate(groups)][::-1]

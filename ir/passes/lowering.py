@@ -4,6 +4,12 @@ from collections.abc import Callable
 
 from ir.decompose import decompose, widened
 from ir.op import OpIr
+from ir.passes.computation import Computation
+
+
+def lower(computation: Computation) -> list[OpIr]:
+    """An op that cannot be lowered stays, and fails when it is run."""
+    return [step for op in computation.ops for step in lowered(op, computation.target.takes) or (op,)]
 
 
 def lowered(op: OpIr, takes: Callable[[OpIr], bool]) -> list[OpIr] | None:

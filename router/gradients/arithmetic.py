@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import ir
+from ir.op import variant_of
 from router import ops
 from router.gradients.table import gradient_rule
-from router.gradients.variants import HARDTANH, variant_of
+from router.gradients.variants import HARDTANH
 from router.tensor import Tensor
 
 _DERIVATIVES: dict[type[ir.OpIr], Callable[[Tensor, Tensor], Tensor]] = {

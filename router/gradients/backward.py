@@ -8,14 +8,14 @@ from typing import Any
 from ir import OpIr, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
 from ir.builder import temporary_handle
 from ir.decompose import decompose, widened
-from ir.op import schema_of
+from ir.op import schema_of, variant_of
 from ir.ops.check import broadcasts
 from ir.text import printable
 from router import ops
 from router.capturing import Capture
 from router.gradients.pool import keeping_indices
 from router.gradients.table import GRADIENT_RULES, WIDENS, ZERO_GRADIENT, zeros
-from router.gradients.variants import CUSTOM_BACKWARD, variant_of
+from router.gradients.variants import CUSTOM_BACKWARD
 from router.origins import attributed_to
 from router.shorthands import reshape
 from router.tensor import Tensor

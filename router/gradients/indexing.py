@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import ir
+from ir.op import variant_of
 from router import ops
 from router.gradients.table import gradient_rule, pad_or_crop, zeros
-from router.gradients.variants import EVERY_WRITE, variant_of
+from router.gradients.variants import EVERY_WRITE
 from router.shorthands import reshape
 from router.tensor import Tensor
 

@@ -3,10 +3,11 @@
 import math
 
 import ir
+from ir.op import variant_of
 from ir.ops.reduction import Reduction
 from router import ops
 from router.gradients.table import gradient_rule, zeros
-from router.gradients.variants import FIRST, variant_of
+from router.gradients.variants import FIRST
 from router.shorthands import reshape
 from router.tensor import Tensor
 

@@ -8,7 +8,7 @@ import contextlib
 
 import attrs
 
-from ir import OpIr, Origin
+from ir import Origin
 from router.origins import attributed_to, caller_origin
 
 HARDTANH = "hardtanh"
@@ -28,9 +28,3 @@ def variant(name: str) -> contextlib.AbstractContextManager[None]:
     """Makes the ops recorded inside that variant."""
     origin = caller_origin() or Origin("", 0)
     return attributed_to(attrs.evolve(origin, scope=f"{origin.scope}/<{name}>".lstrip("/")))
-
-
-def variant_of(op: OpIr) -> str:
-    """The name of the op's variant, or nothing."""
-    step = op.origin.scope.rpartition("/")[2] if op.origin else ""
-    return step[1:-1] if step.startswith("<") and step.endswith(">") else ""

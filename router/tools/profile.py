@@ -143,7 +143,7 @@ def profile(
         raise InvalidOpError(f"repeats must be a whole number above 0, not {repeats!r}")
     verify(graph)
     routing = RoutingRunner(runner, routes, strict=strict)
-    arrays = complete_inputs(graph, inputs, local_runs=int(routing._in_process))  # noqa: SLF001
+    arrays = complete_inputs(graph, inputs, local_runs=int(routing.in_process))
     routing.placer.check(graph)
     runs, done = repeats + 1, 0
 

@@ -65,7 +65,7 @@ class DaskRunner(RemoteRunner):
             raise BadRunnerError(f"the runner of {self.name} cannot be pickled ({error}); give its spec") from None
         return Lease(self._cluster, f"dask+{self._scheduler}", self._timeout, factory, data)
 
-    def _without_fallback(self) -> Runner:
+    def without_fallback(self) -> Runner:
         strict: DaskRunner = copy.copy(self)
         strict._strict = True
         return strict

@@ -7,85 +7,62 @@ from typing import Any
 import numpy as np
 
 from ir.dtype import Array
+from ir.lru import LruCache
 from ir.passes.fusion import Fused
-from runners.kernels import bound
+from runners.kernels import Call, bound
 from runners.numba import elementwise
-from runners.numba.compiler.program import Builder, Derived, NotCompilableError, Program
+from runners.numba.compiler.program import Builder, Derive, NotCompilableError, Program
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import View
 from runners.numba.epilogue import Epilogue
 from runners.numba.table import lowering_for, takes_epilogue
-from runners.numpy.table import is_half
 
 _MOST_LAYOUTS = 4
 
 
-class Constants:
-    """The constants of one graph, and what its programs have derived from them."""
-
-    def __init__(self, arrays: Mapping[int, Array]) -> None:
-        self.derived: Derived = {}
-        self._arrays = arrays
-        self._views: dict[int, View] = {}
-
-    def view(self, handle: int) -> View | None:
-        if handle in self._arrays and handle not in self._views:
-            self._views[handle] = View.of(_readable(self._arrays[handle]))
-        return self._views.get(handle)
-
-
 class Compiled:
-    """A function from the values of ``fused.inputs`` to those of its outputs.
+    """A function from the values of ``fused.inputs`` to those of its outputs, with f32 in place of half precision.
 
     Args:
+        constants: Aligned arrays for the inputs that are the same at each call.
         fallback: Builds the same function from NumPy's kernels, for ops or data that the compiled code cannot handle.
     """
 
     def __init__(
-        self, fused: Fused, pool: Pool, constants: Constants, fallback: Callable[[Fused], Callable[..., Any]]
+        self,
+        fused: Fused,
+        pool: Pool,
+        constants: Mapping[int, Array],
+        derive: Derive,
+        fallback: Callable[[Fused], Call],
     ) -> None:
-        self._fused, self._pool, self._derived = fused, pool, constants.derived
+        self._fused, self._pool, self._derive = fused, pool, derive
         self._fallback = functools.cache(functools.partial(fallback, fused))
-        self._constants = [constants.view(tensor.id) for tensor in fused.inputs]
-        self._given = [index for index, view in enumerate(self._constants) if view is None]
-        self._rounds = any(tensor.dtype.is_half for tensor in fused.outputs)
-        self._programs: dict[tuple[Any, ...], Program | None] = {}
+        self._constants = {handle: View.of(array) for handle, array in constants.items()}
+        self._given = {index: tensor.id for index, tensor in enumerate(fused.inputs) if tensor.id not in constants}
+        self._programs: LruCache[tuple[Any, ...], Program | None] = LruCache(_MOST_LAYOUTS)
 
-    def __call__(self, *values: Any) -> Any:
-        arrays = [_readable(values[index]) for index in self._given]
+    def __call__(self, *values: Any, out: Array | None = None) -> Any:
+        arrays = [aligned(values[index]) for index in self._given]
         layout = tuple([array.strides for array in arrays])
-        try:
-            program = self._programs[layout]
-        except KeyError:
-            if len(self._programs) >= _MOST_LAYOUTS:
-                self._programs.clear()
-            program = self._programs[layout] = self._program(arrays)
+        if (program := self._programs.lookup(layout)) is None and layout not in self._programs:
+            self._programs.store(layout, program := self._program(arrays))
         results = None if program is None else program.run(arrays)
         if results is None:
             return self._fallback()(*values)
-        if self._rounds:
-            results = [
-                np.asarray(found, out.dtype.numpy) for found, out in zip(results, self._fused.outputs, strict=True)
-            ]
         return results[0] if len(results) == 1 else results
 
     def _program(self, arrays: list[Array]) -> Program | None:
-        builder, given = Builder(self._pool, self._derived), [View.of(array, constant=False) for array in arrays]
-        rest = iter(given)
-        views = {
-            tensor.id: view or next(rest) for tensor, view in zip(self._fused.inputs, self._constants, strict=True)
-        }
+        builder, given = Builder(self._pool, self._derive), [View.of(array, constant=False) for array in arrays]
+        views = self._constants | dict(zip(self._given.values(), given, strict=True))
         try:
             return Program(builder, given, _lowered(builder, self._fused, views))
         except NotCompilableError:
             return None
 
 
-def _readable(value: Any) -> Array:
-    """The value as an array that kernels can read: aligned, and in f32 if it is in half precision."""
+def aligned(value: Any) -> Array:
     array = np.asarray(value)
-    if is_half(array):
-        return array.astype(np.float32)
     return array if array.flags.aligned else array.copy()
 
 

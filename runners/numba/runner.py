@@ -1,4 +1,4 @@
-"""The compiled runner: which ops it compiles, and how it prepares a graph."""
+"""The compiled runner: which ops it fuses and compiles."""
 
 import itertools
 import os
@@ -7,23 +7,25 @@ from typing import Any
 
 from numba.core import config
 
-from ir import Graph, OpIr, TensorIr
+from ir import OpIr, TensorIr
+from ir.lru import LruCache
 from ir.op import schema_of
-from ir.passes.fusion import Fused, chains
+from ir.passes.fusion import Fused
+from runners.compiler import GraphCompiler
 from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
 from runners.interpreter import Values
-from runners.kernels import Kernel
-from runners.numba.compiled import Compiled, Constants
+from runners.kernels import Call, widened
+from runners.numba.compiled import Compiled, aligned
 from runners.numba.compiler.threads import pool_of
 from runners.numba.elementwise import FUSIBLE, is_fusible
 from runners.numba.table import lowering_for, takes_epilogue
 from runners.numpy import NumpyRunner
-from runners.plan import Plan, StepPlan, as_function
+from runners.plan import StepPlan, as_call
+from runners.runner import Runner
 
 _MOST_THREADS = 1024
 _MOST_LIVE = 256
-_LONGEST_CHAIN = 32
 _CALL_COST = 2048  # The arithmetic that takes as long as one call of NumPy.
 
 
@@ -35,6 +37,8 @@ class NumbaRunner(NumpyRunner):
             that the process may use.
     """
 
+    passes = (*Runner.passes, "fuse")  # A batch norm is an epilogue here, and programs pack their own weights.
+
     _least_work = 1 << 15
     """Ops with fewer FLOPs are left to NumPy, which is quicker to call and has nothing to compile."""
 
@@ -43,68 +47,74 @@ class NumbaRunner(NumpyRunner):
         if not (str(count).isdecimal() and 1 <= int(count) <= _MOST_THREADS):
             raise BadRunnerError(f"the numba runner takes a count of threads from 1 to {_MOST_THREADS}, not {count!r}")
         self._threads = int(count)
-        self._live: dict[tuple[Any, ...], Compiled] = {}
+        self._live: LruCache[tuple[Any, ...], Call] = LruCache(_MOST_LIVE)
 
     @property
     def name(self) -> str:
         return "numba" if type(self) is NumbaRunner else super().name
 
-    def prepare(self, graph: Graph, constants: Values) -> Plan:
-        outputs, simplified = [tensor.id for tensor in graph.outputs.values()], self._simplified(graph, constants)
-        ops: list[OpIr] = []
-        for group in chains(simplified, outputs, self._is_fusible, self._takes_epilogue, _LONGEST_CHAIN):
-            ops += [Fused.of(group)] if self._is_worth_compiling(group) else group
-        shared = Constants(constants)
+    @property
+    def needs_fallback(self) -> bool:
+        return type(self) is not NumbaRunner
 
-        def bind(op: OpIr) -> Callable[..., Any]:
-            return self._compiled(op, shared) if isinstance(op, Fused) else self._bind(op)
+    def bind(self, op: OpIr) -> Call:
+        has_code = type(op) in FUSIBLE or lowering_for(type(op))
+        if not (has_code and op.flops + _CALL_COST >= self._least_work and self._compiler().is_built_in(op)):
+            return super().bind(op)
+        # Ops that differ only in their handles share a program.
+        fields = schema_of(type(op)).declared(op)
+        form = type(op), *[(field.shape, field.dtype) if type(field) is TensorIr else field for field in fields]
+        if (call := self._live.lookup(form)) is None:
+            if not self._compiler().is_worth_fusing([op]):
+                return super().bind(op)
+            handles = itertools.count()
+            renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
+            self._live.store(form, call := self._compiled(Fused.of([renumbered]), {}))
+        return call
 
-        plan = StepPlan(ops, self._calls(ops, outputs, bind), constants, outputs)
-        plan.op_count = sum(len(op.ops) if isinstance(op, Fused) else 1 for op in ops)
-        return plan
+    def _compiler(self) -> GraphCompiler:
+        return _NumbaCompiler(self, self._least_work, self._compiled)
 
-    def _is_fusible(self, op: OpIr) -> bool:
+    def _compiled(self, fused: Fused, constants: Values) -> Call:
+        derive = self._compiler().derive
+
+        def readable(tensor: TensorIr) -> Any:
+            value = constants[tensor.id]
+            return derive(aligned, [value], lambda: aligned(self._cast(value, tensor.dtype.compute)))
+
+        arrays = {tensor.id: readable(tensor) for tensor in fused.inputs if tensor.id in constants}
+        call = Compiled(fused, pool_of(self._threads), arrays, derive, self._on_numpy)
+        is_half = any(tensor.dtype.is_half for tensor in fused.inputs + fused.outputs)
+        return widened(call, fused, self._cast, unread=arrays.keys()) if is_half else call
+
+    def _on_numpy(self, fused: Fused) -> Call:
+        bind = super().bind
+        if len(fused.ops) == 1 and fused.inputs == fused.ops[0].inputs:
+            return bind(fused.ops[0])
+        return as_call(fused, StepPlan(fused.ops, map(bind, fused.ops), {}, [out.id for out in fused.outputs]))
+
+
+class _NumbaCompiler(GraphCompiler):
+    def __init__(self, runner: Runner, least_work: int, compiled: Callable[[Fused, Values], Call]) -> None:
+        super().__init__(runner)
+        self._least_work, self._compiled = least_work, compiled
+
+    def is_fusible(self, op: OpIr) -> bool:
         return is_fusible(op) and self._can_compile(op)
 
-    def _takes_epilogue(self, op: OpIr) -> bool:
+    def takes_epilogue(self, op: OpIr) -> bool:
         return takes_epilogue(type(op)) and self._can_compile(op)
 
-    def _can_compile(self, op: OpIr) -> bool:
-        """A kernel that a subclass has put in the table must not be bypassed."""
-        return self._own_kernel(op) is not None and all(tensor.size for tensor in op.inputs + op.outputs)
-
-    def _is_worth_compiling(self, ops: Sequence[OpIr]) -> bool:
+    def is_worth_fusing(self, ops: Sequence[OpIr]) -> bool:
         if not (lowering_for(type(ops[0])) or is_fusible(ops[0])):
             return False
         return sum(op.flops + _CALL_COST for op in ops) >= self._least_work and self._can_compile(ops[0])
 
-    def _compiled(self, fused: Fused, constants: Constants) -> Compiled:
-        return Compiled(fused, pool_of(self._threads), constants, self._on_numpy)
+    def _can_compile(self, op: OpIr) -> bool:
+        return self.is_built_in(op) and all(tensor.size for tensor in op.inputs + op.outputs)
 
-    def _on_numpy(self, fused: Fused) -> Callable[..., Any]:
-        bind = super()._bind
-        if len(fused.ops) == 1 and fused.inputs == fused.ops[0].inputs:
-            return bind(fused.ops[0])
-        return as_function(fused, StepPlan(fused.ops, map(bind, fused.ops), {}, [out.id for out in fused.outputs]))
-
-    def _direct_kernel(self, op_class: type[OpIr], inputs: int) -> Kernel | None:
-        return None if op_class in FUSIBLE or lowering_for(op_class) else super()._direct_kernel(op_class, inputs)
-
-    def _bind(self, op: OpIr) -> Callable[..., Any]:
-        if op.flops + _CALL_COST < self._least_work or self._own_kernel(op) is None:
-            return super()._bind(op)
-        # Ops that differ only in their handles share a program.
-        fields = schema_of(type(op)).declared(op)
-        form = type(op), *[(field.shape, field.dtype) if type(field) is TensorIr else field for field in fields]
-        if (found := self._live.get(form)) is None:
-            if not self._is_worth_compiling([op]):
-                return super()._bind(op)
-            if len(self._live) >= _MOST_LIVE:
-                self._live.clear()
-            handles = itertools.count()
-            renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
-            found = self._live[form] = self._compiled(Fused.of([renumbered]), Constants({}))
-        return found
+    def _bind(self, op: OpIr, constants: Values) -> Call:
+        return self._compiled(op, constants) if type(op) is Fused else super()._bind(op, constants)
 
 
 def _default_threads() -> int:

@@ -26,14 +26,14 @@ def _over_one_plus_exp(numerator: Array | float, exponent: Array, out: Array) ->
     np.divide(numerator, exponent, out=out)
 
 
-@kernel(ir.ReluOpIr)
+@kernel(ir.ReluOpIr, in_place=True)
 def relu(op: ir.OpIr, x: Array, out: Array | None = None) -> Any:
     if x.size > 4096 and x.dtype.kind == "f":  # NumPy vectorises clip, but not maximum with a scalar.
         return x.clip(0, np.inf, out)
     return np.maximum(x, _ZEROS[x.dtype], out=out)
 
 
-@kernel(ir.LeakyReluOpIr)
+@kernel(ir.LeakyReluOpIr, in_place=True)
 def leaky_relu(op: ir.LeakyReluOpIr, x: Array, out: Array | None = None) -> Array:
     def sloped(piece: Array, result: Array) -> None:
         np.add(piece.clip(-np.inf, 0) * op.negative_slope, piece.clip(0, np.inf), out=result)
@@ -41,17 +41,17 @@ def leaky_relu(op: ir.LeakyReluOpIr, x: Array, out: Array | None = None) -> Arra
     return by_elements(sloped, x, out)
 
 
-@kernel(ir.SigmoidOpIr)
+@kernel(ir.SigmoidOpIr, in_place=True)
 def sigmoid(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
     return by_elements(lambda piece, result: _over_one_plus_exp(1, -piece, result), x, out)
 
 
-@kernel(ir.SiluOpIr)
+@kernel(ir.SiluOpIr, in_place=True)
 def silu(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
     return by_elements(lambda piece, result: _over_one_plus_exp(piece, -piece, result), x, out)
 
 
-@kernel(ir.GeluOpIr)
+@kernel(ir.GeluOpIr, in_place=True)
 def gelu(op: ir.GeluOpIr, x: Array, out: Array | None = None) -> Array:
     if op.approximate == "none" and x.dtype == np.float64:
         return by_elements(lambda piece, result: np.multiply(piece, erf(piece * 0.5**0.5) / 2 + 0.5, result), x, out)

@@ -7,13 +7,13 @@ import numpy as np
 import ir
 from ir.dtype import Array
 from runners.errors import ExecutionError
-from runners.kernels import Kernel
+from runners.kernels import KernelFunction
 from runners.numpy.erf import erf
 from runners.numpy.piecewise import by_elements
 from runners.numpy.table import kernel
 
 
-def ufunc_kernel(ufunc: np.ufunc) -> Kernel:
+def ufunc_kernel(ufunc: np.ufunc) -> KernelFunction:
     def run(op: ir.OpIr, *operands: Any, out: Array | None = None) -> Any:
         return ufunc(*operands, out=out)
 
@@ -41,7 +41,7 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.CeilOpIr: np.ceil,
 }
 for _op_class, _ufunc in _UFUNCS.items():
-    kernel(_op_class)(ufunc_kernel(_ufunc))
+    kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))
 
 
 @kernel(ir.FloorDivOpIr, ir.RemainderOpIr)
@@ -76,11 +76,11 @@ def round_to_even(op: ir.RoundOpIr, x: Array) -> Any:
     return np.rint(x) if op.x.dtype.is_float else x.copy()
 
 
-@kernel(ir.ClampOpIr)
+@kernel(ir.ClampOpIr, in_place=True)
 def clamp(op: ir.OpIr, x: Array, low: Any, high: Any, out: Array | None = None) -> Any:
     return np.clip(x, low, high, out=out)
 
 
-@kernel(ir.ErfOpIr)
+@kernel(ir.ErfOpIr, in_place=True)
 def error_function(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
     return by_elements(lambda piece, result: np.copyto(result, erf(piece)), x, out)

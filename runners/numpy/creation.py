@@ -8,16 +8,16 @@ from ir.ops.creation import FilledLike
 from runners.numpy.table import kernel
 
 
-@kernel(ir.FullOpIr, widen=False)
+@kernel(ir.FullOpIr, moves=True)
 def full(op: ir.FullOpIr) -> Array:
     return np.full(op.shape, op.value.value, op.dtype.numpy)
 
 
-@kernel(ir.ArangeOpIr, widen=False)
+@kernel(ir.ArangeOpIr, moves=True)
 def arange(op: ir.ArangeOpIr) -> Array:
     return (op.start + np.arange(op.out.size, dtype=np.int64) * op.step).astype(op.dtype.numpy)
 
 
-@kernel(ir.FullLikeOpIr, FilledLike, widen=False)
+@kernel(ir.FullLikeOpIr, FilledLike, moves=True)
 def full_like(op: ir.FullLikeOpIr | FilledLike, x: Array) -> Array:
     return np.full_like(x, op.fill_value.value, op.dtype.numpy)

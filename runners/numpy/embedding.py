@@ -10,7 +10,7 @@ from runners.numpy.table import kernel
 _MAX_ROUNDS = 8
 
 
-@kernel(ir.EmbeddingOpIr, widen=False)
+@kernel(ir.EmbeddingOpIr, moves=True)
 def embedding(op: ir.EmbeddingOpIr, weight: Array, indices: Array) -> Array:
     check_range(indices, len(weight))
     return rows_at(weight, 0, indices.reshape(-1)).reshape(op.out.shape)

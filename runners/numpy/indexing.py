@@ -39,7 +39,7 @@ def _slice_at(start: Array, length: int, size: int) -> slice:
     return slice(first, first + length)
 
 
-@kernel(ir.IndexSelectOpIr, widen=False)
+@kernel(ir.IndexSelectOpIr, moves=True)
 def index_select(op: ir.IndexSelectOpIr, x: Array, index: Array) -> Array:
     check_range(index, x.shape[op.dim])
     return rows_at(x, op.dim, index.reshape(-1))
@@ -50,7 +50,7 @@ def rows_at(x: Array, dim: int, index: Array) -> Array:
     return x.take(index, dim) if x.size and x.flags.c_contiguous else x[(slice(None),) * dim + (index,)]
 
 
-@kernel(ir.GatherOpIr, widen=False)
+@kernel(ir.GatherOpIr, moves=True)
 def gather(op: ir.GatherOpIr, x: Array, index: Array) -> Array:
     return x.take(_flat_indices(index, op.dim, x.shape))
 
@@ -68,7 +68,7 @@ def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Array, index: Array, src:
     return out.reshape(x.shape).astype(x.dtype, copy=False)
 
 
-@kernel(ir.DynamicSliceOpIr, widen=False)
+@kernel(ir.DynamicSliceOpIr, moves=True)
 def dynamic_slice(op: ir.DynamicSliceOpIr, x: Array, start: Array) -> Array:
     return part_of(x, op.dim, _slice_at(start, op.length, x.shape[op.dim]))
 

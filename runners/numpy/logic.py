@@ -23,7 +23,7 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.IsinfOpIr: np.isinf,
 }
 for _op_class, _ufunc in _UFUNCS.items():
-    kernel(_op_class)(ufunc_kernel(_ufunc))
+    kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))
 
 
 @kernel(ir.WhereOpIr, widen=False)

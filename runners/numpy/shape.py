@@ -16,53 +16,53 @@ def part_of(x: Array, dim: int, part: slice) -> Array:
     return view if 2 * view.nbytes >= getattr(view.base, "nbytes", x.nbytes) else view.copy("K")
 
 
-@kernel(Reshaping, widen=False)
+@kernel(Reshaping, moves=True)
 def reshape(op: ir.ReshapeOpIr, x: Array) -> Array:
     return x.reshape(op.out.shape)
 
 
-@kernel(ir.PermuteOpIr, widen=False)
+@kernel(ir.PermuteOpIr, moves=True)
 def permute(op: ir.PermuteOpIr, x: Array) -> Array:
     return x.transpose(op.dims)
 
 
-@kernel(ir.TransposeOpIr, widen=False)
+@kernel(ir.TransposeOpIr, moves=True)
 def transpose(op: ir.TransposeOpIr, x: Array) -> Array:
     return x.swapaxes(op.dim0, op.dim1)
 
 
-@kernel(ir.ExpandOpIr, widen=False)
+@kernel(ir.ExpandOpIr, moves=True)
 def expand(op: ir.ExpandOpIr, x: Array) -> Array:
     return np.broadcast_to(x, op.shape)
 
 
-@kernel(ir.SliceOpIr, widen=False)
+@kernel(ir.SliceOpIr, moves=True)
 def take_slice(op: ir.SliceOpIr, x: Array) -> Array:
     return part_of(x, op.dim, slice(op.start, op.end, op.step))
 
 
-@kernel(ir.ConcatOpIr, widen=False)
+@kernel(ir.ConcatOpIr, moves=True)
 def concat(op: ir.ConcatOpIr, tensors: list[Array]) -> Array:
     return np.concatenate(tensors, op.dim)
 
 
-@kernel(ir.StackOpIr, widen=False)
+@kernel(ir.StackOpIr, moves=True)
 def stack(op: ir.StackOpIr, tensors: list[Array]) -> Array:
     return np.stack(tensors, op.dim)
 
 
-@kernel(ir.SplitOpIr, widen=False)
+@kernel(ir.SplitOpIr, moves=True)
 def split(op: ir.SplitOpIr, x: Array) -> tuple[Array, ...]:
     ends = np.cumsum(op.sizes).tolist()
     return tuple(part_of(x, op.dim, slice(end - size, end)) for size, end in zip(op.sizes, ends, strict=True))
 
 
-@kernel(ir.FlipOpIr, widen=False)
+@kernel(ir.FlipOpIr, moves=True)
 def flip(op: ir.FlipOpIr, x: Array) -> Array:
     return np.flip(x, op.dims) if op.dims else x
 
 
-@kernel(ir.PadOpIr, widen=False)
+@kernel(ir.PadOpIr, moves=True)
 def pad(op: ir.PadOpIr, x: Array) -> Array:
     if op.mode != "constant":
         mode: Any = op.mode
@@ -72,7 +72,7 @@ def pad(op: ir.PadOpIr, x: Array) -> Array:
     return out
 
 
-@kernel(ir.CastOpIr, widen=False)
+@kernel(ir.CastOpIr, moves=True)
 def cast(op: ir.CastOpIr, x: Array) -> Array:
     if op.x.dtype.is_half and op.dtype is not op.x.dtype:
         x = x.astype(np.float32)

@@ -3,7 +3,7 @@
 from ir.onnx import Emitter
 from ir.onnx.emitter import Node, Value
 from ir.onnx.model import to_model
-from runners.onnxruntime.program import onnxruntime
+from runners.onnxruntime.model import onnxruntime
 
 _answers: dict[object, bool] = {}
 

@@ -6,22 +6,28 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import attrs
+
 from ir import DType, Graph, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
 from ir.passes.renumber import renumbered
 from ir.text import printable
+from runners.compiler import GraphCompiler
 from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
 from runners.interpreter import Failures, Values
+from runners.kernels import Call
 from runners.numpy import NumpyRunner
 from runners.onnxruntime.kernels import has_kernel
-from runners.onnxruntime.program import Program, emitted, onnxruntime
-from runners.plan import Plan, StepPlan, fold_constants
+from runners.onnxruntime.model import Model, emitted, onnxruntime
+from runners.plan import Plan
 from runners.runner import Runner
+from runners.table import KERNEL_FOR
 
 _SUFFIX = "ExecutionProvider"
-_LONE_OPS = 128
+_MOST_LIVE = 128
 _WORTH_THREADS = 1 << 22  # FLOPs
+_NUMPY = NumpyRunner()
 
 _log = logging.getLogger("opstream.onnxruntime")
 
@@ -48,7 +54,7 @@ class OnnxRuntimeRunner(Runner):
             threads = usable
         self._provider, self._threads = available[self._short], threads
         self._options = ({"use_tf32": "0"} if self._short == "cuda" else {}) | dict(options or {})
-        self._lone = functools.lru_cache(_LONE_OPS)(self._lone_program)
+        self._live_model = functools.lru_cache(_MOST_LIVE)(self._model_of_op)
 
     @property
     def name(self) -> str:
@@ -56,7 +62,7 @@ class OnnxRuntimeRunner(Runner):
         return base if self._short == "cpu" else f"{base}:{self._short}"
 
     def declines(self, op: OpIr) -> str | None:
-        if self._kernel_for(op):
+        if KERNEL_FOR[type(self), type(op)]:
             return None
         if any(tensor.dtype is DType.BF16 for tensor in op.inputs + op.outputs):
             return "ONNX Runtime does not compute in bf16"
@@ -69,65 +75,55 @@ class OnnxRuntimeRunner(Runner):
         lacking = next((node for node in nodes if not has_kernel(node)), None)
         return lacking and f"ONNX Runtime has no {lacking.kind} for {lacking.dtype}"
 
-    def prepare(self, graph: Graph, constants: Values) -> Plan:
-        if any(self._kernel_for(op) for op in graph.ops):  # A subclass's kernels must hold.
-            return super().prepare(graph, constants)
-        outputs = list(graph.outputs.values())
-        wanted = [tensor.id for tensor in outputs]
-        # Constants are folded by NumPy, which spares a session for each.
-        ops = fold_constants(self._lowered_ops(graph), constants, NumpyRunner()._bind, wanted)
-        steps = StepPlan(ops, map(self._bind, ops), constants, wanted)
-        made = {tensor.id for op in ops for tensor in op.outputs}
-        if not ops or any(map(self.declines, ops)):
-            return steps
-        computed = [tensor for tensor in dict.fromkeys(outputs) if tensor.id in made]
-        passed_on = {handle: constants[handle] for handle in wanted if handle in constants}
-        return _WholePlan(self._program(ops, computed, constants, self._threads), computed, passed_on, steps)
-
-    def _program(
-        self, ops: Sequence[OpIr], outputs: Sequence[TensorIr], constants: Values, threads: int, *, lone: bool = False
-    ) -> "_Attempt":
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, threads
-        if lone:  # There are many of these, and each would keep memory and spin its threads.
-            options.enable_cpu_mem_arena = False
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        attempt = _Attempt(f"{ops[0].name} runs on numpy" if lone else f"a graph of {len(ops)} ops runs op by op")
-        try:
-            attempt.program = Program(ops, outputs, constants, [(self._provider, self._options)], options)
-        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
-            attempt.warn("build", error)
-        if attempt.program and self._provider not in attempt.program.providers:
-            raise BadRunnerError(f"ONNX Runtime could not start {self._provider}")
-        return attempt
-
-    def _lone_program(self, op: OpIr) -> "_Attempt":
-        return self._program([op], op.outputs, {}, self._threads if op.flops >= _WORTH_THREADS else 1, lone=True)
-
-    def _bind(self, op: OpIr) -> Callable[..., Any]:
-        if self._kernel_for(op) or self.declines(op):
-            return super()._bind(op)
+    def bind(self, op: OpIr) -> Call:
+        if KERNEL_FOR[type(self), type(op)] or self.declines(op):
+            return super().bind(op)
 
         def call(*inputs: Any) -> Any:
             (plain,) = renumbered(Graph([op], {}, {})).ops
-            results = self._lone(plain)({tensor.id: value for tensor, value in zip(plain.inputs, inputs, strict=True)})
-            if results is None:
-                return NumpyRunner()._bind(op)(*inputs)
+            values = {tensor.id: value for tensor, value in zip(plain.inputs, inputs, strict=True)}
+            if (results := self._live_model(plain)(values)) is None:
+                return _NUMPY.bind(op)(*inputs)
             return results[0] if len(results) == 1 else results
 
         return call
 
+    def _compiler(self) -> GraphCompiler:
+        return _OnnxCompiler(self, functools.partial(self._model, threads=self._threads))
+
+    def _model(
+        self, ops: Sequence[OpIr], outputs: Sequence[TensorIr], constants: Values, threads: int, *, live: bool = False
+    ) -> "_Attempt":
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, threads
+        if live:  # There are many of these, and each would keep memory and spin its threads.
+            options.enable_cpu_mem_arena = False
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        fallback = f"{ops[0].name} runs on numpy" if live else f"a graph of {len(ops)} ops runs op by op"
+        attempt = _Attempt(fallback, sum(array.nbytes for array in constants.values()))
+        try:
+            attempt.model = Model(ops, outputs, constants, [(self._provider, self._options)], options)
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+            attempt.warn("build", error)
+        if attempt.model and self._provider not in attempt.model.providers:
+            raise BadRunnerError(f"ONNX Runtime could not start {self._provider}")
+        return attempt
+
+    def _model_of_op(self, op: OpIr) -> "_Attempt":
+        return self._model([op], op.outputs, {}, self._threads if op.flops >= _WORTH_THREADS else 1, live=True)
+
 
 class _Attempt:
-    """Calls a program, and gives None if it could not be built, fails or is in doubt. It warns of the first failure."""
+    """Calls a model, and gives None if it could not be built, fails or is in doubt. It warns of the first failure."""
 
-    def __init__(self, fallback: str) -> None:
-        self.program: Program | None = None
+    def __init__(self, fallback: str, nbytes: int) -> None:
+        self.nbytes = nbytes  # Of the copy that ONNX Runtime makes of the weights.
+        self.model: Model | None = None
         self._fallback, self._warned = fallback, False
 
     def __call__(self, values: Values) -> list[Array] | None:
         try:
-            return self.program(values) if self.program else None
+            return self.model(values) if self.model else None
         except Exception as error:
             self.warn("run", error)
             return None
@@ -138,16 +134,52 @@ class _Attempt:
             _log.warning(printable(f"{self._fallback}, since ONNX Runtime could not {verb} its model: {error}"))
 
 
-class _WholePlan:
-    """One session, and ``steps`` for the runs in which something is spoiled or in doubt."""
+class _OnnxCompiler(GraphCompiler):
+    def __init__(self, runner: Runner, model: Callable[[Sequence[OpIr], Sequence[TensorIr], Values], _Attempt]) -> None:
+        super().__init__(runner)
+        self._model = model
 
-    def __init__(self, program: _Attempt, outputs: Sequence[TensorIr], passed_on: Values, steps: StepPlan) -> None:
-        self._program, self._outputs, self._passed_on, self._steps = program, outputs, passed_on, steps
-        self.op_count = steps.op_count
+    def _evaluator(self, op: OpIr) -> Call:
+        """NumPy folds constants, which spares a session for each."""
+        return super()._evaluator(op) if self._kernel(op) else _NUMPY.bind(op)
+
+    def plan(self, graph: Graph, constants: Values) -> Plan:
+        """ONNX Runtime packs its own copy of the weights, so equal graphs share a session."""
+        steps = super().plan(graph, constants)
+        if not graph.ops or any(self._kernel(op) or not self.takes(op) for op in graph.ops):
+            return steps
+        made = {tensor.id for op in graph.ops for tensor in op.outputs}
+        computed = {name: tensor for name, tensor in graph.outputs.items() if tensor.id in made}
+        plain = renumbered(Graph(graph.ops, graph.inputs, computed))
+        ids = {ours.id: its.id for ours, its in zip(graph.inputs.values(), plain.inputs.values(), strict=True)}
+        weights = {its: constants[ours] for ours, its in ids.items() if ours in constants}
+        outputs = dict(zip([tensor.id for tensor in computed.values()], plain.outputs.values(), strict=True))
+        build = functools.partial(self._model, plain.ops, list(outputs.values()), weights)
+        model = self.derive((repr(plain.ops), *outputs.values(), *weights), list(weights.values()), build)
+        given = {ours: its for ours, its in ids.items() if ours not in constants}
+        passed_on = {tensor.id: constants[tensor.id] for tensor in graph.outputs.values() if tensor.id in constants}
+        return _ModelPlan(model, given, list(outputs), passed_on, steps, steps.op_count)
+
+
+@attrs.define
+class _ModelPlan:
+    """One session, and ``steps`` for the runs in which an input has failed or a result is in doubt.
+
+    Attributes:
+        inputs: For each of the graph's inputs, the id that it has in the model.
+        passed_on: The constants that are outputs.
+    """
+
+    model: _Attempt
+    inputs: Mapping[int, int]
+    outputs: Sequence[int]
+    passed_on: Values
+    steps: Plan
+    op_count: int
 
     def run(self, values: Values, failures: Failures) -> None:
-        if failures or (results := self._program(values)) is None:
-            self._steps.run(values, failures)
+        if failures or (results := self.model({its: values[ours] for ours, its in self.inputs.items()})) is None:
+            self.steps.run(values, failures)
         else:
-            values.update(self._passed_on)
-            values.update({tensor.id: result for tensor, result in zip(self._outputs, results, strict=True)})
+            values.update(self.passed_on)
+            values.update(zip(self.outputs, results, strict=True))

@@ -42,7 +42,7 @@ class RemoteRunner(Runner):
         timeout: The seconds after which a silent server counts as lost. A kernel may take longer.
     """
 
-    _in_process = False
+    in_process = False
 
     def __init__(
         self, address: str, token: str | None = None, ca: str | os.PathLike[str] | None = None, timeout: float = 30
@@ -58,13 +58,17 @@ class RemoteRunner(Runner):
     def name(self) -> str:
         return str(self._endpoint.address)
 
+    @property
+    def needs_fallback(self) -> bool:
+        return False
+
     def declines(self, op: OpIr) -> str | None:
         return None
 
     def open(self) -> Session:
         return RemoteSession(self._endpoint)
 
-    def _without_fallback(self) -> Runner:
+    def without_fallback(self) -> Runner:
         strict: RemoteRunner = copy.copy(self)
         strict._endpoint = attrs.evolve(self._endpoint, strict=True)
         return strict

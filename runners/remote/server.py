@@ -185,7 +185,7 @@ class Server:
 
     def _new_client(self, *, strict: bool) -> ClientState:
         limits, advice = self._limits, "the server's --max-memory and --max-client-memory set it"
-        number, inner = next(self._numbers), opened(self._runner._without_fallback() if strict else self._runner)
+        number, inner = next(self._numbers), opened(self._runner.without_fallback() if strict else self._runner)
         if self._record and len(self._clients) < limits.connections:
             inner = _recorded(inner, self._record, number)
         session = BudgetedSession(inner, self._budget, limits.client_memory, advice, RefusedError)

@@ -1,6 +1,7 @@
 """The work of one runner within a routed batch."""
 
 import collections
+import contextvars
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeAlias, cast
@@ -78,7 +79,7 @@ class Lane:
         """Starts ``work`` in the lane's thread. None if no thread can start: at a limit on processes, or at exit."""
         self._thread = self._thread or ThreadPoolExecutor(1, "opstream lane")
         try:
-            return self._thread.submit(_finish, work, current.gate)
+            return self._thread.submit(contextvars.copy_context().run, _finish, work, current.gate)
         except RuntimeError:
             self._thread.shutdown()
             self._forget_thread()

@@ -8,6 +8,7 @@ import attrs
 from ir import Graph, OpIr, OpstreamError, UnsupportedOpError
 from ir.decompose import decompose, widened
 from ir.passes.liveness import without_dead_ops
+from ir.passes.lowering import lowered
 from ir.text import printable
 from runners.errors import BadRunnerError, ExecutionError
 from runners.routing.rules import Rule
@@ -104,7 +105,7 @@ class Placer:
 
 def _decomposed(op: OpIr, runner: Runner, others: Sequence[Runner]) -> list[tuple[OpIr, Runner]] | None:
     """``op`` as simpler ops for ``runner``. Some may go to ``others``, if it is left with most of the arithmetic."""
-    if whole := runner._lowered(op):
+    if whole := lowered(op, lambda step: not runner.declines(step)):
         return [(step, runner) for step in whole]
     for rewrite in (widened, decompose) if others else ():
         steps: list[tuple[OpIr, Runner]] = []

@@ -26,10 +26,10 @@ class RoutingRunner(Runner):
         by_spec = {spec: resolve(spec) for spec in dict.fromkeys(spec for spec in specs if isinstance(spec, str))}
         first, *targets = runners = [by_spec[spec] if isinstance(spec, str) else resolve(spec) for spec in specs]
         if strict:
-            stricter = {runner: runner._without_fallback() for runner in runners}
+            stricter = {runner: runner.without_fallback() for runner in runners}
             first, *targets = runners = [stricter[runner] for runner in runners]
         self._arguments = first, dict(zip(routes or {}, targets, strict=True))
-        self._in_process = any(runner._in_process for runner in runners)
+        self.in_process = any(runner.in_process for runner in runners)
         numpy = next((runner for runner in runners if type(runner) is NumpyRunner), None) or NumpyRunner()
         self.placer = Placer(first, list(map(Rule.of, routes or {}, targets)), numpy, strict=strict)
 
@@ -37,21 +37,17 @@ class RoutingRunner(Runner):
     def name(self) -> str:
         return self.placer.default.name + (" with routes" if self.placer.rules else "")
 
+    @property
+    def needs_fallback(self) -> bool:
+        return False
+
     def declines(self, op: OpIr) -> str | None:
         decision = self.placer.place(op)
         return None if decision.runner else decision.objections
 
-    def _without_fallback(self) -> Runner:
+    def without_fallback(self) -> Runner:
         return RoutingRunner(*self._arguments, strict=True)
 
     def open(self) -> Session:
         default = self.placer.default
-        return RoutingSession(self.placer) if self.placer.rules or _needs_fallback(default) else opened(default)
-
-
-def _needs_fallback(runner: Runner) -> bool:
-    if isinstance(runner, NumpyRunner):
-        return type(runner).declines is not Runner.declines
-    from runners.remote.runner import RemoteRunner
-
-    return not isinstance(runner, RemoteRunner | RoutingRunner)
+        return RoutingSession(self.placer) if self.placer.rules or default.needs_fallback else opened(default)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 import attrs
 
 from ir import Graph, OpIr, TensorIr
-from runners.plan import grows
+from ir.passes.folding import is_foldable
 from runners.runner import Runner
 
 Placed = tuple[OpIr, Runner]
@@ -36,7 +36,7 @@ def hoisted(placed: Sequence[Placed], constants: set[int]) -> tuple[list[Placed]
     rest: list[Placed] = []
     several = len({runner for _, runner in placed}) > 1  # One runner folds them itself.
     for op, runner in placed:
-        if constant := several and all(tensor.id in constants for tensor in op.inputs) and not grows(op):
+        if constant := several and is_foldable(op, constants):
             constants.update(tensor.id for tensor in op.outputs)
         (once if constant else rest).append((op, runner))
     return once, rest

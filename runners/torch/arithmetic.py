@@ -8,7 +8,7 @@ from torch import Tensor
 
 import ir
 from ir.ops.elementwise import Binary
-from runners.kernels import Kernel
+from runners.kernels import KernelFunction
 from runners.torch.arrays import as_tensor, rounded
 from runners.torch.faults import fail_if
 from runners.torch.table import kernel, plain
@@ -19,11 +19,11 @@ def operands(op: Binary, lhs: Any, rhs: Any) -> tuple[Tensor, Tensor]:
     return as_tensor(lhs, dtype, device), as_tensor(rhs, dtype, device)
 
 
-def binary(function: Callable[[Tensor, Tensor], Tensor]) -> Kernel:
+def binary(function: Callable[[Tensor, Tensor], Tensor]) -> KernelFunction:
     return lambda op, lhs, rhs: function(*operands(op, lhs, rhs))
 
 
-_KERNELS: dict[type[ir.OpIr], Kernel] = {
+_KERNELS: dict[type[ir.OpIr], KernelFunction] = {
     ir.AddOpIr: binary(torch.add),
     ir.SubOpIr: binary(torch.sub),
     ir.MulOpIr: binary(torch.mul),

@@ -35,7 +35,7 @@ def capture(work: Callable[[], T], device: torch.device) -> tuple[Callable[[], N
             main.wait_stream(side)
 
 
-class CapturedPlan:
+class CudaGraphPlan:
     """Runs ``steps`` to warm up, and from then on a capture of them, unless that cannot be made."""
 
     def __init__(

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 import ir
-from runners.kernels import Kernel
+from runners.kernels import KernelFunction
 from runners.torch.arithmetic import binary
 from runners.torch.arrays import as_tensor
 from runners.torch.table import kernel, plain
 
-_KERNELS: dict[type[ir.OpIr], Kernel] = {
+_KERNELS: dict[type[ir.OpIr], KernelFunction] = {
     ir.EqualOpIr: binary(torch.eq),
     ir.NotEqualOpIr: binary(torch.ne),
     ir.LessOpIr: binary(torch.lt),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import ir
 from ir.ops.reduction import Reduction
-from runners.kernels import Kernel
+from runners.kernels import KernelFunction
 from runners.torch.arrays import DTYPES
 from runners.torch.table import kernel
 
@@ -21,7 +21,7 @@ def _lines(op: Reduction | ir.VarOpIr, x: Tensor) -> tuple[Tensor, int]:
     return x.permute([*(axis for axis in range(x.ndim) if axis not in op.dim), *op.dim]).reshape(op.out.size, count), 1
 
 
-def _reducing(function: Callable[[Tensor, int], Tensor]) -> Kernel:
+def _reducing(function: Callable[[Tensor, int], Tensor]) -> KernelFunction:
     return lambda op, x: function(*_lines(op, x)).reshape(op.out.shape).to(DTYPES[op.out.dtype.compute])
 
 

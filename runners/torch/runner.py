@@ -1,7 +1,7 @@
 """The PyTorch runner, and how it prepares a graph."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -10,18 +10,18 @@ from torch import Tensor
 import ir
 from ir import DType, Graph, OpIr, TensorIr
 from ir.dtype import Array
-from ir.ops.conv import Conv
 from ir.ops.pool import AdaptiveAvgPool, AdaptiveAvgPoolBackward
-from ir.passes.batch_norm import fold_batch_norms
+from runners.compiler import GraphCompiler
 from runners.errors import BadRunnerError, ExecutionError
 from runners.interpreter import Values
-from runners.plan import Plan, StepPlan
+from runners.kernels import Call
+from runners.plan import Plan
 from runners.runner import Runner
 from runners.session import Session
 from runners.torch.arrays import DTYPES, to_device, to_numpy
-from runners.torch.cuda_graph import CapturedPlan
+from runners.torch.cuda_graph import CudaGraphPlan
 from runners.torch.device import find_device, running_on
-from runners.torch.faults import deferring, record_of
+from runners.torch.faults import carrying, deferring, record_of
 from runners.torch.interpolate import needs_taps
 from runners.torch.session import DeferringSession
 from runners.torch.table import KERNELS
@@ -36,13 +36,15 @@ class TorchRunner(Runner):
     """
 
     _kernels = KERNELS
+    passes = (*Runner.passes, "fold_batch_norms", "pack_weights")
 
     def __init__(self, device: str | torch.device = "cpu", *, tf32: bool = False) -> None:
         if not isinstance(tf32, bool):
             raise BadRunnerError(f"tf32 is True or False, not {tf32!r}")
         self._device, self._tf32 = find_device(device), tf32
-        self._defers = self._device.type != "cpu"
-        self._captures = self._device.type == "cuda"
+        self._device_type = self._device.type
+        self._defers = self._device_type != "cpu"
+        self._uses_cuda_graphs = self._device_type == "cuda"
 
     @property
     def name(self) -> str:
@@ -80,46 +82,51 @@ class TorchRunner(Runner):
             torch.mps.synchronize()
 
     def open(self) -> Session:
-        return DeferringSession(self) if self._defers else super().open()
+        return DeferringSession(self, self.prepare) if self._defers else super().open()
 
-    def prepare(self, graph: Graph, constants: Values) -> Plan:
-        inputs = [tensor.id for tensor in graph.inputs.values() if tensor.id not in constants]
-        outputs = [tensor.id for tensor in graph.outputs.values()]
-        ops = self._simplified(graph, constants)
-        # Folding would take work away from a subclass's kernels, or give them other weights than the program's.
-        if all(self._is_built_in(op) for op in ops if isinstance(op, Conv | ir.BatchNormOpIr)):
-            ops = self._folded(ops, constants, outputs)
-            for handle in {op.weight.id for op in ops if isinstance(op, ir.Conv2dOpIr)} & constants.keys():
-                if record_of(constants[handle]) is None:  # Results follow the weight's layout, and this is the faster.
-                    constants[handle] = constants[handle].contiguous(memory_format=torch.channels_last)
-        steps = StepPlan(ops, map(self._bind, ops), constants, outputs)
-        if self._captures and ops and all(map(self._can_capture, ops)):
-            return CapturedPlan(steps, ops, inputs, outputs, self._device)
-        return steps
-
-    def _bind(self, op: OpIr) -> Callable[..., Any]:
-        call = super()._bind(op)
+    def bind(self, op: OpIr) -> Call:
+        call = super().bind(op)
         return deferring(op, call, self._device) if self._defers else call
 
-    def _is_built_in(self, op: OpIr) -> bool:
-        return self._kernel_for(op) in KERNELS.values() and not self.declines(op)
+    def _cast(self, value: Tensor, dtype: DType) -> Tensor:
+        return value.to(DTYPES[dtype])
 
-    def _can_capture(self, op: OpIr) -> bool:
+    def _compiler(self) -> GraphCompiler:
+        return _TorchCompiler(self, self._device if self._uses_cuda_graphs else None)
+
+
+class _TorchCompiler(GraphCompiler):
+    """With a ``cuda`` device, a plan replays as a CUDA graph there, if its ops allow."""
+
+    def __init__(self, runner: Runner, cuda: torch.device | None) -> None:
+        super().__init__(runner)
+        self._cuda = cuda
+
+    def plan(self, graph: Graph, constants: Values) -> Plan:
+        steps = super().plan(graph, constants)
+        if self._cuda and graph.ops and all(map(self._fits_cuda_graph, graph.ops)):
+            inputs = [tensor.id for tensor in graph.inputs.values() if tensor.id not in constants]
+            return CudaGraphPlan(steps, graph.ops, inputs, [tensor.id for tensor in graph.outputs.values()], self._cuda)
+        return steps
+
+    def pack(self, op: OpIr, constants: Values) -> OpIr:
+        """A convolution's results follow its weight's layout, and channels-last is the faster."""
+        if isinstance(op, ir.Conv2dOpIr) and (weight := constants.get(op.weight.id)) is not None:
+            layout = torch.channels_last
+            constants[op.weight.id] = self.derive(layout, [weight], lambda: weight.contiguous(memory_format=layout))
+        return op
+
+    def derive(self, recipe: Hashable, sources: Sequence[Any], make: Callable[[], Any]) -> Any:
+        """What depends on a value that may have failed carries that value's record, and so is not shared."""
+        if all(record_of(source) is None for source in sources):
+            return super().derive(recipe, sources, make)
+        return carrying(value := make(), map(record_of, [*sources, value]))
+
+    def _fits_cuda_graph(self, op: OpIr) -> bool:
         """Not if it copies from the host, uses autograd's threads, or has a cuFFT plan, which a cache may drop."""
         if isinstance(op, ir.InterpolateOpIr | ir.InterpolateBackwardOpIr) and needs_taps(op):
             return False
-        return self._is_built_in(op) and not isinstance(op, ir.DeformConv2dBackwardOpIr | ir.RfftOpIr | ir.IrfftOpIr)
-
-    def _folded(self, ops: Sequence[OpIr], constants: Values, outputs: Sequence[int]) -> list[OpIr]:
-        """Batch norms are folded on the host, in f64, which not every device has."""
-        normalised = {op.x.id for op in ops if isinstance(op, ir.BatchNormOpIr)}
-        paired = {op.out.id for op in ops if isinstance(op, Conv)} & normalised
-        pairs = [op for op in ops if isinstance(op, Conv | ir.BatchNormOpIr) and {op.x.id, op.out.id} & paired]
-        weights = {tensor.id for op in pairs for tensor in op.inputs[1:]} & constants.keys()
-        arrays = {handle: to_numpy(constants[handle]) for handle in weights if record_of(constants[handle]) is None}
-        ops = fold_batch_norms(ops, arrays, outputs)
-        constants.update({handle: self.upload(arrays[handle]) for handle in arrays.keys() - weights})
-        return ops
+        return self.is_built_in(op) and not isinstance(op, ir.DeformConv2dBackwardOpIr | ir.RfftOpIr | ir.IrfftOpIr)
 
 
 def _lacking_on_mps(op: OpIr) -> str | None:

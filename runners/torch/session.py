@@ -3,16 +3,16 @@
 from ir import TensorIr
 from ir.dtype import Array
 from runners.errors import Failure
-from runners.local import LocalSession
-from runners.runner import Runner
+from runners.local import LocalSession, Prepare
+from runners.table import KernelTable
 from runners.torch.faults import Ledger, message_of, record_of
 
 
 class DeferringSession(LocalSession):
     """Turns records into errors at a read or a sync, which wait for the device in any case."""
 
-    def __init__(self, runner: Runner) -> None:
-        super().__init__(runner)
+    def __init__(self, table: KernelTable, prepare: Prepare) -> None:
+        super().__init__(table, prepare)
         self._ledger = Ledger()
 
     def read(self, tensor: TensorIr) -> Array:

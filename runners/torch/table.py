@@ -6,25 +6,22 @@ A kernel takes tensors of any strides, writes to none of them, and never looks a
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from ir import OpIr
-from runners.kernels import Kernel
+from runners.kernels import Kernel, KernelFunction
 from runners.sums import is_long_sum
 from runners.torch.arrays import DTYPES
 from runners.torch.sums import in_f64
 
-K = TypeVar("K", bound=Kernel)
+F = TypeVar("F", bound=KernelFunction)
 
 KERNELS: dict[type[OpIr], Kernel] = {}
-
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 def kernel(
     *op_classes: type[OpIr], widen: bool = True, exact_on_cuda: bool = False, running_sum: bool = False
-) -> Callable[[K], K]:
+) -> Callable[[F], F]:
     """Registers a kernel for some ops, or for whole families.
 
     Args:
@@ -33,43 +30,27 @@ def kernel(
         running_sum: The kernel adds a term at a time, so give it f64 in place of f32 if its sums may be long.
     """
 
-    def register(function: K) -> K:
-        entry = _in_f64_if_long(function) if running_sum else function
-        KERNELS.update(dict.fromkeys(op_classes, _widened(entry, exact_on_cuda) if widen else entry))
+    def register(function: F) -> F:
+        widens_on = () if not widen else ("cpu", "mps") if exact_on_cuda else ("cpu", "mps", "cuda")
+        entry = Kernel(_in_f64_if_long(function) if running_sum else function, built_in=True, widens_on=widens_on)
+        KERNELS.update(dict.fromkeys(op_classes, entry))
         return function
 
     return register
 
 
-def plain(function: Callable[..., Tensor]) -> Kernel:
+def plain(function: Callable[..., Tensor]) -> KernelFunction:
     """The kernel of an op that has no options."""
     return lambda op, *inputs: function(*inputs)
 
 
-def _is_half(argument: Any) -> bool:
-    return isinstance(argument, Tensor) and argument.dtype in _HALVES
-
-
-def _widened(function: Kernel, exact_on_cuda: bool) -> Kernel:
-    def run(op: OpIr, *arguments: Any) -> Any:
-        if not any(map(_is_half, arguments)) or (exact_on_cuda and arguments[0].is_cuda):
-            return function(op, *arguments)
-        return _narrowed(op, function(op, *[value.float() if _is_half(value) else value for value in arguments]))
-
-    return run
-
-
-def _in_f64_if_long(function: Kernel) -> Kernel:
+def _in_f64_if_long(function: KernelFunction) -> KernelFunction:
     def run(op: OpIr, *arguments: Any) -> Any:
         if not is_long_sum(op):
             return function(op, *arguments)
-        return _narrowed(op, function(op, *[in_f64(x) if isinstance(x, Tensor) else x for x in arguments]))
+        result = function(op, *[in_f64(x) if isinstance(x, Tensor) else x for x in arguments])
+        values = [value for value in result if value is not None] if isinstance(result, tuple) else [result]
+        narrowed = [value.to(DTYPES[out.dtype]) for value, out in zip(values, op.outputs, strict=True)]
+        return tuple(narrowed) if isinstance(result, tuple) else narrowed[0]
 
     return run
-
-
-def _narrowed(op: OpIr, result: Any) -> Any:
-    """What a kernel returned, in the dtypes of the op's outputs."""
-    values = [value for value in result if value is not None] if isinstance(result, tuple) else [result]
-    narrowed = [value.to(DTYPES[out.dtype]) for value, out in zip(values, op.outputs, strict=True)]
-    return tuple(narrowed) if isinstance(result, tuple) else narrowed[0]

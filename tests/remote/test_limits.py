@@ -15,6 +15,7 @@ from tests.remote.peer import Peer
 from tests.servers import ServerProcess
 
 MIB = 1 << 20
+NUMBERS = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,8 @@ def limited(tight):
 
 
 def upload(client, mebibytes):
-    tensor = client.tensor(np.ones(mebibytes * MIB, np.uint8))
+    """No two are equal, or the server would keep one copy."""
+    tensor = client.tensor(np.full(mebibytes * MIB // 4, next(NUMBERS), np.int32))
     client.sync()
     return tensor
 

@@ -78,7 +78,7 @@ def test_a_session_that_fails_to_close_is_freed_all_the_same():
 
     class StubbornRunner(runners.NumpyRunner):
         def open(self):
-            return Stubborn(self)
+            return Stubborn(self, self.prepare)
 
     with serving(StubbornRunner(), limits=Limits(grace=0, connections=1)) as server:
         with Peer(server.address.port) as peer:

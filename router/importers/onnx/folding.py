@@ -5,15 +5,12 @@ from collections.abc import Iterable, Mapping
 from ir import Constant, Graph, OpIr, TensorIr
 from ir.dtype import Array
 from ir.ops.shape import Movement
+from ir.passes.folding import is_foldable
 from ir.passes.liveness import without_dead_ops
-from ir.passes.renumber import renumbered
+from ir.passes.pipeline import simplified
 from router.capturing import Capture
 from router.client import Client
-from router.importers.onnx.patterns import with_biases, with_log_softmaxes
 from router.tensor import Tensor, active_capture, own_handle
-
-MAX_GROWTH_BYTES = 1 << 16
-"""An op that makes more than this of smaller constants stays an op, so that the file does not swell."""
 
 
 class FoldingCapture(Capture):
@@ -37,15 +34,16 @@ class FoldingCapture(Capture):
         names = {handle: name for handle, (name, _) in self._constants.items()}
         ops = []
         for op in without_dead_ops(self.ops, wanted):
-            if _folds(op, names):
+            if is_foldable(op, names) and not _rearranges_weight(op, names):
                 names |= dict.fromkeys(tensor.id for tensor in op.outputs)
             else:
                 ops.append(op)
         used = [*(tensor for op in ops for tensor in op.inputs), *outputs.values()]
         for constant in self._computed([tensor for tensor in used if tensor.id in names]):
             self._constants.setdefault(constant.ir.id, (names[constant.ir.id], constant))
-        self.ops = with_biases(with_log_softmaxes(ops, wanted), wanted, self._constants)
-        return renumbered(Graph(self.ops, self._inputs, outputs, self._used_constants(outputs)))
+        self.ops = ops
+        graph = Graph(ops, self._inputs, outputs, self._used_constants(outputs))
+        return simplified(graph, "restore_log_softmaxes", "merge_biases")
 
     def append(self, op: OpIr) -> None:
         if all(map(self._knows, op.inputs)):
@@ -55,23 +53,23 @@ class FoldingCapture(Capture):
     def _knows(self, tensor: TensorIr) -> bool:
         return tensor.id in self._constants or tensor.id in self._makers
 
-    def _at_hand(self, tensor: TensorIr) -> Constant | None:
+    def _stored(self, tensor: TensorIr) -> Constant | None:
         return self._constants[tensor.id][1] if tensor.id in self._constants else self._values.get(tensor.id)
 
     def _computed(self, tensors: list[TensorIr]) -> list[Constant]:
-        missing = {str(tensor.id): tensor for tensor in tensors if not self._at_hand(tensor)}
+        missing = {str(tensor.id): tensor for tensor in tensors if not self._stored(tensor)}
         if missing:
             ops, constants = self._ancestry(missing.values())
             arrays = _run(Graph(ops, {}, missing, constants))
             self._values |= {one.id: Constant(one, array) for one, array in zip(missing.values(), arrays, strict=True)}
-        return [constant for constant in map(self._at_hand, tensors) if constant]
+        return [constant for constant in map(self._stored, tensors) if constant]
 
     def _ancestry(self, tensors: Iterable[TensorIr]) -> tuple[list[OpIr], dict[str, Constant]]:
-        """The ops that lead to ``tensors`` from values at hand, and those values."""
+        """The ops that lead to ``tensors`` from values that are computed already, and those values."""
         positions, constants, pending = set(), {}, list(tensors)
         while pending:
             tensor = pending.pop()
-            if constant := self._at_hand(tensor):
+            if constant := self._stored(tensor):
                 constants[tensor.id] = constant
             elif (position := self._makers[tensor.id]) not in positions:
                 positions.add(position)
@@ -81,16 +79,12 @@ class FoldingCapture(Capture):
         return ops, {str(handle): constant for handle, constant in constants.items() if handle not in made}
 
 
-def _folds(op: OpIr, names: Mapping[int, str | None]) -> bool:
-    """Whether the op's results are to be constants. ``names`` has each constant's name, or None, by its handle."""
-    if not all(tensor.id in names for tensor in op.inputs):
+def _rearranges_weight(op: OpIr, names: Mapping[int, str | None]) -> bool:
+    """Such a weight stays under its name, as the model has it. ``names`` has constants' names, or None, by handle."""
+    if not isinstance(op, Movement) or len(op.inputs) != 1:
         return False
-    if isinstance(op, Movement) and len(op.inputs) == 1:
-        (x,) = op.inputs
-        if names[x.id] and x.dtype.is_float and x.size == op.outputs[0].size:
-            return False  # A weight that is only rearranged stays under its name, as the model has it.
-    room = max(sum(tensor.nbytes for tensor in op.inputs), MAX_GROWTH_BYTES)
-    return sum(tensor.nbytes for tensor in op.outputs) <= room
+    (x,) = op.inputs
+    return bool(names[x.id]) and x.dtype.is_float and x.size == op.outputs[0].size
 
 
 def _run(graph: Graph) -> list[Array]:

@@ -12,6 +12,7 @@ from torch.fx.traceback import preserve_node_meta
 
 from ir import Graph, OpstreamError
 from ir.lru import LruCache
+from ir.passes.pipeline import simplified
 from router.capturing import capture
 from router.errors import CaptureError
 from router.importers.torch.arrays import to_array, to_tensor
@@ -19,7 +20,6 @@ from router.importers.torch.backend_state import BackendState, CachedWeight
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.module import spec_of
 from router.importers.torch.origins import Paths, pin_origin
-from router.importers.torch.tidying import tidied
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
 
@@ -172,6 +172,5 @@ class _Specialisation:
             ]
             return lower(self._program, values, hold, paths.origin_of)
 
-        return tidied(
-            capture(forward, **{node.name: spec_of(paths.name_of(node), given[node]) for node in self._inputs})
-        )
+        specs = {node.name: spec_of(paths.name_of(node), given[node]) for node in self._inputs}
+        return simplified(capture(forward, **specs), "eliminate_common_subexpressions")

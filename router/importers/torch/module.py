@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from ir import Graph, InvalidOpError, Spec, UnsupportedOpError
+from ir.passes.pipeline import simplified
 from ir.tree import Tree, map_leaves
 from router.arrays import as_array
 from router.capturing import capture, name_arguments
@@ -18,11 +19,11 @@ from router.errors import CaptureError
 from router.importers.rules import Refusal
 from router.importers.torch.arrays import to_array, to_tensor
 from router.importers.torch.autograd import Cuts
+from router.importers.torch.fingerprint import fingerprint
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.origins import origin_of
 from router.importers.torch.state import Snapshot
 from router.importers.torch.table import constant, dtype_of
-from router.importers.torch.tidying import fingerprint, tidied
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
 
@@ -94,7 +95,7 @@ def _graph(flat: "_Flat", examples: list[torch.Tensor], specs: dict[str, Any]) -
             out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
         )
 
-    return tidied(capture(forward, **specs))
+    return simplified(capture(forward, **specs), "eliminate_common_subexpressions")
 
 
 class _Flat(torch.nn.Module):

@@ -15,8 +15,8 @@ from runners.numba.compiler.machine import Code
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import Buffer, View
 
-Derived: TypeAlias = dict[Hashable, View]
-"""What has been made of constants, such as packed weights, for the programs of one graph to share."""
+Derive: TypeAlias = Callable[[Hashable, Sequence[Array], Callable[[], Array]], Array]
+"""Given a recipe, its source arrays and a function: the function's result, or an equal one that exists."""
 
 _ALIGNMENT = 64
 _KEPT_SCRATCH = 64 << 20
@@ -40,8 +40,8 @@ class _Job:
 class Builder:
     """Gathers the jobs of a program. Nothing runs meanwhile, except what depends on constants alone."""
 
-    def __init__(self, pool: Pool, derived: Derived) -> None:
-        self.pool, self._derived = pool, derived
+    def __init__(self, pool: Pool, derive: Derive) -> None:
+        self.pool, self._derive = pool, derive
         self.jobs: list[_Job] = []
         self.slots: dict[Buffer, int] = {}
 
@@ -58,15 +58,19 @@ class Builder:
 
     def once(self, make: Callable[..., View], *arguments: Hashable) -> View:
         """``make(builder, *arguments)``: right now if the views among them are constant, and else on each run."""
-        if any(isinstance(argument, View) and not argument.is_constant for argument in arguments):
+        views = [argument for argument in arguments if isinstance(argument, View)]
+        sources = [view.buffer.array for view in views if view.buffer.array is not None]
+        if len(sources) < len(views):
             return make(self, *arguments)
-        if (make, arguments) not in self._derived:
-            builder = Builder(self.pool, self._derived)
-            results = Program(builder, [], [make(builder, *arguments)]).run([])
-            if results is None:
+
+        def run() -> Array:
+            builder = Builder(self.pool, self._derive)
+            if (results := Program(builder, [], [make(builder, *arguments)]).run([])) is None:
                 raise NotCompilableError
-            self._derived[make, arguments] = View.of(results[0])
-        return self._derived[make, arguments]
+            return results[0]
+
+        recipe = make, *[attrs.astuple(one, recurse=False)[1:] if isinstance(one, View) else one for one in arguments]
+        return View.of(self._derive(recipe, sources, run))
 
     def slot_of(self, buffer: Buffer) -> int:
         """Where a buffer's address is put for the kernels. Slot 0 is the flag that ``fall_back_if`` sets."""

@@ -22,7 +22,7 @@ FAMILIES = sorted(
 def faulty(op_class, spoil=lambda value: value * 1.01 if value.dtype.kind == "f" else value):
     class Faulty(runners.NumpyRunner): ...
 
-    sound = next(KERNELS[base] for base in op_class.__mro__ if base in KERNELS)
+    sound = next(KERNELS[base] for base in op_class.__mro__ if base in KERNELS).function
 
     @Faulty.kernel(op_class)
     def kernel(op, *arguments):

@@ -9,14 +9,14 @@ import runners
 from benchmarks.torch_resnet import torch_resnet18
 from examples.resnet18 import SIDE, capture_resnet18, load_weights
 from router import Client, ops
-from runners.onnxruntime import kernels, program
+from runners.onnxruntime import kernels, model
 from runners.testing import check_runner
 from runners.testing.table import ROWS
 from tests.table import PARTS, cases_of
 
 NEVER_TAKEN = {"uniform", "normal", "dropout", "deform_conv2d_backward"}
 NOT_IN_F64 = {"erf", "gelu", *(name for name in ROWS if name.startswith(("conv", "avg_pool")) and "bias" not in name)}
-if Version(program.onnxruntime.__version__) < Version("1.25"):
+if Version(model.onnxruntime.__version__) < Version("1.25"):
     NEVER_TAKEN.add("deform_conv2d")
     NOT_IN_F64.add("cos")
 
@@ -34,9 +34,9 @@ def client():
 
 @pytest.fixture
 def runs(monkeypatch):
-    """The programs that have been run."""
-    seen, call = [], program.Program.__call__
-    monkeypatch.setattr(program.Program, "__call__", lambda self, values: seen.append(self) or call(self, values))
+    """The models that have been run."""
+    seen, call = [], model.Model.__call__
+    monkeypatch.setattr(model.Model, "__call__", lambda self, values: seen.append(self) or call(self, values))
     return seen
 
 
@@ -137,7 +137,7 @@ def _misshapen(self, names, feeds):
 )
 def test_when_onnx_runtime_fails_it_falls_back_and_warns_once(client, dense, monkeypatch, caplog, method, fault, said):
     client.explain(dense.graph)  # Its kernels are looked up before the fault is planted.
-    monkeypatch.setattr(program.onnxruntime.InferenceSession, method, fault)
+    monkeypatch.setattr(model.onnxruntime.InferenceSession, method, fault)
     for _ in range(2):
         np.testing.assert_array_equal(client.run(dense.graph, dense.x), dense.expected)
     assert all(said in message for message in caplog.messages)
@@ -150,7 +150,7 @@ def test_when_onnx_runtime_fails_it_falls_back_and_warns_once(client, dense, mon
 def test_the_private_list_of_kernels_is_not_read(monkeypatch):
     """Reading it crashes the process with the onnxruntime-gpu wheel."""
     monkeypatch.setattr(kernels, "_answers", {})
-    monkeypatch.delattr(program.onnxruntime, "capi")
+    monkeypatch.delattr(model.onnxruntime, "capi")
     (single,), (double,) = (router.capture(ops.erf, ir.Spec(1, dtype)).ops for dtype in ("f32", "f64"))
     assert runners.OnnxRuntimeRunner().declines(single) is None
     assert runners.OnnxRuntimeRunner().declines(double) == "ONNX Runtime has no Erf for f64"

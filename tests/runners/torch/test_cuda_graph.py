@@ -38,7 +38,7 @@ def broken(work, device):
 )
 def test_replays_keep_their_own_results_and_failures(capture, monkeypatch, caplog):
     runner, captures = TorchRunner("cuda" if capture is cuda_graph.capture else "cpu"), []
-    runner._defers = runner._captures = True
+    runner._defers = runner._uses_cuda_graphs = True
     monkeypatch.setattr(cuda_graph, "capture", lambda *given: captures.append(given) or capture(*given))
     with Client(runner) as client:
         table, x = client.tensor([[1], [2], [3]], "f32"), client.tensor([1], "i64")

@@ -31,7 +31,7 @@ def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Collectio
     return emitter
 
 
-class Program:
+class Model:
     """Gives the values of ``outputs``, or None for data on which ONNX Runtime's result is not to be trusted."""
 
     def __init__(
@@ -67,9 +67,9 @@ class Program:
             model.SerializeToString(), options, providers, enable_fallback=False
         )
         self._names, self._outputs = list(results), outputs
-        after_fork(self, Program._keep_for_good)
+        after_fork(self, Model._never_free)
 
-    def _keep_for_good(self) -> None:
+    def _never_free(self) -> None:
         """A session joins its threads when it is freed, even at exit, and a forked child does not have them."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
 
@@ -85,7 +85,7 @@ class Program:
         return results
 
     def _run_within(self, gate: Gate, feeds: Mapping[str, Array]) -> list[Array] | None:
-        """None if the gate shuts meanwhile. The run is then done op by op, and so waits at the gate or ends there."""
+        """None if the gate closes meanwhile. The run is then done op by op, and so waits at the gate or ends there."""
         options = onnxruntime.RunOptions()
         options.log_severity_level = 4
         with gate.interrupting(lambda: setattr(options, "terminate", True)):

@@ -1,0 +1,58 @@
+"""Finds an op that a model has spelled out as several, and puts the op in their place."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import attrs
+
+from ir import ops
+from ir.op import OpIr
+from ir.passes.computation import Computation
+from ir.passes.liveness import sole_readers
+from ir.tensor import TensorIr
+
+Op = TypeVar("Op", bound=OpIr)
+
+
+def merge_biases(computation: Computation) -> list[OpIr]:
+    """Merges each ``linear`` with the addition of a constant vector, if nothing else reads it."""
+    readers, merged = sole_readers(computation.ops, computation.outputs), dict(enumerate(computation.ops))
+    for position, op in enumerate(computation.ops):
+        if not isinstance(op, ops.LinearOpIr) or op.bias is not None or op.out.id not in readers:
+            continue
+        add = computation.ops[readers[op.out.id]]
+        bias = next((tensor for tensor in add.inputs if tensor.id in computation.constants), None)
+        if isinstance(add, ops.AddOpIr) and bias is not None and bias.shape == op.out.shape[-1:]:
+            merged[position] = attrs.evolve(op, bias=bias, out=add.out)
+            del merged[readers[op.out.id]]
+    return list(merged.values())
+
+
+def restore_log_softmaxes(computation: Computation) -> list[OpIr]:
+    """Computed step by step, a log-probability near zero is rounded to zero."""
+    makers = {tensor.id: op for op in computation.ops for tensor in op.outputs}
+    return [_log_softmax(op, makers) or op for op in computation.ops]
+
+
+def _log_softmax(op: OpIr, makers: Mapping[int, OpIr]) -> OpIr | None:
+    """The one op, if ``op`` gives ``y - log(sum(exp(y)))`` along one axis, where ``y`` is ``x - max(x)``."""
+
+    def maker(operand: object, kind: type[Op]) -> Op | None:
+        found = makers.get(operand.id) if isinstance(operand, TensorIr) else None
+        return found if isinstance(found, kind) else None
+
+    if not (
+        isinstance(op, ops.SubOpIr)
+        and (log := maker(op.rhs, ops.LogOpIr))
+        and (total := maker(log.x, ops.SumOpIr))
+        and (exp := maker(total.x, ops.ExpOpIr))
+        and (shifted := maker(op.lhs, ops.SubOpIr))
+        and (top := maker(shifted.rhs, ops.MaxOpIr))
+        and (exp.x, top.x) == (shifted.out, shifted.lhs)
+        and total.keepdim
+        and top.keepdim
+        and len(total.dim) == 1
+        and total.dim == top.dim
+    ):
+        return None
+    return ops.LogSoftmaxOpIr(top.x, total.dim[0], op.out, origin=op.origin)

@@ -1,0 +1,52 @@
+"""Every pass, in the order in which they run. A runner or an importer names those that it wants."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import attrs
+
+from ir.errors import InvalidOpError
+from ir.graph import Graph
+from ir.op import OpIr
+from ir.passes.batch_norm import fold_batch_norms
+from ir.passes.computation import Computation, Target
+from ir.passes.folding import fold_constants, pack_weights
+from ir.passes.fusion import fuse
+from ir.passes.liveness import without_dead_ops
+from ir.passes.lowering import lower
+from ir.passes.patterns import merge_biases, restore_log_softmaxes
+from ir.passes.renumber import renumbered
+from ir.passes.subexpressions import eliminate_common_subexpressions
+
+PASSES: dict[str, Callable[[Computation], Sequence[OpIr]]] = {
+    "eliminate_common_subexpressions": eliminate_common_subexpressions,
+    "restore_log_softmaxes": restore_log_softmaxes,
+    "eliminate_dead_ops": lambda computation: without_dead_ops(computation.ops, computation.outputs),
+    "merge_biases": merge_biases,
+    "lower": lower,
+    "fold_constants": fold_constants,
+    "fold_batch_norms": fold_batch_norms,
+    "pack_weights": pack_weights,
+    "fuse": fuse,
+}
+
+
+def run_passes(names: Collection[str], computation: Computation) -> Sequence[OpIr]:
+    """The ops after those passes. Only the constants that are still needed stay in ``computation.constants``."""
+    if isinstance(names, str) or not PASSES.keys() >= set(names):
+        raise InvalidOpError(f"passes must be a collection of names from {', '.join(PASSES)}; not {names!r}")
+    for name, run in PASSES.items():
+        if name in names:
+            computation = attrs.evolve(computation, ops=run(computation))
+    read = {tensor.id for op in computation.ops for tensor in op.inputs}
+    for handle in computation.constants.keys() - read.union(computation.outputs):
+        del computation.constants[handle]
+    return computation.ops
+
+
+def simplified(graph: Graph, *names: str) -> Graph:
+    """``graph`` after some passes that need no runner, without its dead ops, and renumbered."""
+    used = {constant.ir.id: constant for constant in graph.constants.values()}
+    outputs = [tensor.id for tensor in graph.outputs.values()]
+    ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, Target()))
+    constants = {name: constant for name, constant in graph.constants.items() if constant.ir.id in used}
+    return renumbered(attrs.evolve(graph, ops=ops, constants=constants))
