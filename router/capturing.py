@@ -22,6 +22,10 @@ from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import caller_origin, in_current_scope
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, active_capture, own_handle, recorder_of
+from runners.weights import WeightCache
+
+_ARRAYS = WeightCache()
+"""Lets graphs that are captured or imported from one model, say at several shapes, share its weights."""
 
 
 def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
@@ -169,6 +173,7 @@ class Capture(Recorder, BaseClient):
         return known or self._add_constant(id(tensor), HeldTensor(tensor), own_handle(tensor), tensor.name)
 
     def from_array(self, array: Array, name: str | None) -> Tensor:
+        array = _ARRAYS.deduplicated(array).view()  # A view of its own, since equal constants are still two.
         return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)
 
     def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:
@@ -179,7 +184,7 @@ class Capture(Recorder, BaseClient):
         key = (data.__array_interface__["data"][0], data.shape, data.strides, copy.dtype)
         known = self._handles.get(key)
         if known is None or self._constants[known.id][1].numpy().tobytes() != copy.tobytes():
-            known = self._add_constant(key, copy, Spec(copy.shape, copy.dtype), None)
+            known = self._add_constant(key, _ARRAYS.deduplicated(copy).view(), Spec(copy.shape, copy.dtype), None)
         return Tensor(self, known)
 
     def from_constant(self, name: str, constant: Constant) -> Tensor:

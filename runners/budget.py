@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 import attrs
-import numpy as np
 
 from ir import OpIr, OpstreamError, TensorIr
 from ir.dtype import Array
@@ -30,14 +29,14 @@ T = TypeVar("T")
 
 
 class Budget:
-    """Bytes that several sessions share."""
+    """Bytes that several sessions share. An upload that has arrived whole goes through ``uploads``."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
         self._lock = threading.RLock()  # A refund is made by a finalizer, which may run while the lock is held.
         self._holders: collections.Counter[int] = collections.Counter()
-        self._uploads = WeightCache()
+        self.uploads = WeightCache()
 
     def change(self, amount: int, *, force: bool = False) -> bool:
         with self._lock:
@@ -45,10 +44,6 @@ class Budget:
                 return False
             self.used += amount
             return True
-
-    def deduplicated(self, array: Array) -> Array:
-        """``array``, which has arrived whole, or an earlier upload with the same bytes."""
-        return np.asarray(self._uploads.upload(array, np.asarray, np.asarray))
 
     def count_holder(self, memory: object, change: int) -> int:
         """Adds a holder of some memory, or takes one away. Gives how many it has then."""

@@ -66,6 +66,10 @@ class WeightCache:
                 return found
         return upload(array)
 
+    def deduplicated(self, array: Array) -> Array:
+        """``array``, which nobody will change, or an earlier one that has the same bytes."""
+        return np.asarray(self.upload(array, np.asarray, np.asarray))
+
     def derive(
         self, recipe: Hashable, sources: Sequence[Any], make: Callable[[], Any], download: Callable[[Any], Array]
     ) -> Any:

@@ -129,7 +129,7 @@ class Lease:
     def close(self) -> None:
         ending = self.abandon()
         # The collector may call this on the loop's own thread, or at exit when that thread has stopped.
-        if ending and not sys.is_finalizing() and asyncio._get_running_loop() is not self._loop:
+        if ending and not sys.is_finalizing() and asyncio._get_running_loop() is not self._loop:  # noqa: SLF001
             concurrent.futures.wait([ending], 2 * _CLOSE_SECONDS)
 
     async def _begin(self, cluster: Address | distributed.Client, terms: list[bytes]) -> None:
@@ -231,7 +231,7 @@ def _release(task: "distributed.Future[Any]", fetch: asyncio.Future[Any]) -> Non
 
 def _is_alive(loop: asyncio.AbstractEventLoop, timeout: float) -> bool:
     """A forked child has its parent's loops, which seem to be running, without the threads that ran them."""
-    if (thread := getattr(loop, "_thread_id", None)) and thread not in sys._current_frames():
+    if (thread := getattr(loop, "_thread_id", None)) and thread not in sys._current_frames():  # noqa: SLF001
         return False
     answered = threading.Event()  # A new thread may have taken the old one's number.
     loop.call_soon_threadsafe(answered.set)
@@ -262,7 +262,7 @@ def _own_loop(process: int) -> asyncio.AbstractEventLoop:
 
 def _renew_offload_thread() -> None:
     """Dask serialises large messages in one thread for the process, which a forked child would wait for in vain."""
-    distributed.utils._offload_executor = concurrent.futures.ThreadPoolExecutor(1, "Dask-Offload")
+    distributed.utils._offload_executor = concurrent.futures.ThreadPoolExecutor(1, "Dask-Offload")  # noqa: SLF001
 
 
 if hasattr(os, "register_at_fork"):

@@ -156,7 +156,7 @@ class MessageReader:
             records.frames.discard()
             return Fail((tensor,), self._account.refusal(f"the upload of {tensor}", tensor.nbytes))
         self._pending += tensor.nbytes
-        return Upload(tensor, self._account.budget.deduplicated(array_from(records.frames.payload(), tensor)))
+        return Upload(tensor, self._account.budget.uploads.deduplicated(array_from(records.frames.payload(), tensor)))
 
     def _define(self, key: int, bound: tuple[TensorIr, ...], records: RecordReader, stream: Iterator[Record]) -> Define:
         reader = GraphReader(records, _no_data)

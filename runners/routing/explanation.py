@@ -9,8 +9,8 @@ import attrs
 from ir import Graph, OpIr
 from ir.passes.liveness import without_dead_ops
 from ir.text import format_bytes, printable
+from runners.routing.partitions import hoist_constant_ops
 from runners.routing.placement import Placer
-from runners.routing.stages import hoisted
 from runners.runner import Runner
 
 
@@ -76,7 +76,7 @@ def explain(graph: Graph, placer: Placer) -> Explanation:
         for op, decision in zip(graph.ops, decisions, strict=True)
     ]
     constants = {constant.ir.id for constant in graph.constants.values()}
-    hoisted([step for placed in steps for step in placed], constants)
+    hoist_constant_ops([step for placed in steps for step in placed], constants)
 
     copies: dict[int, set[Runner]] = {}
     rows = []

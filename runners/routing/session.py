@@ -19,8 +19,8 @@ from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
 from runners.routing.failures import TransferFailures
 from runners.routing.lane import Lane, start_all
+from runners.routing.partitions import Partition, Placed, hoist_constant_ops, partitioned
 from runners.routing.placement import Placer
-from runners.routing.stages import Placed, Stage, hoisted, staged
 from runners.runner import Runner
 from runners.session import Session, Usage
 
@@ -29,10 +29,10 @@ log = logging.getLogger("opstream.routing")
 
 @attrs.frozen
 class _RoutedGraph:
-    """A graph as stages, each with its key on its runner. ``whole``: one stage has all its inputs and outputs."""
+    """A graph as partitions, each with its key on its runner. ``whole``: one has all its inputs and outputs."""
 
     inputs: Sequence[TensorIr]
-    stages: Sequence[tuple[int, Stage]]
+    partitions: Sequence[tuple[int, Partition]]
     outputs: Sequence[TensorIr]
     whole: bool
 
@@ -146,10 +146,10 @@ class RoutingSession(Session):
         self._finish()
         graphs = {key: self._graphs[key] for key in self._graphs.keys() & keys}
         failed = {key for key, found in graphs.items() if isinstance(found, Failure)}
-        routed = {key: found.stages for key, found in graphs.items() if isinstance(found, _RoutedGraph)}
+        routed = {key: found.partitions for key, found in graphs.items() if isinstance(found, _RoutedGraph)}
         for runner, lane in self._lanes.items():
-            if owners := {part: key for key in routed for part, stage in routed[key] if stage.runner is runner}:
-                failed.update(owners[part] for part in lane.session.failed_graphs(owners))
+            if owners := {inner: key for key in routed for inner, part in routed[key] if part.runner is runner}:
+                failed.update(owners[inner] for inner in lane.session.failed_graphs(owners))
         return failed
 
     def usage(self) -> Usage:
@@ -204,8 +204,8 @@ class RoutingSession(Session):
                 self._graphs[command.key] = Failure.of(command, error)
         elif isinstance(command, Forget):
             routed = self._graphs.pop(command.key, None)
-            for key, stage in routed.stages if isinstance(routed, _RoutedGraph) else ():
-                self._enqueue(stage.runner, Forget(key))
+            for key, part in routed.partitions if isinstance(routed, _RoutedGraph) else ():
+                self._enqueue(part.runner, Forget(key))
         else:
             self._enqueue(self._placer.default, command)
 
@@ -258,18 +258,18 @@ class RoutingSession(Session):
         inputs, outputs = list(command.graph.inputs.values()), list(command.graph.outputs.values())
         handles = {inner.id: outer for inner, outer in zip(inputs, command.inputs, strict=False)}
         ops = without_dead_ops(command.graph.ops, [tensor.id for tensor in outputs])
-        once, rest = hoisted([step for op in ops for step in self._placed(op)], set(handles))
+        once, rest = hoist_constant_ops([step for op in ops for step in self._placed(op)], set(handles))
         for op, runner in once:
             handles.update(self._temporaries_for(op.outputs))
             self._enqueue(runner, op.rewired(lambda tensor: handles[tensor.id]))
-        parts, free = staged(rest, handles, outputs, self._placer.default), inputs[len(command.inputs) :]
+        parts, free = partitioned(rest, handles, outputs, self._placer.default), inputs[len(command.inputs) :]
         if whole := len(parts) == 1 and {*parts[0].inputs} == {*free} and len(parts[0].outputs) == len(outputs):
             parts = [attrs.evolve(parts[0], inputs=tuple(free), outputs=tuple(outputs))]
-        stages = [(next(self._keys), stage) for stage in parts]
-        for key, stage in stages:
-            constants = tuple(handles[tensor.id] for tensor in stage.constants)
-            self._enqueue(stage.runner, Define(key, stage.graph(), constants))
-        return _RoutedGraph(free, stages, outputs, whole)
+        partitions = [(next(self._keys), part) for part in parts]
+        for key, part in partitions:
+            constants = tuple(handles[tensor.id] for tensor in part.constants)
+            self._enqueue(part.runner, Define(key, part.graph(), constants))
+        return _RoutedGraph(free, partitions, outputs, whole)
 
     def _dispatch_run(self, command: Run) -> None:
         routed = self._graphs[command.key]
@@ -277,16 +277,16 @@ class RoutingSession(Session):
             self._enqueue(self._placer.default, Fail(command.outputs, attrs.evolve(routed)))
             return
         if routed.whole:
-            key, stage = routed.stages[0]
-            self._enqueue(stage.runner, Run(key, command.inputs, command.outputs))
+            key, part = routed.partitions[0]
+            self._enqueue(part.runner, Run(key, command.inputs, command.outputs))
             return
         handles = {inner.id: outer for inner, outer in zip(routed.inputs, command.inputs, strict=True)}
         results = {inner.id: outer for inner, outer in zip(routed.outputs, command.outputs, strict=True)}
-        for key, stage in routed.stages:
-            outputs = self._temporaries_for(tensor for tensor in stage.outputs if tensor.id not in results) | results
-            inputs = tuple([handles[tensor.id] for tensor in stage.inputs])
-            self._enqueue(stage.runner, Run(key, inputs, tuple([outputs[tensor.id] for tensor in stage.outputs])))
-            handles.update({tensor.id: outputs[tensor.id] for tensor in stage.outputs})
+        for key, part in routed.partitions:
+            outputs = self._temporaries_for(tensor for tensor in part.outputs if tensor.id not in results) | results
+            inputs = tuple([handles[tensor.id] for tensor in part.inputs])
+            self._enqueue(part.runner, Run(key, inputs, tuple([outputs[tensor.id] for tensor in part.outputs])))
+            handles.update({tensor.id: outputs[tensor.id] for tensor in part.outputs})
         for inner, outer in zip(routed.outputs, command.outputs, strict=True):
             if (first := results[inner.id]) is not outer:  # The graph returns one tensor twice.
                 self._dispatch_copy(first, outer)

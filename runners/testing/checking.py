@@ -101,7 +101,7 @@ def mismatch(case: Case, results: Sequence[Array]) -> str | None:
     if len(results) != len(case.expected):
         return f"it has {len(results)} outputs, but the reference has {len(case.expected)}"
     row = ROWS[case.name]
-    tolerance = 0 if row.exact else case._tolerance
+    tolerance = 0 if row.exact else case._tolerance  # noqa: SLF001 (Case is public, and this is not.)
     for index, (found, expected, tensor) in enumerate(zip(results, case.expected, case.op.outputs, strict=True)):
         if problem := disagreement(found, expected, tensor, tolerance, row.floor):
             return f"output {index}: {problem}"

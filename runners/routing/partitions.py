@@ -13,8 +13,8 @@ Placed = tuple[OpIr, Runner]
 
 
 @attrs.frozen
-class Stage:
-    """Ops that go to a runner together. They read ``constants`` and ``inputs``, and later stages read ``outputs``."""
+class Partition:
+    """Ops that go to a runner together. They read ``constants`` and ``inputs``; later ones read ``outputs``."""
 
     runner: Runner
     ops: Sequence[OpIr]
@@ -30,7 +30,7 @@ def _numbered(tensors: Iterable[TensorIr]) -> dict[str, TensorIr]:
     return {str(position): tensor for position, tensor in enumerate(tensors)}
 
 
-def hoisted(placed: Sequence[Placed], constants: set[int]) -> tuple[list[Placed], list[Placed]]:
+def hoist_constant_ops(placed: Sequence[Placed], constants: set[int]) -> tuple[list[Placed], list[Placed]]:
     """The ops on constants alone, whose results join ``constants`` and so need cross only once; then the rest."""
     once: list[Placed] = []
     rest: list[Placed] = []
@@ -42,25 +42,25 @@ def hoisted(placed: Sequence[Placed], constants: set[int]) -> tuple[list[Placed]
     return once, rest
 
 
-def staged(
+def partitioned(
     placed: Sequence[Placed], constants: Collection[int], outputs: Sequence[TensorIr], default: Runner
-) -> list[Stage]:
-    """The stages, in an order in which they can run. Between them they give all of ``outputs``."""
+) -> list[Partition]:
+    """The partitions, in an order in which they can run. Between them they give all of ``outputs``."""
     groups = _grouped(placed) or [(default, [])]
     made = {tensor.id for _, ops in groups for op in ops for tensor in op.outputs}
     passed_on = [tensor for tensor in outputs if tensor.id not in made]  # Inputs and constants that are outputs too.
     needed = {tensor.id for tensor in outputs}
-    stages: list[Stage] = []
+    partitions: list[Partition] = []
     for runner, ops in reversed(groups):
         own = {tensor.id: tensor for op in ops for tensor in op.outputs}
-        extra = {} if stages else {tensor.id: tensor for tensor in passed_on}
+        extra = {} if partitions else {tensor.id: tensor for tensor in passed_on}
         reads = {tensor.id: tensor for op in ops for tensor in op.inputs if tensor.id not in own} | extra
         gives = (*(tensor for tensor in own.values() if tensor.id in needed), *extra.values())
         bound = tuple(tensor for tensor in reads.values() if tensor.id in constants)
         free = tuple(tensor for tensor in reads.values() if tensor.id not in constants)
-        stages.append(Stage(runner, ops, bound, free, gives))
+        partitions.append(Partition(runner, ops, bound, free, gives))
         needed.update(reads)
-    return stages[::-1]
+    return partitions[::-1]
 
 
 def _grouped(placed: Sequence[Placed]) -> list[tuple[Runner, list[OpIr]]]:
