@@ -28,7 +28,9 @@ def is_fusible(op: OpIr) -> bool:
 
 def chain(builder: Builder, ops: Sequence[OpIr], views: Mapping[int, View]) -> View:
     """The last op's result, in the memory order of the largest input."""
-    source = max(views, key=lambda handle: (views[handle].size, sum(map(bool, views[handle].strides))))
+    # A constant loses a tie, so that a batch of one gets the same steps, and so the same code, as a larger one.
+    ranks = {handle: (view.size, sum(map(bool, view.strides)), not view.is_constant) for handle, view in views.items()}
+    source = max(ranks, key=ranks.__getitem__)
     tensor = ops[-1].outputs[0]
     out = View.empty(tensor.shape, tensor.dtype.numpy, views[source].broadcast_to(tensor.shape).order)
     fill(builder, views[source], extended(builder, ops, views, source, Epilogue.into(out)))
