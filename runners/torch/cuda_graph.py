@@ -10,7 +10,7 @@ from torch import Tensor
 from ir import OpIr
 from runners.interpreter import Failures, Values
 from runners.plan import Plan
-from runners.torch.faults import Ledger, carrying, enter, record_of
+from runners.torch.faults import ErrorLog, log_errors, record_of, with_errors
 
 T = TypeVar("T")
 
@@ -67,14 +67,14 @@ class CudaGraphPlan:
             static.copy_(values[handle])
         self._launch()
         for records in self._records:
-            enter(records.clone())
+            log_errors(records.clone())
         values.update({handle: self._result(handle, values) for handle in self._outputs})
 
     def _result(self, handle: int, values: Values) -> Tensor:
         """A copy of an output, since the next launch writes over it."""
         own = record_of(self._outputs[handle])
         inherited = [record_of(values[source]) for source in self._sources[handle]]
-        return carrying(self._outputs[handle].clone(), [*inherited, None if own is None else own.clone()])
+        return with_errors(self._outputs[handle].clone(), [*inherited, None if own is None else own.clone()])
 
     def _capture(self, values: Values) -> None:
         try:
@@ -85,10 +85,10 @@ class CudaGraphPlan:
             self._inputs = {}
 
     def _work(self) -> tuple[Values, list[Tensor]]:
-        values, ledger = dict(self._inputs), Ledger()
+        values, log = dict(self._inputs), ErrorLog()
         failures: Failures = {}
-        with ledger.open():
+        with log.open():
             self._steps.run(values, failures)
         for failure in failures.values():
             raise failure.error()
-        return {handle: values[handle] for handle in self._sources}, [torch.cat(ledger.blocks)] if ledger.blocks else []
+        return {handle: values[handle] for handle in self._sources}, [torch.cat(log.blocks)] if log.blocks else []

@@ -22,7 +22,7 @@ from runners.torch.arrays import DTYPES
 _MAX_RECORDS = 100
 
 _op_records: contextvars.ContextVar[list[Tensor] | None] = contextvars.ContextVar("found", default=None)
-_ledger: contextvars.ContextVar["Ledger | None"] = contextvars.ContextVar("ledger", default=None)
+_error_log: contextvars.ContextVar["ErrorLog | None"] = contextvars.ContextVar("error_log", default=None)
 _message_numbers: dict[str, int] = {}
 _messages_lock = threading.Lock()
 
@@ -31,7 +31,7 @@ class _NoSafeValueError(Exception):
     """The op is certain to fail, as when it indexes an empty axis, so its kernel cannot continue."""
 
 
-class Ledger:
+class ErrorLog:
     """One session's error records, so that ``sync`` can report failures whose tensors were freed."""
 
     def __init__(self) -> None:
@@ -39,11 +39,11 @@ class Ledger:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
-        token = _ledger.set(self)
+        token = _error_log.set(self)
         try:
             yield
         finally:
-            _ledger.reset(token)
+            _error_log.reset(token)
 
     def add(self, records: Tensor) -> None:
         self.blocks.append(records.reshape(-1, 2))
@@ -58,10 +58,10 @@ class Ledger:
         return [message_of(number, value) for number, value in rows if number]
 
 
-def enter(records: Tensor) -> None:
-    """Adds to the ledger of the session that is running."""
-    if ledger := _ledger.get():
-        ledger.add(records)
+def log_errors(records: Tensor) -> None:
+    """Adds to the log of the session that is running."""
+    if log := _error_log.get():
+        log.add(records)
 
 
 def message_of(number: int, value: int) -> str:
@@ -98,7 +98,7 @@ def record_of(tensor: Tensor) -> Tensor | None:
     return getattr(tensor, "_opstream_record", None)
 
 
-def carrying(tensor: Tensor, records: Iterable[Tensor | None]) -> Tensor:
+def with_errors(tensor: Tensor, records: Iterable[Tensor | None]) -> Tensor:
     """``tensor`` with the first of ``records`` that reports a failure."""
     distinct = {id(record): record for record in records if record is not None}
     if not distinct:
@@ -108,7 +108,7 @@ def carrying(tensor: Tensor, records: Iterable[Tensor | None]) -> Tensor:
     return alias
 
 
-def deferring(op: OpIr, call: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+def deferring_errors(op: OpIr, call: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     """``call``, with its failures and those of its inputs carried by its outputs."""
 
     def run(*inputs: Tensor) -> Any:
@@ -123,8 +123,8 @@ def deferring(op: OpIr, call: Callable[..., Any], device: torch.device) -> Calla
             _op_records.reset(token)
         inherited = [record for record in map(record_of, inputs) if record is not None]
         for own in found:  # An error that an earlier failure caused is not reported again.
-            enter(functools.reduce(lambda record, earlier: record * (earlier[:1] == 0), inherited, own))
-        outputs = [carrying(output, [record_of(output), *inherited, *found]) for output in outputs]
+            log_errors(functools.reduce(lambda record, earlier: record * (earlier[:1] == 0), inherited, own))
+        outputs = [with_errors(output, [record_of(output), *inherited, *found]) for output in outputs]
         return outputs[0] if len(outputs) == 1 else outputs
 
     return run

@@ -21,7 +21,7 @@ from runners.session import Session
 from runners.torch.arrays import DTYPES, to_device, to_numpy
 from runners.torch.cuda_graph import CudaGraphPlan
 from runners.torch.device import find_device, running_on
-from runners.torch.faults import carrying, deferring, record_of
+from runners.torch.faults import deferring_errors, record_of, with_errors
 from runners.torch.interpolate import needs_taps
 from runners.torch.session import DeferringSession
 from runners.torch.table import KERNELS
@@ -86,7 +86,7 @@ class TorchRunner(Runner):
 
     def bind(self, op: OpIr) -> Call:
         call = super().bind(op)
-        return deferring(op, call, self._device) if self._defers else call
+        return deferring_errors(op, call, self._device) if self._defers else call
 
     def _cast(self, value: Tensor, dtype: DType) -> Tensor:
         return value.to(DTYPES[dtype])
@@ -120,7 +120,7 @@ class _TorchCompiler(GraphCompiler):
         """What depends on a value that may have failed carries that value's record, and so is not shared."""
         if all(record_of(source) is None for source in sources):
             return super().derive(recipe, sources, make)
-        return carrying(value := make(), map(record_of, [*sources, value]))
+        return with_errors(value := make(), map(record_of, [*sources, value]))
 
     def _fits_cuda_graph(self, op: OpIr) -> bool:
         """Not if it copies from the host, uses autograd's threads, or has a cuFFT plan, which a cache may drop."""

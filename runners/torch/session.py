@@ -5,7 +5,7 @@ from ir.dtype import Array
 from runners.errors import Failure
 from runners.local import LocalSession, Prepare
 from runners.table import KernelTable
-from runners.torch.faults import Ledger, message_of, record_of
+from runners.torch.faults import ErrorLog, message_of, record_of
 
 
 class DeferringSession(LocalSession):
@@ -13,7 +13,7 @@ class DeferringSession(LocalSession):
 
     def __init__(self, table: KernelTable, prepare: Prepare) -> None:
         super().__init__(table, prepare)
-        self._ledger = Ledger()
+        self._error_log = ErrorLog()
 
     def read(self, tensor: TensorIr) -> Array:
         self._drain()
@@ -32,11 +32,11 @@ class DeferringSession(LocalSession):
 
     def close(self) -> None:
         super().close()
-        self._ledger.blocks.clear()
+        self._error_log.blocks.clear()
 
     def _drain(self) -> None:
-        with self._ledger.open():
+        with self._error_log.open():
             super()._drain()
 
     def _collect(self) -> None:
-        self._note(map(Failure, self._ledger.take()))
+        self._note(map(Failure, self._error_log.take()))
