@@ -84,10 +84,10 @@ def resnet50() -> Model:
     return _imported("ResNet-50, batch 1", model, _images(1))
 
 
-def minilm() -> Model:
-    """Eight sentences of up to 128 tokens, padded."""
+def minilm(batch: int = 8, length: int = 128) -> Model:
+    """Sentences of up to ``length`` tokens, padded."""
     random = np.random.default_rng(0)
-    mask = (np.arange(128) < random.integers(64, 129, (8, 1))).astype(np.int64)
-    inputs = {"input_ids": random.integers(1000, 30000, (8, 128)) * mask, "attention_mask": mask}
+    mask = (np.arange(length) < random.integers(length // 2, length + 1, (batch, 1))).astype(np.int64)
+    inputs = {"input_ids": random.integers(1000, 30000, (batch, length)) * mask, "attention_mask": mask}
     model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    return _imported("MiniLM, 8x128 tokens", model, inputs)
+    return _imported(f"MiniLM, {batch}x{length} tokens", model, inputs)
