@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
@@ -16,7 +17,7 @@ SHARED_BYTES = 1 << 16
 """A smaller upload is not worth looking for."""
 
 _SAMPLES = 256
-_CHUNK_BYTES = 1 << 18
+_CHUNK = 1 << 17
 
 
 class Account(Protocol):
@@ -120,6 +121,6 @@ def _same_bytes(ours: Array, theirs: Array) -> bool:
         return False
     if ours.ctypes.data == theirs.ctypes.data:
         return True
-    a, b = (array.ravel("K").view(np.uint8) for array in (ours, theirs))
-    chunks = [slice(start, start + _CHUNK_BYTES) for start in range(0, a.size, _CHUNK_BYTES)]
+    a, b = (array.ravel("K").view(f"u{math.gcd(array.nbytes, 8)}") for array in (ours, theirs))
+    chunks = [slice(start, start + _CHUNK) for start in range(0, a.size, _CHUNK)]
     return not sum(np.count_nonzero(a[chunk] != b[chunk]) for chunk in chunks)

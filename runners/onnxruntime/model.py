@@ -32,7 +32,7 @@ def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Collectio
 
 
 class Model:
-    """Gives the values of ``outputs``, or None for data on which ONNX Runtime's result is not to be trusted."""
+    """Gives the values of ``outputs``, or None for data that trips a guard, on which ONNX Runtime's result may be wrong."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Model:
         results = {f"out{position}": (emitter.value(tensor), tensor.shape) for position, tensor in enumerate(outputs)}
         self._guarded = bool(emitter.guards)
         if self._guarded:
-            results["doubt"] = (emitter("Max", *emitter.guards), ())
+            results["guard"] = (emitter("Max", *emitter.guards), ())
         inputs = {name: (emitter.value(tensor), tensor.shape) for name, tensor in self.inputs.items()}
         model = to_model(emitter, inputs, results, self._weights, "memory")
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self._weights.values()))

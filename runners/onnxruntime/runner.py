@@ -35,9 +35,9 @@ _log = logging.getLogger("opstream.onnxruntime")
 class OnnxRuntimeRunner(Runner):
     """Lowers a graph to ONNX once, and runs it in one session. A live op gets a session of its own.
 
-    ONNX Runtime differs from our ops on some data: a NaN in a max pool, an index out of range. The model watches for
-    those, and a run that meets one is done again op by op, with NumPy's kernel for the op in doubt. So is a run
-    that ONNX Runtime fails in, with a warning.
+    ONNX Runtime differs from our ops on some data: a NaN in a max pool, an index out of range. The model has guards
+    for those, and a run that meets one is done again op by op, with NumPy's kernel for that op. So is a run in which
+    ONNX Runtime fails, with a warning.
 
     Args:
         provider: An execution provider, such as ``"cuda"`` or ``"CUDAExecutionProvider"``.
@@ -114,7 +114,7 @@ class OnnxRuntimeRunner(Runner):
 
 
 class _Attempt:
-    """Calls a model, and gives None if it could not be built, fails or is in doubt. It warns of the first failure."""
+    """Calls a model, and gives None if it could not be built, fails or trips a guard. It warns of the first failure."""
 
     def __init__(self, fallback: str, nbytes: int) -> None:
         self.nbytes = nbytes  # Of the copy that ONNX Runtime makes of the weights.
@@ -163,7 +163,7 @@ class _OnnxCompiler(GraphCompiler):
 
 @attrs.define
 class _ModelPlan:
-    """One session, and ``steps`` for the runs in which an input has failed or a result is in doubt.
+    """One session, and ``steps`` for the runs in which an input has failed or a guard has tripped.
 
     Attributes:
         inputs: For each of the graph's inputs, the id that it has in the model.
