@@ -30,7 +30,7 @@ def growth() -> float:
             graphs.append(router.capture(lambda x: ops.linear(x, weight), x))
             np.testing.assert_array_equal(client.run(graphs[-1], x), SIDE)
             sizes.append(psutil.Process().memory_info().rss)
-    return (sizes[-1] - sizes[0]) / (1 << 20)
+    return int(sizes[-1] - sizes[0]) / (1 << 20)
 
 
 def preparing_seconds(paths: list[Path]) -> list[float]:

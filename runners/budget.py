@@ -34,12 +34,12 @@ class Budget:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
-        self._lock = threading.RLock()  # A refund is made by a finalizer, which may run while the lock is held.
+        self.lock = threading.RLock()  # A refund is made by a finalizer, which may run while the lock is held.
         self._holders: collections.Counter[int] = collections.Counter()
         self.uploads = WeightCache()
 
     def change(self, amount: int, *, force: bool = False) -> bool:
-        with self._lock:
+        with self.lock:
             if amount > 0 and not force and self.used + amount > self.limit:
                 return False
             self.used += amount
@@ -47,7 +47,7 @@ class Budget:
 
     def count_holder(self, memory: object, change: int) -> int:
         """Adds a holder of some memory, or takes one away. Gives how many it has then."""
-        with self._lock:
+        with self.lock:
             self._holders[id(memory)] += change
             return self._holders[id(memory)] or self._holders.pop(id(memory))
 
@@ -121,18 +121,19 @@ class BudgetedSession(SessionWrapper):
         self._reserved = self._settled = self._held
 
     def refusal(self, subject: object, needed: int) -> Failure:
-        return Failure.of(subject, self._lack(needed, self._held))
+        return Failure.of(subject, self._shortage(needed, self._held))
 
     def charge(self, nbytes: int, receipt: _Receipt | None) -> _Receipt:
         """For a folded or packed weight, which the budget counts already if it has a ``receipt``."""
-        if receipt is None or receipt not in self._receipts:
-            if not (self._allows(self._reserved + nbytes) and (receipt or self.budget.change(nbytes))):
-                raise self._lack(nbytes, self._reserved)
-            if receipt is None:
-                weakref.finalize(receipt := _Receipt(nbytes), self.budget.change, -nbytes)
-            self._derived += nbytes
-        keys = {command.key for command in self._submitted if isinstance(command, Define | Run)}
-        self._receipts.setdefault(receipt, set()).update(keys)
+        with self.budget.lock:  # A routed session's runners work in threads of their own.
+            if receipt is None or receipt not in self._receipts:
+                if not (self._allows(self._reserved + nbytes) and (receipt or self.budget.change(nbytes))):
+                    raise self._shortage(nbytes, self._reserved)
+                if receipt is None:
+                    weakref.finalize(receipt := _Receipt(nbytes), self.budget.change, -nbytes)
+                self._derived += nbytes
+            keys = {command.key for command in self._submitted if isinstance(command, Define | Run)}
+            self._receipts.setdefault(receipt, set()).update(keys)
         return receipt
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
@@ -184,7 +185,7 @@ class BudgetedSession(SessionWrapper):
             self._derived = sum(one.nbytes for one, keys in self._receipts.items() if keys & self._graphs.keys())
         return nbytes + self._derived <= self._limit
 
-    def _lack(self, needed: int, taken: int) -> OpstreamError:
+    def _shortage(self, needed: int, taken: int) -> OpstreamError:
         free = min(self._limit - self._derived, self.budget.limit - self.budget.used + self._reserved) - taken
         return self._kind(
             f"it needs {format_bytes(needed)} of memory, but {format_bytes(max(free, 0))} is free "

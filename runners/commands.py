@@ -12,7 +12,7 @@ from runners.errors import Failure
 
 @attrs.frozen(eq=False)
 class Upload:
-    """Gives a handle its value. Nobody changes ``array`` afterwards, so a runner may keep it without a copy."""
+    """Gives a handle its value. ``array`` never changes afterwards, so a runner may keep it without a copy."""
 
     tensor: TensorIr
     array: Array
@@ -30,7 +30,7 @@ class Upload:
 class Define:
     """Prepares ``graph`` under ``key``.
 
-    The graph has no constants of its own: its first inputs are bound for good to the values of ``inputs``. So weights
+    The graph has no constants of its own: its first inputs are permanently bound to the values of ``inputs``. So weights
     reach a runner as any tensor does, and graphs can share them.
     """
 

@@ -13,7 +13,7 @@ class ExecutionError(OpstreamError):
 
 
 class RemoteError(OpstreamError):
-    """A server refused, timed out or is lost for good."""
+    """A server refused, timed out or cannot be reached again."""
 
 
 class RefusedError(RemoteError, ExecutionError):

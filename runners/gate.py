@@ -9,11 +9,11 @@ T = TypeVar("T")
 
 
 class Cancelled(BaseException):
-    """Unwinds work that nobody wants. It is no ``Exception``, so that it is not taken for a kernel's failure."""
+    """Unwinds cancelled work. It is not an ``Exception``, so that it is not mistaken for a kernel's failure."""
 
 
 class Gate:
-    """Each op passes it first. After a cancellation, the session is only fit to be closed."""
+    """A check before each op. After a cancellation, the session can only be closed."""
 
     def __init__(self) -> None:
         self.paused = self.cancelled = False
@@ -74,7 +74,7 @@ current = _Current()
 
 @contextlib.contextmanager
 def gated(gate: Gate) -> Iterator[None]:
-    """Has the ops that this thread runs in the block pass ``gate``."""
+    """Checks ``gate`` before each op that this thread runs in the block."""
     outer, current.gate = current.gate, gate
     try:
         yield

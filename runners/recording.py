@@ -25,7 +25,7 @@ class RecordingSession(SessionWrapper):
     """Appends each batch to a file before it runs, so that a crash leaves a stream that can be recovered.
 
     Uploads and older tensors become constants, replays are written out op by op, and reads become outputs with their
-    values. What depends on a tensor that was spoiled before the recording could see it is left out, and so is all that
+    values. What depends on a tensor that failed before the recording could see it is left out, and so is all that
     a forked child does.
 
     Args:
@@ -54,7 +54,7 @@ class RecordingSession(SessionWrapper):
         self._writer = GraphWriter(self._records)
         self._graphs: dict[int, tuple[Graph, list[int]]] = {}
         self._names: set[str] = set()
-        self._spoiled: set[int] = set()
+        self._failed: set[int] = set()
         self._read: set[int] = set()
         self._constants, self._outputs = itertools.count(), itertools.count()
         self._report(self._write(lambda: None))
@@ -149,10 +149,10 @@ class RecordingSession(SessionWrapper):
     def _write_batch(self, batch: Batch) -> None:
         for command in batch.commands:
             if not self._write_command(command):
-                self._spoiled.update(tensor.id for tensor in command.outputs)
+                self._failed.update(tensor.id for tensor in command.outputs)
         for handle in batch.dropped:
             self._writer.numbers.pop(handle, None)
-        self._spoiled.difference_update(batch.dropped)
+        self._failed.difference_update(batch.dropped)
         self._read.difference_update(batch.dropped)
 
     def _write_command(self, command: Command) -> bool:
@@ -178,14 +178,14 @@ class RecordingSession(SessionWrapper):
 
     def _has(self, tensor: TensorIr) -> bool:
         """Whether the stream has the tensor, which it gets now if that is from before the recording."""
-        if tensor.id not in self._writer.numbers and tensor.id not in self._spoiled:
+        if tensor.id not in self._writer.numbers and tensor.id not in self._failed:
             try:
                 array = self.inner.read(tensor)
             except OpstreamError:
-                self._spoiled.add(tensor.id)
+                self._failed.add(tensor.id)
             else:
                 self._write_constant(tensor, array)
-        return tensor.id not in self._spoiled
+        return tensor.id not in self._failed
 
     def _write_constant(self, tensor: TensorIr, array: Array) -> None:
         name, number = self._name_of(tensor.id), next(self._constants)

@@ -7,14 +7,7 @@ Kernels keep a long sum in f64, or add it up in halves.
 import math
 
 import ir
-from ir.ops.pool import (
-    AdaptiveAvgPool,
-    AdaptiveAvgPoolBackward,
-    AvgPool,
-    AvgPoolBackward,
-    MaxPoolWithIndicesBackward,
-    window_of,
-)
+from ir.ops import pool
 from ir.tensor import Shape
 
 LONG_SUM = 2048
@@ -35,14 +28,14 @@ def _terms(op: ir.OpIr) -> int:
             return op.index.shape[op.dim]
         case ir.EmbeddingBackwardOpIr():
             return op.indices.size
-        case AvgPool():
+        case pool.AvgPool():
             return math.prod(map(min, op.options.kernel_size, op.x.shape[2:]))
-        case AvgPoolBackward() | MaxPoolWithIndicesBackward():
-            window = window_of(op.options)
+        case pool.AvgPoolBackward() | pool.MaxPoolWithIndicesBackward():
+            window = pool.window_of(op.options)
             return _merged(window.span, window.stride)
-        case AdaptiveAvgPool():
+        case pool.AdaptiveAvgPool():
             return _merged(op.x.shape[2:], op.out.shape[2:])
-        case AdaptiveAvgPoolBackward():
+        case pool.AdaptiveAvgPoolBackward():
             return _merged(op.output_grad.shape[2:], op.x.shape[2:])
         case ir.InterpolateBackwardOpIr():
             return 4 * _merged(op.output_size, op.x.shape[2:])

@@ -68,7 +68,7 @@ class WeightCache:
         return upload(array)
 
     def deduplicated(self, array: Array) -> Array:
-        """``array``, which nobody will change, or an earlier one that has the same bytes."""
+        """``array``, which must not change, or an earlier one that has the same bytes."""
         return np.asarray(self.upload(array, np.asarray, np.asarray))
 
     def derive(

@@ -4,21 +4,9 @@ A model must be right under ONNX Runtime's default options. Its optimiser matche
 its kernels lose precision, so a rule does not always emit the obvious node. Each such rule says what it avoids.
 """
 
-from ir.onnx import (  # noqa: F401
-    activation,
-    arithmetic,
-    attention,
-    conv,
-    fft,
-    indexing,
-    linear,
-    logic,
-    norm,
-    pool,
-    reduction,
-    resampling,
-    shape,
-)
+from ir.families import import_families
 from ir.onnx.emitter import Emitter
+
+import_families(__name__)
 
 __all__ = ["Emitter"]

@@ -5,16 +5,7 @@ import math
 import numpy as np
 
 from ir.dtype import Array
-from ir.ops.pool import (
-    AdaptiveAvgPool,
-    AdaptiveAvgPoolBackward,
-    AvgPool,
-    AvgPoolBackward,
-    MaxPool,
-    MaxPoolWithIndices,
-    MaxPoolWithIndicesBackward,
-    window_of,
-)
+from ir.ops import pool
 from ir.ops.resampling import Taps, adaptive_taps
 from ir.tensor import Shape
 from runners.numba.compiler.emitters import fall_back_if
@@ -33,17 +24,17 @@ from runners.numpy.pool import window_lengths
 from runners.sums import is_long_sum
 
 
-@lowering(MaxPool, MaxPoolWithIndices)
-def max_pool(builder: Builder, op: MaxPool | MaxPoolWithIndices, x: View) -> tuple[View, ...]:
-    planes, taps = Planes(x), sliding_taps(window_of(op.options), x.shape[2:], op.out.shape[2:])
+@lowering(pool.MaxPool, pool.MaxPoolWithIndices)
+def max_pool(builder: Builder, op: pool.MaxPool | pool.MaxPoolWithIndices, x: View) -> tuple[View, ...]:
+    planes, taps = Planes(x), sliding_taps(pool.window_of(op.options), x.shape[2:], op.out.shape[2:])
     results = [planes.empty(op.out.shape, dtype) for dtype in (x.dtype, *(t.dtype.numpy for t in op.outputs[1:]))]
     find_max(builder, planes.source(builder, x), taps, *map(planes.last, results))
     return tuple(results)
 
 
-@lowering(MaxPoolWithIndicesBackward)
+@lowering(pool.MaxPoolWithIndicesBackward)
 def max_pool_backward(
-    builder: Builder, op: MaxPoolWithIndicesBackward, x: View, output_grad: View, indices: View
+    builder: Builder, op: pool.MaxPoolWithIndicesBackward, x: View, output_grad: View, indices: View
 ) -> View:
     if is_long_sum(op):
         raise NotCompilableError
@@ -69,18 +60,18 @@ def _averaging(taps: Taps, lengths: Array) -> Taps:
     return taps._replace(weights=1 / lengths[taps.targets])
 
 
-def _sliding(op: AvgPool | AvgPoolBackward, positions: Shape) -> list[Taps]:
-    taps = sliding_taps(window_of(op.options), op.x.shape[2:], positions)
+def _sliding(op: pool.AvgPool | pool.AvgPoolBackward, positions: Shape) -> list[Taps]:
+    taps = sliding_taps(pool.window_of(op.options), op.x.shape[2:], positions)
     return list(map(_averaging, taps, window_lengths(op.options, op.x.shape[2:], positions)))
 
 
-@lowering(AvgPool)
-def avg_pool(builder: Builder, op: AvgPool, x: View) -> View:
+@lowering(pool.AvgPool)
+def avg_pool(builder: Builder, op: pool.AvgPool, x: View) -> View:
     return resampled(builder, x, _sliding(op, op.out.shape[2:]), shape=op.out.shape)
 
 
-@lowering(AvgPoolBackward)
-def avg_pool_backward(builder: Builder, op: AvgPoolBackward, x: View, output_grad: View) -> View:
+@lowering(pool.AvgPoolBackward)
+def avg_pool_backward(builder: Builder, op: pool.AvgPoolBackward, x: View, output_grad: View) -> View:
     taps = [axis.transposed() for axis in _sliding(op, output_grad.shape[2:])]
     return resampled(builder, output_grad, taps, shape=x.shape)
 
@@ -89,15 +80,15 @@ def _adaptive(sizes: Shape, counts: Shape) -> list[Taps]:
     return [_averaging(taps, np.bincount(taps.targets)) for taps in map(adaptive_taps, sizes, counts)]
 
 
-@lowering(AdaptiveAvgPool)
-def adaptive_avg_pool(builder: Builder, op: AdaptiveAvgPool, x: View) -> View:
+@lowering(pool.AdaptiveAvgPool)
+def adaptive_avg_pool(builder: Builder, op: pool.AdaptiveAvgPool, x: View) -> View:
     if math.prod(op.output_size) == 1:
         return sum_over(builder, [x], tuple(range(2, x.ndim)), op.out.shape, mean=True)
     return resampled(builder, x, _adaptive(x.shape[2:], op.output_size), shape=op.out.shape)
 
 
-@lowering(AdaptiveAvgPoolBackward)
-def adaptive_avg_pool_backward(builder: Builder, op: AdaptiveAvgPoolBackward, x: View, output_grad: View) -> View:
+@lowering(pool.AdaptiveAvgPoolBackward)
+def adaptive_avg_pool_backward(builder: Builder, op: pool.AdaptiveAvgPoolBackward, x: View, output_grad: View) -> View:
     if math.prod(output_grad.shape[2:]) == 1:
         epilogue = Epilogue.into(Planes(x).empty(x.shape, x.dtype))
         fill(builder, output_grad, epilogue.then("div", 0, number(math.prod(x.shape[2:]), x.dtype)))

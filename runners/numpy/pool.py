@@ -5,16 +5,7 @@ import math
 import numpy as np
 
 from ir.dtype import Array
-from ir.ops.pool import (
-    AdaptiveAvgPool,
-    AdaptiveAvgPoolBackward,
-    AvgPool,
-    AvgPoolBackward,
-    MaxPool,
-    MaxPoolWithIndices,
-    MaxPoolWithIndicesBackward,
-    window_of,
-)
+from ir.ops import pool
 from ir.ops.resampling import Taps, adaptive_taps
 from ir.ops.window import Window
 from ir.options import AvgPoolOptions
@@ -56,15 +47,15 @@ def _reduced(combine: np.ufunc, neutral: float, x: Array, window: Window, positi
     return x
 
 
-@kernel(MaxPool)
+@kernel(pool.MaxPool)
 @unbuffered()
-def max_pool(op: MaxPool | MaxPoolWithIndices, x: Array) -> Array:
-    return _reduced(np.maximum, -np.inf, x, window_of(op.options), op.out.shape[2:])
+def max_pool(op: pool.MaxPool | pool.MaxPoolWithIndices, x: Array) -> Array:
+    return _reduced(np.maximum, -np.inf, x, pool.window_of(op.options), op.out.shape[2:])
 
 
-@kernel(MaxPoolWithIndices)
-def max_pool_with_indices(op: MaxPoolWithIndices, x: Array) -> tuple[Array, Array]:
-    out, window = max_pool(op, x), window_of(op.options)
+@kernel(pool.MaxPoolWithIndices)
+def max_pool_with_indices(op: pool.MaxPoolWithIndices, x: Array) -> tuple[Array, Array]:
+    out, window = max_pool(op, x), pool.window_of(op.options)
     find = _argmax_by_window if math.prod(window.kernel) > math.prod(out.shape[2:]) else _argmax_by_tap
     return out, find(x, out, window).astype(op.indices.dtype.numpy, copy=False)
 
@@ -97,8 +88,8 @@ def _argmax_by_tap(x: Array, out: Array, window: Window) -> Array:
     return indices
 
 
-@kernel(MaxPoolWithIndicesBackward)
-def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Array, output_grad: Array, indices: Array) -> Array:
+@kernel(pool.MaxPoolWithIndicesBackward)
+def max_pool_backward(op: pool.MaxPoolWithIndicesBackward, x: Array, output_grad: Array, indices: Array) -> Array:
     plane = math.prod(x.shape[2:])
     check_range(indices, plane)
     output_grad = as_accumulator(op, output_grad)
@@ -128,21 +119,21 @@ def _outer(lengths: list[Array]) -> Array:
     return np.asarray(math.prod(np.ix_(*[length.astype(np.float64) for length in lengths])))
 
 
-@kernel(AvgPool)
+@kernel(pool.AvgPool)
 @unbuffered()
-def avg_pool(op: AvgPool, x: Array) -> Array:
-    out = _reduced(np.add, 0, x, window_of(op.options), op.out.shape[2:])
+def avg_pool(op: pool.AvgPool, x: Array) -> Array:
+    out = _reduced(np.add, 0, x, pool.window_of(op.options), op.out.shape[2:])
     out /= _outer(window_lengths(op.options, x.shape[2:], out.shape[2:])).astype(x.dtype)
     return out
 
 
-@kernel(AvgPoolBackward)
+@kernel(pool.AvgPoolBackward)
 @unbuffered()
-def avg_pool_backward(op: AvgPoolBackward, x: Array, output_grad: Array) -> Array:
+def avg_pool_backward(op: pool.AvgPoolBackward, x: Array, output_grad: Array) -> Array:
     sizes, positions = x.shape[2:], output_grad.shape[2:]
     grad: Array = as_accumulator(op, output_grad) / _outer(window_lengths(op.options, sizes, positions)).astype(x.dtype)
     for axis in axes_to_resize(positions, sizes):
-        line, size, count = along(window_of(op.options), axis), sizes[axis], positions[axis]
+        line, size, count = along(pool.window_of(op.options), axis), sizes[axis], positions[axis]
         out, lead = _resized(grad, axis, size), (slice(None),) * (2 + axis)
         out.fill(0)
         if line.kernel[0] > 8 * count:
@@ -161,8 +152,8 @@ def _adaptive(sizes: Shape, counts: Shape) -> tuple[list[Taps], Array]:
     return found, _outer([np.bincount(axis.targets) for axis in found])
 
 
-@kernel(AdaptiveAvgPool)
-def adaptive_avg_pool(op: AdaptiveAvgPool, x: Array) -> Array:
+@kernel(pool.AdaptiveAvgPool)
+def adaptive_avg_pool(op: pool.AdaptiveAvgPool, x: Array) -> Array:
     if math.prod(op.output_size) == 1:
         area = math.prod(x.shape[2:])
         planes = x.reshape(*x.shape[:2], area)
@@ -174,8 +165,8 @@ def adaptive_avg_pool(op: AdaptiveAvgPool, x: Array) -> Array:
     return out
 
 
-@kernel(AdaptiveAvgPoolBackward)
-def adaptive_avg_pool_backward(op: AdaptiveAvgPoolBackward, x: Array, output_grad: Array) -> Array:
+@kernel(pool.AdaptiveAvgPoolBackward)
+def adaptive_avg_pool_backward(op: pool.AdaptiveAvgPoolBackward, x: Array, output_grad: Array) -> Array:
     if math.prod(output_grad.shape[2:]) == 1:
         out = np.empty_like(x)
         out[...] = output_grad / math.prod(x.shape[2:])

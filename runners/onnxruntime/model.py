@@ -32,7 +32,7 @@ def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Collectio
 
 
 class Model:
-    """Gives the values of ``outputs``, or None for data that trips a guard, on which ONNX Runtime's result may be wrong."""
+    """Gives the values of ``outputs``, or None for data that trips a guard, where ONNX Runtime may be wrong."""
 
     def __init__(
         self,

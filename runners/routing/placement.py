@@ -20,7 +20,7 @@ class Decision:
     """Where an op goes, and why.
 
     Attributes:
-        runner: Who does its work, or most of it. None if nobody can.
+        runner: The runner that does all or most of its work, or None if none can.
         declined: Each runner that was asked before, or that needs the op decomposed, with its reason.
         steps: If the op is decomposed, the simpler ops, each with its runner.
     """
@@ -110,7 +110,7 @@ def _decomposed(op: OpIr, runner: Runner, others: Sequence[Runner]) -> list[tupl
     for rewrite in (widened, decompose) if others else ():
         steps: list[tuple[OpIr, Runner]] = []
         for step in rewrite(op) or ():
-            if not (placed := _decomposed(step, runner, others) or _on_first_willing(step, others)):
+            if not (placed := _decomposed(step, runner, others) or _on_first_able(step, others)):
                 break
             steps += placed
         else:
@@ -120,7 +120,7 @@ def _decomposed(op: OpIr, runner: Runner, others: Sequence[Runner]) -> list[tupl
     return None
 
 
-def _on_first_willing(op: OpIr, runners: Sequence[Runner]) -> list[tuple[OpIr, Runner]] | None:
+def _on_first_able(op: OpIr, runners: Sequence[Runner]) -> list[tuple[OpIr, Runner]] | None:
     return next(filter(None, (_decomposed(op, runner, ()) for runner in runners)), None)
 
 

@@ -1,4 +1,4 @@
-"""The runner that holds others."""
+"""A runner that routes ops to others."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from runners.specs import RunnerLike, resolve
 
 
 class RoutingRunner(Runner):
-    """``default``, but for the ops that ``routes`` send elsewhere, and with NumPy for those that nobody else takes."""
+    """Runs ops on ``default``, unless ``routes`` send them elsewhere. NumPy runs those that the others decline."""
 
     def __init__(
         self, default: RunnerLike = "numpy", routes: Mapping[Any, RunnerLike] | None = None, *, strict: bool = False

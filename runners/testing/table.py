@@ -1,30 +1,12 @@
 """The rows of all families."""
 
-from runners.testing import (
-    activation,
-    arithmetic,
-    attention,
-    conv,
-    conv_transpose,
-    creation,
-    deform_conv,
-    embedding,
-    fft,
-    indexing,
-    interpolate,
-    linear,
-    logic,
-    norm,
-    pool,
-    random,
-    reduction,
-    shape,
-    training,
-)
+from importlib import import_module
+
+from runners.testing.row import Row
 
 _FAMILIES = (
-    *(linear, conv, conv_transpose, pool, interpolate, deform_conv, attention, fft, embedding, norm),
-    *(arithmetic, logic, reduction, activation, training, shape, indexing, creation, random),
+    *("linear", "conv", "conv_transpose", "pool", "interpolate", "deform_conv", "attention", "fft", "embedding"),
+    *("norm", "arithmetic", "logic", "reduction", "activation", "training", "shape", "indexing", "creation", "random"),
 )
 
-ROWS = {row.name: row for family in _FAMILIES for row in family.ROWS}
+ROWS: dict[str, Row] = {row.name: row for name in _FAMILIES for row in import_module(f"runners.testing.{name}").ROWS}

@@ -7,16 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ir.ops.pool import (
-    AdaptiveAvgPool,
-    AdaptiveAvgPoolBackward,
-    AvgPool,
-    AvgPoolBackward,
-    MaxPool,
-    MaxPoolWithIndices,
-    MaxPoolWithIndicesBackward,
-    window_of,
-)
+from ir.ops import pool
 from ir.ops.window import Window
 from ir.options import AvgPoolOptions
 from ir.tensor import Shape
@@ -41,11 +32,11 @@ def _starts(window: Window, axis: int, count: int, device: torch.device) -> Tens
     return starts.reshape((-1,) + (1,) * (len(window.kernel) - 1 - axis))
 
 
-@kernel(MaxPool)
-def max_pool(op: MaxPool, x: Tensor) -> Tensor:
+@kernel(pool.MaxPool)
+def max_pool(op: pool.MaxPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
-    window = window_of(op.options)
+    window = pool.window_of(op.options)
     even = [begin for begin, _ in window.padding]
     ceil_mode = op.options.ceil_mode
     if any(begin != end or 2 * begin > size for (begin, end), size in zip(window.padding, window.kernel, strict=True)):
@@ -54,12 +45,12 @@ def max_pool(op: MaxPool, x: Tensor) -> Tensor:
     return torch.max_pool2d(_planes(x), *geometry, ceil_mode).reshape(op.out.shape)
 
 
-@kernel(MaxPoolWithIndices)
-def max_pool_with_indices(op: MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Tensor]:
+@kernel(pool.MaxPoolWithIndices)
+def max_pool_with_indices(op: pool.MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Tensor]:
     dtype = DTYPES[op.indices.dtype]
     if not x.numel():
         return x.new_empty(op.out.shape), x.new_empty(op.out.shape, dtype=dtype)
-    window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
+    window, sizes, positions = pool.window_of(op.options), op.x.shape[2:], op.out.shape[2:]
     x = padded(x, window.padding_read(sizes, positions), -math.inf)
     geometry = _pair(window.kernel), _pair(window.stride), 0, _pair(window.dilation)
     out, found = (part.reshape(op.out.shape) for part in torch.ops.aten.max_pool2d_with_indices(_planes(x), *geometry))
@@ -75,8 +66,8 @@ def max_pool_with_indices(op: MaxPoolWithIndices, x: Tensor) -> tuple[Tensor, Te
     return out, indices.to(dtype)
 
 
-@kernel(MaxPoolWithIndicesBackward, running_sum=True)
-def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Tensor, output_grad: Tensor, indices: Tensor) -> Tensor:
+@kernel(pool.MaxPoolWithIndicesBackward, running_sum=True)
+def max_pool_backward(op: pool.MaxPoolWithIndicesBackward, x: Tensor, output_grad: Tensor, indices: Tensor) -> Tensor:
     """PyTorch's kernel for CUDA would skip an index that is outside its window."""
     plane = x.shape[2:].numel()
     out = x.new_zeros((*x.shape[:2], plane))
@@ -85,7 +76,7 @@ def max_pool_backward(op: MaxPoolWithIndicesBackward, x: Tensor, output_grad: Te
 
 def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape, device: torch.device) -> Tensor:
     """How many elements count in each window."""
-    window, lengths = window_of(options), []
+    window, lengths = pool.window_of(options), []
     for axis, (size, (begin, end)) in enumerate(zip(sizes, window.padding, strict=True)):
         starts = _starts(window, axis, positions[axis], device)
         low, high = (-begin, size + end) if options.count_include_pad else (0, size)
@@ -93,37 +84,37 @@ def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape, device: t
     return functools.reduce(torch.mul, lengths)
 
 
-@kernel(AvgPool, running_sum=True)
-def avg_pool(op: AvgPool, x: Tensor) -> Tensor:
+@kernel(pool.AvgPool, running_sum=True)
+def avg_pool(op: pool.AvgPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
-    window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
+    window, sizes, positions = pool.window_of(op.options), op.x.shape[2:], op.out.shape[2:]
     x = _planes(padded(x, window.padding_read(sizes, positions)))
     sums = functional.avg_pool2d(x, _pair(window.kernel), _pair(window.stride), divisor_override=1)
     return sums.reshape(op.out.shape) / _divisors(op.options, sizes, positions, x.device)
 
 
-@kernel(AvgPoolBackward, running_sum=True)
-def avg_pool_backward(op: AvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
+@kernel(pool.AvgPoolBackward, running_sum=True)
+def avg_pool_backward(op: pool.AvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
     if not x.numel():
         return x
-    window, sizes, positions = window_of(op.options), op.x.shape[2:], op.output_grad.shape[2:]
+    window, sizes, positions = pool.window_of(op.options), op.x.shape[2:], op.output_grad.shape[2:]
     margins = window.padding_read(sizes, positions)
     x, shares = padded(x, margins), output_grad / _divisors(op.options, sizes, positions, x.device)
     geometry = _pair(window.kernel), _pair(window.stride), 0, False, True, 1
     return cropped(torch.ops.aten.avg_pool2d_backward(_planes(shares), _planes(x), *geometry).reshape(x.shape), margins)
 
 
-@kernel(AdaptiveAvgPool, running_sum=True)
-def adaptive_avg_pool(op: AdaptiveAvgPool, x: Tensor) -> Tensor:
+@kernel(pool.AdaptiveAvgPool, running_sum=True)
+def adaptive_avg_pool(op: pool.AdaptiveAvgPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
     out: Tensor = getattr(functional, f"adaptive_avg_pool{op.spatial}d")(x, op.output_size)
     return out
 
 
-@kernel(AdaptiveAvgPoolBackward, running_sum=True)
-def adaptive_avg_pool_backward(op: AdaptiveAvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
+@kernel(pool.AdaptiveAvgPoolBackward, running_sum=True)
+def adaptive_avg_pool_backward(op: pool.AdaptiveAvgPoolBackward, x: Tensor, output_grad: Tensor) -> Tensor:
     if not x.numel():
         return x
     backward = getattr(torch.ops.aten, f"_adaptive_avg_pool{max(op.spatial, 2)}d_backward")

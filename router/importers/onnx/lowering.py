@@ -10,18 +10,20 @@ import attrs
 import onnx
 
 from ir import Graph, InvalidOpError, OpstreamError, Origin, Spec, UnsupportedOpError
-from router.importers.onnx.families import RULES
+from ir.families import import_families
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
 from router.importers.onnx.sizes import bind_sizes
-from router.importers.onnx.table import Node, dtype_of, recorder
+from router.importers.onnx.table import RULES, Node, dtype_of, recorder
 from router.importers.rules import Refusal
 from router.origins import attributed_to
 from router.shorthands import cast, wide
 from router.tensor import Tensor
 from runners import ExecutionError
+
+import_families("router.importers.onnx", "control", "grid_sample", "quantization", "recurrent", "sequence")
 
 OLDEST_OPSET = 11
 NEWEST_OPSET = 29

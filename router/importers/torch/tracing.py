@@ -11,25 +11,15 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
 from ir import OpstreamError
+from ir.families import import_families
 from router.errors import CaptureError
-from router.importers.torch import (  # noqa: F401  Each fills the table of rules.
-    arithmetic,
-    conv,
-    fft,
-    indexing,
-    interpolate,
-    linear,
-    logic,
-    norm,
-    pool,
-    reduction,
-    shape,
-)
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.origins import users_line
 from router.importers.torch.table import COMPLEX_RULES, rule_for
 from router.importers.torch.views import rewrite_written_expands
+
+import_families("router.importers.torch")
 
 _ROUNDS = 4
 
