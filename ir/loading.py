@@ -111,7 +111,9 @@ def _read(
 
     def fetch(tensor: TensorIr) -> Array | Source:
         if mapping is None:
-            return records.tensor(tensor)
+            array = records.tensor(tensor)
+            array.setflags(write=False)
+            return array
         records.expect_tensor(tensor)
         mapped = _MappedTensor(frames.map_payload(mapping, file.seek), tensor, name)
         return mapped.read() if recover else mapped

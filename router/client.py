@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 import attrs
+import numpy as np
 
 from ir import Constant, DType, Graph, InvalidOpError, OpIr, TensorIr
 from ir.dtype import Array
@@ -281,7 +282,8 @@ class OpQueue(Recorder):
     def from_constant(self, name: str, constant: Constant) -> Tensor:
         if isinstance(source := constant.source, HeldTensor) and recorder_of(source.tensor) is self:
             return source.tensor
-        return self.from_array(constant.numpy(), name)
+        # A user may change a writable array between graphs, so it is left writable, and the runner does not share it.
+        return self.from_array(source.view() if isinstance(source, np.ndarray) else constant.numpy(), name)
 
     def read(self, tensor: Tensor) -> Array:
         with self.lock:

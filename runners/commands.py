@@ -30,8 +30,8 @@ class Upload:
 class Define:
     """Prepares ``graph`` under ``key``.
 
-    The graph has no constants of its own: its first inputs are permanently bound to the values of ``inputs``. So weights
-    reach a runner as any tensor does, and graphs can share them.
+    The graph has no constants of its own: its first inputs are bound to the values of ``inputs`` at each run. So
+    weights reach a runner as any tensor does, and graphs can share them.
     """
 
     key: int

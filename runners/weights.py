@@ -53,7 +53,7 @@ class WeightCache:
 
     def upload(self, array: Array, upload: Callable[[Array], Any], download: Callable[[Any], Array]) -> Any:
         """``upload(array)``, or a live value that has the same bytes. A digest only says which value to compare."""
-        if array.nbytes < SHARED_BYTES:
+        if array.nbytes < SHARED_BYTES or array.flags.writeable:
             return upload(array)
         flat = array.ravel("K")
         for part in (flat[:: flat.size // _SAMPLES].copy(), flat):  # Most arrays need only the sample to be hashed.
@@ -68,7 +68,8 @@ class WeightCache:
         return upload(array)
 
     def deduplicated(self, array: Array) -> Array:
-        """``array``, which must not change, or an earlier one that has the same bytes."""
+        """``array``, which is made read-only, or an earlier one that has the same bytes."""
+        array.setflags(write=False)
         return np.asarray(self.upload(array, np.asarray, np.asarray))
 
     def derive(

@@ -4,6 +4,7 @@ import gc
 import pickle
 import tracemalloc
 
+import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -120,6 +121,17 @@ def test_other_options_or_statistics_give_other_derived_weights(normal, runner):
                 normalised.numpy()[0, :, 0, 0], weight.sum((1, 2, 3)) / (variance + epsilon) ** 0.5, atol=1e-4
             )
             assert_array_equal(infinite, np.copysign(np.inf, zero))
+
+
+def test_an_array_that_the_user_changes_between_graphs_is_read_again():
+    weight, x, graphs = np.zeros((256, 256), np.float32), np.ones((8, 256), np.float32), []
+    graph = layer(weight, 8)
+    with Client("numba") as client:
+        for value in (1, 2):
+            weight[0, 1] = value
+            constants = {name: ir.Constant(constant.ir, weight) for name, constant in graph.constants.items()}
+            graphs.append(attrs.evolve(graph, constants=constants))
+            assert_array_equal(client.run(graphs[-1], x), x @ weight)
 
 
 def test_equal_constants_keep_their_own_names():
