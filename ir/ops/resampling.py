@@ -66,12 +66,7 @@ def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Ta
     return Taps(targets[inside.ravel()], sources[inside], weights[inside])
 
 
-def _triangle(distance: Array) -> Array:
-    return np.asarray(1 - distance)
-
-
-def _cubic(distance: Array) -> Array:
-    a = CUBIC_SLOPE
+def cubic(distance: Array, a: float = CUBIC_SLOPE) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.asarray(np.where(distance <= 1, near, far))
@@ -82,4 +77,4 @@ def _lanczos(distance: Array) -> Array:
     return weights
 
 
-_FILTERS = {"bilinear": _triangle, "bicubic": _cubic, "lanczos3": _lanczos}
+_FILTERS = {"bilinear": lambda distance: 1 - distance, "bicubic": cubic, "lanczos3": _lanczos}

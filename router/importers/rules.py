@@ -28,6 +28,11 @@ class RuleTable(dict[str, Callable[..., Any]]):
         return add
 
 
+def plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The rule for an op that is ``function`` of its arguments, and needs nothing else from its node."""
+    return lambda _node, *arguments: function(*arguments)
+
+
 def widened(function: Rule) -> Rule:
     """Computes a function of several ops in f32 if its first tensor is f16 or bf16, and rounds the result once."""
 

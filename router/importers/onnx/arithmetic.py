@@ -91,10 +91,5 @@ def mod(node: Node, lhs: Tensor, rhs: Tensor, *, fmod: int = 0) -> Tensor:
 def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if low is None and high is None:
         return x
-    return ops.clamp(
-        x,
-        *(
-            None if bound is None else number_or_tensor(bound if x.ndim else reshape(bound, ()))
-            for bound in (low, high)
-        ),
-    )
+    bounds = [None if one is None else number_or_tensor(one if x.ndim else reshape(one, ())) for one in (low, high)]
+    return ops.clamp(x, *bounds)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ir import InterpolateOptions, InvalidOpError
 from ir.dtype import Array
-from ir.ops.resampling import interpolation_taps
+from ir.ops.resampling import cubic, interpolation_taps
 from router import ops
 from router.importers.movement import take
 from router.importers.onnx.table import Node, axis_of, constant, rule, static
@@ -54,9 +54,8 @@ class _Axis:
         """Whole numbers and halves must come out exactly, since they decide which element is nearest."""
         if self.is_exact:
             return np.asarray(positions * self.size / self.count)
-        return np.asarray(
-            positions.astype(np.float32) / np.float32(self.scale), np.float64
-        )  # The scale's own precision.
+        unscaled = positions.astype(np.float32) / np.float32(self.scale)  # The scale's own precision.
+        return np.asarray(unscaled, np.float64)
 
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -98,9 +97,8 @@ def resize(
         rounded = _ROUNDINGS[nearest_mode]
         sources = {axis: rounded(centres[axis]).astype(np.int64).clip(0, axis.size - 1) for axis in changed}
         for ours in ("nearest", "nearest_exact") if is_image else ():
-            taps = {
-                axis: interpolation_taps(axis.size, axis.count, InterpolateOptions(ours, False)) for axis in changed
-            }
+            options = InterpolateOptions(ours, False)
+            taps = {axis: interpolation_taps(axis.size, axis.count, options) for axis in changed}
             if all(np.array_equal(sources[axis], taps[axis].sources) for axis in changed):
                 return ops.interpolate(x, shape[2:], mode=ours)
         for axis in changed:
@@ -120,7 +118,8 @@ def resize(
         reach = math.ceil(radius / shrink)
         positions = np.floor(centres[axis]).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
         distances = abs(positions - centres[axis][:, None]) * shrink
-        weights = np.maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coeff_a)
+        curve = 1 - distances if mode == "linear" else cubic(distances, cubic_coeff_a)
+        weights = np.where(distances < radius, curve, 0)
         if exclude_outside:
             weights = weights * ((positions >= 0) & (positions < axis.size))
         y = _weighted(y, axis.dim, positions.clip(0, axis.size - 1), weights / weights.sum(1, keepdims=True))
@@ -142,12 +141,6 @@ def _axes(x: Tensor, dims: list[int], scales: Tensor | None, sizes: Tensor | Non
         raise InvalidOpError("it needs scales or sizes")
     columns = zip(dims, lengths, counts, ratios, strict=True)
     return [_Axis(dim, int(size), int(count), float(ratio)) for dim, size, count, ratio in columns]
-
-
-def _cubic(distance: Array, a: float) -> Array:
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.asarray(np.select([distance <= 1, distance < 2], [near, far]))
 
 
 def _weighted(x: Tensor, dim: int, positions: Array, weights: Array) -> Tensor:

@@ -129,9 +129,8 @@ def pad(
     for dim, begin, end in zip(dims, amounts[: len(dims)], amounts[len(dims) :], strict=True):
         axis = axis_of(dim, x.ndim)
         size = x.shape[axis]
-        x = subscript(
-            x, axis, slice(max(-begin, 0), end if end < 0 else None)
-        )  # A negative amount crops, even padding.
+        # A negative amount crops, even padding.
+        x = subscript(x, axis, slice(max(-begin, 0), end if end < 0 else None))
         pairs[axis] = max(begin + min(size + end, 0), 0), max(end + min(size + begin, 0), 0)
     if not any(map(any, pairs)):
         return x
@@ -157,9 +156,8 @@ def trilu(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> 
 def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     batch, depth, height, width = x.shape
     channels, block = depth // blocksize**2, (blocksize, blocksize)
-    sizes, order = {"DCR": ((*block, channels), (0, 3, 4, 1, 5, 2)), "CRD": ((channels, *block), (0, 1, 4, 2, 5, 3))}[
-        mode
-    ]
+    layouts = {"DCR": ((*block, channels), (0, 3, 4, 1, 5, 2)), "CRD": ((channels, *block), (0, 1, 4, 2, 5, 3))}
+    sizes, order = layouts[mode]
     blocks = permute(reshape(x, (batch, *sizes, height, width)), order)
     return reshape(blocks, (batch, channels, height * blocksize, width * blocksize))
 

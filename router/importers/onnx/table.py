@@ -14,7 +14,7 @@ import onnx
 from ir import DType, InvalidOpError
 from ir.dtype import Array
 from router.importers.onnx.folding import FoldingCapture
-from router.importers.rules import Refusal, RuleTable
+from router.importers.rules import Refusal, RuleTable, plain
 from router.tensor import Tensor, active_capture
 
 Ints = Tensor | Sequence[int]
@@ -40,11 +40,7 @@ class Node:
 def direct(**functions: Callable[..., Any]) -> None:
     """Registers ops that have no attributes, each as a function of its inputs alone."""
     for name, function in functions.items():
-        RULES[name] = _without_node(function)
-
-
-def _without_node(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _node, *inputs: function(*inputs)
+        RULES[name] = plain(function)
 
 
 def dtype_of(code: int) -> DType:

@@ -10,7 +10,7 @@ import numpy as np
 from ir import DType
 from router import ops
 from router.importers import formulas
-from router.importers.rules import Refusal
+from router.importers.rules import Refusal, plain
 from router.importers.torch.table import RANDOM_IN_TRAINING, RULES, Call, along_an_axis, cast, full, rule, wrapped
 from router.shorthands import wide
 from router.tensor import Tensor
@@ -124,6 +124,8 @@ RULES.update(
         "atan2": _formula(atan2, 2),
         "asin": _formula(lambda x: atan2(x, ops.sqrt(1 - x) * ops.sqrt(1 + x))),
         "acos": _formula(lambda x: atan2(ops.sqrt(1 - x) * ops.sqrt(1 + x), x)),
+        "gelu": plain(ops.gelu),
+        "leaky_relu": plain(ops.leaky_relu),
         "hardsigmoid": _formula(lambda x: formulas.hardtanh(x + 3, 0, 6) / 6),
         "hardswish": _formula(lambda x: x * formulas.hardtanh(x + 3, 0, 6) / 6),
         "sinc": _formula(_sinc),
@@ -203,16 +205,6 @@ def _logit(call: Call, x: Tensor, eps: float | None) -> Tensor:
     x = cast(x, call.dtype.compute)
     x = x if eps is None or eps < 0 else ops.where(x < eps, eps, ops.clamp(x, None, 1 - eps))
     return ops.log(x) - ops.log1p(-x)
-
-
-@rule("gelu")
-def _gelu(call: Call, x: Tensor, approximate: Any) -> Tensor:
-    return ops.gelu(x, approximate)
-
-
-@rule("leaky_relu")
-def _leaky_relu(call: Call, x: Tensor, slope: float) -> Tensor:
-    return ops.leaky_relu(x, slope)
 
 
 @rule("rrelu_with_noise_functional")

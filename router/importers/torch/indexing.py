@@ -11,13 +11,16 @@ from router import ops
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
 from router.importers.movement import permute, wrap_negative
-from router.importers.rules import Refusal
+from router.importers.rules import Refusal, plain
 from router.importers.torch.arrays import to_array
 from router.importers.torch.table import Call, along_an_axis, cast, constant, full, rule
 from router.shorthands import expand, reshape, wide
 from router.tensor import Tensor
 
 _SUM, _MEAN = 0, 1
+
+rule("index_select")(along_an_axis(plain(ops.index_select)))
+rule("scatter_add")(along_an_axis(plain(ops.scatter_add)))
 
 
 def _table(weight: Tensor, by_frequency: bool) -> Tensor:
@@ -47,12 +50,6 @@ def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor,
     return (total[:-1],)
 
 
-@rule("index_select")
-@along_an_axis
-def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return ops.index_select(x, dim, index)
-
-
 @rule("gather")
 @along_an_axis
 def _gather(call: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
@@ -68,12 +65,6 @@ def _scatter(call: Call, x: Tensor, dim: int, index: Tensor, source: Any) -> Ten
 def _overwrite(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     with variant(EVERY_WRITE):
         return ops.scatter(x, dim, index, source)
-
-
-@rule("scatter_add")
-@along_an_axis
-def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return ops.scatter_add(x, dim, index, source)
 
 
 @rule("scatter_reduce.two")

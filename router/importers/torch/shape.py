@@ -10,11 +10,15 @@ from ir.dtype import Array
 from router import ops
 from router.importers import formulas
 from router.importers.movement import permute, take
-from router.importers.rules import Refusal
+from router.importers.rules import Refusal, plain
 from router.importers.torch.indexing import put
 from router.importers.torch.table import Call, cast, full, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
+
+rule("custom_backward")(plain(formulas.custom_backward))
+rule("permute")(plain(permute))
+rule("split_with_sizes")(plain(ops.split))
 
 
 @rule("alias clone lift_fresh_copy _to_copy")
@@ -25,11 +29,6 @@ def _same(call: Call, x: Tensor, *_: Any) -> Tensor:
 @rule("detach")
 def _detach(call: Call, x: Tensor) -> Tensor:
     return ops.stop_gradient(x) if x.dtype.is_float else x
-
-
-@rule("custom_backward")
-def _custom_backward(call: Call, x: Tensor, name: str) -> Tensor:
-    return formulas.custom_backward(x, name)
 
 
 @rule("view.default _unsafe_view squeeze unsqueeze")
@@ -57,11 +56,6 @@ def _empty_like(call: Call, *_: Any) -> Tensor:
     return full(call.shape, 0, call.dtype)
 
 
-@rule("permute")
-def _permute(call: Call, x: Tensor, dims: list[int]) -> Tensor:
-    return permute(x, dims)
-
-
 @rule("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
     if call.shape == x.shape:
@@ -81,11 +75,6 @@ def _cat(call: Call, tensors: list[Tensor], dim: int) -> Tensor:
     if not parts:
         return full(call.shape, 0, call.dtype)
     return parts[0] if len(parts) == 1 else ops.concat(parts, dim)
-
-
-@rule("split_with_sizes")
-def _split(call: Call, x: Tensor, sizes: list[int], dim: int) -> tuple[Tensor, ...]:
-    return tuple(ops.split(x, sizes, dim))
 
 
 @rule("flip")
