@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from ir import ops
 from ir.dtype import DType
@@ -11,6 +12,7 @@ from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, pads, rule
 from ir.ops.conv import Conv
 from ir.ops.conv_transpose import ConvTranspose
 from ir.ops.window import Window
+from ir.options import ConvOptions, DeformConvOptions
 from ir.tensor import Shape, TensorIr
 
 _MAX_PIECES = 256
@@ -36,6 +38,10 @@ def _biased(g: Emitter, out: Value, bias: TensorIr | None, spatial: int) -> Valu
     return g("Add", out, g.reshape(g.cast(bias, out.dtype), bias.shape + (1,) * spatial)) if bias else out
 
 
+def _window(options: ConvOptions | DeformConvOptions) -> dict[str, Any]:
+    return {"strides": options.stride, "pads": pads(options.padding), "dilations": options.dilation}
+
+
 def long_conv(g: Emitter, x: Value, shape: Shape, weight: Value, window: Window, groups: int = 1) -> Value:
     """A convolution of ``x``, which has ``shape``, as the f64 sum of convolutions with pieces of ``weight``."""
     conv = functools.partial(g, "Conv", strides=window.stride, dilations=window.dilation, group=groups)
@@ -59,14 +65,7 @@ def conv(g: Emitter, op: Conv) -> Value:
     if math.prod(op.weight.shape[1:]) > LONG_VECTOR_SUM:
         out = long_conv(g, g.value(op.x), op.x.shape, g.value(op.weight), Window.of_conv(op), options.groups)
         return _biased(g, out, op.bias, op.spatial)
-    return g(
-        "Conv",
-        *op.inputs,
-        strides=options.stride,
-        pads=pads(options.padding),
-        dilations=options.dilation,
-        group=options.groups,
-    )
+    return g("Conv", *op.inputs, **_window(options), group=options.groups)
 
 
 @rule(ConvTranspose)
@@ -98,12 +97,5 @@ def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     options = op.options
     g.guard_nan(op.offset)
     dtype = DType.F64 if math.prod(op.weight.shape[1:]) > LONG_VECTOR_SUM else op.x.dtype
-    return g(
-        "DeformConv",
-        *(tensor and g.cast(tensor, dtype) for tensor in (op.x, op.weight, op.offset, op.bias, op.mask)),
-        strides=options.stride,
-        pads=pads(options.padding),
-        dilations=options.dilation,
-        group=options.weight_groups,
-        offset_group=options.offset_groups,
-    )
+    inputs = [tensor and g.cast(tensor, dtype) for tensor in (op.x, op.weight, op.offset, op.bias, op.mask)]
+    return g("DeformConv", *inputs, **_window(options), group=options.weight_groups, offset_group=options.offset_groups)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import attrs
 
@@ -10,8 +11,13 @@ from ir.onnx.conv import long_conv
 from ir.onnx.emitter import LONG_SUM, Emitter, Value, pads, rule
 from ir.onnx.reduction import nan_flags
 from ir.ops.pool import AvgPool, AvgPoolBackward, MaxPool, MaxPoolWithIndices, MaxPoolWithIndicesBackward, window_of
-from ir.options import AvgPoolOptions
+from ir.ops.window import Window
+from ir.options import AvgPoolOptions, Pairs
 from ir.tensor import Shape
+
+
+def _window(window: Window, padding: Pairs) -> dict[str, Any]:
+    return {"kernel_shape": window.kernel, "strides": window.stride, "pads": pads(padding)}
 
 
 @rule(MaxPool, MaxPoolWithIndices)
@@ -24,15 +30,8 @@ def max_pool(g: Emitter, op: MaxPool | MaxPoolWithIndices) -> list[Value]:
     sizes, edges = op.x.shape[2:], ((0, 0), (0, 0), *padding)
     if padded := any(max(pair) >= taps for pair, taps in zip(padding, window.kernel, strict=True)):
         x = g.pad(x, edges, -math.inf)
-    pool = functools.partial(
-        g.many,
-        "MaxPool",
-        [op.x.dtype, DType.I64][: len(op.outputs)],
-        kernel_shape=window.kernel,
-        strides=window.stride,
-        dilations=window.dilation,
-        pads=[0, 0] * op.spatial if padded else pads(padding),
-    )
+    attributes = _window(window, ((0, 0),) * op.spatial if padded else padding) | {"dilations": window.dilation}
+    pool = functools.partial(g.many, "MaxPool", [op.x.dtype, DType.I64][: len(op.outputs)], **attributes)
     if isinstance(op, MaxPool):
         return pool(x)
     (out, indices), (flags, first_nans) = pool(x), pool(nan_flags(g, x, x.dtype))
@@ -77,14 +76,7 @@ def avg_pool(g: Emitter, op: AvgPool) -> Value:
         planes, ones = (math.prod(op.x.shape[:2]), 1, *sizes), g.full(1, op.x.dtype, (1, 1, *window.kernel))
         sums = long_conv(g, g.reshape(op.x, planes), planes, ones, attrs.evolve(window, padding=padding))
         return g.reshape(_averaged(g, sums, op.options, sizes, positions), op.out.shape)
-    out = g(
-        "AveragePool",
-        op.x,
-        kernel_shape=window.kernel,
-        strides=window.stride,
-        pads=pads(padding),
-        count_include_pad=int(counts_padding),
-    )
+    out = g("AveragePool", op.x, **_window(window, padding), count_include_pad=int(counts_padding))
     if not (counts_padding and op.options.ceil_mode):
         return out
     return g("Mul", out, _averaged(g, g.value(area, out.dtype), op.options, sizes, positions))

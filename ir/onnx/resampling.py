@@ -67,10 +67,6 @@ def _interpolation_taps(options: InterpolateOptions, g: Emitter, size: int, coun
     )
 
 
-def _triangle(g: Emitter, distance: Value) -> Value:
-    return g("Sub", 1, distance)
-
-
 def _cubic(g: Emitter, distance: Value) -> Value:
     def polynomial(*terms: float) -> Value:
         values = [g.value(term, DType.F64) for term in terms]
@@ -86,7 +82,7 @@ def _lanczos(g: Emitter, distance: Value) -> Value:
     return g("Mul", *(g("Div", sinusoid(g, "Sin", angle), angle) for angle in angles))
 
 
-_FILTERS = {"bilinear": _triangle, "bicubic": _cubic, "lanczos3": _lanczos}
+_FILTERS = {"bilinear": lambda g, distance: g("Sub", 1, distance), "bicubic": _cubic, "lanczos3": _lanczos}
 
 
 def _steps(start: Shape, end: Shape) -> list[tuple[Shape, int]]:
@@ -98,10 +94,6 @@ def _steps(start: Shape, end: Shape) -> list[tuple[Shape, int]]:
     return steps
 
 
-def _as_lines(g: Emitter, x: Value, shape: Shape, axis: int) -> Value:
-    return g.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
-
-
 def _weighted(g: Emitter, terms: Value, weights: Value) -> Value:
     return g("Mul", terms, g("Unsqueeze", g.cast(weights, terms.dtype), g.constant([-1])))
 
@@ -109,7 +101,8 @@ def _weighted(g: Emitter, terms: Value, weights: Value) -> Value:
 def _resampled(g: Emitter, x: TensorIr, target: Shape, taps_of: TapsOf) -> Value:
     out = g.value(x)
     for shape, axis in _steps(x.shape, target):
-        taps, lines = taps_of(g, shape[axis], target[axis]), _as_lines(g, out, shape, axis)
+        taps = taps_of(g, shape[axis], target[axis])
+        lines = g.reshape(out, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
         if taps.weights is None:
             out = g("Gather", lines, taps.sources, axis=1)
         else:
@@ -140,10 +133,9 @@ def adaptive_avg_pool(g: Emitter, op: AdaptiveAvgPool) -> Value:
     kernel = [size // count for size, count in pairs]
     if not any(size % count for size, count in pairs):
         if op.x.dtype is DType.F32 and math.prod(kernel) <= LONG_SUM:
-            whole = math.prod(op.output_size) == 1
-            return (
-                g("GlobalAveragePool", op.x) if whole else g("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
-            )
+            if math.prod(op.output_size) == 1:
+                return g("GlobalAveragePool", op.x)
+            return g("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
         axes = [number for pair in zip(op.output_size, kernel, strict=True) for number in pair]
         windows = g.reshape(g.cast(op.x, DType.F64), (*op.x.shape[:2], *axes))
         sums = g("ReduceSum", windows, g.constant(range(3, len(axes) + 2, 2)))
@@ -158,13 +150,8 @@ def adaptive_avg_pool_backward(g: Emitter, op: AdaptiveAvgPoolBackward) -> Value
 
 @rule(ops.InterpolateOpIr)
 def interpolate(g: Emitter, op: ops.InterpolateOpIr) -> Value:
-    # Resize computes its positions in f32, which is too coarse on a long axis.
-    if (
-        op.options.mode == "bilinear"
-        and op.x.dtype is DType.F32
-        and max(op.x.shape[2:]) <= 256
-        and min(op.output_size) > 1
-    ):
+    is_short = max(op.x.shape[2:]) <= 256  # Resize computes its positions in f32, which is too coarse on a long axis.
+    if op.options.mode == "bilinear" and op.x.dtype is DType.F32 and is_short and min(op.output_size) > 1:
         placing = "align_corners" if op.options.align_corners else "half_pixel"
         g.guard(lambda: g("Not", g("Less", g("Abs", g("ReduceSum", op.x)), math.inf)))
         return g(

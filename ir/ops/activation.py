@@ -6,15 +6,13 @@ import attrs
 
 from ir.op import OpIr
 from ir.ops import check
-from ir.ops.elementwise import Elementwise, Unary
+from ir.ops.elementwise import Elementwise, NumericUnary, Unary
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, TensorIr
 
 
-class ReluOpIr(Unary):
+class ReluOpIr(NumericUnary):
     """``maximum(x, 0)``; NaN propagates."""
-
-    accepts = check.NUMBERS
 
 
 class SigmoidOpIr(Unary):

@@ -5,7 +5,7 @@ from typing import Self
 import attrs
 
 from ir.ops import check
-from ir.ops.elementwise import Binary, Elementwise, Operand, OperandLike, Unary, operands
+from ir.ops.elementwise import Binary, Elementwise, NumericUnary, Operand, OperandLike, Unary, operands
 from ir.schema import Output
 from ir.tensor import NewHandle, TensorIr
 
@@ -63,22 +63,16 @@ class MinimumOpIr(Binary):
     accepts = check.ANY
 
 
-class NegOpIr(Unary):
+class NegOpIr(NumericUnary):
     """``-x``."""
 
-    accepts = check.NUMBERS
 
-
-class AbsOpIr(Unary):
+class AbsOpIr(NumericUnary):
     """The absolute value."""
 
-    accepts = check.NUMBERS
 
-
-class SignOpIr(Unary):
+class SignOpIr(NumericUnary):
     """-1, 0 or 1; 0 for NaN."""
-
-    accepts = check.NUMBERS
 
 
 class SqrtOpIr(Unary):
@@ -121,22 +115,16 @@ class TanhOpIr(Unary):
     """The hyperbolic tangent."""
 
 
-class FloorOpIr(Unary):
+class FloorOpIr(NumericUnary):
     """Rounds down."""
 
-    accepts = check.NUMBERS
 
-
-class CeilOpIr(Unary):
+class CeilOpIr(NumericUnary):
     """Rounds up."""
 
-    accepts = check.NUMBERS
 
-
-class RoundOpIr(Unary):
+class RoundOpIr(NumericUnary):
     """Rounds to the nearest whole number, a half to the even one."""
-
-    accepts = check.NUMBERS
 
 
 @attrs.frozen

@@ -1,7 +1,7 @@
 """Convolutions in 1, 2 and 3 dimensions, and their gradients."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import attrs
 
@@ -46,6 +46,10 @@ def _infer(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: Con
 class Convolving(Spatial):
     """An op with the ``x``, ``weight`` and ``options`` of a convolution. Its kernels make a padded copy of ``x``."""
 
+    @property
+    def flops(self: Any) -> int:
+        return int(2 * self.out.size * math.prod(self.weight.shape[1:]))
+
     def _unpadded_shape(self: Any) -> Shape:
         return tuple(self.x.shape)
 
@@ -71,16 +75,11 @@ class Conv(Convolving):
         check.optional(cls, "bias", bias, x.dtype, shape[1:2])
         return cls(x, weight, bias, options, TensorIr(new(), shape, x.dtype))
 
-    @property
-    def flops(self) -> int:
-        return 2 * self.out.size * math.prod(self.weight.shape[1:])
-
 
 @attrs.frozen
 class ConvBackward(Convolving):
-    """A convolution's gradient for the input that ``target`` names."""
+    """A convolution's gradient for ``x`` or for ``weight``."""
 
-    target: ClassVar[str]
     x: TensorIr
     weight: TensorIr
     output_grad: TensorIr
@@ -91,7 +90,8 @@ class ConvBackward(Convolving):
     def create(cls, x: TensorIr, weight: TensorIr, output_grad: TensorIr, options: ConvOptions, new: NewHandle) -> Self:
         options, shape = _infer(cls, cls.spatial, x, weight, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
-        return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
+        target = x if issubclass(cls, ConvXBackward) else weight
+        return cls(x, weight, output_grad, options, check.like(target, new))
 
     @property
     def flops(self) -> int:
@@ -101,13 +101,9 @@ class ConvBackward(Convolving):
 class ConvXBackward(ConvBackward):
     """A convolution's gradient for ``x``."""
 
-    target = "x"
-
 
 class ConvWeightBackward(ConvBackward):
     """A convolution's gradient for ``weight``."""
-
-    target = "weight"
 
 
 @attrs.frozen

@@ -1,7 +1,7 @@
 """Transposed convolutions in 1, 2 and 3 dimensions, and their gradients."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import attrs
 
@@ -79,9 +79,8 @@ class ConvTranspose(Transposed):
 
 @attrs.frozen
 class ConvTransposeBackward(Transposed):
-    """A transposed convolution's gradient for the input that ``target`` names."""
+    """A transposed convolution's gradient for ``x`` or for ``weight``."""
 
-    target: ClassVar[str]
     x: TensorIr
     weight: TensorIr
     output_grad: TensorIr
@@ -94,19 +93,16 @@ class ConvTransposeBackward(Transposed):
     ) -> Self:
         options, shape = _infer(cls, cls.spatial, x, weight, options)
         check.exactly(cls, "output_grad", output_grad, x.dtype, shape)
-        return cls(x, weight, output_grad, options, check.like(x if cls.target == "x" else weight, new))
+        target = x if issubclass(cls, ConvTransposeXBackward) else weight
+        return cls(x, weight, output_grad, options, check.like(target, new))
 
 
 class ConvTransposeXBackward(ConvTransposeBackward):
     """A transposed convolution's gradient for ``x``."""
 
-    target = "x"
-
 
 class ConvTransposeWeightBackward(ConvTransposeBackward):
     """A transposed convolution's gradient for ``weight``."""
-
-    target = "weight"
 
 
 class ConvTranspose1dOpIr(ConvTranspose):

@@ -64,10 +64,6 @@ class DeformConv2dOpIr(Convolving):
         options, shape = _infer(cls, x, offset, weight, mask, bias, options)
         return cls(x, offset, weight, mask, bias, options, TensorIr(new(), shape, x.dtype))
 
-    @property
-    def flops(self) -> int:
-        return 2 * self.out.size * math.prod(self.weight.shape[1:])
-
 
 @attrs.frozen
 class DeformConv2dBackwardOpIr(Convolving):

@@ -44,6 +44,10 @@ class Unary(Elementwise):
         return cls(x, TensorIr(new(), x.shape, cls.output_dtype or x.dtype))
 
 
+class NumericUnary(Unary):
+    accepts = check.NUMBERS
+
+
 @attrs.frozen
 class Binary(Elementwise):
     """Either side may be a number, which is kept at full precision and applied in the compute type."""

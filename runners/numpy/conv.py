@@ -24,11 +24,9 @@ _FEW_CHANNELS = 16
 
 def packed(weight: Array) -> Array:
     """``weight`` with its memory in the order in which the kernels read it."""
-    return (
-        np.ascontiguousarray(weight)
-        if _is_planar(weight)
-        else channels_first(np.ascontiguousarray(channels_last(weight)))
-    )
+    if _is_planar(weight):
+        return np.ascontiguousarray(weight)
+    return channels_first(np.ascontiguousarray(channels_last(weight)))
 
 
 def by_group(x: Array, groups: int) -> Array:

@@ -24,6 +24,10 @@ def _geometry(window: Window, groups: int) -> tuple[tuple[Any, ...], Pairs]:
     return (window.stride, even, window.dilation, False, [0] * len(even), groups), rest
 
 
+def convolution(geometry: tuple[Any, ...]) -> Callable[..., Tensor]:
+    return lambda x, weight, bias: torch.convolution(x, weight, bias, *geometry)
+
+
 def over_channels(
     convolve: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, axis: int, groups: int
 ) -> Tensor:
@@ -37,11 +41,7 @@ def over_channels(
 
 def correlate(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
     geometry, rest = _geometry(window, groups)
-
-    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return torch.convolution(x, weight, bias, *geometry)
-
-    return over_channels(convolve, padded(x, rest), weight, bias, 1, groups)
+    return over_channels(convolution(geometry), padded(x, rest), weight, bias, 1, groups)
 
 
 def weight_gradient(x: Tensor, weight: Tensor, grad: Tensor, window: Window, groups: int) -> Tensor:

@@ -1,12 +1,11 @@
 """Transposed convolutions. Their gradients are a convolution's, with the input and the output swapped."""
 
 import attrs
-import torch
 from torch import Tensor
 
 from ir.ops.conv_transpose import ConvTranspose, ConvTransposeBackward, ConvTransposeXBackward
 from ir.ops.window import Window
-from runners.torch.conv import correlate, over_channels, weight_gradient
+from runners.torch.conv import convolution, correlate, over_channels, weight_gradient
 from runners.torch.table import kernel
 from runners.torch.window import cropped, split_padding
 
@@ -15,11 +14,7 @@ from runners.torch.window import cropped, split_padding
 def conv_transpose(op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     options, (even, rest) = op.options, split_padding(op.options.padding)
     geometry = options.stride, even, options.dilation, True, options.padding_out, options.groups
-
-    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return torch.convolution(x, weight, bias, *geometry)
-
-    return cropped(over_channels(convolve, x, weight, bias, 0, options.groups), rest)
+    return cropped(over_channels(convolution(geometry), x, weight, bias, 0, options.groups), rest)
 
 
 @kernel(ConvTransposeBackward)
