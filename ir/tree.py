@@ -78,10 +78,10 @@ class Tree:
 LEAF = Tree("leaf")
 
 
-def map_leaves(function: Callable[[Any], Any], value: object) -> Any:
+def map_leaves(function: Callable[[Any], Any], value: object, is_leaf: Callable[[Any], bool] | None = None) -> Any:
     """``value`` with ``function`` applied to each leaf."""
     leaves: list[Any] = []
-    return Tree.of(value, leaves).build(map(function, leaves))
+    return Tree.of(value, leaves, is_leaf).build(map(function, leaves))
 
 
 def unique_name(name: str, taken: Container[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from ir import Constant, Graph, InvalidOpError, TensorIr
+from ir import Constant, Graph, InvalidOpError
 from router.arguments import checked_input
 from router.arrays import frozen_copy
 from router.tensor import HeldTensor, Tensor
@@ -24,10 +24,7 @@ def with_constants(graph: Graph, values: Mapping[str, Any]) -> Graph:
         if name not in constants:
             near = difflib.get_close_matches(str(name), constants, 1)
             raise InvalidOpError(f"the graph has no constant {name!r}{f'; did you mean {near[0]!r}?' if near else ''}")
-        constants[name] = _constant(name, constants[name].ir, value)
+        handle = constants[name].ir
+        value = checked_input(name, handle, value, "constant")
+        constants[name] = Constant(handle, HeldTensor(value) if isinstance(value, Tensor) else frozen_copy(value))
     return attrs.evolve(graph, constants=constants)
-
-
-def _constant(name: str, handle: TensorIr, value: Any) -> Constant:
-    value = checked_input(name, handle, value, "constant")
-    return Constant(handle, HeldTensor(value) if isinstance(value, Tensor) else frozen_copy(value))

@@ -13,7 +13,7 @@ import numpy as np
 from ir import Graph, InvalidOpError, Spec
 from ir.lru import LruCache
 from ir.tensor import as_number
-from ir.tree import Tree
+from ir.tree import Tree, map_leaves
 from router.capturing import capture, example_spec, is_list_of_numbers, name_arguments
 from router.client import Client, recorder_for
 from router.errors import CaptureError
@@ -158,19 +158,15 @@ class _JitFunction:
             Tree.of(result, results)
             return result
 
-        graph = capture(call, **{name: _with_plain_numbers(given[place]) for name, place in dynamic.items()})
-        is_number = [type(leaf) is RuntimeNumber or type(leaf) in NUMBER_DTYPES for leaf in results]
-        return _CacheEntry(graph, [position for position, flag in enumerate(is_number) if flag])
+        examples = {name: map_leaves(_plain_number, given[at], is_list_of_numbers) for name, at in dynamic.items()}
+        graph = capture(call, **examples)
+        numbers = [at for at, leaf in enumerate(results) if type(leaf) is RuntimeNumber or type(leaf) in NUMBER_DTYPES]
+        return _CacheEntry(graph, numbers)
 
 
 def _plain_number(leaf: Any) -> Any:
     """Converts a NumPy scalar to a Python number, so that it does not affect dtypes."""
     return as_number(leaf) if isinstance(leaf, np.generic) else leaf
-
-
-def _with_plain_numbers(value: Any) -> Any:
-    leaves: list[Any] = []
-    return Tree.of(value, leaves, is_list_of_numbers).build(map(_plain_number, leaves))
 
 
 def _leaf_key(leaf: Any) -> Hashable:

@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -83,7 +83,7 @@ def _results(
             yield graph.result.build(iter(queue.popleft()()))
 
 
-def _start_batches(graph: Graph, batches: Iterator[Any], pool: "_Pool") -> Iterator[Pending]:
+def _start_batches(graph: Graph, batches: Iterator[Any], pool: "_ClientPool | _DaskPool") -> Iterator[Pending]:
     """Starts one batch for each item yielded. An error ends it, and is raised after the earlier batches' results."""
     try:
         for position, batch in enumerate(batches):
@@ -133,19 +133,10 @@ def _with_progress_bar(results: Generator[Any, None, None], total: int | None) -
             yield result
 
 
-class _Pool(Protocol):
-    """Where batches run. ``capacity`` is the number of batches that keeps it busy."""
-
-    @property
-    def capacity(self) -> int: ...
-    def start(self, inputs: list[Any]) -> Pending: ...
-    def close(self) -> None: ...
-
-
 class _ClientPool:
     """Runs batches through one client: in this process, or as a lease's service on a Dask worker."""
 
-    capacity = 1
+    capacity = 1  # The number of batches that keeps a pool busy.
 
     def __init__(self, graph: Graph, target: Runner | Client) -> None:
         self._graph, self._target = graph, target

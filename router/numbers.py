@@ -1,7 +1,7 @@
 """Numbers that are inputs of a graph. They are weakly typed, as Python's are: they never change a tensor's dtype."""
 
 from collections.abc import Container, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import ir
 from ir import DType, NewHandle, OpIr, TensorIr
@@ -79,7 +79,8 @@ def _common_dtype(op_class: type[OpIr], values: Sequence[Any], numbers: Containe
     kinds = {tensor.dtype for tensor in tensors if tensor.id in numbers}
     if typed := next((tensor for tensor in tensors if tensor.id not in numbers), None):
         if (DType.F64 in kinds and not typed.dtype.is_float) or (DType.I64 in kinds and typed.dtype is DType.BOOL):
-            _refuse(op_class, "a float" if DType.F64 in kinds else "an int", typed)
+            kind = "a float" if DType.F64 in kinds else "an int"
+            raise op_class.invalid(f"{kind} that is known only at run time may not fit {typed}; convert one with cast")
         return typed.dtype
     kinds |= {NUMBER_DTYPES[type(number)] for value in values if (number := as_number(value)) is not None}
     if op_class is ir.PowOpIr and (as_number(values[1]) or 0) < 0:  # As in Python, where 2 ** -1 is 0.5.
@@ -88,7 +89,3 @@ def _common_dtype(op_class: type[OpIr], values: Sequence[Any], numbers: Containe
     if DType.F64 in kinds or not (selects or DType.I64 in getattr(op_class, "accepts", ())):
         return DType.F64 if only_numbers else DType.F32
     return DType.BOOL if kinds == {DType.BOOL} and op_class is ir.WhereOpIr else DType.I64
-
-
-def _refuse(op_class: type[OpIr], kind: str, tensor: TensorIr) -> NoReturn:
-    raise op_class.invalid(f"{kind} that is known only at run time may not fit {tensor}; convert one with cast")

@@ -54,7 +54,7 @@ def command(
     key: Path | None,
     insecure: bool,
     record: Path | None,
-    **limits: Any,
+    **given_limits: Any,
 ) -> None:
     """Run streams for clients, until SIGTERM or Ctrl-C. The log goes to standard error."""
     share_one_heap()
@@ -67,16 +67,9 @@ def command(
         raise BadInputError("--key needs --cert")
     token = read_token(token_file) if token_file else token_from(None)
     tls = server_context(cert, key) if cert else None
-    server = Server(
-        RoutingRunner(runner, routes, strict=strict),
-        host,
-        port,
-        token=token,
-        tls=tls,
-        insecure=insecure,
-        limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
-        record=record,
-    )
+    routing = RoutingRunner(runner, routes, strict=strict)
+    limits = Limits(**{name: value for name, value in given_limits.items() if value is not None})
+    server = Server(routing, host, port, token=token, tls=tls, insecure=insecure, limits=limits, record=record)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

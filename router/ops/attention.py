@@ -24,6 +24,5 @@ def attention(
     Unlike in PyTorch, **True in** ``mask`` **hides a key**, and ``is_causal`` **aligns bottom-right**: the last query
     sees every key. A preallocated cache needs ``mask``, since ``is_causal`` would show its empty slots.
     """
-    return emit(
-        ir.AttentionOpIr, (query, key, value, mask, attn_bias), ir.AttentionModuleOptions(scale, softcap, is_causal)
-    )[0]
+    options = ir.AttentionModuleOptions(scale, softcap, is_causal)
+    return emit(ir.AttentionOpIr, (query, key, value, mask, attn_bias), options)[0]

@@ -5,6 +5,7 @@ from ir.op import OP_CLASSES
 from ir.options import Padding, Sizes
 from router.conv_gradients import ConvGradients, conv_gradients
 from router.emit import emit
+from router.ops.conv import _conv_bias_backward
 from router.ranks import in_dimensions
 from router.tensor import Tensor, TensorLike
 
@@ -49,11 +50,6 @@ def _conv_transpose_operand_backward(
     return emit(OP_CLASSES[name], (x, weight, output_grad), options)[0]
 
 
-def _conv_transpose_bias_backward(name: str, /, x: TensorLike, bias: TensorLike, output_grad: TensorLike) -> Tensor:
-    """The gradient for ``bias``."""
-    return emit(OP_CLASSES[name], (x, bias, output_grad))[0]
-
-
 def _conv_transpose_backward(
     name: str,
     /,
@@ -81,7 +77,7 @@ conv_transpose1d_weight_backward, conv_transpose2d_weight_backward, conv_transpo
     _conv_transpose_operand_backward, "conv_transpose{}d_weight_backward", 1, 2, 3
 )
 conv_transpose1d_bias_backward, conv_transpose2d_bias_backward, conv_transpose3d_bias_backward = in_dimensions(
-    _conv_transpose_bias_backward, "conv_transpose{}d_bias_backward", 1, 2, 3
+    _conv_bias_backward, "conv_transpose{}d_bias_backward", 1, 2, 3
 )
 conv_transpose1d_backward, conv_transpose2d_backward, conv_transpose3d_backward = in_dimensions(
     _conv_transpose_backward, "conv_transpose{}d_backward", 1, 2, 3

@@ -34,11 +34,8 @@ def deform_conv2d(
     As in torchvision, ``offset`` is ``[batch, 2 * offset_groups * kh * kw, oh, ow]``, y before x, and ``mask`` is
     ``[batch, offset_groups * kh * kw, oh, ow]``. The two group counts are independent.
     """
-    return emit(
-        ir.DeformConv2dOpIr,
-        (x, offset, weight, mask, bias),
-        ir.DeformConvOptions(stride, padding, dilation, weight_groups, offset_groups),
-    )[0]
+    options = ir.DeformConvOptions(stride, padding, dilation, weight_groups, offset_groups)
+    return emit(ir.DeformConv2dOpIr, (x, offset, weight, mask, bias), options)[0]
 
 
 def deform_conv2d_backward(

@@ -19,6 +19,5 @@ def interpolate_backward(
     x: TensorLike, output_grad: TensorLike, output_size: Sizes, *, mode: str = "nearest", align_corners: bool = False
 ) -> Tensor:
     """The gradient of ``interpolate``, given its options."""
-    return emit(ir.InterpolateBackwardOpIr, (x, output_grad), output_size, ir.InterpolateOptions(mode, align_corners))[
-        0
-    ]
+    options = ir.InterpolateOptions(mode, align_corners)
+    return emit(ir.InterpolateBackwardOpIr, (x, output_grad), output_size, options)[0]

@@ -30,7 +30,7 @@ def _max_pool(
     """The largest element of each window over ``[batch, channels, *spatial]``. NaN propagates; padding is ignored.
 
     ``stride`` is ``kernel_size`` by default. ``padding`` is as for a convolution and, unlike PyTorch's, may be over
-    half the kernel, so long as each window has a element of ``x``.
+    half the kernel, so long as each window has an element of ``x``.
     """
     options = ir.MaxPoolOptions(kernel_size, stride, padding, dilation, ceil_mode)
     return emit(OP_CLASSES[name], (x,), options)[0]
