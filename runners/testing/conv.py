@@ -46,13 +46,14 @@ def _bias_backward(x: Any, bias: Any, output_grad: Any) -> Any:
     return output_grad.sum([0, *range(2, x.ndim)])
 
 
+def without(unused: str, samples: Callable[[Draw], Samples]) -> Callable[[Draw], Samples]:
+    return lambda draw: ({key: sample[key] for key in sample if key != unused} for sample in samples(draw))
+
+
 def layer_rows(
     name: str, n: int, layers: Callable[[Draw], Samples], forward: Callable[..., Any], invalid: Sequence[Mistake]
 ) -> Iterator[Row]:
     """The rows of a convolution and its three gradients. ``layers`` gives the arguments of them all."""
-
-    def without(unused: str) -> Callable[[Draw], Samples]:
-        return lambda draw: ({key: layer[key] for key in layer if key != unused} for layer in layers(draw))
 
     def biases(draw: Draw) -> Samples:
         biased = (layer for layer in layers(draw) if layer["bias"] is not None)
@@ -74,11 +75,10 @@ def layer_rows(
         bad(f"{n + 1} entries", stride=[1] * (n + 1)),
         bad("(1, 2, 3)", padding=[(1, 2, 3)] * n),
     ]
-    yield Row(name, without("output_grad"), forward, invalid=[*invalid, wrong_bias])
+    yield Row(name, without("output_grad", layers), forward, invalid=[*invalid, wrong_bias])
+    unbiased = without("bias", layers)
     for target in ("x", "weight"):
-        yield Row(
-            f"{name}_{target}_backward", without("bias"), gradient(forward, target), invalid=[*invalid, wrong_grad]
-        )
+        yield Row(f"{name}_{target}_backward", unbiased, gradient(forward, target), invalid=[*invalid, wrong_grad])
     yield Row(f"{name}_bias_backward", biases, _bias_backward, invalid=[wrong_rank, wrong_bias, wrong_grad])
 
 

@@ -2,14 +2,9 @@
 
 from typing import Any
 
-from ir import DType
 from runners.testing.draw import Draw
-from runners.testing.reference import torch
+from runners.testing.reference import torch, torch_dtype
 from runners.testing.row import ANY, NUMBERS, Row, Samples, bad
-
-
-def _wide(dtype: str) -> Any:
-    return torch.float64 if DType(dtype).is_float else getattr(torch, DType(dtype).numpy.name)
 
 
 def _fulls(draw: Draw) -> Samples:
@@ -35,14 +30,14 @@ def _filled(draw: Draw) -> Samples:
 
 
 def _full_like(x: Any, fill_value: float, dtype: str | None = None) -> Any:
-    return torch.full_like(x, fill_value, dtype=dtype and _wide(dtype))
+    return torch.full_like(x, fill_value, dtype=dtype and torch_dtype(dtype))
 
 
 ROWS = [
     Row(
         "full",
         _fulls,
-        lambda shape, value, dtype: torch.full(shape, value, dtype=_wide(dtype)),
+        lambda shape, value, dtype: torch.full(shape, value, dtype=torch_dtype(dtype)),
         ANY,
         [bad("-1", shape=(2, -1)), bad("0.75", dtype="i32"), bad("256", value=256, dtype="u8")],
         exact=True,
@@ -50,7 +45,7 @@ ROWS = [
     Row(
         "arange",
         _ranges,
-        lambda start, end, step, dtype: torch.arange(start, end, step, dtype=_wide(dtype)),
+        lambda start, end, step, dtype: torch.arange(start, end, step, dtype=torch_dtype(dtype)),
         NUMBERS,
         [bad("step", step=0), bad("0.5", step=0.5, dtype="i64"), bad("299", end=300, dtype="i8")],
     ),

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from runners.testing.conv import without
 from runners.testing.draw import Draw
 from runners.testing.reference import as_list, gradient, padding_pairs, torch, windows
 from runners.testing.row import Arguments, Row, Samples, bad, zeros
@@ -31,10 +32,6 @@ def _gradients(draw: Draw) -> Samples:
     moves: Arguments = {"stride": draw.sizes(2, 2, 3), "dilation": draw.sizes(2, 1, 2), "padding": draw.sizes(2, 0, 1)}
     groups: Arguments = {"weight_groups": draw.size(1, 3), "offset_groups": draw.size(1, 2)}
     yield layer(one, 6, 6, draw.sizes(2, 3, 6), draw.sizes(2, 1, 2), **moves, **groups) | {"bias": None}
-
-
-def _layers(draw: Draw) -> Samples:
-    return ({key: layer[key] for key in layer if key != "output_grad"} for layer in _gradients(draw))
 
 
 def _sampled(planes: Any, y: Any, x: Any) -> Any:
@@ -91,7 +88,7 @@ _INVALID = [
 ]
 
 ROWS = [
-    Row("deform_conv2d", _layers, _deform_conv, invalid=_INVALID),
+    Row("deform_conv2d", without("output_grad", _gradients), _deform_conv, invalid=_INVALID),
     Row(
         "deform_conv2d_backward",
         _gradients,

@@ -60,6 +60,7 @@ _NO_AXIS = bad("dim 3", dim=3)
 _INDEX = [_NO_AXIS, bad("f32[2,4]", index=zeros(2, 4)), bad("i64[3,4]", index=zeros(3, 4, dtype="i64"))]
 _SOURCE = [*_INDEX, bad("i64[4]", index=zeros(4, dtype="i64")), bad("src f32[2,3]", src=zeros(2, 3))]
 _START = [_NO_AXIS, bad("start f32[]", start=zeros()), bad("start i64[2]", start=zeros(2, dtype="i64"))]
+_BAD_INDICES = out_of_range("index", 7, 2, 4)
 
 ROWS = [
     Row(
@@ -71,17 +72,9 @@ ROWS = [
         out_of_range("index", 7, 4),
         exact=True,
     ),
-    Row(
-        "gather",
-        _gathers,
-        lambda x, dim, index: x.gather(dim, index.long()),
-        ANY,
-        _INDEX,
-        out_of_range("index", 7, 2, 4),
-        exact=True,
-    ),
-    Row("scatter", _scatters, _scatter("scatter"), ANY, _SOURCE, out_of_range("index", 7, 2, 4), exact=True),
-    Row("scatter_add", _scatters, _scatter("scatter_add"), ANY, _SOURCE, out_of_range("index", 7, 2, 4)),
+    Row("gather", _gathers, lambda x, dim, index: x.gather(dim, index.long()), ANY, _INDEX, _BAD_INDICES, exact=True),
+    Row("scatter", _scatters, _scatter("scatter"), ANY, _SOURCE, _BAD_INDICES, exact=True),
+    Row("scatter_add", _scatters, _scatter("scatter_add"), ANY, _SOURCE, _BAD_INDICES),
     Row(
         "dynamic_slice",
         _slices,

@@ -11,13 +11,8 @@ from runners.testing.row import NUMBERS, Row, Samples, bad, zeros
 def _layers(*names: str) -> Callable[[Draw], Samples]:
     def samples(draw: Draw) -> Samples:
         batch = draw.batch
-        for *lead, inner, outer in (
-            (batch, 5, 3),
-            (7, 4),
-            (batch, *draw.sizes(4, 1, 7)),
-            (3, batch, 4),
-            (batch, 300, 9),
-        ):
+        layers = [(batch, 5, 3), (7, 4), (batch, *draw.sizes(4, 1, 7)), (3, batch, 4), (batch, 300, 9)]
+        for *lead, inner, outer in layers:
             tensors = {"x": draw(*lead, inner), "weight": draw(inner, outer), "output_grad": draw(*lead, outer)}
             tensors |= {"bias": draw(outer)} if lead else {}
             yield {name: tensors[name] for name in names if name in tensors}

@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ir import DType
 from runners.testing.draw import Draw
-from runners.testing.reference import as_list, evaluate, functional, gradient, padded, padding_pairs, torch
+from runners.testing.reference import as_list, evaluate, functional, gradient, padded, padding_pairs, torch, torch_dtype
 from runners.testing.row import Arguments, Row, Samples, bad, out_of_range, zeros
 
 
@@ -55,7 +54,7 @@ def _max_with_indices(
     pool = getattr(functional, f"max_pool{x.ndim - 2}d_with_indices")
     output, winners = pool(padded(x, pairs, -math.inf), kernel_size, stride, 0, dilation, ceil_mode)
     places = padded(torch.arange(math.prod(x.shape[2:])).reshape(x.shape[2:]), pairs, -1).flatten()
-    return output[kept], places[winners[kept]].to(getattr(torch, DType(indices_dtype).numpy.name))
+    return output[kept], places[winners[kept]].to(torch_dtype(indices_dtype))
 
 
 def _max(**arguments: Any) -> Any:

@@ -32,6 +32,11 @@ def evaluate(reference: Callable[..., Any], arguments: Mapping[str, Any]) -> lis
     return [output.detach().numpy() for output in (result if isinstance(result, tuple | list) else [result])]
 
 
+def torch_dtype(name: str) -> Any:
+    """The dtype in which a reference holds such values: f64 for all floats."""
+    return torch.float64 if DType(name).is_float else getattr(torch, DType(name).numpy.name)
+
+
 def _widened(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.astype(np.float64 if DType.of(value.dtype).is_float else value.dtype, order="C"))

@@ -5,7 +5,7 @@ from typing import Any
 
 from ir import DType
 from runners.testing.draw import Draw
-from runners.testing.reference import as_list, padded, torch
+from runners.testing.reference import as_list, padded, torch, torch_dtype
 from runners.testing.row import ANY, Arguments, Mistake, Row, Samples, bad, zeros
 
 
@@ -58,11 +58,7 @@ def _casts(draw: Draw) -> Samples:
         yield {"x": draw.edges(), "dtype": name}
 
 
-def _cast(x: Any, dtype: str) -> Any:
-    return x.double() if DType(dtype).is_float else x.to(getattr(torch, DType(dtype).numpy.name))
-
-
-_NO_AXIS = bad("dim 5", dim=5)
+_NO_AXIS, _COMPLEX = bad("dim 5", dim=5), bad("complex64", dtype="complex64")
 _UNLIKE = [
     bad("f32[3,2]", tensors=[zeros(2, 3), zeros(3, 2)], dim=0),
     bad("f32[2]", tensors=[zeros(2, 3), zeros(2)], dim=0),
@@ -135,5 +131,5 @@ ROWS = [
         ],
         exact=True,
     ),
-    Row("cast", _casts, _cast, ANY, [bad("complex64", dtype="complex64")], exact=True),
+    Row("cast", _casts, lambda x, dtype: x.to(torch_dtype(dtype)), ANY, [_COMPLEX], exact=True),
 ]
