@@ -99,7 +99,10 @@ class BudgetedSession(SessionWrapper):
         self._weights: dict[int, _Share] = {}  # Those that graphs use, by the id of their memory.
         self._receipts: weakref.WeakKeyDictionary[_Receipt, set[int]] = weakref.WeakKeyDictionary()
         self._submitted: Iterable[Command] = ()
-        self._held = self._reserved = self._settled = self._derived = self.overdrawn = 0
+        self._held = 0  # By its handles and graphs.
+        self._reserved = 0  # That, and what is set aside. The budget has it all, less what another holder has paid for.
+        self._derived = 0  # At least the size of its graphs' derived weights, for which the budget holds receipts.
+        self._settled = self.overdrawn = 0
 
     @property
     def is_past_limit(self) -> bool:
@@ -186,11 +189,12 @@ class BudgetedSession(SessionWrapper):
         return nbytes + self._derived <= self._limit
 
     def _shortage(self, needed: int, taken: int) -> OpstreamError:
-        free = min(self._limit - self._derived, self.budget.limit - self.budget.used + self._reserved) - taken
-        return self._kind(
-            f"it needs {format_bytes(needed)} of memory, but {format_bytes(max(free, 0))} is free "
-            f"under the limit of {format_bytes(self._limit)}; {self._advice}"
-        )
+        """It does not say how much the budget has free, which would show what is shared with other clients."""
+        free = max(self._limit - self._derived - taken, 0)
+        room = f"{format_bytes(free)} is free under the limit of {format_bytes(self._limit)}"
+        if needed <= free:
+            room = f"other clients leave too little free under the limit of {format_bytes(self.budget.limit)}"
+        return self._kind(f"it needs {format_bytes(needed)} of memory, but {room}; {self._advice}")
 
     def _hold(self, handle: int, memory: Array | TensorIr) -> _Share:
         """For a handle that is booked. The budget counts its memory only for the first holder."""

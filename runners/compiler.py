@@ -12,6 +12,8 @@ from ir.dtype import Array
 from ir.passes.computation import Computation, Target
 from ir.passes.liveness import last_uses
 from ir.passes.pipeline import run_passes
+from ir.passes.subexpressions import expression_of
+from runners.errors import RefusedError
 from runners.gate import current
 from runners.interpreter import Values
 from runners.kernels import Call, Kernel
@@ -46,7 +48,7 @@ class GraphCompiler(Target):
     def evaluate(self, op: OpIr, inputs: Sequence[Any]) -> list[Any] | None:
         if current.gate:
             current.gate.wait()
-        recipe = self._kernel(op), repr(op.rewired(lambda tensor: attrs.evolve(tensor, id=0)))
+        recipe = self._kernel(op), expression_of(op.rewired(lambda tensor: attrs.evolve(tensor, id=0)))
         run = functools.cache(lambda: self._evaluator(op)(*inputs))
 
         def output(position: int) -> Any:
@@ -54,19 +56,27 @@ class GraphCompiler(Target):
 
         try:
             return [self.derive((recipe, at), inputs, functools.partial(output, at)) for at in range(len(op.outputs))]
+        except RefusedError:  # A memory limit refuses the whole graph, which frees what it has folded so far.
+            raise
         except Exception:
             return None
 
     def transform(self, function: Callable[..., Array], constants: Sequence[Any], **options: Hashable) -> Any:
         def make() -> Any:
             with np.errstate(all="ignore"):
-                return self._table.upload(function(*map(self._table.download, constants), **options))
+                return self._table.upload(function(*map(self.download, constants), **options))
 
         return self.derive((function, *options.items()), constants, make)
 
     def derive(self, recipe: Hashable, sources: Sequence[Any], make: Callable[[], Any]) -> Any:
         """``make()``, unless the runner already has what this recipe made of these constants."""
-        return cache_of(self._table).derive(recipe, sources, make, self._table.download)
+        return cache_of(self._table).derive(recipe, sources, make, self)
+
+    def download(self, value: Any) -> Array:
+        return self._table.download(value)
+
+    def share_memory(self, value: Any, source: Any) -> bool:
+        return isinstance(value, np.ndarray) and isinstance(source, np.ndarray) and np.may_share_memory(value, source)
 
     def _kernel(self, op: OpIr) -> Kernel | None:
         """The kernel that will run ``op``, if one does."""
@@ -74,10 +84,10 @@ class GraphCompiler(Target):
         return kernel if kernel and self.takes(op) else None
 
     def _evaluator(self, op: OpIr) -> Call:
-        return self._table.bind(op)
+        return self._table.bind_op(op)
 
     def _bind(self, op: OpIr, constants: Values) -> Call:
-        return self._table.bind(op)
+        return self._table.bind_op(op)
 
     def _calls(self, graph: Graph, constants: Values) -> Iterator[Call]:
         """Binds each op, so that it writes over an input where that is at its last use and nothing else can see it."""

@@ -27,9 +27,12 @@ _MAX_UNREPORTED = 100
 
 @attrs.frozen
 class _Prepared:
+    """It keeps the original ``weights``, so that equal ones can share what the plan has derived from them."""
+
     plan: Plan
     inputs: list[int]
     outputs: list[int]
+    weights: Values
     failed_constants: Failures
 
 
@@ -161,7 +164,7 @@ class LocalSession(Session):
     def _lower(self, batch: Batch) -> list[Step]:
         unneeded = set(batch.dropped)
         steps: list[Step] = []
-        bind = self._table.bind
+        bind = self._table.bind_op
         for command, sources, targets, frees in batch.needed(unneeded):
             if isinstance(command, OpIr):
                 self._executed += 1
@@ -203,8 +206,8 @@ class LocalSession(Session):
         outputs = [tensor.id for tensor in command.graph.outputs.values()]
         try:
             constants, failures = self._gather(inputs, command.inputs)
-            plan = self._prepare(command.graph, constants)
-            self._prepared[command.key] = _Prepared(plan, inputs[len(command.inputs) :], outputs, failures)
+            plan = self._prepare(command.graph, dict(constants))
+            self._prepared[command.key] = _Prepared(plan, inputs[len(command.inputs) :], outputs, constants, failures)
         except Exception as error:
             self._prepared[command.key] = Failure.of(command, error)
 

@@ -19,11 +19,11 @@ class Runner(KernelTable):
     overrides ``declines``. An op that it declines is decomposed into ops that it takes, where there is a way.
 
     Attributes:
-        passes: The names of the passes that ``optimized`` runs. They run in the order of ``ir.passes.pipeline``.
+        graph_passes: The names of the passes that ``optimize_graph`` runs, in the order of ``ir.passes.pipeline``.
         in_process: Whether its values take this process's memory, so that a loaded graph's limit applies.
     """
 
-    passes: Collection[str] = ("eliminate_dead_ops", "lower", "fold_constants")
+    graph_passes: Collection[str] = ("eliminate_dead_ops", "lower", "fold_constants")
     in_process = True
 
     @property
@@ -35,17 +35,17 @@ class Runner(KernelTable):
         """This runner, but raising for what it would itself hand to another."""
         return self
 
-    def optimized(self, graph: Graph, constants: Values) -> Graph:
+    def optimize_graph(self, graph: Graph, constants: Values) -> Graph:
         """``graph`` after this runner's passes. ``constants`` is changed to hold the values of its first inputs."""
-        return self._compiler().optimized(graph, constants, self.passes)
+        return self._graph_compiler().optimized(graph, constants, self.graph_passes)
 
     def prepare(self, graph: Graph, constants: Values) -> Plan:
         """Makes ``graph`` ready to replay, given the values of some of its inputs in a dict that the plan may keep."""
-        return self._compiler().plan(self.optimized(graph, constants), constants)
+        return self._graph_compiler().plan(self.optimize_graph(graph, constants), constants)
 
     def open(self) -> Session:
         """A place for one client's tensors."""
         return LocalSession(self, self.prepare)
 
-    def _compiler(self) -> GraphCompiler:
+    def _graph_compiler(self) -> GraphCompiler:
         return GraphCompiler(self)

@@ -22,7 +22,7 @@ class KernelTable:
     """Kernels by op class, and the kind of array that they work on. A subclass inherits them, and adds its own."""
 
     _kernels: ClassVar[dict[type[OpIr], Kernel]] = {}
-    _device_type = "cpu"
+    _kernel_device = "cpu"
 
     def __init_subclass__(cls) -> None:
         cls._kernels = cls.__dict__.get("_kernels", {})
@@ -60,7 +60,7 @@ class KernelTable:
             return None
         return "the op is not installed" if isinstance(op, Unknown) else "it has no kernel for this op"
 
-    def bind(self, op: OpIr) -> Call:
+    def bind_op(self, op: OpIr) -> Call:
         """A function from the values of ``op.inputs`` to the value of its output, or a sequence of them if it has more.
 
         It calls the op's kernel, or else runs its decomposition, or else raises.
@@ -71,12 +71,12 @@ class KernelTable:
         call = bound(kernel.function, op)
         if not kernel.built_in:
             return guarded(call, op, self.checked)
-        if self._device_type in kernel.widens_on:
+        if self._kernel_device in kernel.widens_on:
             if not op.outputs[0].shape:  # NumPy gives a scalar, which the cast makes an array.
-                return widened(call, op, self._cast)
+                return widened(call, op, self._cast_value)
             for tensor in op.inputs:
                 if tensor.dtype.is_half:
-                    return widened(call, op, self._cast)
+                    return widened(call, op, self._cast_value)
         return call
 
     def upload(self, array: Array) -> Any:
@@ -105,12 +105,12 @@ class KernelTable:
     def wait(self) -> None:
         """Blocks until the device has done all that kernels have queued on it."""
 
-    def _cast(self, value: Any, dtype: DType) -> Any:
+    def _cast_value(self, value: Any, dtype: DType) -> Any:
         return np.asarray(value, dtype.numpy)
 
     def _bind_decomposition(self, op: OpIr, reason: str | None) -> Call:
         if reason and (steps := lowered(op, lambda step: not self.declines(step))):
-            return as_call(op, StepPlan(steps, map(self.bind, steps), {}, [out.id for out in op.outputs]))
+            return as_call(op, StepPlan(steps, map(self.bind_op, steps), {}, [out.id for out in op.outputs]))
         return functools.partial(_refuse, f"the runner {self.name} declines it: {reason}")
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import math
+import mmap
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
@@ -20,6 +21,13 @@ _SAMPLES = 256
 _CHUNK = 1 << 17
 
 
+class Arrays(Protocol):
+    """What the cache needs to know of a runner's own array type."""
+
+    def download(self, value: Any) -> Array: ...
+    def share_memory(self, value: Any, source: Any) -> bool: ...
+
+
 class Account(Protocol):
     """Who pays for derived values, where memory is limited."""
 
@@ -32,7 +40,7 @@ current_account: contextvars.ContextVar[Account | None] = contextvars.ContextVar
 
 @attrs.define(eq=False)
 class _Node:
-    """Stands for a value in the keys of what is derived from it. It keeps an original alive, but no derived value."""
+    """Stands for a value's contents in the keys of what is derived from it. ``value`` finds a copy to share, if any."""
 
     value: Callable[[], Any] = lambda: None
 
@@ -46,25 +54,32 @@ class WeightCache:
     def __init__(self) -> None:
         self._uploads: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         self._nodes: weakref.WeakValueDictionary[Hashable, _Node] = weakref.WeakValueDictionary()
-        self._derived: dict[int, tuple[_Node, Any]] = {}  # By the id of each derived value, its node and its receipt.
+        self._known: dict[int, tuple[_Node, Any]] = {}  # By the id of a live value, its node and its receipt.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WeightCache, ()
 
     def upload(self, array: Array, upload: Callable[[Array], Any], download: Callable[[Any], Array]) -> Any:
-        """``upload(array)``, or a live value that has the same bytes. A digest only says which value to compare."""
+        """``upload(array)``, or a live value that has the same bytes. A digest only says which value to compare.
+
+        A mapped file may be overwritten, so its arrays are hashed whole, and share only what is derived from them.
+        """
         if array.nbytes < SHARED_BYTES or array.flags.writeable:
             return upload(array)
-        flat = array.ravel("K")
-        for part in (flat[:: flat.size // _SAMPLES].copy(), flat):  # Most arrays need only the sample to be hashed.
-            key = array.shape, array.strides, array.dtype, xxhash.xxh3_128_digest(part.view(np.uint8).data)
-            if (found := self._uploads.get(key)) is None:
-                value = upload(array)
-                with contextlib.suppress(TypeError):  # A type without weak references is not shared.
-                    self._uploads[key] = value
-                return value
-            if _same_bytes(download(found), array):
+        flat, mapped = array.ravel("K"), _is_mapped(array)
+        # Most arrays need only a sample to be hashed.
+        for part in (flat,) if mapped else (flat[:: flat.size // _SAMPLES].copy(), flat):
+            key = mapped, array.shape, array.strides, array.dtype, xxhash.xxh3_128_digest(part.view(np.uint8).data)
+            if (found := self._uploads.get(key)) is not None and not _same_bytes(download(found), array):
+                continue
+            if found is not None and not mapped:
                 return found
+            value = upload(array)
+            with contextlib.suppress(TypeError):  # A type without weak references is not shared.
+                self._uploads[key] = value
+            if found is not None:
+                self._remember(value, self._node_of(found), None)
+            return value
         return upload(array)
 
     def deduplicated(self, array: Array) -> Array:
@@ -72,40 +87,54 @@ class WeightCache:
         array.setflags(write=False)
         return np.asarray(self.upload(array, np.asarray, np.asarray))
 
-    def derive(
-        self, recipe: Hashable, sources: Sequence[Any], make: Callable[[], Any], download: Callable[[Any], Array]
-    ) -> Any:
+    def derive(self, recipe: Hashable, sources: Sequence[Any], make: Callable[[], Any], arrays: Arrays) -> Any:
         """``make()``, or the live value that the same recipe made of the same sources."""
         # Small uploads are not shared, so beside a large source, as a batch norm's are, they are known by their bytes.
         by_bytes = not all(map(_is_small, sources))
-        keys = [_bytes_of(download(one)) if by_bytes and _is_small(one) else self._node_of(one) for one in sources]
+        keys = [_bytes_of(arrays.download(x)) if by_bytes and _is_small(x) else self._node_of(x) for x in sources]
         node = self._nodes.setdefault((recipe, *keys), _Node())
         if (value := node.value()) is None:
             value = make()
+            if viewed := [source for source in sources if value is source or arrays.share_memory(value, source)]:
+                self._remember(value, node, self._receipt_of(viewed[0]))  # A view is free, and each graph has its own.
+                return value
             if (earlier := node.value()) is not None:  # Another thread was quicker.
                 value = earlier
-        if any(value is source for source in sources):
-            return value
-        _, receipt = self._derived.get(id(value), (None, None))
-        if account := current_account.get():
-            receipt = account.charge(getattr(value, "nbytes", 0), receipt)
-        if id(value) not in self._derived:
-            with contextlib.suppress(TypeError):
-                weakref.finalize(value, self._derived.pop, id(value), None)
-                self._derived[id(value)] = node, receipt
-                node.value = weakref.ref(value)
+        account = current_account.get()
+        receipt = account and account.charge(getattr(value, "nbytes", 0), self._receipt_of(value))
+        if self._remember(value, node, receipt):
+            node.value = weakref.ref(value)
         return value
 
     def _node_of(self, value: Any) -> _Node:
-        if id(value) in self._derived:
-            return self._derived[id(value)][0]
-        return self._nodes.setdefault(id(value), _Node(lambda: value))
+        self._remember(value, node := _Node(), None)
+        return self._known.get(id(value), (node, None))[0]
+
+    def _receipt_of(self, value: Any) -> Any:
+        return self._known.get(id(value), (None, None))[1]
+
+    def _remember(self, value: Any, node: _Node, receipt: Any) -> bool:
+        """Keeps both for as long as the value lives, unless it is known already or allows no weak references."""
+        if id(value) in self._known:
+            return False
+        try:
+            weakref.finalize(value, self._known.pop, id(value), None)
+        except TypeError:
+            return False
+        self._known[id(value)] = node, receipt
+        return True
 
 
 def cache_of(runner: object) -> WeightCache:
     """It is made at the first use, since a runner's subclass need not call an ``__init__`` of ours."""
     cache: WeightCache = vars(runner).get("_weight_cache") or vars(runner).setdefault("_weight_cache", WeightCache())
     return cache
+
+
+def _is_mapped(memory: Any) -> bool:
+    while isinstance(memory, np.ndarray | memoryview):
+        memory = memory.obj if isinstance(memory, memoryview) else memory.base
+    return isinstance(memory, mmap.mmap)
 
 
 def _is_small(value: Any) -> bool:

@@ -49,6 +49,16 @@ def test_links_lead_somewhere(page):
     assert [target for target in LINK.findall(prose) if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_find_them(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.+)", BLOCK.sub("", path.read_text(encoding="utf-8")), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\((?!\w+:)([^)#]*)#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if link[1] not in anchors(page.parent / link[0] if link[0] else page)] == []
+
+
 @pytest.mark.parametrize(
     "block", ["```python\nassert 1 == 2\n```\n", "```console\n$ opstream inspect missing.ops\n```\n"]
 )

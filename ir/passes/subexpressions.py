@@ -1,10 +1,13 @@
 """Common-subexpression elimination."""
 
+from collections.abc import Hashable
+
 import attrs
 
 from ir.op import OpIr, variant_of
 from ir.ops.shape import ReshapeOpIr
 from ir.passes.computation import Computation
+from ir.rules import is_built_in
 from ir.tensor import TensorIr
 
 
@@ -13,7 +16,7 @@ def eliminate_common_subexpressions(computation: Computation) -> list[OpIr]:
     outputs, kept = set(computation.outputs), []
     same: dict[int, TensorIr] = {}
     reshaped: dict[int, TensorIr] = {}
-    firsts: dict[str, OpIr] = {}
+    firsts: dict[Hashable, OpIr] = {}
     for op in computation.ops:
         op = op.rewired(lambda tensor: same.get(tensor.id, tensor))
         if isinstance(op, ReshapeOpIr):
@@ -30,7 +33,9 @@ def eliminate_common_subexpressions(computation: Computation) -> list[OpIr]:
     return kept
 
 
-def expression_of(op: OpIr) -> str:
+def expression_of(op: OpIr) -> Hashable:
     """The same for ops that give the same results and gradients. It is text, since ``==`` takes -0.0 for 0.0."""
+    if not is_built_in(type(op)):
+        return object()  # A user's op may have options that its text leaves out.
     unnumbered = op.rewired(lambda tensor: attrs.evolve(tensor, id=0) if tensor in op.outputs else tensor)
     return f"{unnumbered!r} {variant_of(op)}"

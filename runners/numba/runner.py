@@ -37,7 +37,10 @@ class NumbaRunner(NumpyRunner):
             that the process may use.
     """
 
-    passes = (*Runner.passes, "fuse")  # A batch norm is an epilogue here, and programs pack their own weights.
+    graph_passes = (
+        *Runner.graph_passes,
+        "fuse",
+    )  # A batch norm is an epilogue here, and programs pack their own weights.
 
     _least_work = 1 << 15
     """Ops with fewer FLOPs are left to NumPy, which is quicker to call and has nothing to compile."""
@@ -57,38 +60,38 @@ class NumbaRunner(NumpyRunner):
     def needs_fallback(self) -> bool:
         return type(self) is not NumbaRunner
 
-    def bind(self, op: OpIr) -> Call:
+    def bind_op(self, op: OpIr) -> Call:
         has_code = type(op) in FUSIBLE or lowering_for(type(op))
-        if not (has_code and op.flops + _CALL_COST >= self._least_work and self._compiler().is_built_in(op)):
-            return super().bind(op)
+        if not (has_code and op.flops + _CALL_COST >= self._least_work and self._graph_compiler().is_built_in(op)):
+            return super().bind_op(op)
         # Ops that differ only in their handles share a program.
         fields = schema_of(type(op)).declared(op)
         form = type(op), *[(field.shape, field.dtype) if type(field) is TensorIr else field for field in fields]
         if (call := self._live.lookup(form)) is None:
-            if not self._compiler().is_worth_fusing([op]):
-                return super().bind(op)
+            if not self._graph_compiler().is_worth_fusing([op]):
+                return super().bind_op(op)
             handles = itertools.count()
             renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
             self._live.store(form, call := self._compiled(Fused.of([renumbered]), {}))
         return call
 
-    def _compiler(self) -> GraphCompiler:
+    def _graph_compiler(self) -> GraphCompiler:
         return _NumbaCompiler(self, self._least_work, self._compiled)
 
     def _compiled(self, fused: Fused, constants: Values) -> Call:
-        derive = self._compiler().derive
+        derive = self._graph_compiler().derive
 
         def readable(tensor: TensorIr) -> Any:
             value = constants[tensor.id]
-            return derive(aligned, [value], lambda: aligned(self._cast(value, tensor.dtype.compute)))
+            return derive(aligned, [value], lambda: aligned(self._cast_value(value, tensor.dtype.compute)))
 
         arrays = {tensor.id: readable(tensor) for tensor in fused.inputs if tensor.id in constants}
         call = Compiled(fused, pool_of(self._threads), arrays, derive, self._on_numpy)
         is_half = any(tensor.dtype.is_half for tensor in fused.inputs + fused.outputs)
-        return widened(call, fused, self._cast, unread=arrays.keys()) if is_half else call
+        return widened(call, fused, self._cast_value, unread=arrays.keys()) if is_half else call
 
     def _on_numpy(self, fused: Fused) -> Call:
-        bind = super().bind
+        bind = super().bind_op
         if len(fused.ops) == 1 and fused.inputs == fused.ops[0].inputs:
             return bind(fused.ops[0])
         return as_call(fused, StepPlan(fused.ops, map(bind, fused.ops), {}, [out.id for out in fused.outputs]))

@@ -19,7 +19,7 @@ class NumpyRunner(Runner):
     """Runs every op with NumPy alone."""
 
     _kernels = KERNELS
-    passes = (*Runner.passes, "fold_batch_norms", "pack_weights")
+    graph_passes = (*Runner.graph_passes, "fold_batch_norms", "pack_weights")
 
     @property
     def name(self) -> str:
@@ -29,7 +29,7 @@ class NumpyRunner(Runner):
     def needs_fallback(self) -> bool:
         return type(self) is not NumpyRunner
 
-    def _compiler(self) -> GraphCompiler:
+    def _graph_compiler(self) -> GraphCompiler:
         return _NumpyCompiler(self)
 
 

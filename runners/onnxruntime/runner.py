@@ -75,20 +75,20 @@ class OnnxRuntimeRunner(Runner):
         lacking = next((node for node in nodes if not has_kernel(node)), None)
         return lacking and f"ONNX Runtime has no {lacking.kind} for {lacking.dtype}"
 
-    def bind(self, op: OpIr) -> Call:
+    def bind_op(self, op: OpIr) -> Call:
         if KERNEL_FOR[type(self), type(op)] or self.declines(op):
-            return super().bind(op)
+            return super().bind_op(op)
 
         def call(*inputs: Any) -> Any:
             (plain,) = renumbered(Graph([op], {}, {})).ops
             values = {tensor.id: value for tensor, value in zip(plain.inputs, inputs, strict=True)}
             if (results := self._live_model(plain)(values)) is None:
-                return _NUMPY.bind(op)(*inputs)
+                return _NUMPY.bind_op(op)(*inputs)
             return results[0] if len(results) == 1 else results
 
         return call
 
-    def _compiler(self) -> GraphCompiler:
+    def _graph_compiler(self) -> GraphCompiler:
         return _OnnxCompiler(self, functools.partial(self._model, threads=self._threads))
 
     def _model(
@@ -141,7 +141,7 @@ class _OnnxCompiler(GraphCompiler):
 
     def _evaluator(self, op: OpIr) -> Call:
         """NumPy folds constants, which spares a session for each."""
-        return super()._evaluator(op) if self._kernel(op) else _NUMPY.bind(op)
+        return super()._evaluator(op) if self._kernel(op) else _NUMPY.bind_op(op)
 
     def plan(self, graph: Graph, constants: Values) -> Plan:
         """ONNX Runtime packs its own copy of the weights, so equal graphs share a session."""

@@ -36,15 +36,15 @@ class TorchRunner(Runner):
     """
 
     _kernels = KERNELS
-    passes = (*Runner.passes, "fold_batch_norms", "pack_weights")
+    graph_passes = (*Runner.graph_passes, "fold_batch_norms", "pack_weights")
 
     def __init__(self, device: str | torch.device = "cpu", *, tf32: bool = False) -> None:
         if not isinstance(tf32, bool):
             raise BadRunnerError(f"tf32 is True or False, not {tf32!r}")
         self._device, self._tf32 = find_device(device), tf32
-        self._device_type = self._device.type
-        self._defers = self._device_type != "cpu"
-        self._uses_cuda_graphs = self._device_type == "cuda"
+        self._kernel_device = self._device.type
+        self._defers = self._kernel_device != "cpu"
+        self._uses_cuda_graphs = self._kernel_device == "cuda"
 
     @property
     def name(self) -> str:
@@ -84,14 +84,14 @@ class TorchRunner(Runner):
     def open(self) -> Session:
         return DeferringSession(self, self.prepare) if self._defers else super().open()
 
-    def bind(self, op: OpIr) -> Call:
-        call = super().bind(op)
+    def bind_op(self, op: OpIr) -> Call:
+        call = super().bind_op(op)
         return deferring_errors(op, call, self._device) if self._defers else call
 
-    def _cast(self, value: Tensor, dtype: DType) -> Tensor:
+    def _cast_value(self, value: Tensor, dtype: DType) -> Tensor:
         return value.to(DTYPES[dtype])
 
-    def _compiler(self) -> GraphCompiler:
+    def _graph_compiler(self) -> GraphCompiler:
         return _TorchCompiler(self, self._device if self._uses_cuda_graphs else None)
 
 
@@ -121,6 +121,9 @@ class _TorchCompiler(GraphCompiler):
         if all(record_of(source) is None for source in sources):
             return super().derive(recipe, sources, make)
         return with_errors(value := make(), map(record_of, [*sources, value]))
+
+    def share_memory(self, value: Tensor, source: Tensor) -> bool:
+        return value.untyped_storage().data_ptr() == source.untyped_storage().data_ptr()
 
     def _fits_cuda_graph(self, op: OpIr) -> bool:
         """Not if it copies from the host, uses autograd's threads, or has a cuFFT plan, which a cache may drop."""

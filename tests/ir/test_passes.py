@@ -14,10 +14,10 @@ from router import Client, ops
 def optimized(graph, passes):
     """The names of the ops that are left, and the constants."""
     runner = runners.NumpyRunner()
-    runner.passes = passes
+    runner.graph_passes = passes
     constants = {constant.ir.id: constant.numpy() for constant in graph.constants.values()}
     inputs = {name: constant.ir for name, constant in graph.constants.items()} | graph.inputs
-    result = runner.optimized(ir.Graph(graph.ops, inputs, graph.outputs), constants)
+    result = runner.optimize_graph(ir.Graph(graph.ops, inputs, graph.outputs), constants)
     ir.verify(result)
     assert {tensor.id for tensor in list(result.inputs.values())[: len(constants)]} == constants.keys()
     return [op.name for op in result.ops], list(constants.values())
@@ -53,7 +53,7 @@ def test_any_choice_of_passes_gives_the_same_results(normal, kind, passes):
         return y + y.reshape(y.shape), y + y, y.reshape(y.shape), ops.exp(y * 0) + ops.exp(y * 0)
 
     runner = getattr(runners, kind)()
-    runner.passes = passes
+    runner.graph_passes = passes
     y = np.maximum((np.einsum("oc,nchw->nohw", 2 * weight[:, :, 0, 0], x) - 1) / 2 + 1, 0)
     for found, expected in zip(Client(runner).run(router.capture(model, x), x), (2 * y, 2 * y, y, 2), strict=True):
         assert_allclose(found, expected, atol=1e-4)
@@ -62,6 +62,6 @@ def test_any_choice_of_passes_gives_the_same_results(normal, kind, passes):
 @pytest.mark.parametrize("passes", [["fold_constant"], "lower"])
 def test_an_unknown_pass_is_named_with_those_that_exist(passes):
     runner = runners.NumpyRunner()
-    runner.passes = passes
+    runner.graph_passes = passes
     with pytest.raises(runners.ExecutionError, match=r"names from .*fold_constants.*; not .*(fold_constant|lower)'"):
         Client(runner).run(router.capture(lambda x: -x, 1.0), 1.0).item()

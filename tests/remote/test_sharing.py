@@ -108,6 +108,28 @@ def test_a_clients_own_limit_does_not_depend_on_what_others_hold(hosted, limit):
     assert ("needs 16.00 MiB" in str(found[0])) == (limit == 40)
 
 
+@pytest.mark.parametrize("runner", ["numpy", "torch"])
+def test_a_view_of_a_weight_is_not_counted(hosted, runner):
+    connect, used = hosted(runner)
+    weight = np.ones((1024, 1024), np.float32)
+    graph = router.capture(lambda x: x @ x.client.tensor(weight).transpose(0, 1), ir.Spec((4, 1024)))
+    check(connect(), graph, 1)
+    assert used() == 4
+
+
+def test_a_refusal_does_not_tell_whether_a_guess_is_another_clients_tensor(hosted):
+    def refusal(guess):
+        connect, _ = hosted("numpy", memory=32 * MIB)
+        owner, guesser = connect(), connect()
+        _held = [client.tensor(np.full(MIB, value, np.float32)) for client, value in ((owner, 1), (guesser, guess))]
+        owner.sync()
+        with pytest.raises(RemoteError, match="is free") as error:
+            guesser.zeros(1 << 30).numpy()
+        return str(error.value).partition(" failed: ")[2]
+
+    assert refusal(1) == refusal(2)
+
+
 def test_live_tensors_are_shared_too_and_outlive_their_first_owner(hosted):
     connect, used = hosted("numpy")
     array = np.arange(MIB, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""What a runner from outside can rely on: kernels' traits, `bind` and plans."""
+"""What a runner from outside can rely on: kernels' traits, `bind_op` and plans."""
 
 import numpy as np
 import pytest
@@ -42,8 +42,8 @@ def test_bind_sees_live_ops_and_replayed_ones():
     seen = []
 
     class Watching(runners.NumpyRunner):
-        def bind(self, op):
-            call = super().bind(op)
+        def bind_op(self, op):
+            call = super().bind_op(op)
             return lambda *values, **options: seen.append(op.name) or call(*values, **options)
 
     with Client(Watching()) as client:
@@ -66,7 +66,7 @@ def planning(run):
 
     class Planning(runners.NumpyRunner):
         def prepare(self, graph, constants):
-            return Whole(self.optimized(graph, constants))
+            return Whole(self.optimize_graph(graph, constants))
 
     return Planning()
 

@@ -134,6 +134,78 @@ def test_an_array_that_the_user_changes_between_graphs_is_read_again():
             assert_array_equal(client.run(graphs[-1], x), x @ weight)
 
 
+def test_a_result_computed_from_a_weight_does_not_keep_it_alive(runner, allocated):
+    def run(value):
+        weight = np.full((1024, 1024), value, np.float32)
+        return client.run(router.capture(lambda: ops.max(client.full((), 0.0) + weight) * 2))
+
+    with Client(runner) as client:
+        run(0).item()
+        start, results = allocated(), []
+        for value in (1, 2, 3):
+            results.append(run(value))
+            assert results[-1].item() == 2 * value
+        gc.collect()
+        client.sync()
+        assert allocated() - start < 2
+
+
+def test_overwriting_a_mapped_file_harms_no_other_graph_or_tensor(runner, tmp_path):
+    old, new, x = np.ones((512, 512), np.float32), np.ones((512, 512), np.float32), np.ones((8, 512), np.float32)
+    new[3, 5] = 1001
+    mapped, twin, changed = (tmp_path / f"{name}.ops" for name in ("mapped", "twin", "changed"))
+    for path, weight in ((mapped, old), (twin, old), (changed, new)):
+        router.capture(lambda x, w=weight: x @ x.client.tensor(w).transpose(0, 1), x).save(path)
+    with Client(runner) as client:
+        first, second, live = ir.load(mapped, mmap=True), ir.load(twin, mmap=True), client.tensor(old)
+        for graph in (first, second):
+            assert_array_equal(client.run(graph, x), 512)
+        with mapped.open("r+b") as file:
+            file.write(changed.read_bytes())
+        assert_array_equal(live, old)
+        assert_array_equal(client.run(second, x), 512)
+        for mmap in (False, True):
+            assert_array_equal(client.run(ir.load(changed, mmap=mmap), x), x @ new.T)
+
+
+def test_mapped_files_share_their_packed_weights(tmp_path, allocated):
+    with Client("numba") as client:
+        graphs, held = [], []
+        for rows in (4, 8):
+            layer(np.ones((1024, 1024), np.float32), rows).save(tmp_path / f"{rows}.ops")
+            graphs.append(ir.load(tmp_path / f"{rows}.ops", mmap=True))
+            assert_array_equal(client.run(graphs[-1], np.ones((rows, 1024), np.float32)), 1024)
+            gc.collect()
+            held.append(allocated())
+    assert held[1] - held[0] < 2
+
+
+def test_a_users_ops_that_print_alike_are_folded_apart():
+    @attrs.frozen
+    class HiddenFactorOpIr(ir.OpIr):
+        x: ir.TensorIr
+        factor: float = attrs.field(repr=False)
+        out: ir.Output
+
+        @classmethod
+        def create(cls, x, factor, new):
+            return cls(x, factor, ir.TensorIr(new(), x.shape, x.dtype))
+
+    class Mine(runners.NumpyRunner):
+        graph_passes = ("eliminate_common_subexpressions", "fold_constants")
+
+    Mine.kernel(HiddenFactorOpIr)(lambda op, x: x * op.factor)
+
+    def program():
+        x = client.ones(1)
+        return [
+            client.register(HiddenFactorOpIr.create(x.ir, k, client.create_empty_handle))[0] + 0 for k in (2.0, 3.0)
+        ]
+
+    with Client(Mine()) as client:
+        assert [result.item() for result in client.run(router.capture(program))] == [2, 3]
+
+
 def test_equal_constants_keep_their_own_names():
     zeros = np.zeros((256, 256), np.float32)
     inner = router.capture(lambda x: x + x.client.tensor(zeros, name="a") - x.client.tensor(zeros, name="b"), zeros)

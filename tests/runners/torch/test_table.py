@@ -38,7 +38,7 @@ def test_no_kernel_reads_a_value_on_the_host():
             op = case.op
             if any(tensor.dtype in ("f16", "bf16", "f64", "i8", "i16", "u8") for tensor in op.inputs):
                 continue
-            result = runner.bind(op)(*map(runner.upload, case.inputs))
+            result = runner.bind_op(op)(*map(runner.upload, case.inputs))
             found = [
                 (value.shape, value.dtype, value.is_meta) for value in ([result] if len(op.outputs) == 1 else result)
             ]
