@@ -1,6 +1,5 @@
 """A kernel with its traits, and the adapters that turn it into a function of an op's input values."""
 
-import types
 from collections.abc import Callable, Collection, Container
 from typing import Any, TypeAlias
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from ir import DType, OpIr, Scalar, TensorIr
 from ir.op import schema_of
-from ir.schema import Schema
 from runners.errors import ExecutionError
 
 KernelFunction: TypeAlias = Callable[..., Any]
@@ -34,13 +32,6 @@ class Kernel:
     allocates: bool = False
     in_place: bool = False
     widens_on: Collection[str] = ()
-
-
-def bound(function: KernelFunction, op: OpIr) -> Call:
-    schema = schema_of(type(op))
-    if len(op.inputs) == schema.plain_arity:
-        return types.MethodType(function, op)  # As a partial would, at half the cost.
-    return _adapted(function, op, schema)
 
 
 def widened(call: Call, op: OpIr, cast: Callable[[Any, DType], Any], unread: Container[int] = ()) -> Call:
@@ -81,7 +72,9 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-def _adapted(function: KernelFunction, op: OpIr, schema: Schema) -> Call:
+def adapted(function: KernelFunction, op: OpIr) -> Call:
+    """``function`` for this op, with its flat input values sorted into the op's fields."""
+    schema = schema_of(type(op))
     operands = schema.operands(op)
 
     def call(*values: Any, **options: Any) -> Any:

@@ -26,11 +26,6 @@ class Runner(KernelTable):
     graph_passes: Collection[str] = ("eliminate_dead_ops", "lower", "fold_constants")
     in_process = True
 
-    @property
-    def needs_fallback(self) -> bool:
-        """Whether a client must look for the ops that it declines, and hand those to another runner."""
-        return True
-
     def without_fallback(self) -> "Runner":
         """This runner, but raising for what it would itself hand to another."""
         return self

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from ir import DType, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
+from ir.op import schema_of
 from ir.passes.lowering import lowered
 from ir.unknown import Unknown
 from runners.errors import ExecutionError
-from runners.kernels import Call, Kernel, KernelFunction, bound, guarded, widened
+from runners.kernels import Call, Kernel, KernelFunction, adapted, guarded, widened
 from runners.plan import StepPlan, as_call
 
 F = TypeVar("F", bound=KernelFunction)
@@ -20,6 +22,9 @@ F = TypeVar("F", bound=KernelFunction)
 
 class KernelTable:
     """Kernels by op class, and the kind of array that they work on. A subclass inherits them, and adds its own."""
+
+    needs_fallback = True
+    """False promises that it declines no built-in op, so that nothing need ask ``declines`` before each one."""
 
     _kernels: ClassVar[dict[type[OpIr], Kernel]] = {}
     _kernel_device = "cpu"
@@ -66,15 +71,17 @@ class KernelTable:
         It calls the op's kernel, or else runs its decomposition, or else raises.
         """
         kernel = KERNEL_FOR[type(self), type(op)]
-        if (reason := self.declines(op)) or kernel is None:
-            return self._bind_decomposition(op, reason)
-        call = bound(kernel.function, op)
+        if kernel is None or (self.needs_fallback and self.declines(op)):
+            return self._bind_decomposition(op)
+        inputs = op.inputs
+        is_plain = len(inputs) == schema_of(type(op)).plain_arity
+        call = types.MethodType(kernel.function, op) if is_plain else adapted(kernel.function, op)  # A cheap partial.
         if not kernel.built_in:
             return guarded(call, op, self.checked)
         if self._kernel_device in kernel.widens_on:
             if not op.outputs[0].shape:  # NumPy gives a scalar, which the cast makes an array.
                 return widened(call, op, self._cast_value)
-            for tensor in op.inputs:
+            for tensor in inputs:
                 if tensor.dtype.is_half:
                     return widened(call, op, self._cast_value)
         return call
@@ -108,8 +115,8 @@ class KernelTable:
     def _cast_value(self, value: Any, dtype: DType) -> Any:
         return np.asarray(value, dtype.numpy)
 
-    def _bind_decomposition(self, op: OpIr, reason: str | None) -> Call:
-        if reason and (steps := lowered(op, lambda step: not self.declines(step))):
+    def _bind_decomposition(self, op: OpIr) -> Call:
+        if (reason := self.declines(op)) and (steps := lowered(op, lambda step: not self.declines(step))):
             return as_call(op, StepPlan(steps, map(self.bind_op, steps), {}, [out.id for out in op.outputs]))
         return functools.partial(_refuse, f"the runner {self.name} declines it: {reason}")
 

@@ -9,7 +9,7 @@ import numpy as np
 from ir.dtype import Array
 from ir.lru import LruCache
 from ir.passes.fusion import Fused
-from runners.kernels import Call, bound
+from runners.kernels import Call, adapted
 from runners.numba import elementwise
 from runners.numba.compiler.program import Builder, Derive, NotCompilableError, Program
 from runners.numba.compiler.threads import Pool
@@ -79,7 +79,7 @@ def _lowered(builder: Builder, fused: Fused, views: dict[int, View]) -> list[Vie
         epilogue = Epilogue((out, *epilogue.views[1:]), epilogue.steps)
         return elementwise.extended(builder, rest, views, first.outputs[0].id, epilogue)
 
-    call = bound(functools.partial(lowering, builder), first)
+    call = adapted(functools.partial(lowering, builder), first)
     options = {"fuse": fuse} if takes_epilogue(type(first)) else {}
     results = call(*[views[tensor.id] for tensor in first.inputs], **options)
     return [results] if isinstance(results, View) else list(results)

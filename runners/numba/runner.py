@@ -37,6 +37,7 @@ class NumbaRunner(NumpyRunner):
             that the process may use.
     """
 
+    needs_fallback = False
     graph_passes = (
         *Runner.graph_passes,
         "fuse",
@@ -55,10 +56,6 @@ class NumbaRunner(NumpyRunner):
     @property
     def name(self) -> str:
         return "numba" if type(self) is NumbaRunner else super().name
-
-    @property
-    def needs_fallback(self) -> bool:
-        return type(self) is not NumbaRunner
 
     def bind_op(self, op: OpIr) -> Call:
         has_code = type(op) in FUSIBLE or lowering_for(type(op))

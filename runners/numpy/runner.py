@@ -20,14 +20,15 @@ class NumpyRunner(Runner):
 
     _kernels = KERNELS
     graph_passes = (*Runner.graph_passes, "fold_batch_norms", "pack_weights")
+    needs_fallback = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.needs_fallback = vars(cls).get("needs_fallback", True)  # A subclass does not inherit that promise.
 
     @property
     def name(self) -> str:
         return "numpy" if type(self) is NumpyRunner else super().name
-
-    @property
-    def needs_fallback(self) -> bool:
-        return type(self) is not NumpyRunner
 
     def _graph_compiler(self) -> GraphCompiler:
         return _NumpyCompiler(self)

@@ -42,7 +42,7 @@ class RemoteRunner(Runner):
         timeout: The seconds after which a silent server counts as lost. A kernel may take longer.
     """
 
-    in_process = False
+    in_process = needs_fallback = False
 
     def __init__(
         self, address: str, token: str | None = None, ca: str | os.PathLike[str] | None = None, timeout: float = 30
@@ -57,10 +57,6 @@ class RemoteRunner(Runner):
     @property
     def name(self) -> str:
         return str(self._endpoint.address)
-
-    @property
-    def needs_fallback(self) -> bool:
-        return False
 
     def declines(self, op: OpIr) -> str | None:
         return None

@@ -17,6 +17,8 @@ from runners.specs import RunnerLike, resolve
 class RoutingRunner(Runner):
     """Runs ops on ``default``, unless ``routes`` send them elsewhere. NumPy runs those that the others decline."""
 
+    needs_fallback = False
+
     def __init__(
         self, default: RunnerLike = "numpy", routes: Mapping[Any, RunnerLike] | None = None, *, strict: bool = False
     ) -> None:
@@ -36,10 +38,6 @@ class RoutingRunner(Runner):
     @property
     def name(self) -> str:
         return self.placer.default.name + (" with routes" if self.placer.rules else "")
-
-    @property
-    def needs_fallback(self) -> bool:
-        return False
 
     def declines(self, op: OpIr) -> str | None:
         decision = self.placer.place(op)
