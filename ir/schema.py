@@ -75,6 +75,7 @@ class Schema:
         self.values = _getter(paths)
         self.declared = _getter(list(self.roles))
         self.operands = _getter([name for name, role in self.roles.items() if role in READS])
+        self.operands_and_outputs = _getter([name for name, role in self.roles.items() if role is not Role.OPTION])
         self.inputs, self.outputs = (
             _tensor_getter({name: hints[name] for name, role in self.roles.items() if role in roles})
             for roles in (READS, WRITES)

@@ -1,5 +1,6 @@
 """A kernel with its traits, and the adapters that turn it into a function of an op's input values."""
 
+import types
 from collections.abc import Callable, Collection, Container
 from typing import Any, TypeAlias
 
@@ -75,6 +76,8 @@ def _read_only(value: Any) -> Any:
 def adapted(function: KernelFunction, op: OpIr) -> Call:
     """``function`` for this op, with its flat input values sorted into the op's fields."""
     schema = schema_of(type(op))
+    if len(op.inputs) == schema.plain_arity:
+        return types.MethodType(function, op)
     operands = schema.operands(op)
 
     def call(*values: Any, **options: Any) -> Any:

@@ -73,17 +73,21 @@ class KernelTable:
         kernel = KERNEL_FOR[type(self), type(op)]
         if kernel is None or (self.needs_fallback and self.declines(op)):
             return self._bind_decomposition(op)
-        inputs = op.inputs
-        is_plain = len(inputs) == schema_of(type(op)).plain_arity
-        call = types.MethodType(kernel.function, op) if is_plain else adapted(kernel.function, op)  # A cheap partial.
+        for tensor in schema_of(type(op)).operands_and_outputs(op):
+            if type(tensor) is not TensorIr or tensor.dtype.is_half or not tensor.shape:
+                break
+        else:  # The usual case needs no adapter, and a bound method is a cheap partial.
+            if kernel.built_in:
+                return types.MethodType(kernel.function, op)
+        call = adapted(kernel.function, op)
         if not kernel.built_in:
             return guarded(call, op, self.checked)
         if self._kernel_device in kernel.widens_on:
-            if not op.outputs[0].shape:  # NumPy gives a scalar, which the cast makes an array.
-                return widened(call, op, self._cast_value)
-            for tensor in inputs:
+            for tensor in op.inputs:
                 if tensor.dtype.is_half:
                     return widened(call, op, self._cast_value)
+            if not op.outputs[0].shape:  # NumPy gives a scalar, which the cast makes an array.
+                return widened(call, op, self._cast_value)
         return call
 
     def upload(self, array: Array) -> Any:
