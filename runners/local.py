@@ -177,19 +177,20 @@ class LocalSession(Session):
                 call = functools.partial(self._share, command.array, self._table.upload, self._table.download)
                 steps.append((call, (), targets, frees, command))
             else:  # These look at their own inputs, since a failed one need not fail every output.
-                steps.append((functools.partial(self._action(command), command), (), (), frees, command))
+                steps.append((functools.partial(self._execute, command), (), (), frees, command))
         for handle in unneeded:
             self._values.pop(handle, None)
         return steps[::-1]
 
-    def _action(self, command: Command) -> Callable[[Any], None]:
-        actions: dict[type, Callable[[Any], None]] = {
-            Run: self._run,
-            Define: self._define,
-            Forget: self._forget,
-            Fail: self._fail,
-        }
-        return actions[type(command)]
+    def _execute(self, command: Command) -> None:
+        if type(command) is Run:
+            self._run(command)
+        elif type(command) is Define:
+            self._define(command)
+        elif type(command) is Forget:
+            self._prepared.pop(command.key, None)
+        elif type(command) is Fail:
+            self._failures.update({tensor.id: command.failure for tensor in command.outputs})
 
     def _gather(self, inner: Iterable[int], outer: Iterable[TensorIr]) -> tuple[Values, Failures]:
         """The values and failures of this session's handles ``outer``, under a graph's ids ``inner``."""
@@ -231,12 +232,6 @@ class LocalSession(Session):
         self._executed += prepared.plan.op_count
         self._values.update({target: values[handle] for target, handle in pairs if handle not in failures})
         self._failures.update({target: failures[handle] for target, handle in pairs if handle in failures})
-
-    def _fail(self, command: Fail) -> None:
-        self._failures.update({tensor.id: command.failure for tensor in command.outputs})
-
-    def _forget(self, command: Forget) -> None:
-        self._prepared.pop(command.key, None)
 
 
 def _raise(error: Exception, *values: Any) -> None:

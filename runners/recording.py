@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ir import Graph, OpIr, OpstreamError, TensorIr
 from ir.codec.frames import FrameWriter
@@ -171,7 +171,7 @@ class RecordingSession(SessionWrapper):
             case Run() if command.key in self._graphs:
                 graph, bound = self._graphs[command.key]
                 results = self._writer.inline(graph, [*bound, *(numbers[tensor.id] for tensor in command.inputs)])
-                numbers.update(zip(_ids(command.outputs), results, strict=True))
+                numbers.update(zip([tensor.id for tensor in command.outputs], results, strict=True))
             case _:
                 return False
         return True
@@ -201,7 +201,3 @@ class RecordingSession(SessionWrapper):
         if tensor.id in self._writer.numbers and tensor.id not in self._read:
             self._read.add(tensor.id)
             self._writer.output(f"output.{next(self._outputs)}", tensor, array)
-
-
-def _ids(tensors: Iterable[TensorIr]) -> list[int]:
-    return [tensor.id for tensor in tensors]

@@ -61,8 +61,8 @@ class Compiled:
             return None
 
 
-def aligned(value: Any) -> Array:
-    array = np.asarray(value)
+def aligned(value: Any, dtype: Any = None) -> Array:
+    array = np.asarray(value, dtype)
     return array if array.flags.aligned else array.copy()
 
 

@@ -1,5 +1,6 @@
 """The compiled runner: which ops it fuses and compiles."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -76,13 +77,11 @@ class NumbaRunner(NumpyRunner):
         return _NumbaCompiler(self, self._least_work, self._compiled)
 
     def _compiled(self, fused: Fused, constants: Values) -> Call:
-        derive = self._graph_compiler().derive
-
-        def readable(tensor: TensorIr) -> Any:
-            value = constants[tensor.id]
-            return derive(aligned, [value], lambda: aligned(self._cast_value(value, tensor.dtype.compute)))
-
-        arrays = {tensor.id: readable(tensor) for tensor in fused.inputs if tensor.id in constants}
+        derive, arrays = self._graph_compiler().derive, {}
+        for tensor in fused.inputs:
+            if (value := constants.get(tensor.id)) is not None:
+                readable = functools.partial(aligned, value, tensor.dtype.compute.numpy)
+                arrays[tensor.id] = derive(aligned, [value], readable)
         call = Compiled(fused, pool_of(self._threads), arrays, derive, self._on_numpy)
         is_half = any(tensor.dtype.is_half for tensor in fused.inputs + fused.outputs)
         return widened(call, fused, self._cast_value, unread=arrays.keys()) if is_half else call

@@ -6,21 +6,7 @@ import numpy as np
 
 from ir import DType, InvalidOpError
 from ir.dtype import Array
-from router import ops
-from router.importers.movement import wrap_negative
-from router.importers.onnx.table import (
-    Node,
-    along,
-    axis_of,
-    constant,
-    direct,
-    dtype_of,
-    integer,
-    ints,
-    recorder,
-    rule,
-    static,
-)
+from router.importers.onnx.table import Node, constant, direct, dtype_of, ints, recorder, rule, static
 from router.shorthands import cast
 from router.tensor import Tensor
 
@@ -68,11 +54,3 @@ def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_typ
 def eye_like(node: Node, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     rows, columns = map(recorder().arange, x.shape)
     return cast(rows[:, None] + k == columns, x.dtype if dtype is None else dtype_of(dtype))
-
-
-@rule("OneHot")
-def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    count, axis = integer(depth, "depth"), axis_of(axis, indices.ndim + 1)
-    positions = ops.unsqueeze(cast(indices, DType.I64), axis)
-    hot = wrap_negative(positions, count) == along(recorder().arange(count), axis, positions.ndim)
-    return ops.where(hot, values[1], values[0])

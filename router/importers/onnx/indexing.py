@@ -106,3 +106,11 @@ def tensor_scatter(
     positions = positions if starts is None else positions + along(starts, 0, cache.ndim)
     positions = positions % cache.shape[axis] if mode == "circular" else positions
     return ops.scatter(cache, axis, expand(positions, update.shape), update)
+
+
+@rule("OneHot")
+def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    count, axis = integer(depth, "depth"), axis_of(axis, indices.ndim + 1)
+    positions = ops.unsqueeze(cast(indices, DType.I64), axis)
+    hot = wrap_negative(positions, count) == along(recorder().arange(count), axis, positions.ndim)
+    return ops.where(hot, values[1], values[0])
