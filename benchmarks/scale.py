@@ -50,18 +50,18 @@ class Additions:
 
 @attrs.frozen
 class Layers:
-    """A job of many weights, each of which shifts its input by one place."""
+    """A job of many weights, no two of them equal, each of which shifts its input."""
 
     count: int
     input = np.arange(WIDTH, dtype=np.float32)[None]
 
     def __call__(self, x: Tensor) -> Tensor:
-        for _ in range(self.count):
-            x = x @ np.roll(np.eye(WIDTH, dtype=np.float32), 1, axis=1)
+        for shift in range(self.count):
+            x = x @ np.roll(np.eye(WIDTH, dtype=np.float32), shift, axis=1)
         return x
 
     def check(self, result: Tensor) -> None:
-        np.testing.assert_array_equal(result.numpy(), np.roll(self.input, self.count))
+        np.testing.assert_array_equal(result.numpy(), np.roll(self.input, sum(range(self.count))))
 
     def __str__(self) -> str:
         return f"{format_bytes(self.count * WIDTH * WIDTH * 4)} of weights"

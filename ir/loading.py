@@ -22,6 +22,7 @@ from ir.graph_data import Source
 from ir.memory import default_memory, parse_size
 from ir.tensor import TensorIr
 from ir.text import printable
+from ir.weights import shared
 
 
 def dumps(graph: Graph, *, origins: bool = True) -> bytes:
@@ -111,9 +112,7 @@ def _read(
 
     def fetch(tensor: TensorIr) -> Array | Source:
         if mapping is None:
-            array = records.tensor(tensor)
-            array.setflags(write=False)
-            return array
+            return shared(records.tensor(tensor))
         records.expect_tensor(tensor)
         mapped = _MappedTensor(frames.map_payload(mapping, file.seek), tensor, name)
         return mapped.read() if recover else mapped

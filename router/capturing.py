@@ -16,16 +16,13 @@ from ir.graph_data import Source
 from ir.op import stamp
 from ir.passes.renumber import renumbered
 from ir.tree import Tree, unique_name
+from ir.weights import shared
 from router.arrays import as_array, frozen_copy
 from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import caller_origin, in_current_scope
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, active_capture, own_handle, recorder_of
-from runners.weights import WeightCache
-
-_ARRAYS = WeightCache()
-"""Lets graphs that are captured or imported from one model, say at several shapes, share its weights."""
 
 
 def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
@@ -173,7 +170,7 @@ class Capture(Recorder, BaseClient):
         return known or self._add_constant(id(tensor), HeldTensor(tensor), own_handle(tensor), tensor.name)
 
     def from_array(self, array: Array, name: str | None) -> Tensor:
-        array = _ARRAYS.deduplicated(array).view()  # A view of its own, since equal constants are still two.
+        array = shared(array)
         return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)
 
     def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:
@@ -184,7 +181,7 @@ class Capture(Recorder, BaseClient):
         key = (data.__array_interface__["data"][0], data.shape, data.strides, copy.dtype)
         known = self._handles.get(key)
         if known is None or self._constants[known.id][1].numpy().tobytes() != copy.tobytes():
-            known = self._add_constant(key, _ARRAYS.deduplicated(copy).view(), Spec(copy.shape, copy.dtype), None)
+            known = self._add_constant(key, shared(copy), Spec(copy.shape, copy.dtype), None)
         return Tensor(self, known)
 
     def from_constant(self, name: str, constant: Constant) -> Tensor:

@@ -13,11 +13,11 @@ from ir import OpIr, OpstreamError, TensorIr
 from ir.dtype import Array
 from ir.op import SMALL_SCRATCH_FACTOR
 from ir.text import format_bytes
+from ir.weights import SHARED_BYTES, WeightCache, current_account
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import ExecutionError, Failure
 from runners.footprint import Footprint
 from runners.session import Session, SessionWrapper
-from runners.weights import SHARED_BYTES, WeightCache, current_account
 
 HANDLE_BYTES = 512
 OP_BYTES = 2048

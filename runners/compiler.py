@@ -13,13 +13,13 @@ from ir.passes.computation import Computation, Target
 from ir.passes.liveness import last_uses
 from ir.passes.pipeline import run_passes
 from ir.passes.subexpressions import expression_of
+from ir.weights import cache_of
 from runners.errors import RefusedError
 from runners.gate import current
 from runners.interpreter import Values
 from runners.kernels import Call, Kernel
 from runners.plan import Plan, StepPlan
 from runners.table import KERNEL_FOR, KernelTable
-from runners.weights import cache_of
 
 
 class GraphCompiler(Target):

@@ -12,13 +12,13 @@ import attrs
 
 from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
+from ir.weights import cache_of
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import ExecutionError, Failure
 from runners.interpreter import Failures, Step, Values, interpret
 from runners.plan import Plan
 from runners.session import Session, Usage
 from runners.table import KernelTable
-from runners.weights import cache_of
 
 Prepare: TypeAlias = Callable[[Graph, Values], Plan]
 

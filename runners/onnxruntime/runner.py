@@ -157,23 +157,17 @@ class _OnnxCompiler(GraphCompiler):
         build = functools.partial(self._model, plain.ops, list(outputs.values()), weights)
         model = self.derive((repr(plain.ops), *outputs.values(), *weights), list(weights.values()), build)
         given = {ours: its for ours, its in ids.items() if ours not in constants}
-        passed_on = {tensor.id: constants[tensor.id] for tensor in graph.outputs.values() if tensor.id in constants}
-        return _ModelPlan(model, given, list(outputs), passed_on, steps, steps.op_count)
+        return _ModelPlan(model, given, list(outputs), constants, steps, steps.op_count)
 
 
 @attrs.define
 class _ModelPlan:
-    """One session, and ``steps`` for the runs in which an input has failed or a guard has tripped.
-
-    Attributes:
-        inputs: For each of the graph's inputs, the id that it has in the model.
-        passed_on: The constants that are outputs.
-    """
+    """One session, and ``steps`` for the runs in which an input has failed or a guard has tripped."""
 
     model: _Attempt
-    inputs: Mapping[int, int]
+    inputs: Mapping[int, int]  # From the graph's ids to the model's.
     outputs: Sequence[int]
-    passed_on: Values
+    constants: Values  # Some may be outputs.
     steps: Plan
     op_count: int
 
@@ -181,5 +175,5 @@ class _ModelPlan:
         if failures or (results := self.model({its: values[ours] for ours, its in self.inputs.items()})) is None:
             self.steps.run(values, failures)
         else:
-            values.update(self.passed_on)
+            values.update(self.constants)
             values.update(zip(self.outputs, results, strict=True))

@@ -13,6 +13,7 @@ import ir
 import router
 import runners
 from router import Client, ops
+from router.arrays import frozen_copy
 from runners.specs import resolve
 
 MIB = 1 << 20
@@ -29,9 +30,10 @@ def allocated():
     gc.enable()
 
 
-def reloaded(graph):
+def copied(graph):
     """With arrays of its own."""
-    return ir.loads(ir.dumps(graph))
+    constants = {name: ir.Constant(value.ir, frozen_copy(value.numpy())) for name, value in graph.constants.items()}
+    return attrs.evolve(graph, constants=constants)
 
 
 def layer(weight, rows):
@@ -70,7 +72,7 @@ def test_folded_and_packed_weights_are_shared_by_bytes_and_freed_with_the_last_g
         return ops.batch_norm(ops.conv2d(x, doubled), statistics, statistics, statistics, statistics, epsilon=0)
 
     inputs = [normal(batch, 1024, 2, 2) for batch in (1, 2, 3)]
-    warm, *graphs = (reloaded(router.capture(block, x)) for x in (inputs[0], *inputs))
+    warm, *graphs = (copied(router.capture(block, x)) for x in (inputs[0], *inputs))
     with Client(runner) as client:
         client.run(warm, inputs[0]).numpy()  # Compiles.
         del warm
@@ -98,7 +100,7 @@ def test_weights_that_differ_anywhere_are_kept_apart(runner):
     graphs = [router.capture(lambda x, w=w: (x @ w, 1 / (x.client.tensor(w) * 1)), ir.Spec((8, 256))) for w in weights]
     x = np.ones((8, 256), np.float32)
     with Client(runner) as client, np.errstate(divide="ignore"):
-        for graph, weight in zip(graphs := list(map(reloaded, graphs)), weights, strict=True):
+        for graph, weight in zip(graphs := list(map(copied, graphs)), weights, strict=True):
             for found, expected in zip(client.run(graph, x), (x @ weight, 1 / weight), strict=True):
                 assert_array_equal(found, expected)
 
@@ -206,6 +208,15 @@ def test_a_users_ops_that_print_alike_are_folded_apart():
         assert [result.item() for result in client.run(router.capture(program))] == [2, 3]
 
 
+def test_loaded_and_captured_graphs_share_equal_weights(normal):
+    weight = normal(256, 256)
+    data = ir.dumps(layer(weight, 2))
+    gc.collect()
+    graphs = [ir.loads(data) for _ in range(2)] + [layer(weight, 1), layer(weight + 1, 1)]
+    first, *others = (constant.numpy() for graph in graphs for constant in graph.constants.values())
+    assert [np.shares_memory(first, other) for other in others] == [True, True, False]
+
+
 def test_equal_constants_keep_their_own_names():
     zeros = np.zeros((256, 256), np.float32)
     inner = router.capture(lambda x: x + x.client.tensor(zeros, name="a") - x.client.tensor(zeros, name="b"), zeros)
@@ -229,7 +240,7 @@ def test_clients_of_one_runner_share_a_session_of_onnxruntime(monkeypatch):
     built, build = [], Model.__init__
     monkeypatch.setattr(Model, "__init__", lambda *arguments: built.append(1) or build(*arguments))
     runner, x = resolve("onnxruntime"), np.ones((2, 256), np.float32)
-    graphs = [reloaded(layer(np.full((256, 256), value, np.float32), 2)) for value in (1, 1, 2)]
+    graphs = [copied(layer(np.full((256, 256), value, np.float32), 2)) for value in (1, 1, 2)]
     clients = [Client(runner) for _ in graphs]
     assert [client.run(graph, x).numpy()[0, 0] for client, graph in zip(clients, graphs, strict=True)] == [
         256,

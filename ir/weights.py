@@ -125,6 +125,17 @@ class WeightCache:
         return True
 
 
+_GRAPHS = WeightCache()
+
+
+def shared(array: Array) -> Array:
+    """For a constant: graphs of one model, say at several shapes, hold views of one array. Each has its own view."""
+    view = (array := _GRAPHS.deduplicated(array)).view()
+    if not _is_small(array):  # A view keeps only the memory's owner alive, and the cache must still find ``array``.
+        weakref.finalize(view, id, array)
+    return view
+
+
 def cache_of(runner: object) -> WeightCache:
     """It is made at the first use, since a runner's subclass need not call an ``__init__`` of ours."""
     cache: WeightCache = vars(runner).get("_weight_cache") or vars(runner).setdefault("_weight_cache", WeightCache())
