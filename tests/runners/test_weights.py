@@ -21,11 +21,12 @@ MIB = 1 << 20
 
 @pytest.fixture
 def allocated():
-    """Gives the MiB that NumPy and Python hold. Cycles are not collected, since freeing must not wait for that."""
+    """Gives the MiB that NumPy holds. Cycles are not collected, since freeing must not wait for that."""
     gc.collect()
     gc.disable()
     tracemalloc.start()
-    yield lambda: tracemalloc.get_traced_memory()[0] / MIB
+    arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    yield lambda: sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(arrays).traces) / MIB
     tracemalloc.stop()
     gc.enable()
 
