@@ -55,6 +55,7 @@ def test_a_declined_op_is_decomposed_before_it_falls_back_even_when_strict(spy, 
 
 
 def test_fallback_is_to_the_default_and_then_to_numpy_and_warns_once(spy, caplog):
+    caplog.set_level("WARNING")  # A Dask cluster from an earlier test may have silenced the handler.
     x = np.array([0.5], np.float32)
     graph = router.capture(lambda x: ops.sin(ops.cos(x)), x)
     with Client(spy("default", ["sin"]), {"*": spy("first", ["sin", "cos"])}) as client:
