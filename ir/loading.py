@@ -19,7 +19,7 @@ from ir.errors import FormatError
 from ir.files import as_path
 from ir.graph import Graph
 from ir.graph_data import Source
-from ir.memory import default_memory, parse_size
+from ir.memory import DefaultLimit, default_memory, parse_size
 from ir.tensor import TensorIr
 from ir.text import printable
 from ir.weights import shared
@@ -77,7 +77,7 @@ def loads(data: bytes | bytearray | memoryview, *, recover: bool = False, max_me
 
 
 def _limit(max_memory: int | str | None) -> int:
-    return default_memory() if max_memory is None else parse_size(max_memory)
+    return DefaultLimit(default_memory()) if max_memory is None else parse_size(max_memory)
 
 
 @attrs.frozen

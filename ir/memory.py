@@ -10,6 +10,10 @@ from ir.errors import InvalidOpError
 NO_LIMIT = 1 << 62
 
 
+class DefaultLimit(int):
+    """The host's limit, in bytes, where the user has set none. A device's own memory takes its place."""
+
+
 def parse_size(text: str | float) -> int:
     """Bytes, from a number or from text such as 512M or 1.5GiB. The units are powers of 1024."""
     count: float = 0

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ir import DType, Graph, InvalidOpError, TensorIr
+from ir import Graph, InvalidOpError, TensorIr
 from ir.text import printable
 from ir.tree import Tree
-from router.arrays import as_array, frozen_copy, literal_dtype
+from router.arrays import described, frozen_copy, literal_dtype
 from router.errors import CaptureError
 from router.tensor import Tensor
 
@@ -68,13 +68,13 @@ def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") 
     """``value`` as a tensor or an array. Raises unless it has the shape and dtype of ``wanted``."""
     try:
         if isinstance(value, Tensor):
-            dtype = value.dtype
+            shape, dtype = value.shape, value.dtype
         else:
-            value = frozen_copy(value, wanted.dtype) if literal_dtype(value, wanted.dtype) else as_array(value)
-            dtype = DType.of(value.dtype)
+            is_literal = literal_dtype(value, wanted.dtype)
+            value, shape, dtype = described(frozen_copy(value, wanted.dtype) if is_literal else value)
     except InvalidOpError as error:
         raise CaptureError(f"the {role} {name!r} must be {wanted}, but {error}") from None
-    if value.shape != wanted.shape or dtype is not wanted.dtype:
-        advice = "convert it" if value.shape == wanted.shape else "a graph's shapes are fixed, so capture it again"
-        raise CaptureError(f"the {role} {name!r} must be {wanted}, but is {TensorIr(0, value.shape, dtype)}; {advice}")
+    if shape != wanted.shape or dtype is not wanted.dtype:
+        advice = "convert it" if shape == wanted.shape else "a graph's shapes are fixed, so capture it again"
+        raise CaptureError(f"the {role} {name!r} must be {wanted}, but is {TensorIr(0, shape, dtype)}; {advice}")
     return value

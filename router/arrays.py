@@ -1,12 +1,16 @@
 """Converts users' data to arrays."""
 
+import contextlib
+import sys
 from typing import Any
 
 import numpy as np
 
 from ir import DType, InvalidOpError
 from ir.dtype import Array, DTypeLike
-from ir.tensor import MAX_RANK
+from ir.extras import require
+from ir.tensor import MAX_RANK, Shape
+from runners.device_array import AnyArray
 
 
 def is_literal(data: object) -> bool:
@@ -26,24 +30,73 @@ def as_array(data: Any) -> Array:
         raise InvalidOpError("a masked array would lose its mask; fill it first, with .filled(value)")
     else:
         try:
-            array = np.asarray(data)
-        except (RuntimeError, TypeError, ValueError) as error:
+            array = _from_dlpack(data) if hasattr(data, "__dlpack__") else np.asarray(data)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InvalidOpError(f"this {type(data).__name__} cannot be made an array: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype != DType.BF16.numpy:
         raise InvalidOpError(f"a tensor holds real numbers, but this {type(data).__name__} gives dtype {array.dtype}")
     return array
 
 
-def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
-    """A private, read-only copy of ``data``, in C order and native byte order."""
+def _from_dlpack(data: Any) -> Array:
+    """For another library's array, which is copied only if it is on a device."""
+    if not isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if hasattr(data, "__array__"):
+            with contextlib.suppress(TypeError):  # CuPy refuses.
+                return np.asarray(data)
+        try:
+            return np.from_dlpack(data, device="cpu")
+        except (BufferError, RuntimeError):  # NumPy's DLPack has no bf16.
+            data = require("torch").from_dlpack(data)
+    from runners.torch.arrays import to_numpy
+
+    return to_numpy(data)
+
+
+def _on_device(data: Any) -> tuple[Any, DType] | None:
+    """``data`` as a ``torch.Tensor``, with its dtype, if it is on a device. Only the PyTorch runner keeps it there."""
+    if isinstance(data, np.ndarray) or not (hasattr(data, "__dlpack_device__") and sys.modules.get("torch")):
+        return None
+    from runners.torch.arrays import OUR_DTYPES
+    from runners.torch.exchange import device_view
+
+    return None if (view := device_view(data)) is None else (view, OUR_DTYPES[view.dtype])
+
+
+def described(data: Any) -> tuple[Any, Shape, DType]:
+    """``data`` as an array, on the device where it is, with its shape and dtype."""
+    if found := _on_device(data):
+        return found[0], tuple(found[0].shape), found[1]
     array = as_array(data)
+    return array, array.shape, DType.of(array.dtype)
+
+
+def private_copy(data: Any, dtype: DTypeLike | None = None) -> AnyArray:
+    """As ``frozen_copy``, but what is on a device is copied there."""
+    if (found := _on_device(data)) is None:
+        return frozen_copy(data, dtype)
+    from runners.torch.exchange import DeviceTensor
+
+    tensor, own = found
+    return DeviceTensor.copy_of(tensor, _checked_dtype(tensor, own.numpy, dtype))
+
+
+def _checked_dtype(array: Any, own: np.dtype[Any], dtype: DTypeLike | None) -> DType:
+    """The dtype for a copy of ``array``, if a tensor of that dtype can hold it."""
     if array.ndim > MAX_RANK:
         raise InvalidOpError(f"a tensor has at most {MAX_RANK} axes, but this array has {array.ndim}")
-    target = DType.of(array.dtype if dtype is None else dtype)
-    if target.is_integer and array.size and array.dtype != target.numpy:
+    target = DType.of(own if dtype is None else dtype)
+    if target.is_integer and own != target.numpy and all(array.shape):
         limits, low, high = np.iinfo(target.numpy), array.min().item(), array.max().item()
         if not limits.min - 1 < low <= high < limits.max + 1:
             raise InvalidOpError(f"values from {low} to {high} do not fit {target}")
+    return target
+
+
+def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
+    """A private, read-only copy of ``data``, in C order and native byte order."""
+    array = as_array(data)
+    target = _checked_dtype(array, array.dtype, dtype)
     if target is DType.BOOL and array.dtype.kind == "b":
         array = array.view(np.uint8)  # Some libraries return bools whose bytes are not just 0 and 1.
     copy = np.array(array, target.numpy, order="C")

@@ -17,12 +17,13 @@ from ir.op import stamp
 from ir.passes.renumber import renumbered
 from ir.tree import Tree, unique_name
 from ir.weights import shared
-from router.arrays import as_array, frozen_copy
+from router.arrays import described, frozen_copy
 from router.errors import CaptureError
 from router.numbers import NUMBER_DTYPES, RuntimeNumber, as_runtime_number
 from router.origins import caller_origin, in_current_scope
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, active_capture, own_handle, recorder_of
+from runners.device_array import AnyArray
 
 
 def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) -> Graph:
@@ -73,8 +74,9 @@ def is_list_of_numbers(value: object) -> bool:
 
 def example_spec(name: str, example: Any) -> Spec:
     try:
-        source = example if isinstance(example, Spec | TensorIr | Tensor) else as_array(example)
-        return Spec(source.shape, source.dtype)
+        if isinstance(example, Spec | TensorIr | Tensor):
+            return Spec(example.shape, example.dtype)
+        return Spec(*described(example)[1:])
     except InvalidOpError as error:
         raise CaptureError(f"the example for {name!r} must be an array, a Tensor or an ir.Spec: {error}") from None
 
@@ -169,8 +171,8 @@ class Capture(Recorder, BaseClient):
         known = self._handles.get(id(tensor))
         return known or self._add_constant(id(tensor), HeldTensor(tensor), own_handle(tensor), tensor.name)
 
-    def from_array(self, array: Array, name: str | None) -> Tensor:
-        array = shared(array)
+    def from_array(self, array: AnyArray, name: str | None) -> Tensor:
+        array = shared(np.asarray(array))
         return Tensor(self, self._add_constant(id(array), array, Spec(array.shape, array.dtype), name), name)
 
     def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:

@@ -7,8 +7,8 @@ import itertools
 import os
 import threading
 import typing
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn, Self, TypeVar
 
 import attrs
 import numpy as np
@@ -23,6 +23,7 @@ from router.graph_cache import GraphCache, without_constants
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, own_handle, recorder_of
 from runners.commands import Batch, Command, Define, Run, Upload
+from runners.device_array import AnyArray
 from runners.errors import ExecutionError
 from runners.footprint import check_replay
 from runners.forks import after_fork
@@ -31,6 +32,8 @@ from runners.recording import RecordingError, RecordingSession
 from runners.routing.explanation import Explanation, explain
 from runners.routing.runner import RoutingRunner
 from runners.specs import RunnerLike
+
+A = TypeVar("A", bound=AnyArray)
 
 MAX_QUEUED_BYTES = 32 << 20
 
@@ -235,7 +238,7 @@ class OpQueue(Recorder):
             raise InvalidOpError(f"the tensor {own_handle(tensor)} belongs to another client; move it with .to(client)")
         return own_handle(tensor)
 
-    def from_array(self, array: Array, name: str | None) -> Tensor:
+    def from_array(self, array: AnyArray, name: str | None) -> Tensor:
         handle = TensorIr(self.new_id(), array.shape, DType.of(array.dtype))
         tensor = Tensor(self, handle, name)
         if name:
@@ -275,7 +278,7 @@ class OpQueue(Recorder):
                     return tensors
             self.routing.placer.check(graph)
             if self.routing.in_process:
-                check_replay(graph)
+                check_replay(graph, self.routing.device_memory)
             # Outside the lock: this may wait for another client's lock.
             constants = [self.from_constant(name, constant) for name, constant in graph.constants.items()]
 
@@ -286,11 +289,17 @@ class OpQueue(Recorder):
         return self.from_array(source.view() if isinstance(source, np.ndarray) else constant.numpy(), name)
 
     def read(self, tensor: Tensor) -> Array:
+        return self._taken(tensor, lambda handle: self.session.read(handle))
+
+    def export(self, tensor: Tensor) -> AnyArray:
+        return self._taken(tensor, lambda handle: self.session.export(handle))
+
+    def _taken(self, tensor: Tensor, read: Callable[[TensorIr], A]) -> A:
         with self.lock:
             self.check_open(tensor)
             self._submit(more=True)
             try:
-                return self.session.read(own_handle(tensor))
+                return read(own_handle(tensor))
             except ExecutionError:
                 self._forget_failed_graphs()
                 raise

@@ -15,9 +15,10 @@ from ir.options import Sizes
 from ir.tensor import Number, default_dtype
 from ir.verify import verify_op
 from router.arguments import bind_inputs
-from router.arrays import frozen_copy
+from router.arrays import private_copy
 from router.origins import caller_origin
 from router.tensor import Tensor, active_capture
+from runners.device_array import AnyArray
 
 
 class Recorder(abc.ABC):
@@ -63,7 +64,7 @@ class Recorder(abc.ABC):
 
     def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:
         """A tensor for an array that was passed where a tensor is expected."""
-        return self.from_array(frozen_copy(data, dtype), None)
+        return self.from_array(private_copy(data, dtype), None)
 
     @abc.abstractmethod
     def check_open(self, tensor: Tensor | None = None) -> None:
@@ -74,7 +75,7 @@ class Recorder(abc.ABC):
         """The handle under which this recorder knows ``tensor``."""
 
     @abc.abstractmethod
-    def from_array(self, array: Array, name: str | None) -> Tensor:
+    def from_array(self, array: AnyArray, name: str | None) -> Tensor:
         """A tensor for an array that will not be modified, without a copy."""
 
     @abc.abstractmethod
@@ -91,6 +92,10 @@ class Recorder(abc.ABC):
     def read(self, tensor: Tensor) -> Array:
         """The tensor's value, which is read-only unless the caller has the only reference."""
 
+    def export(self, tensor: Tensor) -> AnyArray:
+        """As ``read``, but a value that is on a device stays there."""
+        return self.read(tensor)
+
 
 class BaseClient:
     """The public methods of both a client and a capture. During a capture, the ops that they record go to it."""
@@ -98,11 +103,14 @@ class BaseClient:
     _recorder: Recorder
 
     def tensor(self, array: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-        """A tensor with a copy of ``array``, converted to ``dtype`` if that is given."""
+        """A tensor with a copy of ``array``, converted to ``dtype`` if that is given.
+
+        It takes numbers, lists, and any DLPack array on any device, such as a ``torch.Tensor``.
+        """
         if name is not None and not isinstance(name, str):
             raise InvalidOpError(f"a tensor's name must be a string, not {name!r}")
         self._recorder.check_open()
-        return self._recorder.from_array(frozen_copy(array, dtype), name)
+        return self._recorder.from_array(private_copy(array, dtype), name)
 
     def tensors(self, arrays: Mapping[str, Any], dtype: DTypeLike | None = None) -> dict[str, Tensor]:
         """A named tensor for each array, such as a checkpoint's weights."""

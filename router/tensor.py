@@ -13,8 +13,11 @@ from ir import DType, InvalidOpError, TensorIr
 from ir.dtype import Array
 from ir.errors import WrongTypeError
 from ir.tensor import Number, Shape
+from runners.device_array import AnyArray
 
 if TYPE_CHECKING:
+    from torch import Tensor as TorchTensor
+
     from router.methods import OpMethods
     from router.recorder import BaseClient, Recorder
 else:
@@ -93,13 +96,19 @@ class Tensor(OpMethods):
         array = self._value()
         return array if array.flags.writeable else array.copy()
 
+    def torch(self) -> "TorchTensor":
+        """The value, as a new contiguous ``torch.Tensor`` on the runner's device: the CPU, unless that is a GPU."""
+        from runners.torch.exchange import to_torch
+
+        return to_torch(self._exported())
+
     def to(self, client: "BaseClient") -> "Tensor":
         """The same value as a tensor of ``client``. Moving it from another client computes it."""
         if not hasattr(client, "create_empty_handle"):
             raise InvalidOpError(f"to takes a Client, not {client!r}; for another dtype, use cast")
         recorder = recorder_of(client)
         recorder.check_open()
-        return self if recorder is self._recorder else recorder.from_array(self._value(), self.name)
+        return self if recorder is self._recorder else recorder.from_array(self._exported(), self.name)
 
     def item(self) -> Any:
         """Its only element, as a Python number."""
@@ -119,7 +128,7 @@ class Tensor(OpMethods):
 
     def __dlpack__(self, **options: Any) -> Any:
         if self.dtype is DType.BF16 or options.get("copy") is False:
-            raise BufferError("DLPack export makes a copy, through NumPy, which cannot export bf16; cast it to f32")
+            raise BufferError("DLPack export makes a copy, through NumPy, which cannot export bf16; use .torch()")
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -192,6 +201,9 @@ class Tensor(OpMethods):
 
     def _value(self) -> Array:
         return (active_capture.recorder or self._recorder).read(self)
+
+    def _exported(self) -> AnyArray:
+        return (active_capture.recorder or self._recorder).export(self)
 
 
 def recorder_of(holder: "Tensor | BaseClient") -> "Recorder":

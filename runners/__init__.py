@@ -25,6 +25,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from runners.dask import DaskRunner as DaskRunner
+    from runners.inductor import InductorRunner as InductorRunner
     from runners.numba import NumbaRunner as NumbaRunner
     from runners.onnxruntime import OnnxRuntimeRunner as OnnxRuntimeRunner
     from runners.remote.runner import RemoteRunner

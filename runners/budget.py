@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 import attrs
+import numpy as np
 
 from ir import OpIr, OpstreamError, TensorIr
 from ir.dtype import Array
@@ -268,7 +269,7 @@ class BudgetedSession(SessionWrapper):
             return self._admit(Fail(command.outputs, self.refusal(command, kept + scratch)))
         self._held += kept
         if type(command) is Upload and command.array.nbytes >= SHARED_BYTES:
-            self._hold(command.tensor.id, command.array)
+            self._hold(command.tensor.id, np.asarray(command.array))
         return command
 
     def _was_refused(self, tensor: TensorIr) -> bool:

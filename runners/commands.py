@@ -6,7 +6,7 @@ from typing import TypeAlias
 import attrs
 
 from ir import Graph, OpIr, TensorIr
-from ir.dtype import Array
+from runners.device_array import AnyArray
 from runners.errors import Failure
 
 
@@ -15,7 +15,7 @@ class Upload:
     """Gives a handle its value. ``array`` never changes afterwards, so a runner may keep it without a copy."""
 
     tensor: TensorIr
-    array: Array
+    array: AnyArray
     inputs = ()
 
     @property

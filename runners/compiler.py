@@ -72,6 +72,9 @@ class GraphCompiler(Target):
         """``make()``, unless the runner already has what this recipe made of these constants."""
         return cache_of(self._table).derive(recipe, sources, make, self)
 
+    def peek(self, constant: Any) -> Array | None:
+        return self.download(constant)
+
     def download(self, value: Any) -> Array:
         return self._table.download(value)
 
@@ -89,9 +92,17 @@ class GraphCompiler(Target):
     def _bind(self, op: OpIr, constants: Values) -> Call:
         return self._table.bind_op(op)
 
-    def _calls(self, graph: Graph, constants: Values) -> Iterator[Call]:
-        """Binds each op, so that it writes over an input where that is at its last use and nothing else can see it."""
-        exclusive: set[int] = set()
+    def _works_in_place(self, op: OpIr) -> bool:
+        """For an op whose kernel can. A widened one has only copies of its inputs to write over."""
+        return not any(tensor.dtype.is_half for tensor in op.inputs)
+
+    def _calls(self, graph: Graph, constants: Values, owned: Collection[int] = ()) -> Iterator[Call]:
+        """Binds each op, so that it writes over an input where that is at its last use and nothing else can see it.
+
+        Args:
+            owned: The graph's inputs that the plan may write over too.
+        """
+        exclusive = set(owned)
         for op, last in zip(graph.ops, last_uses(graph.ops, _output_ids(graph)), strict=True):
             kernel, call = self._kernel(op), self._bind(op, constants)
             if kernel is None or not kernel.allocates:
@@ -99,7 +110,7 @@ class GraphCompiler(Target):
             else:
                 out = op.outputs[0]
                 spare = [x for x in last if x.id in exclusive and (x.shape, x.dtype) == (out.shape, out.dtype)]
-                if spare and kernel.in_place and out.shape and not any(x.dtype.is_half for x in op.inputs):
+                if spare and kernel.in_place and out.shape and self._works_in_place(op):
                     call = _overwriting(call, op.inputs.index(spare[0]), len(op.inputs))
                 exclusive.update(tensor.id for tensor in op.outputs)
             yield call

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from ir import Graph, OpIr
+from ir.memory import DefaultLimit
 from ir.passes.folding import is_foldable
 from ir.passes.liveness import last_uses, without_dead_ops
 from ir.text import format_bytes
@@ -46,24 +47,28 @@ class Footprint:
         return cls(sum(foldable.get(handle, 0) for handle in kept), peak, peak_op)
 
 
-def check_replay(graph: Graph) -> None:
+def check_replay(graph: Graph, device_memory: int | None) -> None:
     """Raises unless a replay in this process, with a copy of each output for the caller, fits the graph's limit."""
     if graph.max_memory is not None:
         ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
-        _check(graph, ops, graph.max_memory, 0, 1)
+        _check(graph, ops, graph.max_memory, device_memory, 0, 1)
 
 
-def check_steps(graph: Graph, made_inputs: int, runners: int = 1) -> None:
+def check_steps(graph: Graph, made_inputs: int, runners: int = 1, device_memory: int | None = None) -> None:
     """The same for a tool that runs every op, dead ones too, on that many runners and on inputs that it makes."""
     if graph.max_memory is not None:
         if made_inputs > graph.max_memory:
             raise _refusal("making up the graph's inputs", made_inputs, graph.max_memory)
-        _check(graph, graph.ops, graph.max_memory, made_inputs, runners)
+        _check(graph, graph.ops, graph.max_memory, device_memory, made_inputs, runners)
 
 
-def _check(graph: Graph, ops: Sequence[OpIr], limit: int, held: int, runners: int) -> None:
-    found = Footprint.of(graph, ops, (constant.ir.id for constant in graph.constants.values()), limit)
+def _check(graph: Graph, ops: Sequence[OpIr], limit: int, device_memory: int | None, held: int, runners: int) -> None:
     copies = sum(tensor.nbytes for tensor in graph.outputs.values())
+    if device_memory and isinstance(limit, DefaultLimit):
+        if copies > limit:  # Reading them takes the host's memory.
+            raise _refusal("reading the outputs", copies, limit)
+        limit = device_memory
+    found = Footprint.of(graph, ops, (constant.ir.id for constant in graph.constants.values()), limit)
     results = sum({tensor.id: tensor.nbytes for tensor in graph.outputs.values()}.values())
     if (needed := held + runners * (found.folded + max(found.peak, results + copies))) > limit:
         raise _refusal(found.peak_op if found.peak >= max(found.folded, copies) else "a replay", needed, limit)

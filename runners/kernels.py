@@ -1,7 +1,7 @@
 """A kernel with its traits, and the adapters that turn it into a function of an op's input values."""
 
 import types
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Container
 from typing import Any, TypeAlias
 
 import attrs
@@ -25,14 +25,14 @@ class Kernel:
         built_in: It is trusted: its results are not checked, and passes may fuse its ops or repack their weights.
         allocates: Its results share no memory with anything else, so a plan may write over them.
         in_place: It takes a keyword ``out``, one of its inputs, and may write its result there.
-        widens_on: The kinds of device on which it gets f32 in place of f16 and bf16, and its results are rounded.
+        widens: It gets f32 in place of f16 and bf16, and its results are rounded.
     """
 
     function: KernelFunction
     built_in: bool = False
     allocates: bool = False
     in_place: bool = False
-    widens_on: Collection[str] = ()
+    widens: bool = False
 
 
 def widened(call: Call, op: OpIr, cast: Callable[[Any, DType], Any], unread: Container[int] = ()) -> Call:

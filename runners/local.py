@@ -9,13 +9,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
 from ir.weights import cache_of
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
+from runners.device_array import AnyArray
 from runners.errors import ExecutionError, Failure
 from runners.interpreter import Failures, Step, Values, interpret
+from runners.interrupts import interrupts_deferred
 from runners.plan import Plan
 from runners.session import Session, Usage
 from runners.table import KernelTable
@@ -174,17 +177,26 @@ class LocalSession(Session):
                     call = functools.partial(_raise, error)
                 steps.append((call, sources, targets, frees, command))
             elif isinstance(command, Upload):
-                call = functools.partial(self._share, command.array, self._table.upload, self._table.download)
-                steps.append((call, (), targets, frees, command))
+                steps.append((functools.partial(self._upload, command.array), (), targets, frees, command))
             else:  # These look at their own inputs, since a failed one need not fail every output.
-                steps.append((functools.partial(self._execute, command), (), (), frees, command))
+                steps.append((functools.partial(self._execute, command, frees), (), (), frees, command))
         for handle in unneeded:
             self._values.pop(handle, None)
         return steps[::-1]
 
-    def _execute(self, command: Command) -> None:
+    def _upload(self, array: AnyArray) -> Any:
+        return self._share(np.asarray(array), self._table.upload, self._table.download)
+
+    def _execute(self, command: Command, frees: Collection[int]) -> None:
         if type(command) is Run:
-            self._run(command)
+            prepared = self._prepared[command.key]
+            if isinstance(prepared, Failure):
+                self._failures.update(dict.fromkeys([tensor.id for tensor in command.outputs], attrs.evolve(prepared)))
+            elif getattr(prepared.plan, "consumes_inputs", False):
+                with interrupts_deferred():  # Without its inputs, the replay could not be resumed.
+                    self._run(prepared, command, frees)
+            else:
+                self._run(prepared, command, ())
         elif type(command) is Define:
             self._define(command)
         elif type(command) is Forget:
@@ -212,13 +224,12 @@ class LocalSession(Session):
         except Exception as error:
             self._prepared[command.key] = Failure.of(command, error)
 
-    def _run(self, command: Run) -> None:
-        prepared = self._prepared[command.key]
+    def _run(self, prepared: _Prepared, command: Run, donated: Collection[int]) -> None:
+        """The session lets go of the ``donated`` handles first, so that the plan can tell that it alone has them."""
         targets = [tensor.id for tensor in command.outputs]
-        if isinstance(prepared, Failure):
-            self._failures.update(dict.fromkeys(targets, attrs.evolve(prepared)))
-            return
         values, failures = self._gather(prepared.inputs, command.inputs)
+        for handle in donated:
+            self._values.pop(handle, None)
         failures |= prepared.failed_constants
         inherited = next(iter(failures.values())) if failures else None
         try:

@@ -5,6 +5,9 @@ import itertools
 import os
 import re
 from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
 
 from ir import Graph, OpIr, OpstreamError, TensorIr
 from ir.codec.frames import FrameWriter
@@ -13,8 +16,11 @@ from ir.codec.writer import GraphWriter
 from ir.dtype import Array
 from ir.files import is_replaceable
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
+from runners.device_array import AnyArray
 from runners.forks import after_fork
 from runners.session import Session, SessionWrapper
+
+A = TypeVar("A", bound=AnyArray)
 
 
 class RecordingError(OpstreamError, OSError):
@@ -67,13 +73,10 @@ class RecordingSession(SessionWrapper):
         self._report(problem)
 
     def read(self, tensor: TensorIr) -> Array:
-        array = None
-        try:
-            array = self.inner.read(tensor)
-        finally:  # A read that fails is an output too, without a value, so that a replay meets the same failure.
-            problem = self._write(lambda: self._write_output(tensor, array))
-        self._report(problem)
-        return array
+        return self._written(tensor, self.inner.read)
+
+    def export(self, tensor: TensorIr) -> AnyArray:
+        return self._written(tensor, self.inner.export)
 
     def time(self, command: OpIr | Run) -> float:
         try:
@@ -112,6 +115,15 @@ class RecordingSession(SessionWrapper):
             self.finish()
         finally:
             self.inner.close()
+
+    def _written(self, tensor: TensorIr, read: Callable[[TensorIr], A]) -> A:
+        array = None
+        try:
+            array = read(tensor)
+        finally:  # A read that fails is an output too, without a value, so that a replay meets the same failure.
+            problem = self._write(lambda: self._write_output(tensor, None if array is None else np.asarray(array)))
+        self._report(problem)
+        return array
 
     def _write(self, work: Callable[[], None]) -> RecordingError | None:
         if self._file.closed:
@@ -163,7 +175,7 @@ class RecordingSession(SessionWrapper):
             case OpIr():
                 self._writer.op(command)
             case Upload():
-                self._write_constant(command.tensor, command.array)
+                self._write_constant(command.tensor, np.asarray(command.array))
             case Define():
                 self._graphs[command.key] = command.graph, [numbers[tensor.id] for tensor in command.inputs]
             case Forget():

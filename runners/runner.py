@@ -26,6 +26,11 @@ class Runner(KernelTable):
     graph_passes: Collection[str] = ("eliminate_dead_ops", "lower", "fold_constants")
     in_process = True
 
+    @property
+    def device_memory(self) -> int | None:
+        """The bytes of the device that holds its values, if that has its own memory: a loaded graph's default limit."""
+        return None
+
     def without_fallback(self) -> "Runner":
         """This runner, but raising for what it would itself hand to another."""
         return self

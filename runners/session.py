@@ -9,6 +9,7 @@ import attrs
 from ir import OpIr, TensorIr
 from ir.dtype import Array
 from runners.commands import Batch, Run
+from runners.device_array import AnyArray
 
 
 @attrs.frozen
@@ -38,6 +39,10 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def read(self, tensor: TensorIr) -> Array:
         """The value, or its failure raised. The array is read-only unless it is the caller's alone."""
+
+    def export(self, tensor: TensorIr) -> AnyArray:
+        """As ``read``, but a value that is on a device stays there."""
+        return self.read(tensor)
 
     @abc.abstractmethod
     def sync(self) -> None:
@@ -80,6 +85,9 @@ class SessionWrapper(Session):
 
     def read(self, tensor: TensorIr) -> Array:
         return self.inner.read(tensor)
+
+    def export(self, tensor: TensorIr) -> AnyArray:
+        return self.inner.export(tensor)
 
     def sync(self) -> None:
         self.inner.sync()

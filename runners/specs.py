@@ -21,6 +21,7 @@ BUILT_IN = {
     "numpy": "NumpyRunner",
     "numba": "NumbaRunner",
     "torch": "TorchRunner",
+    "inductor": "InductorRunner",
     "onnxruntime": "OnnxRuntimeRunner",
     "dask": "DaskRunner",
 }

@@ -27,7 +27,6 @@ class KernelTable:
     """False promises that it declines no built-in op, so that nothing need ask ``declines`` before each one."""
 
     _kernels: ClassVar[dict[type[OpIr], Kernel]] = {}
-    _kernel_device = "cpu"
 
     def __init_subclass__(cls) -> None:
         cls._kernels = cls.__dict__.get("_kernels", {})
@@ -82,10 +81,10 @@ class KernelTable:
         call = adapted(kernel.function, op)
         if not kernel.built_in:
             return guarded(call, op, self.checked)
-        if self._kernel_device in kernel.widens_on:
+        if kernel.widens:
             for tensor in op.inputs:
                 if tensor.dtype.is_half:
-                    return widened(call, op, self._cast_value)
+                    return call if self._keeps_half(op) else widened(call, op, self._cast_value)
             if not op.outputs[0].shape:  # NumPy gives a scalar, which the cast makes an array.
                 return widened(call, op, self._cast_value)
         return call
@@ -115,6 +114,10 @@ class KernelTable:
 
     def wait(self) -> None:
         """Blocks until the device has done all that kernels have queued on it."""
+
+    def _keeps_half(self, op: OpIr) -> bool:
+        """Whether this op's kernel, though it widens in general, is exact enough on its f16 or bf16 inputs."""
+        return False
 
     def _cast_value(self, value: Any, dtype: DType) -> Any:
         return np.asarray(value, dtype.numpy)

@@ -34,6 +34,12 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.fixture(autouse=True)
+def audible_logs(caplog):
+    """A Dask cluster silences all handlers for as long as it runs, pytest's among them."""
+    caplog.handler.setLevel(0)
+
+
 @pytest.fixture
 def client():
     with Client("numpy") as client:

@@ -23,6 +23,10 @@ class Target:
         """The outputs of an op on constants, or None if they cannot be computed."""
         return None
 
+    def peek(self, constant: Any) -> Array | None:
+        """A constant's elements, or None if they cannot be relied on."""
+        return None
+
     def transform(self, function: Callable[..., Array], constants: Sequence[Any], **options: Hashable) -> Any:
         """A new constant, which ``function`` computes from others as NumPy arrays."""
         return function(*constants, **options)

@@ -7,6 +7,7 @@ import attrs
 from ir.errors import InvalidOpError
 from ir.graph import Graph
 from ir.op import OpIr
+from ir.passes.attention import simplify_attention
 from ir.passes.batch_norm import fold_batch_norms
 from ir.passes.computation import Computation, Target
 from ir.passes.folding import fold_constants, pack_weights
@@ -24,6 +25,7 @@ PASSES: dict[str, Callable[[Computation], Sequence[OpIr]]] = {
     "merge_biases": merge_biases,
     "lower": lower,
     "fold_constants": fold_constants,
+    "simplify_attention": simplify_attention,
     "fold_batch_norms": fold_batch_norms,
     "pack_weights": pack_weights,
     "fuse": fuse,

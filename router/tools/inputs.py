@@ -20,7 +20,12 @@ _RANDOM_BYTES = 16  # For each element, since it is drawn in 64 bits and then co
 
 
 def complete_inputs(
-    graph: Graph, inputs: Mapping[str, Any] | None, seed: int = 0, *, local_runs: int = 1
+    graph: Graph,
+    inputs: Mapping[str, Any] | None,
+    seed: int = 0,
+    *,
+    local_runs: int = 1,
+    device_memory: int | None = None,
 ) -> dict[str, Array]:
     """An array for each input: the given one, checked, or the graph's own default, or else a random one.
 
@@ -38,7 +43,7 @@ def complete_inputs(
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
     missing = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
     scratch = _RANDOM_BYTES * max((tensor.size for tensor in missing), default=0)
-    check_steps(graph, sum(tensor.nbytes for tensor in missing) + scratch, local_runs)
+    check_steps(graph, sum(tensor.nbytes for tensor in missing) + scratch, local_runs, device_memory)
     limits, positive = _constraints(graph) if missing else ({}, set())
     arrays = {}
     for position, (name, tensor) in enumerate(graph.inputs.items()):

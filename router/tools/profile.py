@@ -143,7 +143,7 @@ def profile(
         raise InvalidOpError(f"repeats must be a whole number above 0, not {repeats!r}")
     verify(graph)
     routing = RoutingRunner(runner, routes, strict=strict)
-    arrays = complete_inputs(graph, inputs, local_runs=int(routing.in_process))
+    arrays = complete_inputs(graph, inputs, local_runs=int(routing.in_process), device_memory=routing.device_memory)
     routing.placer.check(graph)
     runs, done = repeats + 1, 0
 

@@ -27,8 +27,7 @@ def kernel(
     """
 
     def register(function: F) -> F:
-        widens_on = ("cpu",) if widen and not moves else ()
-        entry = Kernel(function, built_in=True, allocates=not moves, in_place=in_place, widens_on=widens_on)
+        entry = Kernel(function, built_in=True, allocates=not moves, in_place=in_place, widens=widen and not moves)
         KERNELS.update(dict.fromkeys(op_classes, entry))
         return function
 

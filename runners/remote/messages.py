@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from ir import FormatError, Graph, OpIr, TensorIr
 from ir.codec.op_types import Record, defined, tensor_from, tensor_record
 from ir.codec.reader import GraphReader
@@ -45,7 +47,8 @@ def write_message(message: Message, records: RecordWriter) -> None:
 
 def _write_command(command: Command, records: RecordWriter) -> None:
     if type(command) is Upload:
-        write_tensor(records, command.array, "upload", tensor_record(command.tensor, wire_id(command.tensor.id)))
+        record = tensor_record(command.tensor, wire_id(command.tensor.id))
+        write_tensor(records, np.asarray(command.array), "upload", record)
         return
     inputs = [wire_id(tensor.id) for tensor in command.inputs]
     outputs = [tensor_record(tensor, wire_id(tensor.id)) for tensor in command.outputs]

@@ -9,8 +9,8 @@ from typing import TypeAlias, cast
 import attrs
 
 from ir import OpstreamError, TensorIr
-from ir.dtype import Array
 from runners.commands import Batch, Command, Fail, Upload
+from runners.device_array import AnyArray
 from runners.errors import ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
 from runners.gate import Gate, current
@@ -23,11 +23,11 @@ class Transfer:
     """A tensor on its way from one runner to others."""
 
     tensor: TensorIr
-    arrival: Future[Array | Failure] = attrs.field(factory=Future)
+    arrival: Future[AnyArray | Failure] = attrs.field(factory=Future)
 
 
 Item: TypeAlias = Command | Transfer
-Work: TypeAlias = Iterator[Future[Array | Failure]]
+Work: TypeAlias = Iterator[Future[AnyArray | Failure]]
 """Does a lane's work as it is iterated. It yields each arrival before it waits for that."""
 
 
@@ -147,9 +147,9 @@ class Lane:
                 publish(ready)
         submit(more=False)
 
-    def _fetch(self, tensor: TensorIr) -> Array | Failure:
+    def _fetch(self, tensor: TensorIr) -> AnyArray | Failure:
         try:
-            return self.session.read(tensor)
+            return self.session.export(tensor)
         except OpstreamError as error:
             return self._failures.fetch_failed(tensor.id, error)
 
@@ -181,7 +181,7 @@ def _finish(work: Work, gate: Gate | None) -> None:
         pass
 
 
-def _interleave(awaited: dict[Work, Future[Array | Failure] | None]) -> None:
+def _interleave(awaited: dict[Work, Future[AnyArray | Failure] | None]) -> None:
     """Runs each until it needs a tensor that has not arrived. If one raises, the others still finish."""
     try:
         while awaited:

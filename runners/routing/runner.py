@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ir import OpIr
+from ir.memory import default_memory
 from runners.errors import BadRunnerError
 from runners.numpy import NumpyRunner
 from runners.routing.placement import Placer
@@ -31,13 +32,20 @@ class RoutingRunner(Runner):
             stricter = {runner: runner.without_fallback() for runner in runners}
             first, *targets = runners = [stricter[runner] for runner in runners]
         self._arguments = first, dict(zip(routes or {}, targets, strict=True))
-        self.in_process = any(runner.in_process for runner in runners)
+        self._local = [runner for runner in runners if runner.in_process]
+        self.in_process = bool(self._local)
         numpy = next((runner for runner in runners if type(runner) is NumpyRunner), None) or NumpyRunner()
         self.placer = Placer(first, list(map(Rule.of, routes or {}, targets)), numpy, strict=strict)
 
     @property
     def name(self) -> str:
         return self.placer.default.name + (" with routes" if self.placer.rules else "")
+
+    @property
+    def device_memory(self) -> int | None:
+        """That of the smallest, where the host is one of the places that an op may be routed to."""
+        sizes = [runner.device_memory for runner in self._local]
+        return min(size or default_memory() for size in sizes) if any(sizes) else None
 
     def declines(self, op: OpIr) -> str | None:
         decision = self.placer.place(op)

@@ -4,9 +4,11 @@ import concurrent.futures
 import contextlib
 import itertools
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
 
 import attrs
+import numpy as np
 
 from ir import Graph, OpIr, OpstreamError, TensorIr
 from ir.builder import temporary_handle
@@ -14,6 +16,7 @@ from ir.dtype import Array
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
+from runners.device_array import AnyArray
 from runners.errors import BadRunnerError, ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
@@ -23,6 +26,8 @@ from runners.routing.partitions import Partition, Placed, hoist_constant_ops, pa
 from runners.routing.placement import Placer
 from runners.runner import Runner
 from runners.session import Session, Usage
+
+A = TypeVar("A", bound=AnyArray)
 
 log = logging.getLogger("opstream.routing")
 
@@ -100,16 +105,18 @@ class RoutingSession(Session):
     def read(self, tensor: TensorIr) -> Array:
         self._finish()
         if tensor.id in self._unplaced:
-            array = self._unplaced[tensor.id].array.view()
+            array = np.asarray(self._unplaced[tensor.id].array).view()
             array.setflags(write=False)
             return array
-        try:
-            return self._copies[tensor.id][0].session.read(tensor)
-        except OpstreamError as error:
-            self._failures.raised(tensor.id, error)
-            if self._failures.is_lost_server(error):
-                raise RemoteError(str(error)) from None
-            raise
+        return self._taken(tensor, self._copies[tensor.id][0].session.read)
+
+    def export(self, tensor: TensorIr) -> AnyArray:
+        """A tensor that no runner has yet goes to the default one."""
+        self._finish()
+        if tensor.id in self._unplaced:
+            self._enqueue(self._placer.default, self._unplaced[tensor.id])
+            self.submit(Batch(()), more=True)
+        return self._taken(tensor, self._copies[tensor.id][0].session.export)
 
     def sync(self) -> None:
         self._finish()
@@ -165,6 +172,15 @@ class RoutingSession(Session):
         with contextlib.ExitStack() as stack:  # Each is closed, whichever raises.
             for lane in self._lanes.values():
                 stack.callback(lane.close)
+
+    def _taken(self, tensor: TensorIr, read: Callable[[TensorIr], A]) -> A:
+        try:
+            return read(tensor)
+        except OpstreamError as error:
+            self._failures.raised(tensor.id, error)
+            if self._failures.is_lost_server(error):
+                raise RemoteError(str(error)) from None
+            raise
 
     def _forked(self) -> None:
         """What the lanes' threads were doing is left half done in the child."""

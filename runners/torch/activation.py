@@ -1,5 +1,7 @@
 """Activations."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,37 +10,38 @@ import ir
 from runners.sums import LONG_SUM
 from runners.torch.table import kernel, plain
 
-kernel(ir.ReluOpIr, widen=False)(plain(torch.relu))
-kernel(ir.SigmoidOpIr)(plain(torch.sigmoid))
-kernel(ir.SiluOpIr)(plain(functional.silu))
+kernel(ir.ReluOpIr, widen=False, in_place=True)(lambda op, x, out=None: functional.relu(x, inplace=out is x))
+kernel(ir.SigmoidOpIr, in_place=True)(plain(torch.sigmoid))
+kernel(ir.SiluOpIr, in_place=True)(lambda op, x, out=None: functional.silu(x, inplace=out is x))
 
 
-@kernel(ir.LeakyReluOpIr)
-def leaky_relu(op: ir.LeakyReluOpIr, x: Tensor) -> Tensor:
-    return functional.leaky_relu(x, op.negative_slope)
+@kernel(ir.LeakyReluOpIr, in_place=True)
+def leaky_relu(op: ir.LeakyReluOpIr, x: Tensor, out: Tensor | None = None) -> Tensor:
+    return functional.leaky_relu(x, op.negative_slope, inplace=out is x)
 
 
-@kernel(ir.GeluOpIr)
-def gelu(op: ir.GeluOpIr, x: Tensor) -> Tensor:
-    return functional.gelu(x, approximate=op.approximate)
+@kernel(ir.GeluOpIr, in_place=True)
+def gelu(op: ir.GeluOpIr, x: Tensor, out: Tensor | None = None) -> Tensor:
+    result: Tensor = (torch.ops.aten.gelu_ if out is x else functional.gelu)(x, approximate=op.approximate)
+    return result
 
 
 kernel(ir.SoftmaxOpIr)(lambda op, x: softmax(x, op.dim))
 kernel(ir.LogSoftmaxOpIr)(lambda op, x: log_softmax(x, op.dim))
 
 
-def _is_long_softmax(x: Tensor, dim: int) -> bool:
+def is_long_softmax(shape: Sequence[int], dim: int) -> bool:
     """Whether PyTorch's softmax has too long a running sum. Along the last axis it keeps one in each of 8 lanes."""
-    return x.shape[dim] > LONG_SUM * (8 if dim % x.ndim == x.ndim - 1 else 1)
+    return shape[dim] > LONG_SUM * (8 if dim in (-1, len(shape) - 1) else 1)
 
 
 def softmax(x: Tensor, dim: int) -> Tensor:
     out = x.softmax(dim)
-    return out.div_(out.sum(dim, keepdim=True)) if _is_long_softmax(x, dim) else out
+    return out.div_(out.sum(dim, keepdim=True)) if is_long_softmax(x.shape, dim) else out
 
 
 def log_softmax(x: Tensor, dim: int) -> Tensor:
-    if not _is_long_softmax(x, dim):
+    if not is_long_softmax(x.shape, dim):
         return x.log_softmax(dim)
     shifted = x - x.amax(dim, keepdim=True)
     return shifted.sub_(shifted.exp().sum(dim, keepdim=True).log_())

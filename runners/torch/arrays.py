@@ -11,6 +11,7 @@ from ir import DType
 from ir.dtype import Array
 
 DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
+OUR_DTYPES = {theirs: ours for ours, theirs in DTYPES.items()}
 
 
 def from_numpy(array: Array) -> Tensor:
@@ -31,8 +32,9 @@ def to_device(array: Array, device: torch.device) -> Tensor:
 
 
 def to_numpy(tensor: Tensor) -> Array:
+    """The values, which share the tensor's memory if that is on the CPU."""
     if tensor.dtype is torch.bfloat16:
-        return to_numpy(tensor.view(torch.int16)).view(DType.BF16.numpy)
+        return to_numpy(tensor.resolve_neg().view(torch.int16)).view(DType.BF16.numpy)
     return tensor.numpy(force=True)
 
 

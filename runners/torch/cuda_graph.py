@@ -1,94 +1,133 @@
 """Replaying a plan as one CUDA graph."""
 
+import functools
 import logging
-from collections.abc import Callable, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
+import attrs
 import torch
 from torch import Tensor
 
-from ir import OpIr
 from runners.interpreter import Failures, Values
 from runners.plan import Plan
-from runners.torch.faults import ErrorLog, log_errors, record_of, with_errors
+from runners.torch.faults import record_of, with_errors
+from runners.torch.function import GraphFunction
+from runners.torch.state import StateBuffers
 
 T = TypeVar("T")
 
+CAPTURING = threading.Lock()
+"""Held for a capture, and for anything that waits for the whole device, which would break one."""
+
 _WARM_UPS = 2
+_MAX_MISSES = 3  # Replays that run op by op because the state's buffers are still in use.
+_MISSES_FORGIVEN = 1 / 16  # For each one that does not.
 _log = logging.getLogger(__name__)
 
 
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all captures, since cuBLAS keeps a workspace for each stream for good."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 def capture(work: Callable[[], T], device: torch.device) -> tuple[Callable[[], None], T]:
-    """A function that launches the kernels of ``work`` again, and the tensors that it then fills."""
-    with torch.cuda.device(device):
-        graph, main, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        side.wait_stream(main)
+    """A function that launches the kernels of ``work``, and the tensors that it then fills. Nothing runs yet.
+
+    This thread must have done the work before, since libraries cannot set themselves up during a capture.
+    """
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(_capture_stream(device)):
+        torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]  # Its workspace must not be the graph's.
+        graph.capture_begin(capture_error_mode="thread_local")
         try:
-            with torch.cuda.stream(side):
-                work()  # Libraries make their workspaces for each stream, which they cannot do during capture.
-                graph.capture_begin(capture_error_mode="thread_local")
-                try:
-                    return graph.replay, work()
-                finally:
-                    graph.capture_end()
+            return graph.replay, work()
         finally:
-            main.wait_stream(side)
+            graph.capture_end()
+
+
+@attrs.frozen
+class _CudaGraph:
+    """A capture, which reads ``buffers`` and fills ``results``."""
+
+    launch: Callable[[], None]
+    buffers: Values
+    results: list[Tensor]
+    state: StateBuffers
+
+    def run(self, values: Values) -> list[Tensor]:
+        for handle, buffer in self.buffers.items():
+            if handle in values:
+                buffer.copy_(values[handle])
+        self.launch()
+        lent = self.state.lend_outputs()
+        return [lent[position] if position in lent else result.clone() for position, result in enumerate(self.results)]
 
 
 class CudaGraphPlan:
-    """Runs ``steps`` to warm up, and from then on a capture of them, unless that cannot be made."""
+    """Runs ``steps`` to warm up, and from then on a capture of them, unless that cannot be made.
 
-    def __init__(
-        self, steps: Plan, ops: Sequence[OpIr], inputs: Sequence[int], outputs: Sequence[int], device: torch.device
-    ) -> None:
+    A capture reads and writes buffers of its own, so inputs are copied in and outputs are copied out. State is not:
+    that is an output which came back as an input of the next replay.
+
+    Args:
+        owned: The inputs that ``steps`` writes over.
+    """
+
+    def __init__(self, steps: Plan, function: GraphFunction, owned: Collection[int], device: torch.device) -> None:
         self.op_count = steps.op_count
-        self._steps, self._device = steps, device
-        sources = {handle: {handle} for handle in inputs}
-        for op in ops:
-            reached = set[int]().union(*(sources.get(tensor.id, ()) for tensor in op.inputs))
-            sources.update({tensor.id: reached for tensor in op.outputs})
-        self._sources = {handle: sorted(sources.get(handle, ())) for handle in outputs}
-        self._used = set[int]().union(*self._sources.values())
-        self._runs = 0
-        self._launch: Callable[[], None] | None = None
-        self._inputs: Values = {}
-        self._outputs: Values = {}
-        self._records: list[Tensor] = []
+        self._steps, self._function, self._owned, self._device = steps, function, owned, device
+        self._graph: _CudaGraph | None = None
+        self._runs, self._misses = 0, 0.0
+        self._may_capture = self._may_lend = True
+        self._last_outputs: dict[int, weakref.ref[Tensor]] = {}
+
+    @property
+    def consumes_inputs(self) -> bool:
+        """Asks the session to let go of the inputs that it would free after the replay."""
+        return bool(self._graph and self._graph.state.inputs)
 
     def run(self, values: Values, failures: Failures) -> None:
-        if not failures:
-            self._runs += 1
-            if self._runs == _WARM_UPS + 1:
-                self._capture(values)
-        if failures or self._launch is None:
-            self._steps.run(values, failures)
+        if self._graph and not failures:
+            inherited = self._function.inherited(values)
+            if self._graph.state.reclaim(values):
+                self._misses = max(self._misses - _MISSES_FORGIVEN, 0)
+                self._function.deliver(self._graph.run(values), inherited, values)
+                return
+            self._misses += 1
+            if self._misses >= _MAX_MISSES:  # The program keeps its old states, so it is better off with copies.
+                self._graph, self._may_lend = None, False
+        self._run_steps(values, failures)
+
+    def _run_steps(self, values: Values, failures: Failures) -> None:
+        wants_capture = self._may_capture and not (self._graph or failures)
+        inputs = {handle: values[handle] for handle in self._function.inputs} if wants_capture else {}
+        for handle in values.keys() & self._owned:
+            copy = values[handle].clone(memory_format=torch.contiguous_format)
+            values[handle] = with_errors(copy, [record_of(values[handle])])
+        self._steps.run(values, failures)
+        if not wants_capture or failures:
             return
-        for handle, static in self._inputs.items():
-            static.copy_(values[handle])
-        self._launch()
-        for records in self._records:
-            log_errors(records.clone())
-        values.update({handle: self._result(handle, values) for handle in self._outputs})
+        self._runs += 1
+        # If another thread is capturing or compiling, a later replay tries again.
+        if self._runs >= _WARM_UPS and CAPTURING.acquire(blocking=False):
+            try:
+                self._graph = self._captured(inputs)
+            except Exception as error:
+                _log.warning("a replay could not be captured as a CUDA graph, and runs op by op: %s", str(error))
+                self._may_capture = False
+            finally:
+                CAPTURING.release()
+        self._last_outputs = {at: weakref.ref(values[handle]) for at, handle in enumerate(self._function.outputs)}
 
-    def _result(self, handle: int, values: Values) -> Tensor:
-        """A copy of an output, since the next launch writes over it."""
-        own = record_of(self._outputs[handle])
-        inherited = [record_of(values[source]) for source in self._sources[handle]]
-        return with_errors(self._outputs[handle].clone(), [*inherited, None if own is None else own.clone()])
-
-    def _capture(self, values: Values) -> None:
-        try:
-            self._inputs = {handle: values[handle].clone() for handle in self._used}
-            self._launch, (self._outputs, self._records) = capture(self._work, self._device)
-        except Exception as error:
-            _log.warning("a replay could not be captured as a CUDA graph, and runs op by op: %s", str(error))
-            self._inputs = {}
-
-    def _work(self) -> tuple[Values, list[Tensor]]:
-        values, log = dict(self._inputs), ErrorLog()
-        failures: Failures = {}
-        with log.open():
-            self._steps.run(values, failures)
-        for failure in failures.values():
-            raise failure.error()
-        return {handle: values[handle] for handle in self._sources}, [torch.cat(log.blocks)] if log.blocks else []
+    def _captured(self, inputs: Values) -> _CudaGraph:
+        positions = {id(output()): position for position, output in self._last_outputs.items() if self._may_lend}
+        fed_back = {positions[id(value)]: handle for handle, value in inputs.items() if id(value) in positions}
+        torch.cuda.empty_cache()  # A capture has a pool of its own, and cannot use what the warm-ups have freed.
+        buffers = {handle: value.new_empty(value.shape) for handle, value in inputs.items()}
+        state = StateBuffers(fed_back, buffers)
+        launch, results = capture(lambda: state.store(self._function.results(self._steps, dict(buffers))), self._device)
+        return _CudaGraph(launch, buffers, results, state)

@@ -11,6 +11,7 @@ import torch
 
 from runners.errors import BadRunnerError
 from runners.forks import after_fork
+from runners.torch.streams import own_stream
 
 DEVICE: contextvars.ContextVar[torch.device] = contextvars.ContextVar("device")
 """Where kernels with no input put their result."""
@@ -103,10 +104,10 @@ _CUDA, _HOST = Precision("cuda"), Precision("cpu")
 
 @contextlib.contextmanager
 def running_on(device: torch.device, tf32: bool) -> Iterator[None]:
-    """Isolates kernels from the caller's autograd, autocast and precision."""
+    """Isolates kernels from the caller's autograd, autocast, precision and stream."""
     token = DEVICE.set(device)
     try:
-        with contextlib.ExitStack() as stack, torch.inference_mode(), np.errstate(all="ignore"):
+        with contextlib.ExitStack() as stack, torch.inference_mode(), np.errstate(all="ignore"), own_stream(device):
             stack.enter_context(_CUDA.held(tf32) if device.type == "cuda" else _HOST.held(False))
             if device.type != "meta" and torch.is_autocast_enabled(device.type):
                 stack.enter_context(torch.autocast(device.type, enabled=False))

@@ -58,6 +58,11 @@ class ErrorLog:
         return [message_of(number, value) for number, value in rows if number]
 
 
+def is_deferring() -> bool:
+    """Whether the kernel that is running must not look at values: they are on a device, or are being traced."""
+    return _op_records.get() is not None
+
+
 def log_errors(records: Tensor) -> None:
     """Adds to the log of the session that is running."""
     if log := _error_log.get():
@@ -98,6 +103,12 @@ def record_of(tensor: Tensor) -> Tensor | None:
     return getattr(tensor, "_opstream_record", None)
 
 
+def error_of(tensor: Tensor) -> str | None:
+    """The message of the failure that ``tensor`` carries. If it may carry one, this waits for the device."""
+    number, value = (0, 0) if (record := record_of(tensor)) is None else record.tolist()
+    return message_of(number, value) if number else None
+
+
 def with_errors(tensor: Tensor, records: Iterable[Tensor | None]) -> Tensor:
     """``tensor`` with the first of ``records`` that reports a failure."""
     distinct = {id(record): record for record in records if record is not None}
@@ -111,11 +122,11 @@ def with_errors(tensor: Tensor, records: Iterable[Tensor | None]) -> Tensor:
 def deferring_errors(op: OpIr, call: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     """``call``, with its failures and those of its inputs carried by its outputs."""
 
-    def run(*inputs: Tensor) -> Any:
+    def run(*inputs: Tensor, **options: Any) -> Any:
         found: list[Tensor] = []
         token = _op_records.set(found)
         try:
-            result = call(*inputs)
+            result = call(*inputs, **options)
             outputs = [result] if len(op.outputs) == 1 else result
         except _NoSafeValueError:
             outputs = [torch.zeros(out.shape, dtype=DTYPES[out.dtype], device=device) for out in op.outputs]

@@ -44,6 +44,9 @@ def dynamic_slice(op: ir.DynamicSliceOpIr, x: Tensor, start: Tensor) -> Tensor:
     return x.index_select(op.dim, _range_at(op, start, op.length, x.shape[op.dim]))
 
 
-@kernel(ir.DynamicUpdateSliceOpIr, widen=False)
-def dynamic_update_slice(op: ir.DynamicUpdateSliceOpIr, x: Tensor, update: Tensor, start: Tensor) -> Tensor:
-    return x.index_copy(op.dim, _range_at(op, start, update.shape[op.dim], x.shape[op.dim]), update)
+@kernel(ir.DynamicUpdateSliceOpIr, widen=False, in_place=True)
+def dynamic_update_slice(
+    op: ir.DynamicUpdateSliceOpIr, x: Tensor, update: Tensor, start: Tensor, out: Tensor | None = None
+) -> Tensor:
+    write = x.index_copy_ if out is x and update is not x else x.index_copy
+    return write(op.dim, _range_at(op, start, update.shape[op.dim], x.shape[op.dim]), update)

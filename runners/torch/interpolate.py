@@ -44,7 +44,7 @@ def _is_native(op: _Op) -> bool:
     return bool(op.x.size) and not (op.options.mode.startswith("nearest") or needs_taps(op))
 
 
-@kernel(InterpolateOpIr)
+@kernel(InterpolateOpIr, views=True)
 def interpolate(op: InterpolateOpIr, x: Tensor) -> Tensor:
     if not _is_native(op):
         return _resampled(op, x, backward=False)
@@ -52,7 +52,7 @@ def interpolate(op: InterpolateOpIr, x: Tensor) -> Tensor:
     return out
 
 
-@kernel(InterpolateBackwardOpIr, running_sum=True)
+@kernel(InterpolateBackwardOpIr, views=True, running_sum=True)
 def interpolate_backward(op: InterpolateBackwardOpIr, x: Tensor, output_grad: Tensor) -> Tensor:
     if not _is_native(op):
         return _resampled(op, output_grad, backward=True)

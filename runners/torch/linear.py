@@ -9,7 +9,7 @@ from runners.torch.sums import product
 from runners.torch.table import kernel, plain
 
 
-@kernel(ir.MatmulOpIr, exact_on_cuda=True)
+@kernel(ir.MatmulOpIr)
 def matmul(op: ir.MatmulOpIr, lhs: Tensor, rhs: Tensor) -> Tensor:
     return product(lhs, rhs) if op.out.dtype.is_float else _integer_product(lhs, rhs)
 
@@ -27,7 +27,7 @@ def _rows(x: Tensor) -> Tensor:
     return x.reshape(x.shape[:-1].numel(), x.shape[-1])
 
 
-@kernel(ir.LinearOpIr, exact_on_cuda=True)
+@kernel(ir.LinearOpIr)
 def linear(op: ir.LinearOpIr, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return product(x, weight)
@@ -36,6 +36,6 @@ def linear(op: ir.LinearOpIr, x: Tensor, weight: Tensor, bias: Tensor | None) ->
     return torch.addmm(bias, _rows(x), weight).reshape(op.out.shape)
 
 
-kernel(ir.LinearXBackwardOpIr, exact_on_cuda=True)(plain(lambda weight, output_grad: product(output_grad, weight.T)))
-kernel(ir.LinearWeightBackwardOpIr, exact_on_cuda=True)(plain(lambda x, grad: product(_rows(x).T, _rows(grad))))
+kernel(ir.LinearXBackwardOpIr)(plain(lambda weight, output_grad: product(output_grad, weight.T)))
+kernel(ir.LinearWeightBackwardOpIr)(plain(lambda x, grad: product(_rows(x).T, _rows(grad))))
 kernel(ir.LinearBiasBackwardOpIr)(plain(lambda output_grad: _rows(output_grad).sum(0)))

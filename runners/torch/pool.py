@@ -12,7 +12,7 @@ from ir.ops.window import Window
 from ir.options import AvgPoolOptions
 from ir.tensor import Shape
 from runners.torch.arrays import DTYPES
-from runners.torch.faults import in_range
+from runners.torch.faults import in_range, is_deferring
 from runners.torch.table import kernel
 from runners.torch.window import cropped, padded
 
@@ -54,7 +54,7 @@ def max_pool_with_indices(op: pool.MaxPoolWithIndices, x: Tensor) -> tuple[Tenso
     x = padded(x, window.padding_read(sizes, positions), -math.inf)
     geometry = _pair(window.kernel), _pair(window.stride), 0, _pair(window.dilation)
     out, found = (part.reshape(op.out.shape) for part in torch.ops.aten.max_pool2d_with_indices(_planes(x), *geometry))
-    if not x.is_cpu or out.isnan().any():  # Of several NaNs, PyTorch takes the last.
+    if is_deferring() or out.isnan().any():  # Of several NaNs, PyTorch takes the last.
         first_nans = torch.ops.aten.max_pool2d_with_indices(_planes(x).isnan().to(x.dtype), *geometry)[1]
         found = torch.where(out.isnan(), first_nans.reshape(found.shape), found)
     coords = [found // x.shape[-1], found % x.shape[-1]][-op.spatial :]
@@ -84,11 +84,17 @@ def _divisors(options: AvgPoolOptions, sizes: Shape, positions: Shape, device: t
     return functools.reduce(torch.mul, lengths)
 
 
+def has_whole_windows(op: pool.AvgPool) -> bool:
+    return not (op.options.ceil_mode or any(map(any, op.options.padding)))
+
+
 @kernel(pool.AvgPool, running_sum=True)
 def avg_pool(op: pool.AvgPool, x: Tensor) -> Tensor:
     if not x.numel():
         return x.new_empty(op.out.shape)
     window, sizes, positions = pool.window_of(op.options), op.x.shape[2:], op.out.shape[2:]
+    if has_whole_windows(op):
+        return functional.avg_pool2d(_planes(x), _pair(window.kernel), _pair(window.stride)).reshape(op.out.shape)
     x = _planes(padded(x, window.padding_read(sizes, positions)))
     sums = functional.avg_pool2d(x, _pair(window.kernel), _pair(window.stride), divisor_override=1)
     return sums.reshape(op.out.shape) / _divisors(op.options, sizes, positions, x.device)

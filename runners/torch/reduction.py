@@ -22,7 +22,7 @@ def _lines(op: Reduction | ir.VarOpIr, x: Tensor) -> tuple[Tensor, int]:
 
 
 def _reducing(function: Callable[[Tensor, int], Tensor]) -> KernelFunction:
-    return lambda op, x: function(*_lines(op, x)).reshape(op.out.shape).to(DTYPES[op.out.dtype.compute])
+    return lambda op, x: function(*_lines(op, x)).reshape(op.out.shape).to(DTYPES[op.out.dtype])
 
 
 def _ordered(x: Tensor) -> Tensor:

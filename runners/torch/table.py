@@ -1,6 +1,6 @@
 """The PyTorch runner's kernels.
 
-A kernel takes tensors of any strides, writes to none of them, and never looks at their values from the host.
+A kernel takes tensors of any strides, writes to none but ``out``, and never looks at their values from the host.
 """
 
 from collections.abc import Callable
@@ -20,19 +20,20 @@ KERNELS: dict[type[OpIr], Kernel] = {}
 
 
 def kernel(
-    *op_classes: type[OpIr], widen: bool = True, exact_on_cuda: bool = False, running_sum: bool = False
+    *op_classes: type[OpIr], widen: bool = True, views: bool = False, in_place: bool = False, running_sum: bool = False
 ) -> Callable[[F], F]:
     """Registers a kernel for some ops, or for whole families.
 
     Args:
-        widen: Give the kernel f32 in place of f16 and bf16, and round what it returns.
-        exact_on_cuda: There PyTorch's own kernel accumulates in f32 and rounds once, so do not widen.
+        widen: Give the kernel f32 in place of f16 and bf16, and round what it returns, but see ``half.py``.
+        views: It may return an input, or a view of one. Others return new memory.
+        in_place: It may be given one of its inputs as ``out`` too, and may write its result there.
         running_sum: The kernel adds a term at a time, so give it f64 in place of f32 if its sums may be long.
     """
 
     def register(function: F) -> F:
-        widens_on = () if not widen else ("cpu", "mps") if exact_on_cuda else ("cpu", "mps", "cuda")
-        entry = Kernel(_in_f64_if_long(function) if running_sum else function, built_in=True, widens_on=widens_on)
+        run = _in_f64_if_long(function) if running_sum else function
+        entry = Kernel(run, built_in=True, allocates=not views, in_place=in_place, widens=widen)
         KERNELS.update(dict.fromkeys(op_classes, entry))
         return function
 
@@ -41,7 +42,7 @@ def kernel(
 
 def plain(function: Callable[..., Tensor]) -> KernelFunction:
     """The kernel of an op that has no options."""
-    return lambda op, *inputs: function(*inputs)
+    return lambda op, *inputs, **out: function(*inputs, **out)
 
 
 def _in_f64_if_long(function: KernelFunction) -> KernelFunction:

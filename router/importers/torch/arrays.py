@@ -1,23 +1,9 @@
-"""Conversion between PyTorch's tensors and NumPy's arrays, and questions about a tensor's memory layout."""
+"""Questions about a tensor's memory layout."""
 
 import numpy as np
 import torch
 
-from ir import DType
-from ir.dtype import Array
-
-
-def to_array(tensor: torch.Tensor) -> Array:
-    """The values, which share the tensor's memory if that is on the CPU."""
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    return tensor.view(torch.int16).numpy().view(DType.BF16.numpy) if tensor.dtype is torch.bfloat16 else tensor.numpy()
-
-
-def to_tensor(array: Array) -> torch.Tensor:
-    """A tensor with a copy of the values."""
-    if array.dtype == DType.BF16.numpy:
-        return to_tensor(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array.copy())
+from runners.torch.arrays import to_numpy
 
 
 def laid_out_like(tensor: torch.Tensor) -> torch.Tensor:
@@ -32,7 +18,7 @@ def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     ends = [one.data_ptr() + _extent(one) * one.element_size() for one in (first, second)]
     if first.is_meta or max(first.data_ptr(), second.data_ptr()) >= min(ends):
         return False
-    return not first.is_cpu or np.shares_memory(to_array(first), to_array(second))
+    return not first.is_cpu or np.shares_memory(to_numpy(first), to_numpy(second))
 
 
 def overlaps_itself(tensor: torch.Tensor) -> bool:

@@ -15,7 +15,6 @@ from ir.lru import LruCache
 from ir.passes.pipeline import simplified
 from router.capturing import capture
 from router.errors import CaptureError
-from router.importers.torch.arrays import to_array, to_tensor
 from router.importers.torch.backend_state import BackendState, CachedWeight
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.module import spec_of
@@ -29,7 +28,8 @@ MAX_SPECIALISATIONS = 32
 def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, **rest: Any) -> Any:
     if rest:
         raise OpstreamError(f"the opstream backend of torch.compile takes options, and no {' or '.join(rest)}")
-    return _Subgraph(module, BackendState.of(options or {}))
+    gpus = [one.device for one in examples if isinstance(one, torch.Tensor) and one.is_cuda]
+    return _Subgraph(module, BackendState.of(options or {}, f"torch:{gpus[0]}" if gpus else "numpy"))
 
 
 class _Subgraph:
@@ -146,8 +146,8 @@ class _Specialisation:
         check_writes([given[node] for node in self._tensors], self._changes)
         weights = {node: state.cached(given[node]) for node in self._weights}
         graph = state.graph(self, list(weights.values()), lambda: self._graph(state, given, weights))
-        inputs = {node.name: to_array(given[node]) for node in self._inputs}
-        values = iter([to_tensor(out.numpy()) for out in state.client.run(graph, **inputs)])
+        inputs = {node.name: given[node] for node in self._inputs}
+        values = iter([out.torch() for out in state.client.run(graph, **inputs)])
         with torch.no_grad():
             for node in self._changed:
                 given[node].copy_(next(values))

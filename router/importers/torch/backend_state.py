@@ -13,12 +13,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ir import Graph, OpstreamError
 from router.client import Client, queue_of
-from router.importers.torch.arrays import to_array
 from router.importers.torch.lowering import Weight
 from router.tensor import Tensor
 from runners.errors import RefusedError
 from runners.forks import after_fork
 from runners.recording import RecordingSession
+from runners.torch.arrays import to_numpy
 
 _OPTIONS = ("runner", "routes", "record")
 _states: "weakref.WeakSet[BackendState]" = weakref.WeakSet()
@@ -33,7 +33,7 @@ class CachedWeight:
 
     def on(self, client: Client, weight: Weight) -> Tensor:
         if self._copy is None:
-            self._copy = client.tensor(to_array(weight.tensor), name=weight.name)
+            self._copy = client.tensor(weight.tensor, name=weight.name)
         return self._copy
 
 
@@ -41,7 +41,7 @@ def _version_of(tensor: torch.Tensor) -> object:
     """A value that changes with the tensor. PyTorch's version counter misses writes through ``.data`` or NumPy."""
     if tensor.device.type != "cpu" and not tensor.is_inference():
         return tensor.shape, tensor.dtype, tensor.data_ptr(), tensor._version  # noqa: SLF001  # It has no public name.
-    array = to_array(tensor)
+    array = to_numpy(tensor)
     return array.shape, array.dtype, array.strides, xxhash.xxh3_64_intdigest(array.ravel("K").view(np.uint8).data)
 
 
@@ -55,7 +55,7 @@ class BackendState:
         self._weights: Any = WeakIdKeyDictionary()
         self._graphs = weakref.WeakKeyDictionary[object, dict[tuple[weakref.ref[CachedWeight], ...], Graph]]()
         with contextlib.ExitStack() as stack:
-            self.client = stack.enter_context(Client(options.get("runner", "numpy"), options.get("routes")))
+            self.client = stack.enter_context(Client(options["runner"], options.get("routes")))
             if (path := options.get("record")) is not None:
                 stack.enter_context(self.client.record(path))
             weakref.finalize(self, stack.pop_all().close)
@@ -64,10 +64,15 @@ class BackendState:
         self._lock = threading.RLock()
 
     @staticmethod
-    def of(options: Mapping[str, Any]) -> "BackendState":
+    def of(options: Mapping[str, Any], default_runner: str) -> "BackendState":
+        """A recording has one client, so there the first subgraph chooses the default runner for all."""
         if unknown := [name for name in options if name not in _OPTIONS]:
             raise OpstreamError(f"the opstream backend has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
-        state = next((state for state in _states if state.options == options), None) or BackendState(options)
+        for state in _states:
+            runner = state.options["runner"] if options.get("record") is not None else default_runner
+            if state.options == {"runner": runner, **options}:
+                return state
+        state = BackendState({"runner": default_runner, **options})
         _states.add(state)
         return state
 

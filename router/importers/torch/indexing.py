@@ -12,10 +12,10 @@ from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
 from router.importers.movement import permute, wrap_negative
 from router.importers.rules import Refusal, plain
-from router.importers.torch.arrays import to_array
 from router.importers.torch.table import Call, along_an_axis, cast, constant, full, rule
 from router.shorthands import expand, reshape, wide
 from router.tensor import Tensor
+from runners.torch.arrays import to_numpy
 
 _SUM, _MEAN = 0, 1
 
@@ -139,7 +139,7 @@ class _AdvancedIndex:
 
 def _positions(indices: list[Any], sizes: list[int]) -> Array:
     flat = np.zeros((), np.int64)
-    for index, size in zip(map(to_array, indices), sizes, strict=True):
+    for index, size in zip(map(to_numpy, indices), sizes, strict=True):
         if ((index < -size) | (index >= size)).any():
             raise Refusal(f"an index is out of range for an axis of size {size}")
         flat = flat * size + index % size

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from router import ops
-from router.importers.torch.arrays import to_array
 from router.importers.torch.table import TORCH_DTYPES, Call, cast, constant, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
+from runners.torch.arrays import to_numpy
 
 
 def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> torch.Tensor:
@@ -58,6 +58,6 @@ def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any)
     x = cast(x, x.dtype.compute)
     for dim in range(2, x.ndim):
         identity = torch.eye(x.shape[dim], dtype=TORCH_DTYPES[x.dtype])
-        weights = constant(to_array(_resize_axis(call, identity, dim, align_corners, factors)))
+        weights = constant(to_numpy(_resize_axis(call, identity, dim, align_corners, factors)))
         x = ops.transpose(ops.matmul(ops.transpose(x, dim, -1), weights), dim, -1)
     return x

@@ -13,12 +13,12 @@ from torch.fx.node import Node, map_aggregate
 from ir import InvalidOpError, Origin, UnsupportedOpError
 from router.importers.rules import Refusal
 from router.importers.torch import table
-from router.importers.torch.arrays import to_array
 from router.importers.torch.patterns import restore_gelus
 from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, dtype_of, rule_for
 from router.origins import attributed_to
 from router.shorthands import expand
 from router.tensor import Tensor
+from runners.torch.arrays import to_numpy
 
 _PLACES_SHOWN = 3
 _RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
@@ -182,7 +182,7 @@ def _constant(value: torch.Tensor) -> Any:
     if value.numel() > 1 and value.any().item() is False:
         return table.full(value.shape, 0, dtype)
     core = value[tuple(slice(None) if stride else slice(1) for stride in value.stride())]
-    return expand(table.constant(to_array(core)), value.shape)
+    return expand(table.constant(to_numpy(core)), value.shape)
 
 
 def _conformed(result: Any, expected: Any) -> Any:

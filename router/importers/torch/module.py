@@ -17,7 +17,6 @@ from router.arrays import as_array
 from router.capturing import capture, name_arguments
 from router.errors import CaptureError
 from router.importers.rules import Refusal
-from router.importers.torch.arrays import to_array, to_tensor
 from router.importers.torch.autograd import Cuts
 from router.importers.torch.fingerprint import fingerprint
 from router.importers.torch.lowering import Weight, lower
@@ -26,6 +25,7 @@ from router.importers.torch.state import Snapshot
 from router.importers.torch.table import constant, dtype_of
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
+from runners.torch.arrays import from_numpy, to_numpy
 
 _PREFIX = "module."
 
@@ -64,7 +64,7 @@ def _as_example(name: str, leaf: Any) -> Any:
     if not isinstance(leaf, np.ndarray):
         return leaf
     try:
-        tensor = to_tensor(as_array(leaf))
+        tensor = from_numpy(as_array(leaf).copy())
     except InvalidOpError as error:
         raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None
     if any(stride < 0 or stride % leaf.itemsize for stride in leaf.strides):
@@ -204,4 +204,4 @@ def _placeholders(program: ExportedProgram, module: torch.nn.Module, inputs: lis
 
 
 def _copy(weight: Weight) -> Tensor:
-    return constant(to_array(weight.tensor), weight.name)
+    return constant(to_numpy(weight.tensor), weight.name)

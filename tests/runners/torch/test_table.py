@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from runners.table import KERNEL_FOR
 from runners.testing import cases, check_runner
 from runners.testing.table import ROWS
 from runners.torch import TorchRunner
@@ -19,6 +20,35 @@ def test_op(name, part):
     assert report.passed
     assert not report.failed, report
     assert not report.declined, report.declined
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_op_as_on_cuda(name, gpu):
+    """The CPU takes only the cases in which the code for CUDA differs."""
+    runner = gpu.runner(TorchRunner)
+    chosen = [
+        case
+        for case in cases_of(name)
+        if gpu.device == "cuda" or name == "attention" or any(x.dtype.is_half for x in case.op.inputs + case.op.outputs)
+    ]
+    report = check_runner(runner, chosen)
+    assert not report.failed, report
+    assert not report.declined, report.declined
+
+
+def memory_of(tensors):
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.numel()}
+
+
+def test_a_kernel_that_says_it_allocates_returns_no_view():
+    """A plan writes over such results."""
+    runner = TorchRunner()
+    with runner.running():
+        for case in (case for name in ROWS for case in cases_of(name, "sample") if not case.error):
+            if (kernel := KERNEL_FOR[TorchRunner, type(case.op)]) and kernel.allocates:
+                inputs = list(map(runner.upload, case.inputs))
+                result = runner.bind_op(case.op)(*inputs)
+                assert memory_of(inputs).isdisjoint(memory_of([result] if torch.is_tensor(result) else result)), case
 
 
 def test_ops_that_can_fail_do_so_without_a_host_check():
@@ -45,14 +75,8 @@ def test_no_kernel_reads_a_value_on_the_host():
             assert found == [(out.shape, DTYPES[out.dtype], True) for out in op.outputs], case
 
 
-@pytest.mark.parametrize(
-    "device",
-    [
-        pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
-        pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="needs mps")),
-    ],
-)
-def test_gpu(device):
-    report = check_runner(TorchRunner(device))
+@pytest.mark.skipif(not torch.mps.is_available(), reason="needs mps")
+def test_mps():
+    report = check_runner(TorchRunner("mps"))
     assert report.passed
     assert not report.failed, report

@@ -5,7 +5,7 @@ import torch
 import ir
 import router
 from ir.tree import Tree, map_leaves
-from router.importers.torch.arrays import to_array
+from runners.torch.arrays import to_numpy
 from tests.models import Function
 
 
@@ -32,7 +32,7 @@ def agrees(client, tmp_path):
         router.from_torch(module, *args, **kwargs).save(tmp_path / "model.ops")
         graph = ir.load(tmp_path / "model.ops")
         inputs = {name: value for name, value in kwargs.items() if tensors_of(value)}
-        ours = tensors_of(client.run(graph, *map_leaves(to_array, args), **inputs))
+        ours = tensors_of(client.run(graph, *map_leaves(to_numpy, args), **inputs))
         with torch.no_grad():
             theirs = tensors_of(module(*map_leaves(torch.clone, args), **kwargs))
         assert len(ours) == len(theirs) > 0

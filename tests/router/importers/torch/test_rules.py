@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 import router
-from router.importers.torch.arrays import to_array
+from runners.torch.arrays import to_numpy
 from tests.models import noise
 
 CASES = {}
@@ -338,7 +338,7 @@ def test_half_types_are_rounded_once(dtype, client, as_module):
         )
 
     x, y, scale = noise(8, 8).to(dtype), noise(8, 8).flip(0).to(dtype), torch.tensor(1e5)
-    found = client.run(router.from_torch(as_module(function), x, y, scale), to_array(x), to_array(y), scale)
+    found = client.run(router.from_torch(as_module(function), x, y, scale), to_numpy(x), to_numpy(y), scale)
     for ours, exact in zip(sum(found, ()), sum(function(x.double(), y.double(), scale), ()), strict=True):
         limits = torch.finfo(dtype)
         assert ours.dtype.is_half

@@ -1,0 +1,26 @@
+import logging
+
+import pytest
+
+
+def pytest_generate_tests(metafunc):
+    if "gpu" in metafunc.fixturenames:
+        from tests.gpus import DEVICES
+
+        metafunc.parametrize("gpu", DEVICES, indirect=True)
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """A `tests.gpus.Gpu`: the CPU as a mock of one, and then a real one."""
+    from tests.gpus import Gpu
+
+    return Gpu(request.param, monkeypatch)
+
+
+@pytest.fixture
+def no_fallback(caplog):
+    """Fails a test in which a runner warns that it runs a graph in a slower way."""
+    yield
+    records = caplog.get_records("call")
+    assert not [one.getMessage() for one in records if one.name.startswith("runners") and one.levelno > logging.INFO]
