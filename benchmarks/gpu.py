@@ -20,12 +20,14 @@ import transformers
 import router
 from benchmarks.harness import new_table, show
 from benchmarks.torch_resnet import ResNet18
+from router.importers.torch.backend import backend
 
 Work = Callable[[], torch.Tensor]
 
 ROUNDS = 5
 CALLS = 20
 WARM_UPS = 5
+BACKEND_INPUT = (32, 3, 224, 224)
 RATIOS = {"torch": "eager", "inductor": "torch.compile"}
 
 
@@ -82,11 +84,9 @@ def contenders(row: Row, device: str) -> Iterator[dict[str, Work]]:
         }
 
 
-def backend_contenders(device: str, batch: int = 32) -> dict[str, Work]:
+def backend_contenders(device: str) -> dict[str, Work]:
     """ResNet-18 in f32, as it is and through our backend of torch.compile."""
-    from router.importers.torch.backend import backend
-
-    model, x = ResNet18().to(device).eval().requires_grad_(False), torch.randn(batch, 3, 224, 224, device=device)
+    model, x = ResNet18().to(device).eval().requires_grad_(False), torch.randn(BACKEND_INPUT, device=device)
     compiled = torch.compile(model, backend=backend, options={"runner": f"torch:{device}"})
 
     def eager() -> Any:
@@ -129,14 +129,14 @@ def median_milliseconds(works: Mapping[str, Work], rounds: int = ROUNDS) -> dict
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def report(rows: list[Row], device: str, rounds: int = ROUNDS) -> None:
+def report(rows: list[Row], device: str) -> None:
     names = [name for ours, theirs in RATIOS.items() for name in (theirs, ours)]
     table = new_table("model, in ms", *names, "torch / eager", "inductor / torch.compile", "MiB: eager, torch")
     for row in rows:
         with contenders(row, device) as works:
             memory = {name: warm_up(work) for name, work in works.items()}
             check(works)
-            times = median_milliseconds(works, rounds)
+            times = median_milliseconds(works)
         ratios = [f"{times[ours] / times[theirs]:.2f}x" for ours, theirs in RATIOS.items()]
         sizes = f"{memory['eager'] >> 20}, {memory['torch'] >> 20}"
         table.add_row(row.name, *(f"{times[name]:.2f}" for name in names), *ratios, sizes)

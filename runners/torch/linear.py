@@ -17,7 +17,7 @@ def matmul(op: ir.MatmulOpIr, lhs: Tensor, rhs: Tensor) -> Tensor:
 def _integer_product(lhs: Tensor, rhs: Tensor) -> Tensor:
     """GPUs have no kernel for a product of integers."""
     if lhs.is_cpu:
-        return lhs @ rhs
+        return (lhs.long() @ rhs.long()).to(lhs.dtype)  # Inductor may sum in i64, whatever the operands are.
     if rhs.ndim == 1:
         return (lhs * rhs).sum(-1, dtype=lhs.dtype)
     return (lhs.unsqueeze(-1) * (rhs if lhs.ndim == 1 else rhs.unsqueeze(-3))).sum(-2, dtype=lhs.dtype)

@@ -26,9 +26,12 @@ def _mix(words: Tensor) -> Tensor:
 
 
 def _draws(seed: Tensor, count: int, bits: int) -> Tensor:
-    """The top ``bits`` of the first ``count`` words."""
-    words = torch.arange(1, count + 1, device=seed.device) * _signed(INCREMENT) + _mix(seed.reshape(1))
-    return _top(_mix(words), bits)
+    """The top ``bits`` of the first ``count`` words.
+
+    The seed is added before the product. Inductor would take a multiple of ``arange`` for an index, which cannot wrap.
+    """
+    start = _mix(seed.reshape(1)) * _signed(pow(INCREMENT, -1, 2**64))
+    return _top(_mix((torch.arange(1, count + 1, device=seed.device) + start) * _signed(INCREMENT)), bits)
 
 
 def _to_f16(values: Tensor) -> Tensor:
