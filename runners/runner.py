@@ -21,15 +21,12 @@ class Runner(KernelTable):
     Attributes:
         graph_passes: The names of the passes that ``optimize_graph`` runs, in the order of ``ir.passes.pipeline``.
         in_process: Whether its values take this process's memory, so that a loaded graph's limit applies.
+        device_memory: The bytes of its device, if that has memory of its own. They are a loaded graph's default limit.
     """
 
     graph_passes: Collection[str] = ("eliminate_dead_ops", "lower", "fold_constants")
     in_process = True
-
-    @property
-    def device_memory(self) -> int | None:
-        """The bytes of the device that holds its values, if that has its own memory: a loaded graph's default limit."""
-        return None
+    device_memory: int | None = None
 
     def without_fallback(self) -> "Runner":
         """This runner, but raising for what it would itself hand to another."""

@@ -9,6 +9,7 @@ import pytest
 
 import ir
 import router
+import runners
 from router import Client, ops
 from runners import ExecutionError, RemoteError
 from tests.ir.test_frames import INPUT, RECORDS, SPLIT, TENSOR, records, stream
@@ -216,3 +217,30 @@ def test_a_capped_server_outlives_each_of_its_limits(serve):
                 assert message in peer.refusal()
         assert (client.tensor(1) + 1).item() == 2
     assert "MemoryError" not in server.log
+
+
+class Card(runners.NumpyRunner):
+    device_memory = 64 * MIB
+
+
+def test_the_default_limit_is_that_of_the_device(monkeypatch):
+    for module in ("ir.loading", "runners.routing.runner"):
+        monkeypatch.setattr(f"{module}.default_memory", lambda: 4 * MIB)
+
+    def loaded(count, reduce=ops.max, **options):
+        graph = router.capture(lambda x: reduce(x + x.client.ones(count)), 1.0)
+        return ir.loads(ir.dumps(graph), **options)
+
+    fits = loaded(2 * MIB)
+    assert Client(Card()).run(fits, 1.0).item() == 2
+    assert Client(Card()).run(router.capture(lambda x: x.client.run(fits, x) + 1, 1.0), 1.0).item() == 3
+    assert router.profile(fits, runner=Card(), repeats=1)
+    for client, graph, limit in [
+        (Client(), fits, "4.00 MiB"),
+        (Client(Card(), {"add": "numpy"}), fits, "4.00 MiB"),
+        (Client(Card()), loaded(16 * MIB), "64.00 MiB"),
+        (Client(Card()), loaded(2 * MIB, max_memory="5M"), "5.00 MiB"),
+        (Client(Card()), loaded(2 * MIB, ops.neg), "4.00 MiB"),  # Its output would be read into the host's memory.
+    ]:
+        with pytest.raises(ExecutionError, match=f"past the limit of {limit}"):
+            client.run(graph, 1.0)

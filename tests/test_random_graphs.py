@@ -71,16 +71,22 @@ def seeds(quick, total):
 
 
 @pytest.fixture(autouse=True)
-def _onnx_runtime_never_fails(caplog):
+def _no_compiler_fails(caplog):
     """Its runner would fall back, and so give the right result all the same."""
     yield
-    assert not [record.message for record in caplog.get_records("call") if record.name == "opstream.onnxruntime"]
+    names = "opstream.onnxruntime", "opstream.inductor"
+    assert not [record.message for record in caplog.get_records("call") if record.name in names]
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
 @pytest.mark.parametrize("seed", seeds({1, 2, 8, 28}, 32))  # 8 has large products, and 28 takes Winograd's method.
 def test_a_replay_gives_the_live_results(seed, runner):
     check_replays(tangled(seed), runner)
+
+
+@pytest.mark.parametrize("seed", seeds((), 4))
+def test_a_compiled_replay_gives_them(seed):
+    check_replays(tangled(seed + 1), "inductor")
 
 
 @pytest.mark.parametrize("seed", seeds(range(20), 200))

@@ -17,7 +17,7 @@ from runners.torch.compiler import TorchCompiler
 from runners.torch.function import GraphFunction
 from runners.torch.runner import TorchRunner
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("opstream.inductor")
 
 
 class InductorRunner(TorchRunner):

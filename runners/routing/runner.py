@@ -42,7 +42,7 @@ class RoutingRunner(Runner):
         return self.placer.default.name + (" with routes" if self.placer.rules else "")
 
     @property
-    def device_memory(self) -> int | None:
+    def device_memory(self) -> int | None:  # type: ignore[override]
         """That of the smallest, where the host is one of the places that an op may be routed to."""
         sizes = [runner.device_memory for runner in self._local]
         return min(size or default_memory() for size in sizes) if any(sizes) else None

@@ -50,7 +50,7 @@ class TorchRunner(Runner):
         return "torch" if self._device.type == "cpu" else f"torch:{self._device}"
 
     @property
-    def device_memory(self) -> int | None:
+    def device_memory(self) -> int | None:  # type: ignore[override]
         return torch.cuda.get_device_properties(self._device).total_memory if self._device.type == "cuda" else None
 
     def declines(self, op: OpIr) -> str | None:

@@ -22,5 +22,5 @@ def gpu(request, monkeypatch):
 def no_fallback(caplog):
     """Fails a test in which a runner warns that it runs a graph in a slower way."""
     yield
-    records = caplog.get_records("call")
-    assert not [one.getMessage() for one in records if one.name.startswith("runners") and one.levelno > logging.INFO]
+    ours = [one for one in caplog.get_records("call") if one.name.startswith(("runners", "opstream"))]
+    assert not [one.getMessage() for one in ours if one.levelno > logging.INFO]

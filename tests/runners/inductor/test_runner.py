@@ -73,6 +73,17 @@ def test_a_training_step(normal):
         np.testing.assert_allclose(step(weight, x, labels), theirs.grad, atol=1e-6)
 
 
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("device", DEVICES)
+def test_integer_products_wrap_around(device):
+    def hashed(start, arange):
+        return (arange(21) + start) * -7046029254386353131 // 2**40
+
+    with Client(f"inductor:{device}") as client:
+        graph = router.capture(lambda start: hashed(start, client.arange), 5)
+        assert client.run(graph, 5).tolist() == hashed(5, np.arange).tolist()
+
+
 def test_without_a_compiler_it_says_so_and_runs(tmp_path):
     code = "import router; print(router.Client('inductor').run(router.capture(lambda x: x * 2 + 1, 1.0), 3.0).item())"
     settings = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}

@@ -54,6 +54,13 @@ def test_ops(names, dtype, device):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["floor_div", "remainder", "erf", "matmul", "uniform"])
+def test_every_case_of_an_op_that_inductor_alone_gets_wrong(name, device):
+    assert not problems(InductorRunner(device), list(filter(is_small, cases_of(name))))
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("family", hard_cases.FAMILIES)
 def test_hard_cases(gpu, family):
     assert not problems(gpu.runner(InductorRunner), list(family(hard_cases.DTYPES[0])))
