@@ -140,9 +140,7 @@ def test_each_runner_takes_each_layout_and_leaves_it_alone(request, runner):
             assert values.tolist() == list(range(-4, 8))
 
 
-@pytest.mark.parametrize(
-    ("options", "named"), [({"requires_grad": True}, "detach"), ({"dtype": torch.bfloat16}, "BFloat16")]
-)
-def test_a_torch_tensor_that_numpy_cannot_see_is_refused(client, options, named):
-    with pytest.raises(ir.InvalidOpError, match=named):
-        client.tensor(torch.ones(2, **options))
+@pytest.mark.parametrize(("options", "dtype"), [({"requires_grad": True}, "f32"), ({"dtype": torch.bfloat16}, "bf16")])
+def test_a_torch_tensor_that_numpy_cannot_see_is_taken(client, options, dtype):
+    x = client.tensor(torch.ones(2, **options))
+    assert (x.dtype, x.tolist()) == (dtype, [1, 1])

@@ -64,7 +64,7 @@ class BackendState:
         self._lock = threading.RLock()
 
     @staticmethod
-    def of(options: Mapping[str, Any], default_runner: str) -> "BackendState":
+    def of(options: Mapping[str, Any], default_runner: str = "numpy") -> "BackendState":
         """A recording has one client, so there the first subgraph chooses the default runner for all."""
         if unknown := [name for name in options if name not in _OPTIONS]:
             raise OpstreamError(f"the opstream backend has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
