@@ -12,6 +12,8 @@ from ir.extras import require
 from ir.tensor import MAX_RANK, Shape
 from runners.device_array import AnyArray
 
+_DLPACK_CPU = 1
+
 
 def is_literal(data: object) -> bool:
     """Whether ``data`` is a Python number or nested lists of them, and so has no dtype of its own."""
@@ -45,7 +47,7 @@ def _from_dlpack(data: Any) -> Array:
             with contextlib.suppress(TypeError):  # CuPy refuses.
                 return np.asarray(data)
         try:
-            return np.from_dlpack(data, device="cpu")
+            return np.from_dlpack(data, device=None if data.__dlpack_device__()[0] == _DLPACK_CPU else "cpu")
         except (BufferError, RuntimeError):  # NumPy's DLPack has no bf16.
             data = require("torch").from_dlpack(data)
     from runners.torch.arrays import to_numpy

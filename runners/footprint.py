@@ -51,7 +51,7 @@ def check_replay(graph: Graph, device_memory: int | None) -> None:
     """Raises unless a replay in this process, with a copy of each output for the caller, fits the graph's limit."""
     if graph.max_memory is not None:
         ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
-        _check(graph, ops, graph.max_memory, device_memory, 0, 1)
+        _check(graph, ops, graph.max_memory, device_memory, held=0, runners=1)
 
 
 def check_steps(graph: Graph, made_inputs: int, runners: int = 1, device_memory: int | None = None) -> None:
@@ -59,7 +59,7 @@ def check_steps(graph: Graph, made_inputs: int, runners: int = 1, device_memory:
     if graph.max_memory is not None:
         if made_inputs > graph.max_memory:
             raise _refusal("making up the graph's inputs", made_inputs, graph.max_memory)
-        _check(graph, graph.ops, graph.max_memory, device_memory, made_inputs, runners)
+        _check(graph, graph.ops, graph.max_memory, device_memory, held=made_inputs, runners=runners)
 
 
 def _check(graph: Graph, ops: Sequence[OpIr], limit: int, device_memory: int | None, held: int, runners: int) -> None:

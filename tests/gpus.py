@@ -17,7 +17,7 @@ def stand_in(work, device):
             if static.data_ptr() != fresh.data_ptr():
                 static.copy_(fresh)
 
-    results = work()
+    results = [one.contiguous() for one in work()]  # An expand cannot be written to.
     return launch, results
 
 

@@ -41,7 +41,10 @@ routes = click.option(
 )
 strict = click.option("--strict", is_flag=True, help="Fail if a runner declines an op, instead of falling back.")
 max_memory = click.option(
-    "--max-memory", type=SIZE, metavar="SIZE", help="The memory limit of a local run.  [default: half of the RAM]"
+    "--max-memory",
+    type=SIZE,
+    metavar="SIZE",
+    help="The memory limit of a local run.  [default: half of the RAM, or all of a GPU's]",
 )
 file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -12,6 +12,7 @@ aten = torch.ops.aten
 
 OPTIONS = {
     "emulate_precision_casts": True,  # Or a fused kernel would skip the rounding of each op, and of an explicit cast.
+    "eager_numerics.division_rounding": True,
     "pattern_matcher": False,  # Some of its rewrites change results: one drops a cast that is undone at once.
 }
 
@@ -35,6 +36,13 @@ def _floor_divide(lhs: Tensor, rhs: Tensor) -> Any:
         return NotImplemented
     rest, differs = _truncated_remainder(lhs, rhs)
     return torch.where(rhs == 0, lhs / rhs, ((lhs - rest) / rhs - differs.to(lhs.dtype)).round())
+
+
+def _div(lhs: Tensor, rhs: Tensor | float) -> Any:
+    """On a GPU it multiplies by a constant's reciprocal, which in f32 makes ``41 / 41`` less than 1."""
+    if lhs.dtype is not torch.float32 or not isinstance(rhs, Tensor) or rhs.ndim or rhs.dtype is not lhs.dtype:
+        return NotImplemented
+    return (lhs.double() / rhs.double()).float()
 
 
 def _erf(x: Tensor) -> Any:
@@ -65,6 +73,7 @@ def _mul(lhs: Tensor, rhs: Tensor | float) -> Any:
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.remainder.Tensor: _remainder,
     aten.floor_divide.default: _floor_divide,
+    aten.div.Tensor: _div,
     aten.erf.default: _erf,
     aten.mul.Tensor: _mul,
 }

@@ -111,10 +111,12 @@ class RoutingSession(Session):
         return self._taken(tensor, self._copies[tensor.id][0].session.read)
 
     def export(self, tensor: TensorIr) -> AnyArray:
-        """A tensor that no runner has yet goes to the default one."""
+        """A tensor that no runner has yet goes to the default one, unless both are on the host."""
         self._finish()
-        if tensor.id in self._unplaced:
-            self._enqueue(self._placer.default, self._unplaced[tensor.id])
+        if upload := self._unplaced.get(tensor.id):
+            if isinstance(upload.array, np.ndarray) and not self._placer.default.device_memory:
+                return self.read(tensor)
+            self._enqueue(self._placer.default, upload)
             self.submit(Batch(()), more=True)
         return self._taken(tensor, self._copies[tensor.id][0].session.export)
 

@@ -8,13 +8,15 @@ from torch.nn import functional
 
 import ir
 from runners.torch.activation import softmax
+from runners.torch.arrays import DTYPES
 from runners.torch.faults import is_deferring
 from runners.torch.sums import product
 from runners.torch.table import kernel
 
 _BLOCK_SCORES = 1 << 24
 _MAX_FUSED_KEYS = 1 << 16  # The fused kernel adds the results of its blocks of keys in one running sum.
-_LOWEST_BIAS = -1e30  # Fused kernels scale the biased scores, which would turn the lowest float into -inf.
+_MIN_FUSED_KEYS_ON_CPU = 32  # With less than a vector of keys, its kernel gives zeros for a row of NaNs.
+_HUGE = 1e30
 
 
 def is_fusible(op: ir.AttentionOpIr) -> bool:
@@ -28,14 +30,19 @@ def attention(
     heads, queries, keys = op.scores_shape[1:]
     if not (op.out.size and keys):
         return query.new_zeros(op.out.shape)
-    causal, is_plain = op.options.is_causal and queries > 1, mask is None and bias is None
-    if is_fusible(op) and is_plain and not causal:
-        return _fused(op, query, key, value)
+    is_plain = mask is None and bias is None
+    if is_fusible(op) and is_plain and not _is_causal(op):
+        return _fused(op, query, key, value, None)
     # Blocks need no guards, and suit the CPU. CUDA has no fused kernel for f64, and would hold all scores at once.
-    in_blocks = not (is_fusible(op) and is_deferring()) or query.dtype is torch.float64
-    if not in_blocks and is_plain and queries == keys:
+    if not is_fusible(op) or not is_deferring() or query.dtype is torch.float64:
+        return _in_blocks(op, query, key, value, mask, bias)
+    if is_plain and queries == keys:
         return _causal(op, query, key, value)
-    return (_in_blocks if in_blocks else _masked)(op, query, _repeated(key, heads), _repeated(value, heads), mask, bias)
+    return _masked(op, query, _repeated(key, heads), _repeated(value, heads), mask, bias)
+
+
+def _is_causal(op: ir.AttentionOpIr) -> bool:
+    return op.options.is_causal and op.query.shape[2] > 1
 
 
 def _repeated(x: Tensor, heads: int) -> Tensor:
@@ -44,27 +51,33 @@ def _repeated(x: Tensor, heads: int) -> Tensor:
     return x if ratio == 1 else x.unsqueeze(2).expand(-1, -1, ratio, *x.shape[2:]).flatten(1, 2)
 
 
-def _fused(op: ir.AttentionOpIr, query: Tensor, key: Tensor, value: Tensor, *, causal: bool = False) -> Tensor:
+def _fused(op: ir.AttentionOpIr, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """A ``bias`` holds the causal mask too, if the op has one."""
+    if query.is_cpu and key.shape[2] < _MIN_FUSED_KEYS_ON_CPU:
+        wide = DTYPES[op.out.dtype.compute]
+        return _in_blocks(op, query.to(wide), key.to(wide), value.to(wide), None, bias).to(query.dtype)
     if query.element_size() > 2:  # CUDA's fused kernels share heads only in half precision.
         key, value = _repeated(key, query.shape[1]), _repeated(value, query.shape[1])
+    causal, grouped = bias is None and _is_causal(op), key.shape[1] != query.shape[1]
     return functional.scaled_dot_product_attention(
-        query, key, value, is_causal=causal, scale=op.scale, enable_gqa=key.shape[1] != query.shape[1]
+        query, key, value, bias, is_causal=causal, scale=op.scale, enable_gqa=grouped
     )
 
 
-def _not_finite(key: Tensor) -> Tensor:
-    """For each key. A fused kernel adds -inf to a hidden key's score, which does not hide a NaN.
+def _bad_keys(key: Tensor) -> Tensor:
+    """Those whose scores may not be finite. A fused kernel hides a key by adding -inf, which would then give NaN.
 
     So it gets zeros for these keys, and the queries that do see one are given NaN afterwards.
     """
-    return ~(torch.linalg.vector_norm(key, math.inf, -1, keepdim=True) < math.inf)  # type: ignore[no-any-return]
+    largest: Tensor = torch.linalg.vector_norm(key, math.inf, -1, keepdim=True)
+    return ~(largest <= min(_HUGE, torch.finfo(key.dtype).max))
 
 
 def _causal(op: ir.AttentionOpIr, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    bad = _not_finite(key)
+    bad = _bad_keys(key)
     positions = torch.arange(key.shape[2], dtype=torch.int32, device=key.device)[:, None]
     first_bad = torch.where(bad, positions, key.shape[2]).amin(2, keepdim=True)
-    out = _fused(op, query, torch.where(bad, 0, key), value, causal=True)
+    out = _fused(op, query, torch.where(bad, 0, key), value, None)
     return out.masked_fill_(positions >= _repeated(first_bad, query.shape[1]), math.nan)
 
 
@@ -73,18 +86,17 @@ def _masked(
 ) -> Tensor:
     queries, keys = op.scores_shape[2:]
     mask = query.new_zeros((), dtype=torch.bool) if mask is None else mask
-    if op.options.is_causal and queries > 1:
+    if _is_causal(op):
         mask = mask | _later(query, queries, keys, keys - queries)
     mask = mask[(None,) * (4 - mask.ndim)].expand(-1, -1, -1, keys)
     if bias is None:
         bias = query.new_zeros(())
-    elif bias.dtype is not torch.float16:
-        bias = torch.where(bias == -math.inf, bias, bias.clamp(min=_LOWEST_BIAS))
+    elif bias.dtype is not torch.float16:  # Fused kernels scale the scores, which turns the lowest float into -inf.
+        bias = torch.where(bias == -math.inf, bias, bias.clamp(min=-_HUGE))
     bias = torch.where(mask, -math.inf, bias).contiguous()
 
-    bad = _not_finite(key)
-    key = torch.where(bad | mask.all(2).unsqueeze(3), 0, key)  # A key that no query sees may be huge, too.
-    out = functional.scaled_dot_product_attention(query, key, value, bias, scale=op.scale)
+    bad = _bad_keys(key)
+    out = _fused(op, query, torch.where(bad, 0, key), value, bias)
     sees_bad = torch.einsum("bhqk,bhkn->bhqn", (~mask).to(key.dtype), bad.to(key.dtype)) > 0
     sees_nothing = bias.amax(3, keepdim=True) == -math.inf
     return torch.where(sees_bad | sees_nothing, torch.where(sees_bad, math.nan, key.new_zeros(())), out, out=out)
@@ -99,6 +111,7 @@ def _in_blocks(
     op: ir.AttentionOpIr, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     batch, heads, queries, keys = op.scores_shape
+    key, value = _repeated(key, heads), _repeated(value, heads)
     blocks, step = [], max(1, _BLOCK_SCORES // (batch * heads * keys))
     for start in range(0, queries, step):
         rows = slice(start, start + step)
@@ -109,7 +122,7 @@ def _in_blocks(
             scores += bias.expand(op.scores_shape)[:, :, rows]
         if mask is not None:
             scores.masked_fill_(mask.expand(op.scores_shape)[:, :, rows], -math.inf)
-        if op.options.is_causal and queries > 1:
+        if _is_causal(op):
             scores.masked_fill_(_later(scores, scores.shape[2], keys, start + keys - queries), -math.inf)
         fully_masked = scores.amax(-1, keepdim=True) == -math.inf
         blocks.append(product(softmax(scores, -1), value).masked_fill_(fully_masked, 0))

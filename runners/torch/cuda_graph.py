@@ -1,11 +1,8 @@
 """Replaying a plan as one CUDA graph."""
 
-import functools
 import logging
-import threading
 import weakref
 from collections.abc import Callable, Collection
-from typing import TypeVar
 
 import attrs
 import torch
@@ -13,40 +10,15 @@ from torch import Tensor
 
 from runners.interpreter import Failures, Values
 from runners.plan import Plan
+from runners.torch.capturing import EXCLUSIVE, capture
 from runners.torch.faults import record_of, with_errors
 from runners.torch.function import GraphFunction
 from runners.torch.state import StateBuffers
-
-T = TypeVar("T")
-
-CAPTURING = threading.Lock()
-"""Held for a capture, and for anything that waits for the whole device, which would break one."""
 
 _WARM_UPS = 2
 _MAX_MISSES = 3  # Replays that run op by op because the state's buffers are still in use.
 _MISSES_FORGIVEN = 1 / 16  # For each one that does not.
 _log = logging.getLogger(__name__)
-
-
-@functools.cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all captures, since cuBLAS keeps a workspace for each stream for good."""
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-
-
-def capture(work: Callable[[], T], device: torch.device) -> tuple[Callable[[], None], T]:
-    """A function that launches the kernels of ``work``, and the tensors that it then fills. Nothing runs yet.
-
-    This thread must have done the work before, since libraries cannot set themselves up during a capture.
-    """
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(_capture_stream(device)):
-        torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]  # Its workspace must not be the graph's.
-        graph.capture_begin(capture_error_mode="thread_local")
-        try:
-            return graph.replay, work()
-        finally:
-            graph.capture_end()
 
 
 @attrs.frozen
@@ -83,7 +55,7 @@ class CudaGraphPlan:
         self._graph: _CudaGraph | None = None
         self._runs, self._misses = 0, 0.0
         self._may_capture = self._may_lend = True
-        self._last_outputs: dict[int, weakref.ref[Tensor]] = {}
+        self._last_outputs = weakref.WeakValueDictionary[int, Tensor]()
 
     @property
     def consumes_inputs(self) -> bool:
@@ -98,7 +70,8 @@ class CudaGraphPlan:
                 self._function.deliver(self._graph.run(values), inherited, values)
                 return
             self._misses += 1
-            if self._misses >= _MAX_MISSES:  # The program keeps its old states, so it is better off with copies.
+            if self._misses >= _MAX_MISSES:
+                _log.info("the program keeps a graph's old states, so its replays will copy the state from now on")
                 self._graph, self._may_lend = None, False
         self._run_steps(values, failures)
 
@@ -113,21 +86,21 @@ class CudaGraphPlan:
             return
         self._runs += 1
         # If another thread is capturing or compiling, a later replay tries again.
-        if self._runs >= _WARM_UPS and CAPTURING.acquire(blocking=False):
+        if self._runs >= _WARM_UPS and EXCLUSIVE.lock.acquire(blocking=False):
             try:
                 self._graph = self._captured(inputs)
             except Exception as error:
                 _log.warning("a replay could not be captured as a CUDA graph, and runs op by op: %s", str(error))
                 self._may_capture = False
             finally:
-                CAPTURING.release()
-        self._last_outputs = {at: weakref.ref(values[handle]) for at, handle in enumerate(self._function.outputs)}
+                EXCLUSIVE.lock.release()
+        self._last_outputs.update(enumerate(map(values.__getitem__, self._function.outputs)))
 
     def _captured(self, inputs: Values) -> _CudaGraph:
-        positions = {id(output()): position for position, output in self._last_outputs.items() if self._may_lend}
+        positions = {id(output): position for position, output in self._last_outputs.items()}
         fed_back = {positions[id(value)]: handle for handle, value in inputs.items() if id(value) in positions}
         torch.cuda.empty_cache()  # A capture has a pool of its own, and cannot use what the warm-ups have freed.
         buffers = {handle: value.new_empty(value.shape) for handle, value in inputs.items()}
-        state = StateBuffers(fed_back, buffers)
+        state = StateBuffers(fed_back if self._may_lend else {}, buffers)
         launch, results = capture(lambda: state.store(self._function.results(self._steps, dict(buffers))), self._device)
         return _CudaGraph(launch, buffers, results, state)

@@ -68,11 +68,12 @@ class BackendState:
         """A recording has one client, so there the first subgraph chooses the default runner for all."""
         if unknown := [name for name in options if name not in _OPTIONS]:
             raise OpstreamError(f"the opstream backend has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
+        wanted = {"runner": default_runner, **options}
+        shares_any_runner = "runner" not in options and options.get("record") is not None
         for state in _states:
-            runner = state.options["runner"] if options.get("record") is not None else default_runner
-            if state.options == {"runner": runner, **options}:
+            if state.options == wanted or (shares_any_runner and state.options | {"runner": default_runner} == wanted):
                 return state
-        state = BackendState({"runner": default_runner, **options})
+        state = BackendState(wanted)
         _states.add(state)
         return state
 

@@ -84,6 +84,34 @@ def test_integer_products_wrap_around(device):
         assert client.run(graph, 5).tolist() == hashed(5, np.arange).tolist()
 
 
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_quotient_is_correctly_rounded(device):
+    x = np.arange(1, 200, dtype=np.float32) * 41
+    with Client(f"inductor:{device}") as client:
+        found = client.run(router.capture(lambda x, y: (x / 41, x / y), x, x), x, x[::-1])
+        assert [out.tolist() for out in found] == [list(range(1, 200)), (x / x[::-1]).tolist()]
+
+
+FORK = """
+import os, router
+from runners.torch.capturing import EXCLUSIVE
+
+EXCLUSIVE.lock.acquire()
+if os.fork():
+    os.wait()
+else:
+    print(router.Client("inductor").run(router.capture(lambda x: x * 2 + 1, 1.0), 3.0).item())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_during_a_compilation_runs_uncompiled():
+    result = subprocess.run([sys.executable, "-c", FORK], capture_output=True, text=True, timeout=120)
+    assert result.stdout == "7.0\n"
+    assert "forked while another thread was compiling" in result.stderr
+
+
 def test_without_a_compiler_it_says_so_and_runs(tmp_path):
     code = "import router; print(router.Client('inductor').run(router.capture(lambda x: x * 2 + 1, 1.0), 3.0).item())"
     settings = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}

@@ -11,11 +11,13 @@ DTYPES = [DType.BF16, DType.F16, DType.F32]
 def attentions(dtype):
     rng = np.random.default_rng(0)
 
-    def case(queries=40, keys=40, shared=2, spoil=None, **options):
+    def case(queries=40, keys=40, shared=2, spoil=None, bad_query=False, **options):
         shapes = {"query": (2, 4, queries, 64), "key": (2, shared, keys, 64), "value": (2, shared, keys, 64)}
         arrays = {name: rng.standard_normal(shape).astype(dtype.numpy) for name, shape in shapes.items()}
         if spoil:
             arrays["key"][0, 1, spoil[0], 5:] = spoil[1]
+        if bad_query:
+            arrays["query"][0, 1, 1, 3] = np.nan
         return Case("attention", arrays | options)
 
     largest = {DType.F16: 6e4}.get(dtype, 3e38)
@@ -30,6 +32,7 @@ def attentions(dtype):
     yield from (case(spoil=(7, np.nan)), case(attn_bias=bias), case(attn_bias=bias, mask=padding, is_causal=True))
     yield case(attn_bias=np.where(padding, -np.inf, 0).astype(dtype.numpy))
     yield case(attn_bias=lowest[:1] if dtype is DType.F16 else lowest)  # In f32, -6e4 would not absorb a score.
+    yield from (case(keys, keys, bad_query=True, is_causal=causal) for keys in (8, 40) for causal in (False, True))
     yield case(1, 37, mask=np.arange(37) > 9, spoil=(20, np.nan))
 
 

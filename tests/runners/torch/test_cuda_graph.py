@@ -63,7 +63,7 @@ def test_a_weight_that_has_failed_fails_only_what_reads_it(gpu, kind):
 def test_a_replay_does_not_wait_for_another_threads_capture(gpu):
     with Client(gpu.runner(TorchRunner)) as client:
         graph = router.capture(lambda x: x * 2, 1.0)
-        with cuda_graph.CAPTURING:
+        with cuda_graph.EXCLUSIVE.lock:
             assert [client.run(graph, float(x)).item() for x in range(4)] == [0, 2, 4, 6]
         assert gpu.captures == 0
         assert [client.run(graph, float(x)).item() for x in range(3)] == [0, 2, 4]
@@ -205,6 +205,20 @@ def test_ctrl_c_does_not_repeat_an_update(gpu, monkeypatch):
             with pytest.raises(KeyboardInterrupt):
                 client.flush()
         assert count.tolist() == [5, 5]
+
+
+@needs_cuda
+def test_a_capture_outlives_the_workspaces_that_torch_compile_drops():
+    x, weight = torch.ones(16, 65536, device="cuda"), np.ones((65536, 16), np.float32)  # A product that is split.
+    with Client("torch:cuda") as client:
+        graphs = [router.capture(lambda x: ops.linear(x, weight, weight[0]) + x @ weight, x) for _ in range(3)]
+        while graphs:
+            for graph in graphs * 3:
+                assert client.run(graph, x).torch().unique().tolist() == [2 * 65536 + 1]
+            del graphs[0]
+            client.sync()
+            torch._C._cuda_clearCublasWorkspaces()
+            torch.cuda.empty_cache()
 
 
 @needs_cuda

@@ -108,6 +108,20 @@ def test_a_tensor_on_a_device_reaches_the_host_where_it_must(gpu, server, tmp_pa
     assert Client().run(ir.loads(ir.dumps(graph)), x).tolist() == [[2, 6], [4, 8]]
 
 
+def test_an_array_with_dlpacks_older_signature(client):
+    array = OnlyDlpack(np.arange(3))
+    array.__dlpack__ = lambda stream=None: np.arange(3).__dlpack__()
+    assert client.tensor(array).tolist() == [0, 1, 2]
+
+
+def test_giving_an_array_away_does_not_place_it():
+    with Client("numpy", {"mul": "torch"}) as client:
+        x = client.tensor([1.0, 2.0])
+        assert x.to(Client()).tolist() == x.torch().tolist() == [1, 2]
+        assert (x * x).tolist() == [1, 4]
+        assert client.stats().moved_bytes == 0
+
+
 def test_bad_tensors_are_refused(gpu):
     with Client(gpu.runner(TorchRunner)) as client:
         x = torch.tensor([1, 300], device=gpu.device)

@@ -20,6 +20,18 @@ def test_hard_cases(gpu, family, dtype):
     assert not report.failed, report
 
 
+@pytest.mark.parametrize("options", [{"is_causal": True}, {"mask": ~np.tri(40, dtype=bool)}], ids=["causal", "mask"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 3e38])
+def test_a_bad_key_reaches_only_the_queries_that_see_it(gpu, bad, options):
+    ones, key = np.ones((2, 1, 1, 40, 64), np.float32)
+    key[0, 0, 30] = bad
+    with Client(gpu.runner(TorchRunner)) as client:
+        query, key = (client.tensor(x, "bf16") for x in (ones, key))
+        found = ops.attention(query, key, query, **options).numpy()[0, 0].astype(np.float32)
+    np.testing.assert_allclose(found[:30], 1, rtol=2e-2)
+    assert np.isnan(found[30:]).all()
+
+
 def test_a_models_ops_are_not_widened(gpu, monkeypatch):
     monkeypatch.delattr(TorchRunner, "_cast_value")
     monkeypatch.setattr("runners.table.KernelTable._cast_value", lambda *given: pytest.fail("an op was widened"))
