@@ -79,10 +79,18 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
+_REPLACEMENTS = {
+    # The compiler may choose other strides than the trace saw. A view then fails, and so does a write through one.
+    aten.view.default: aten.reshape.default,
+    aten.where.self_out: aten.where.self,
+    aten.masked_fill_.Scalar: aten.masked_fill.Scalar,
+}
+
+
 def correct(trace: GraphModule) -> None:
     for node in list(trace.graph.nodes):
-        if node.target is aten.view.default:
-            node.target = aten.reshape.default  # The compiler may choose other strides than the trace saw.
+        if node.target in _REPLACEMENTS:
+            node.target, node.kwargs = _REPLACEMENTS[node.target], {}
         elif _is_narrowing_on_cpu(node):
             _keep_rounding(node)
     trace.recompile()
