@@ -8,7 +8,7 @@ import os
 import threading
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 import attrs
 import numpy as np
@@ -23,7 +23,7 @@ from router.graph_cache import GraphCache, without_constants
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, own_handle, recorder_of
 from runners.commands import Batch, Command, Define, Run, Upload
-from runners.device_array import AnyArray
+from runners.device_array import AnyArray, ArrayT
 from runners.errors import ExecutionError
 from runners.footprint import check_replay
 from runners.forks import after_fork
@@ -32,8 +32,6 @@ from runners.recording import RecordingError, RecordingSession
 from runners.routing.explanation import Explanation, explain
 from runners.routing.runner import RoutingRunner
 from runners.specs import RunnerLike
-
-A = TypeVar("A", bound=AnyArray)
 
 MAX_QUEUED_BYTES = 32 << 20
 
@@ -294,7 +292,7 @@ class OpQueue(Recorder):
     def export(self, tensor: Tensor) -> AnyArray:
         return self._taken(tensor, lambda handle: self.session.export(handle))
 
-    def _taken(self, tensor: Tensor, read: Callable[[TensorIr], A]) -> A:
+    def _taken(self, tensor: Tensor, read: Callable[[TensorIr], ArrayT]) -> ArrayT:
         with self.lock:
             self.check_open(tensor)
             self._submit(more=True)

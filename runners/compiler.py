@@ -37,7 +37,7 @@ class GraphCompiler(Target):
 
     def plan(self, graph: Graph, constants: Values) -> Plan:
         """For a graph that is optimized."""
-        return StepPlan(graph.ops, self._calls(graph, constants), constants, _output_ids(graph))
+        return self._steps(graph, constants, ())
 
     def takes(self, op: OpIr) -> bool:
         return not self._table.declines(op)
@@ -91,6 +91,10 @@ class GraphCompiler(Target):
 
     def _bind(self, op: OpIr, constants: Values) -> Call:
         return self._table.bind_op(op)
+
+    def _steps(self, graph: Graph, constants: Values, owned: Collection[int]) -> Plan:
+        """A plan that may write over the ``owned`` inputs."""
+        return StepPlan(graph.ops, self._calls(graph, constants, owned), constants, _output_ids(graph))
 
     def _works_in_place(self, op: OpIr) -> bool:
         """For an op whose kernel can. A widened one has only copies of its inputs to write over."""

@@ -1,6 +1,6 @@
 """A value that passes between a program and its runners without leaving its device."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,3 +21,4 @@ class DeviceArray(Protocol):
 
 
 AnyArray: TypeAlias = Array | DeviceArray
+ArrayT = TypeVar("ArrayT", bound=AnyArray)

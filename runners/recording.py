@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,11 +15,9 @@ from ir.codec.writer import GraphWriter
 from ir.dtype import Array
 from ir.files import is_replaceable
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
-from runners.device_array import AnyArray
+from runners.device_array import AnyArray, ArrayT
 from runners.forks import after_fork
 from runners.session import Session, SessionWrapper
-
-A = TypeVar("A", bound=AnyArray)
 
 
 class RecordingError(OpstreamError, OSError):
@@ -116,7 +113,7 @@ class RecordingSession(SessionWrapper):
         finally:
             self.inner.close()
 
-    def _written(self, tensor: TensorIr, read: Callable[[TensorIr], A]) -> A:
+    def _written(self, tensor: TensorIr, read: Callable[[TensorIr], ArrayT]) -> ArrayT:
         array = None
         try:
             array = read(tensor)

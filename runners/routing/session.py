@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -16,7 +15,7 @@ from ir.dtype import Array
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
-from runners.device_array import AnyArray
+from runners.device_array import AnyArray, ArrayT
 from runners.errors import BadRunnerError, ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
@@ -26,8 +25,6 @@ from runners.routing.partitions import Partition, Placed, hoist_constant_ops, pa
 from runners.routing.placement import Placer
 from runners.runner import Runner
 from runners.session import Session, Usage
-
-A = TypeVar("A", bound=AnyArray)
 
 log = logging.getLogger("opstream.routing")
 
@@ -175,7 +172,7 @@ class RoutingSession(Session):
             for lane in self._lanes.values():
                 stack.callback(lane.close)
 
-    def _taken(self, tensor: TensorIr, read: Callable[[TensorIr], A]) -> A:
+    def _taken(self, tensor: TensorIr, read: Callable[[TensorIr], ArrayT]) -> ArrayT:
         try:
             return read(tensor)
         except OpstreamError as error:

@@ -14,7 +14,7 @@ from ir.passes.liveness import sole_readers
 from runners.compiler import GraphCompiler
 from runners.interpreter import Values
 from runners.kernels import Call
-from runners.plan import Plan, StepPlan
+from runners.plan import Plan
 from runners.table import KernelTable
 from runners.torch.cuda_graph import CudaGraphPlan
 from runners.torch.faults import error_of, record_of, with_errors
@@ -33,7 +33,7 @@ class TorchCompiler(GraphCompiler):
 
     def plan(self, graph: Graph, constants: Values) -> Plan:
         if not graph.ops or any(map(error_of, constants.values())):
-            return super().plan(graph, constants)
+            return super()._steps(graph, constants, ())  # Neither captured nor compiled.
         # These are sound, so their records need not be passed on at each replay.
         constants |= {handle: value.detach() for handle, value in constants.items() if record_of(value) is not None}
         if not (self._cuda_graphs and all(map(self._fits_cuda_graph, graph.ops))):
@@ -60,11 +60,6 @@ class TorchCompiler(GraphCompiler):
 
     def share_memory(self, value: Tensor, source: Tensor) -> bool:
         return value.untyped_storage().data_ptr() == source.untyped_storage().data_ptr()
-
-    def _steps(self, graph: Graph, constants: Values, owned: Collection[int]) -> Plan:
-        """A plan that may write over the ``owned`` inputs."""
-        outputs = [tensor.id for tensor in graph.outputs.values()]
-        return StepPlan(graph.ops, self._calls(graph, constants, owned), constants, outputs)
 
     def _works_in_place(self, op: OpIr) -> bool:
         kernel = self._kernel(op)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from router import ops
-from router.importers.torch.table import TORCH_DTYPES, Call, cast, constant, rule
+from router.importers.torch.table import Call, cast, constant, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
-from runners.torch.arrays import to_numpy
+from runners.torch.arrays import DTYPES, to_numpy
 
 
 def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> torch.Tensor:
@@ -37,7 +37,7 @@ def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
     exact, ours, sources = "exact" in call.name, True, {}
     for dim in range(2, x.ndim):
         old, new = x.shape[dim], call.shape[dim]
-        probe = torch.arange(old, dtype=TORCH_DTYPES[x.dtype.compute] if x.dtype.is_float else torch.float32)
+        probe = torch.arange(old, dtype=DTYPES[x.dtype.compute] if x.dtype.is_float else torch.float32)
         sources[dim] = _resize_axis(call, probe[None], dim, factors)[0].long().numpy()
         ours &= np.array_equal(sources[dim], (2 * np.arange(new) + exact) * old // (2 * new))
     if ours and x.ndim <= 4 and x.dtype.is_float:
@@ -57,7 +57,7 @@ def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any)
         return _planar(call, x, "bicubic" if "cubic" in name else "bilinear", align_corners)
     x = cast(x, x.dtype.compute)
     for dim in range(2, x.ndim):
-        identity = torch.eye(x.shape[dim], dtype=TORCH_DTYPES[x.dtype])
+        identity = torch.eye(x.shape[dim], dtype=DTYPES[x.dtype])
         weights = constant(to_numpy(_resize_axis(call, identity, dim, align_corners, factors)))
         x = ops.transpose(ops.matmul(ops.transpose(x, dim, -1), weights), dim, -1)
     return x

@@ -8,19 +8,20 @@ import torch
 from ir import DType
 from router import ops
 from router.importers.rules import Refusal
-from router.importers.torch.table import RULES, TORCH_DTYPES, Call, cast, dtype_of, full, rule, wrapped
+from router.importers.torch.table import RULES, Call, cast, dtype_of, full, rule, wrapped
 from router.tensor import Tensor
+from runners.torch.arrays import DTYPES
 
 
 def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def compare(call: Call, *pair: Any) -> Tensor:
         x, y = (
-            torch.empty(one.shape, dtype=TORCH_DTYPES[one.dtype], device="meta") if isinstance(one, Tensor) else one
+            torch.empty(one.shape, dtype=DTYPES[one.dtype], device="meta") if isinstance(one, Tensor) else one
             for one in pair
         )
         dtype = dtype_of(torch.result_type(x, y))
         if dtype.is_half and not isinstance(pair[1], Tensor):  # PyTorch rounds the number first.
-            return function(pair[0], torch.tensor(y, dtype=TORCH_DTYPES[dtype]).item())
+            return function(pair[0], torch.tensor(y, dtype=DTYPES[dtype]).item())
         return function(*(wrapped(one, DType.U8 if dtype is DType.BOOL else dtype) for one in pair))
 
     return compare

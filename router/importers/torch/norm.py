@@ -7,9 +7,10 @@ import torch
 
 from router import ops
 from router.importers.rules import Refusal
-from router.importers.torch.table import TORCH_DTYPES, Call, cast, full, rule
+from router.importers.torch.table import Call, cast, full, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
+from runners.torch.arrays import DTYPES
 
 
 def _common_dtype(x: Tensor, *parameters: Tensor | None) -> list[Any]:
@@ -53,7 +54,7 @@ def _layer_norm(call: Call, x: Tensor, shape: list[int], gamma: Any, beta: Any, 
 @rule("rms_norm")
 def _rms_norm(call: Call, x: Tensor, shape: list[int], weight: Any, eps: float | None) -> Tensor:
     x, weight = _common_dtype(x, weight)
-    default = torch.finfo(TORCH_DTYPES[x.dtype.compute]).eps
+    default = torch.finfo(DTYPES[x.dtype.compute]).eps
     return ops.rms_norm(x, shape, weight, default if eps is None else eps)
 
 

@@ -16,13 +16,11 @@ from ir.tree import map_leaves
 from router import shorthands
 from router.importers.rules import Refusal, Rule, RuleTable
 from router.tensor import Tensor, active_capture
+from runners.torch.arrays import OUR_DTYPES
 
 RULES = RuleTable()
 COMPLEX_RULES = RuleTable()  # For calls with a complex argument.
 rule, complex_rule = RULES.register, COMPLEX_RULES.register
-
-TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
-_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 RANDOM_IN_TRAINING = (
     "it is random in training mode; call module.eval() first, and give functions training=self.training"
@@ -92,9 +90,9 @@ def along_an_axis(function: Rule) -> Rule:
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    if dtype not in _DTYPES:
+    if dtype not in OUR_DTYPES:
         raise Refusal(f"there is no dtype for {dtype}")
-    return _DTYPES[dtype]
+    return OUR_DTYPES[dtype]
 
 
 def full(shape: Sequence[int], value: Any, dtype: DType) -> Tensor:
