@@ -22,6 +22,7 @@ class Graph(GraphData):
         result: The structure of the result, whose leaves are the outputs.
         expected: For a recording, the values that outputs had when the program read them.
         defaults: For a reproducer, the values that inputs take if a replay is given none.
+        stored: For a recording of PyTorch, more of the values that ops' results had, by the id of their handle.
         max_memory: The limit, in bytes, on the memory for running it in this process. A loaded graph has one.
     """
 

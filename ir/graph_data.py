@@ -52,6 +52,13 @@ class Constant:
         return self.ir == other.ir and self.numpy().tobytes() == other.numpy().tobytes()
 
 
+@attrs.frozen(eq=False)
+class StoredValue(Constant):
+    """What an op's result was when the program ran. ``label`` may say what it is: ``gradient of fc.weight``."""
+
+    label: str = ""
+
+
 def _as_tuple(ops: Iterable[OpIr]) -> tuple[OpIr, ...]:
     return tuple(ops)
 
@@ -76,4 +83,5 @@ class GraphData:
     result: Tree = attrs.field(default=attrs.Factory(_flat_result, takes_self=True), kw_only=True)
     expected: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
     defaults: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
+    stored: Mapping[int, StoredValue] = attrs.field(factory=dict, kw_only=True)
     max_memory: int | None = attrs.field(default=None, kw_only=True, eq=False)

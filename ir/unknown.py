@@ -1,5 +1,6 @@
-"""Stands in for an op that a stream names and that is not installed, so that the stream can still be read and saved."""
+"""Ops that a stream names and that are not installed. The stream can still be read and saved."""
 
+import typing
 from typing import Any
 
 import attrs
@@ -36,6 +37,26 @@ class Unknown(OpIr):
         return _restored, (self.name, fields, schema.values(self), self.origin)
 
 
+@attrs.frozen
+class StandIn(Unknown):
+    """An op of PyTorch that has no rule, under PyTorch's name. A replay gives ``results``, which PyTorch computed."""
+
+    operands: tuple[TensorIr, ...]
+    results: tuple[TensorIr, ...]
+    outs: Outputs
+
+    def __attrs_post_init__(self) -> None:
+        if list(map(str, self.results)) != list(map(str, self.outs)):
+            raise FormatError(f"the outputs of {self.name} do not have the types of its recorded results")
+
+
+_STAND_IN_FIELDS = [("operands", Role.INPUTS), ("results", Role.INPUTS), ("outs", Role.OUTPUTS)]
+
+
+def stand_in_class(name: str) -> type[StandIn]:
+    return typing.cast(type[StandIn], unknown_class(name[:_MAX_NAME], _STAND_IN_FIELDS))
+
+
 def _restored(name: str, fields: list[tuple[str, Role]], values: tuple[Any, ...], origin: Origin | None) -> Unknown:
     return unknown_class(name, fields)(*values, origin=origin)
 
@@ -48,11 +69,17 @@ def unknown_class(name: str, fields: list[tuple[str, Role]]) -> type[Unknown]:
             raise FormatError(f"the unknown op {name!r:.80} has too many fields, or names that are too long")
         if len(_classes) >= _MAX_CLASSES:
             raise FormatError(f"it has the unknown op {name!r}, and there have been too many of those")
-        # attrs writes code from attributes' names, so the stream's own names go only in their metadata.
-        hints = {f"field{index}": _HINTS[role] for index, (_, role) in enumerate(fields)}
-        body = {slot: attrs.field(metadata={"name": field}) for slot, (field, _) in zip(hints, fields, strict=True)}
-        _classes[key] = attrs.frozen(type("Unknown", (Unknown,), {"__annotations__": hints, "name": name, **body}))
+        _classes[key] = _new_class(name, fields)
     return _classes[key]
+
+
+def _new_class(name: str, fields: list[tuple[str, Role]]) -> type[Unknown]:
+    if fields == _STAND_IN_FIELDS:
+        return type("StandIn", (StandIn,), {"name": name})
+    # attrs writes code from attributes' names, so the stream's own names go only in their metadata.
+    hints = {f"field{index}": _HINTS[role] for index, (_, role) in enumerate(fields)}
+    body = {slot: attrs.field(metadata={"name": field}) for slot, (field, _) in zip(hints, fields, strict=True)}
+    return attrs.frozen(type("Unknown", (Unknown,), {"__annotations__": hints, "name": name, **body}))
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -21,6 +21,7 @@ def verify(graph: GraphData) -> None:
         verify_op(op)
         _define(known, op.outputs, where)
     _use(known, graph.outputs.values(), "an output")
+    _use(known, (value.ir for value in graph.stored.values()), "a stored value")
     for tree, names in ((graph.parameters, graph.inputs), (graph.result, graph.outputs)):
         if tree.leaf_count != len(names):
             raise InvalidOpError(f"the graph's nesting has {tree.leaf_count} places for the tensors {list(names)}")

@@ -27,4 +27,4 @@ def with_constants(graph: Graph, values: Mapping[str, Any]) -> Graph:
         handle = constants[name].ir
         value = checked_input(name, handle, value, "constant")
         constants[name] = Constant(handle, HeldTensor(value) if isinstance(value, Tensor) else frozen_copy(value))
-    return attrs.evolve(graph, constants=constants)
+    return attrs.evolve(graph, constants=constants, stored={})

@@ -163,7 +163,7 @@ class _DaskPool:
     """Runs each batch as a Dask task, on a worker that prepares the graph on first use."""
 
     def __init__(self, graph: Graph, cluster: "DaskRunner") -> None:
-        data = ir.dumps(attrs.evolve(graph, expected={}, defaults={}))
+        data = ir.dumps(attrs.evolve(graph, expected={}, defaults={}, stored={}))
         self._lease = cluster.open_lease(functools.partial(_ClientPool.load, graph.max_memory), data)
 
     @property

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
+import attrs
+
 from ir import InvalidOpError, Origin
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -71,7 +73,7 @@ def in_current_scope(origin: Origin | None) -> Origin | None:
     outer = _thread.scope.get()
     if not outer:
         return origin
-    return Origin(origin.file, origin.line, _joined(outer, origin.scope)) if origin else Origin("", 0, outer)
+    return attrs.evolve(origin, scope=_joined(outer, origin.scope)) if origin else Origin("", 0, outer)
 
 
 def _joined(outer: str, inner: str) -> str:

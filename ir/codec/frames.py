@@ -13,7 +13,8 @@ from ir.dtype import Array
 from ir.errors import FormatError
 
 MAGIC = b"\x89OPSTRM\n"
-VERSION = 1
+VERSION = 2
+"""The newest format. A stream has the oldest version that can say what it holds."""
 ALIGNMENT = 64
 MAX_RECORDS_BYTES = 16 << 20
 
@@ -53,10 +54,10 @@ def _padding(offset: int) -> bytes:
 class FrameWriter:
     """Starts a stream and adds frames to it. ``write`` must write all the bytes that it is given."""
 
-    def __init__(self, write: Callable[[Any], object]) -> None:
+    def __init__(self, write: Callable[[Any], object], version: int = 1) -> None:
         self._write = write
         self.offset = _PREAMBLE.size
-        write(_PREAMBLE.pack(MAGIC, VERSION))
+        write(_PREAMBLE.pack(MAGIC, version))
 
     def frame(self, kind: Kind, payload: bytes | memoryview = b"") -> None:
         length, start = len(payload), self.offset
@@ -106,9 +107,10 @@ class FrameReader:
         magic, version = _PREAMBLE.unpack(self._take(_PREAMBLE.size))
         if magic != MAGIC:
             raise self.error("it does not begin as an opstream stream does")
-        if version != VERSION:
-            advice = "; upgrade opstream" if version > VERSION else ""
-            raise self.error(f"it has format version {version}, but this opstream reads version {VERSION}{advice}")
+        if not 1 <= version <= VERSION:
+            advice = "; upgrade opstream" if version else ""
+            raise self.error(f"it has format version {version}, but this opstream reads version 1 to {VERSION}{advice}")
+        self.version: int = version
 
     def error(self, problem: str) -> FormatError:
         return FormatError(problem, self.frame_offset)

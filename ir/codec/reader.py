@@ -7,7 +7,7 @@ from ir.codec.op_types import Record, defined, tensor_from
 from ir.codec.records import RecordReader
 from ir.dtype import Array
 from ir.errors import FormatError
-from ir.graph_data import Constant, Source
+from ir.graph_data import Constant, Source, StoredValue
 from ir.op import OpIr
 from ir.tensor import TensorIr
 from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
@@ -28,6 +28,7 @@ class GraphReader:
         self._constants: dict[str, Constant] = {}
         self._expected: dict[str, Constant] = {}
         self._defaults: dict[str, Constant] = {}
+        self._stored: dict[int, StoredValue] = {}
         self._trees: dict[str, Any] = {}  # "parameters" and "result", as the stream has them.
         self.ops: list[OpIr] = []
 
@@ -45,6 +46,9 @@ class GraphReader:
             case ("constant", str(name), tensor) if name not in self._constants:
                 tensor = self._define(tensor_from(tensor))
                 self._constants[name] = Constant(tensor, self._fetch(tensor))
+            case ("value", int(handle), str(label)) if self._records.frames.version > 1 and handle not in self._stored:
+                tensor = defined(self._tensors, handle)
+                self._stored[handle] = StoredValue(tensor, self._fetch(tensor), label)
             case ("output", str(name), handle, bool(has_value)) if name not in self._outputs:
                 tensor = defined(self._tensors, handle)
                 if has_value:
@@ -62,7 +66,8 @@ class GraphReader:
     def fields(self) -> dict[str, Any]:
         """The arguments for ``Graph``, from the records so far."""
         named = {"inputs": self._inputs, "outputs": self._outputs, "constants": self._constants}
-        return {"ops": self.ops, **named, "expected": self._expected, "defaults": self._defaults, **self._trees}
+        values = {"expected": self._expected, "defaults": self._defaults, "stored": self._stored}
+        return {"ops": self.ops, **named, **values, **self._trees}
 
     def recover_outputs(self) -> None:
         """Makes outputs of the results that nothing uses, since the lost part of a stream may have used them."""

@@ -1,6 +1,7 @@
 """The middle layer of a stream: msgpack records, tensors' bytes, and the tables that keep op records short."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgpack
@@ -18,6 +19,7 @@ from ir.tensor import Scalar, TensorIr
 _FRAME_BYTES = 1 << 16
 _TINY_FRAME = 512
 _MAX_ORIGIN = 1024
+_STEP = re.compile(r"(.*)/<step ([1-9][0-9]{0,17})>", re.DOTALL)
 _MAX_ITEMS = 1 << 20
 MAX_TABLE_ENTRIES = 1 << 16
 
@@ -72,7 +74,8 @@ class RecordWriter:
         self._headers = msgpack.Packer()
         self._count = 0
         self._types: dict[type[OpIr], int] = {}
-        self._origins: dict[Origin, int] = {}
+        self._origins: dict[tuple[Origin, bool, int], int] = {}
+        self._step = 0  # The origins of earlier steps do not come back, so each step starts the table again.
 
     def add(self, *record: object) -> None:
         self._packer.pack(record)
@@ -121,13 +124,25 @@ class RecordWriter:
     def _origin(self, origin: Origin | None) -> int | None:
         if origin is None or not self._keeps_origins:
             return None
-        index = self._origins.get(origin)
+        index = self._origins.get(key := (origin, origin.backward, origin.step))
         if index is None:
-            if len(self._origins) == self._table_entries:
-                self._origins.clear()
-            index = self._origins[origin] = len(self._origins)
-            self.add("origin", index, origin.file[:_MAX_ORIGIN], origin.line, origin.scope[:_MAX_ORIGIN])
+            if len(self._origins) == self._table_entries or origin.step > self._step:
+                self._origins, self._step = {}, origin.step
+            index = self._origins[key] = len(self._origins)
+            self.add("origin", index, origin.file[:_MAX_ORIGIN], origin.line, _marked_scope(origin))
         return index
+
+
+def _marked_scope(origin: Origin) -> str:
+    """Marks are written as the last steps of the scope, where a reader that does not know them still shows them."""
+    step = f"/<step {origin.step}>" if origin.step else ""
+    return origin.scope[:_MAX_ORIGIN] + "/<backward>" * origin.backward + step
+
+
+def _origin_from(file: str, line: int, marked: str) -> Origin:
+    scope, step = (found[1], int(found[2])) if (found := _STEP.fullmatch(marked)) else (marked, 0)
+    unmarked = scope.removesuffix("/<backward>")
+    return Origin(file[:_MAX_ORIGIN], line, unmarked[:_MAX_ORIGIN], unmarked != scope, step)
 
 
 def _unpacked(payload: memoryview) -> Iterable[Record]:
@@ -199,7 +214,7 @@ class RecordReader:
             case ("type", str(name), tuple(fields)) if len(self._types) < self._table_entries:
                 self._types.append(op_type(name, [(field, Role(role)) for field, role in fields]))
             case ("origin", int(index), str(file), int(line), str(scope)) if 0 <= index < self._table_entries:
-                self._origins[index] = Origin(file[:_MAX_ORIGIN], line, scope[:_MAX_ORIGIN])
+                self._origins[index] = _origin_from(file, line, scope)
             case _:
                 return False
         return True

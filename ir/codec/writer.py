@@ -1,6 +1,6 @@
 """Writes a graph as records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 from ir.codec.frames import FrameWriter
@@ -49,6 +49,11 @@ class GraphWriter:
         if expected is not None:
             self._records.tensor(expected)
 
+    def value(self, tensor: TensorIr, value: Array, label: str) -> None:
+        """Adds a stored value, which needs format 2."""
+        self._records.add("value", self.numbers[tensor.id], label)
+        self._records.tensor(value)
+
     def _define(self, tensor: TensorIr) -> int:
         self.numbers[tensor.id] = self._count
         self._count += 1
@@ -58,7 +63,7 @@ class GraphWriter:
 def write_stream(graph: GraphData, file: BinaryIO, *, origins: bool) -> None:
     """Verifies the graph, and writes a complete stream that holds it."""
     verify(graph)
-    records = RecordWriter(FrameWriter(file.write), origins=origins)
+    records = RecordWriter(FrameWriter(file.write, 2 if graph.stored else 1), origins=origins)
     write_graph(graph, records)
     records.end()
 
@@ -67,10 +72,16 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
     """Writes each constant just before its first use, so that any prefix of the stream is a graph too."""
     writer = GraphWriter(records)
     unwritten = {constant.ir.id: name for name, constant in graph.constants.items()}
+    stored = dict(graph.stored)
 
     def write_constant(handle: int) -> None:
         name = unwritten.pop(handle)
         writer.constant(name, graph.constants[name].ir, graph.constants[name].numpy())
+
+    def write_values(handles: Iterable[int]) -> None:
+        for handle in handles:
+            if value := stored.pop(handle, None):
+                writer.value(value.ir, value.numpy(), value.label)
 
     for name, tensor in graph.inputs.items():
         writer.declare("input", name, tensor)
@@ -83,8 +94,10 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
             if tensor.id in unwritten:
                 write_constant(tensor.id)
         writer.op(op)
+        write_values(tensor.id for tensor in op.outputs)
     for handle in list(unwritten):
         write_constant(handle)
+    write_values(list(stored))
     for name, tensor in graph.outputs.items():
         writer.output(name, tensor, graph.expected[name].numpy() if name in graph.expected else None)
     records.add("result", _tree_record(graph.result))

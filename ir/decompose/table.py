@@ -11,7 +11,7 @@ from ir.ops.random import RandomTensor
 from ir.ops.shape import Movement
 from ir.rules import F, RuleTable, is_built_in
 from ir.tensor import TensorIr
-from ir.unknown import Unknown
+from ir.unknown import StandIn, Unknown
 
 DECOMPOSITIONS = RuleTable("decomposition")
 
@@ -28,6 +28,8 @@ def decomposition(*op_classes: type[OpIr]) -> Callable[[F], F]:
 
 def decompose(op: OpIr, _parents: tuple[OpIr, ...] = ()) -> list[OpIr] | None:
     """Simpler ops that read the inputs of ``op`` and make its outputs, or None. Half precision is computed in f32."""
+    if isinstance(op, StandIn):
+        return _finished(Builder(op.origin), op, op.results)
     if type(op) not in DECOMPOSITIONS:
         return None
     build = Builder(op.origin)

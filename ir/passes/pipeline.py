@@ -51,4 +51,4 @@ def simplified(graph: Graph, *names: str) -> Graph:
     outputs = [tensor.id for tensor in graph.outputs.values()]
     ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, Target()))
     constants = {name: constant for name, constant in graph.constants.items() if constant.ir.id in used}
-    return renumbered(attrs.evolve(graph, ops=ops, constants=constants))
+    return renumbered(attrs.evolve(graph, ops=ops, constants=constants, stored={}))

@@ -23,4 +23,5 @@ def renumbered(graph: Graph) -> Graph:
         outputs={name: number(tensor) for name, tensor in graph.outputs.items()},
         defaults={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.defaults.items()},
         expected={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.expected.items()},
+        stored={number(value.ir).id: attrs.evolve(value, ir=number(value.ir)) for value in graph.stored.values()},
     )

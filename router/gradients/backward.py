@@ -5,18 +5,21 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ir import OpIr, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
+import attrs
+
+from ir import OpIr, Origin, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
 from ir.builder import temporary_handle
 from ir.decompose import decompose, widened
 from ir.op import schema_of, variant_of
 from ir.ops.check import broadcasts
 from ir.text import printable
+from ir.unknown import StandIn
 from router import ops
 from router.capturing import Capture
 from router.gradients.pool import keeping_indices
 from router.gradients.table import GRADIENT_RULES, WIDENS, ZERO_GRADIENT, zeros
 from router.gradients.variants import CUSTOM_BACKWARD
-from router.origins import attributed_to
+from router.origins import attributed_to, caller_origin
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -27,14 +30,20 @@ def backward(capture: Capture, loss: Tensor, sources: Sequence[Tensor]) -> list[
     walk.mark_varying(capture.ops)
     capture.ops[:] = [keeping_indices(op) if walk.varies(op.outputs) else op for op in capture.ops]
     forward = list(capture.ops)
-    walk.accumulate(capture.handle_of(loss), capture.ones((), loss.dtype))
+    with _as_backward(caller_origin()):
+        walk.accumulate(capture.handle_of(loss), capture.ones((), loss.dtype))
     walk.back_through(forward)
     if walk.missing:
         raise UnsupportedOpError(
             f"there is no gradient rule for {', '.join(walk.missing)}; "
             "to treat a result as a constant, put it through ops.stop_gradient"
         )
-    return [walk.gradient_of(capture.handle_of(source)) for source in sources]
+    with _as_backward(caller_origin()):
+        return [walk.gradient_of(capture.handle_of(source)) for source in sources]
+
+
+def _as_backward(origin: Origin | None) -> contextlib.AbstractContextManager[None]:
+    return attributed_to(attrs.evolve(origin or Origin("", 0), backward=True))
 
 
 def _has_custom_backward(op: OpIr) -> bool:
@@ -83,13 +92,13 @@ class _BackwardPass:
             if _has_custom_backward(op):
                 self._note_missing(f"the {printable(variant_of(op))}", op)
             elif type(op) not in ZERO_GRADIENT and self.varies(op.inputs):
-                with attributed_to(op.origin) if op.origin else contextlib.nullcontext():
+                with _as_backward(op.origin):
                     self._step(op)
 
     def _step(self, op: OpIr) -> None:
         has_rule = type(op) in GRADIENT_RULES
         steps = (widened(op) if WIDENS[type(op)] else None) if has_rule else decompose(op)
-        if steps:
+        if steps and not isinstance(op, StandIn):
             steps = list(map(keeping_indices, steps))
             self._capture.ops += _intermediates(op, steps)
             self.mark_varying(steps)

@@ -79,4 +79,5 @@ def select_ops(
 
 
 def origin_json(op: ir.OpIr) -> dict[str, object] | None:
-    return attrs.asdict(op.origin) if op.origin else None
+    """``backward`` and ``step`` are there only if they are set."""
+    return attrs.asdict(op.origin, filter=lambda field, value: field.eq or bool(value)) if op.origin else None

@@ -42,7 +42,7 @@ def test_a_stream_built_by_hand_runs(client):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        pytest.param(stream(version=2), "version 2.*version 1", id="newer format"),
+        pytest.param(stream(version=3), "version 3.*version 1 to 2; upgrade", id="newer format"),
         pytest.param(one_op(extra=[["slope", "option"]]), "slope", id="unknown field"),
         pytest.param(one_op(operand=7), "handle 7", id="undefined handle"),
         pytest.param(one_op(shape=(3,)), r"rule gives f32\[2\]", id="false shape"),

@@ -154,4 +154,4 @@ def test_a_protocol_mismatch_names_both_versions(server, monkeypatch):
 def test_a_format_mismatch_names_both_versions(server):
     with socket.create_connection(("127.0.0.1", server.port), 20) as connection:
         connection.sendall(MAGIC + struct.pack("<I", 99))
-        server.wait_for_log(f"format version 99, but this opstream reads version {VERSION}")
+        server.wait_for_log(f"format version 99, but this opstream reads version 1 to {VERSION}")

@@ -131,6 +131,8 @@ def test_a_backward_pass_keeps_the_origins_of_its_forward_ops_and_is_saved_and_r
         graph = ir.loads(ir.dumps(router.capture(router.value_and_grad(loss), *arrays)))
     by_name = {op.name: op.origin for op in graph.ops}
     assert by_name["linear_weight_backward"] == by_name["linear"]
+    assert (by_name["linear_weight_backward"].backward, by_name["linear"].backward) == (True, False)
+    assert str(by_name["linear_weight_backward"]) == f"{by_name['linear']}  (backward)"
     assert by_name["linear"].scope == "step/body"
     assert by_name["softmax"] == by_name["attention"]
 
