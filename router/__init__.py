@@ -38,6 +38,7 @@ __all__ = [
     "scope",
     "to_onnx",
     "value_and_grad",
+    "values",
     "view",
     "with_constants",
 ]
@@ -50,6 +51,7 @@ _TOOLS = {
     "diff": "diff",
     "first_non_finite": "checking",
     "profile": "profile",
+    "values": "values",
     "view": "view",
 }
 """The module of each. They are loaded on first use, to keep ``import router`` quick."""
@@ -59,6 +61,7 @@ if typing.TYPE_CHECKING:
     from router.tools.comparing import compare
     from router.tools.diff import diff
     from router.tools.profile import profile
+    from router.tools.values import values
     from router.tools.view import view
 else:
 

@@ -12,6 +12,7 @@ import click
 from ir.files import atomic_write, is_replaceable
 from router.cli.failures import BadInputError, warn
 from router.cli.paths import is_same_file
+from router.cli.streams import is_onnx, weight_files
 
 _STDOUT = 1
 
@@ -48,7 +49,10 @@ def protect_sources(path: Path, sources: Iterable[Path]) -> None:
 def _validate(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
     if os.path.isdir(path):
         raise BadInputError(f"can't write {path}: it is a folder")
-    protect_sources(path, sources)
+    for source in sources:
+        # Only an existing file can hold a model's weights.
+        has_weights = is_onnx(source) and os.path.isfile(os.path.realpath(path))
+        protect_sources(path, [source, *(weight_files(source) if has_weights else ())])
     if is_same_file(path, _STDOUT) and not is_same_file(path, Path(os.devnull)):
         context = click.get_current_context()
         if context.params["as_json"]:

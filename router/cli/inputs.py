@@ -1,7 +1,7 @@
 """`--input`: which array goes to which of a graph's inputs, and in what dtype."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -9,6 +9,7 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
+from ir.tensor import Shape
 from router.cli.array_reader import UNNAMED, Contents, StoredArray, list_arrays
 from router.cli.failures import BadInputError, warn
 from router.cli.paths import is_same_file, user_path
@@ -90,13 +91,13 @@ class Inputs:
         return {name: found.read() for name, found in self.by_name.items()}
 
     def _assigned(self, assignment: str) -> Iterator[Input]:
-        name, place = self._split(assignment)
+        name, place = _split(assignment, self._wanted)
         path, key = _file_and_key(place)
+        if not self._wanted or (place == assignment and "=" in assignment and not os.path.exists(path)):
+            raise BadInputError(f"there is no input {assignment.partition('=')[0]!r}; {self._takes()}")
         contents = self._contents(path)
-        if name is not None:
-            keys = {name: _key_for(name, path, contents) if key is None else key}
-        else:
-            keys = {name: name for name in self._wanted if name in contents} if key is None else {}
+        keys = _keys(name, key, self._wanted, path, contents)
+        if name is None:
             if not keys:
                 problem = "is not NAME=FILE" if key or UNNAMED in contents else f"has only {_quoted(contents)}"
                 raise BadInputError(f"--input {assignment!r} {problem}; {self._takes()}")
@@ -106,17 +107,6 @@ class Inputs:
             if key not in contents:
                 raise BadInputError(f"{path} has no array {key!r}, only {_quoted(contents)}")
             yield Input(name, self._wanted[name], path, contents[key]())
-
-    def _split(self, assignment: str) -> tuple[str | None, str]:
-        """The input's name, or None if the file's own names decide, and the rest."""
-        # A name or a path may itself contain "=", so the graph's names decide where to split.
-        for name in sorted(self._wanted, key=len, reverse=True):
-            if assignment.startswith(f"{name}="):
-                return name, assignment.removeprefix(f"{name}=")
-        name, equals, _ = assignment.partition("=")
-        if not self._wanted or (equals and not os.path.exists(_file_and_key(assignment)[0])):
-            raise BadInputError(f"there is no input {name!r}; {self._takes()}")
-        return next(iter(self._wanted)) if len(self._wanted) == 1 else None, assignment
 
     def _contents(self, path: Path) -> Contents:
         """Opens each file once, however often it is named: a pipe has nothing for a second reader."""
@@ -129,6 +119,35 @@ class Inputs:
 
     def _takes(self) -> str:
         return f"the graph takes {_typed(self._wanted) or 'no inputs'}"
+
+
+def shapes_in_files(names: Sequence[str], assignments: Sequence[str]) -> dict[str, Shape]:
+    """The shapes of the arrays that `--input` gives to inputs of these names. Pipes are left unread."""
+    shapes: dict[str, Shape] = {}
+    for assignment in assignments:
+        name, place = _split(assignment, names)
+        path, key = _file_and_key(place)
+        if os.path.isfile(path):
+            contents = list_arrays(path)
+            keys = _keys(name, key, names, path, contents)
+            shapes |= {name: contents[key]().shape for name, key in keys.items() if key in contents}
+    return shapes
+
+
+def _split(assignment: str, names: Collection[str]) -> tuple[str | None, str]:
+    """The input's name, or None if the file's own names decide, and the rest."""
+    # A name or a path may itself contain "=", so the graph's names decide where to split.
+    for name in sorted(names, key=len, reverse=True):
+        if assignment.startswith(f"{name}="):
+            return name, assignment.removeprefix(f"{name}=")
+    return next(iter(names)) if len(names) == 1 else None, assignment
+
+
+def _keys(name: str | None, key: str | None, names: Iterable[str], path: Path, contents: Contents) -> dict[str, str]:
+    """For each input that a file supplies, the key of its array."""
+    if name is not None:
+        return {name: _key_for(name, path, contents) if key is None else key}
+    return {name: name for name in names if name in contents} if key is None else {}
 
 
 def _file_and_key(place: str) -> tuple[Path, str | None]:

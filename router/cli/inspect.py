@@ -15,7 +15,8 @@ from router.cli.jsonform import print_json, tensor_json
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
 from router.tools.dot import to_dot
-from router.tools.summary import Summary, origin_json, select_ops, summarize
+from router.tools.selection import select_ops
+from router.tools.summary import Summary, origin_json, summarize
 
 
 @click.command("inspect")

@@ -1,8 +1,9 @@
 """Arguments and options that mean the same in every command."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import click
 
@@ -18,6 +19,10 @@ class _UserPath(click.Path):
 # click is not asked to check paths: the code that opens a file gives a better error.
 PATH = _UserPath(readable=False)
 SIZE = click.types.FuncParamType(parse_size)
+SHAPES = "opstream.shapes"
+"""The key in the context's `meta` for the values of `--shape`."""
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def _routes(given: Iterable[str]) -> dict[str, str]:
@@ -30,6 +35,31 @@ def _routes(given: Iterable[str]) -> dict[str, str]:
     return routes
 
 
+def _keep_shapes(context: click.Context, _parameter: click.Parameter, given: Iterable[str]) -> None:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        if not name or not re.fullmatch(r"( *\d{1,18} *(, *\d{1,18} *)*)?", sizes):
+            raise click.BadParameter(f"{text!r} is not NAME=SIZES, as in input_ids=8,128 or batch_size=8")
+        if name in shapes:
+            raise click.BadParameter(f"{name!r} is given twice")
+        shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
+    context.meta[SHAPES] = shapes
+
+
+def file(command: _Command) -> _Command:
+    """The stream or ONNX model that a command reads, with the `--shape` that `open_graph` needs for a model."""
+    return click.argument("file", type=PATH)(shapes(command))
+
+
+shapes = click.option(
+    "--shape",
+    multiple=True,
+    metavar="NAME=SIZES",
+    expose_value=False,
+    callback=_keep_shapes,
+    help="For an ONNX model, an input's shape, as in input_ids=8,128, or a symbolic size, as in batch_size=8.",
+)
 runner = click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to use.")
 routes = click.option(
     "--route",
@@ -46,7 +76,6 @@ max_memory = click.option(
     metavar="SIZE",
     help="The memory limit of a local run.  [default: half of the RAM, or all of a GPU's]",
 )
-file = click.argument("file", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 recover = click.option("--recover", is_flag=True, help="If FILE is cut off or damaged, use the ops before the damage.")
 _input = functools.partial(click.option, "--input", "inputs", multiple=True, metavar="[NAME=]FILE")

@@ -1,15 +1,96 @@
-"""Opening the stream that a command was given."""
+"""Opening the streams that a command was given. An ONNX model is imported."""
 
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import attrs
+import click
 
 import ir
+from ir.codec.sniff import why_not_a_stream
+from ir.extras import require
 from ir.loading import read_file
+from ir.memory import DefaultLimit, default_memory
+from ir.tensor import Shape
 from router.cli.failures import warn
+from router.cli.inputs import shapes_in_files
+from router.cli.options import SHAPES
+from router.cli.paths import is_same_file
+from router.importers.onnx import from_onnx
 
 
 def open_graph(path: Path, *, recover: bool, max_memory: int | None = None) -> ir.Graph:
-    """Load `path`, leaving each weight unread until it is used. Recovery reads them all, to find damage in them too."""
-    graph, damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
-    if damage:
-        warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {len(graph.ops):,} ops before that")
-    return graph
+    """Load `path`, leaving each weight unread until it is used. Recovery reads them all, to find damage in them too.
+
+    The sizes that an ONNX model leaves open come from the command's `--shape`, or else from its `--input` files.
+    """
+    return open_graphs([path], recover=recover, max_memory=max_memory)[0]
+
+
+def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None = None) -> list[ir.Graph]:
+    """`open_graph` for files that are to be compared. A model's open sizes may also come from a stream's inputs."""
+    if click.get_current_context().meta.get(SHAPES) and not any(map(is_onnx, paths)):
+        warn(f"--shape is for an ONNX model, and the shapes in {paths[0]} are fixed")
+    graphs: dict[Path, ir.Graph] = {}
+    for path in sorted(paths, key=is_onnx):
+        if known := [graph for other, graph in graphs.items() if is_same_file(path, other)]:
+            graphs[path] = known[0]  # A pipe can be read only once.
+        elif is_onnx(path):
+            graph = from_onnx(path, _shapes(path, next(iter(graphs.values()), None)))
+            graphs[path] = attrs.evolve(graph, max_memory=max_memory or DefaultLimit(default_memory()))
+        else:
+            graphs[path], damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
+            if damage:
+                count = len(graphs[path].ops)
+                warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {count:,} ops before that")
+    return [graphs[path] for path in paths]
+
+
+def is_onnx(path: Path) -> bool:
+    if path.suffix.lower() != ".onnx" or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return why_not_a_stream(file.read(64)) is not None
+
+
+def weight_files(model: Path) -> set[Path]:
+    """The files in which the model's tensors, at any depth, keep their data."""
+    import onnx
+    from google.protobuf.message import Message
+
+    files: set[Path] = set()
+    pending: list[Any] = [onnx.load(model, "protobuf", load_external_data=False)]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):
+            files |= {model.parent / entry.value for entry in message.external_data if entry.key == "location"}
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                pending += [value] if isinstance(value, Message) else value
+    return files
+
+
+def _shapes(model: Path, other: ir.Graph | None) -> Mapping[str, Shape]:
+    context = click.get_current_context()
+    given: Mapping[str, Shape] = context.meta.get(SHAPES, {})
+    # With --batch-size, the files have more rows than the graph.
+    assignments = () if context.params.get("batch_size") else context.params.get("inputs", ())
+    if given or not (assignments or other):
+        return given
+    names = _input_names(model)
+    theirs = {name: tensor.shape for name, tensor in other.inputs.items()} if other else {}
+    if len(theirs) == len(names) and theirs.keys() != set(names):
+        theirs = dict(zip(names, theirs.values(), strict=True))
+    return {name: theirs[name] for name in names if name in theirs} | shapes_in_files(names, assignments)
+
+
+def _input_names(model: Path) -> list[str]:
+    require("onnx")
+    from router.importers.onnx.reading import open_model
+
+    graph = open_model(model).proto.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    return [info.name for info in graph.input if info.name not in weights]

@@ -57,6 +57,7 @@ class Comparison:
         drift: For each output, how far apart the two replays of the whole graph are. Rounding errors add up, so
             this does not affect ``ok``.
         reproducer: The first finding as a graph with its inputs and the right outputs, or None.
+        description: One sentence on what was compared, and with what tolerance.
     """
 
     graph: Graph
@@ -66,6 +67,7 @@ class Comparison:
     skipped: Mapping[int, str]
     drift: Mapping[str, float]
     reproducer: Graph | None
+    description: str = ""
 
     @property
     def ok(self) -> bool:
@@ -124,7 +126,10 @@ def compare(
     with Client(pair[0], strict=True) as first, Client(pair[1], strict=True) as second, Client() as numpy:
         search = _OpByOp(graph, dict(zip(names, (first, second), strict=True)), numpy, tolerance)
         search.run(Stepper(graph, arrays, progress=progress))
-    report = Comparison(graph, names, search.findings, search.errors, search.skipped, {}, search.reproducer)
+    description = f"Each op on {names[1]} against {names[0]}, on the same inputs, {tolerance.describe(graph)}."
+    report = Comparison(
+        graph, names, search.findings, search.errors, search.skipped, {}, search.reproducer, description
+    )
     if not report.ok:
         return report
     with Client(pair[0]) as first, Client(pair[1]) as second:  # What these fall back on is already listed as skipped.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import ir
 from ir.text import Printer, printable
-from router.tools.summary import select_ops
+from router.tools.selection import select_ops
 
 __all__ = ["to_dot"]
 

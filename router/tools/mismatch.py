@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from ir import DType, InvalidOpError
+from ir import DType, Graph, InvalidOpError
 from ir.dtype import Array
 
 DEFAULT_RTOL = {DType.F16: 2e-3, DType.BF16: 2e-2, DType.F32: 1e-4, DType.F64: 1e-9}
@@ -75,6 +75,15 @@ class Tolerance:
 
     rtol: float | None = attrs.field(default=None, validator=_non_negative)
     atol: float | None = attrs.field(default=None, validator=_non_negative)
+
+    def describe(self, graph: Graph) -> str:
+        """As a phrase, for the dtypes in ``graph``: "within 0.0001 (f32) of the largest magnitude"."""
+        dtypes = {tensor.dtype for op in graph.ops for tensor in op.outputs}
+        defaults = " or ".join(f"{rtol:g} ({dtype})" for dtype, rtol in DEFAULT_RTOL.items() if dtype in dtypes)
+        if not defaults:
+            return "exactly"
+        relative = defaults if self.rtol is None else f"{self.rtol:g}"
+        return f"within {relative} of the largest magnitude" + (f", plus {self.atol:g}" if self.atol else "")
 
     def allows(self, mismatch: Mismatch, through: Sequence[DType] = (), slack: float = 1) -> bool:
         """``through`` has the types that the values were computed from; the coarsest gives the default ``rtol``."""

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
-from ir import Graph, OpIr
+from ir import Constant, Graph, OpIr
 from ir.dtype import Array
 from ir.errors import check_type
 from ir.op import stamp
@@ -42,19 +43,42 @@ def run_graph(client: Client, graph: Graph, inputs: Mapping[str, Any]) -> dict[s
     return dict(zip(graph.outputs, tensors, strict=True))
 
 
+def stored_values(graph: Graph, inputs: Mapping[str, Any] | None = None) -> dict[int, Constant]:
+    """The values that the graph's tensors had, by handle: ``stored`` and ``expected`` together.
+
+    They hold only for the graph's own inputs, so there are none if ``inputs`` has others, or if one has no default.
+    """
+    given = inputs if isinstance(inputs, Mapping) else {}
+    for name in graph.inputs:
+        if name not in graph.defaults or (name in given and not _is_same(graph.defaults[name], given[name])):
+            return {}
+    return {value.ir.id: value for value in (*graph.expected.values(), *graph.stored.values())}
+
+
+def _is_same(default: Constant, given: object) -> bool:
+    return isinstance(given, np.ndarray) and np.array_equal(default.numpy(), given, equal_nan=default.dtype.is_float)
+
+
 class Stepper:
     """Holds a graph's values while the caller iterates over its ops and runs them. Each is freed after its last use.
 
     Args:
         keep: Handles whose values are not freed, besides the graph's outputs.
+        stored: Values to take up in place of those that the caller computes, from ``stored_values``.
     """
 
     def __init__(
-        self, graph: Graph, inputs: Mapping[str, Array], keep: Iterable[int] = (), progress: Progress | None = None
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Array],
+        keep: Iterable[int] = (),
+        progress: Progress | None = None,
+        *,
+        stored: Mapping[int, Constant] | None = None,
     ) -> None:
         check_progress(progress)
         self._graph, self._progress = graph, progress
-        self._constants = {constant.ir.id: constant for constant in graph.constants.values()}
+        self._constants = {constant.ir.id: constant for constant in graph.constants.values()} | dict(stored or {})
         self._keep = {*keep, *(tensor.id for tensor in graph.outputs.values())}
         self._values = {tensor.id: inputs[name] for name, tensor in graph.inputs.items()}
 
@@ -69,12 +93,13 @@ class Stepper:
         for index, (op, last) in enumerate(zip(ops, last_uses(ops, self._keep), strict=True)):
             yield index, op, [self[tensor.id] for tensor in op.inputs]
             for tensor in last:
-                del self._values[tensor.id]
+                self._values.pop(tensor.id, None)
             if self._progress:
                 self._progress(index + 1, len(ops))
 
     def store(self, op: OpIr, outputs: Sequence[Array]) -> None:
-        self._values.update({tensor.id: array for tensor, array in zip(op.outputs, outputs, strict=True)})
+        made = zip(op.outputs, outputs, strict=True)
+        self._values.update({tensor.id: array for tensor, array in made if tensor.id not in self._constants})
 
     def run(self, client: Client) -> "Stepper":
         for _, op, inputs in self:

@@ -1,17 +1,15 @@
 """What a graph holds and what it costs, found without running it or reading its weights."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping, Sequence
 
 import attrs
 
 import ir
 from ir.cost import peak_bytes
+from router.tools.selection import select_ops
 
 __all__ = ["OpTotal", "Summary", "summarize"]
-
-_NO_ORIGIN = ir.Origin("", 0)
 
 
 @attrs.frozen
@@ -63,19 +61,6 @@ def summarize(graph: ir.Graph, *, names: Sequence[str] = (), scopes: Sequence[st
         constant_bytes=sum(constant.ir.nbytes for constant in graph.constants.values()),
         peak_bytes=peak_bytes(graph),
     )
-
-
-def select_ops(
-    graph: ir.Graph, *, names: Sequence[str] = (), scopes: Sequence[str] = ()
-) -> Iterator[tuple[int, ir.OpIr]]:
-    """Yield, with its index, each op that has one of `names` and lies in or under one of `scopes`.
-
-    Both are lists of globs, and an empty list matches every op.
-    """
-    for index, op in enumerate(graph.ops):
-        named = not names or any(fnmatchcase(op.name, glob) for glob in names)
-        if named and (not scopes or any(map((op.origin or _NO_ORIGIN).in_scope, scopes))):
-            yield index, op
 
 
 def origin_json(op: ir.OpIr) -> dict[str, object] | None:

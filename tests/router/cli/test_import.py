@@ -52,5 +52,27 @@ def test_a_malformed_shape_is_explained(shape):
     assert "is not NAME=SIZES" in result.stderr
 
 
-def test_other_commands_point_here(opstream):
-    assert "opstream import" in opstream("inspect", "model.onnx", status=2).stderr
+@pytest.mark.parametrize(
+    "line",
+    [
+        "inspect model.onnx --shape batch=3",
+        "replay model.onnx --input rows.npy",
+        "replay model.onnx --input rows.npy --batch-size 2 --shape batch=2",
+    ],
+)
+def test_other_commands_take_a_model(opstream, line):
+    np.save("rows.npy", np.ones((3, 2), np.float32))
+    assert json.loads(opstream(*line.split(), "--json").stdout)["outputs"][0]["shape"] == [3, 2]
+
+
+def test_a_model_takes_its_open_sizes_from_the_stream_that_it_is_compared_with(opstream):
+    opstream("import", "model.onnx", "out.ops", "--shape", "batch=5")
+    assert opstream("diff", "model.onnx", "out.ops").stdout == "no differences\n"
+    assert "unbound: 'batch'" in opstream("inspect", "model.onnx", status=2).stderr
+    assert "--shape is for an ONNX model" in opstream("inspect", "out.ops", "--shape", "batch=5").stderr
+
+
+def test_a_model_has_a_memory_limit_and_its_weights_are_not_written_over(opstream, dense):
+    onnx.save(router.to_onnx(dense.graph), "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    assert "being read" in opstream("replay", "m.onnx", "--input", "x.npy", "--output", "weights", status=2).stderr
+    assert "past the limit" in opstream("replay", "m.onnx", "--input", "x.npy", "--max-memory", "8", status=3).stderr
