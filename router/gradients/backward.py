@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -24,14 +25,19 @@ from router.shorthands import reshape
 from router.tensor import Tensor
 
 
-def backward(capture: Capture, loss: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
-    """The gradient of ``loss`` for each of ``sources``. It leaves dead ops in the capture."""
+def backward(
+    capture: Capture, outputs: Sequence[Tensor], sources: Sequence[Tensor], cotangents: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """The gradient for each of ``sources``, given those of ``outputs`` (by default ones). It leaves dead ops."""
     walk = _BackwardPass(capture, [capture.handle_of(source) for source in sources])
     walk.mark_varying(capture.ops)
     capture.ops[:] = [keeping_indices(op) if walk.varies(op.outputs) else op for op in capture.ops]
     forward = list(capture.ops)
     with _as_backward(caller_origin()):
-        walk.accumulate(capture.handle_of(loss), capture.ones((), loss.dtype))
+        for out, cotangent in itertools.zip_longest(outputs, cotangents):
+            walk.accumulate(
+                capture.handle_of(out), capture.ones(out.shape, out.dtype) if cotangent is None else cotangent
+            )
     walk.back_through(forward)
     if walk.missing:
         raise UnsupportedOpError(

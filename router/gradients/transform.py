@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from ir import Graph, InvalidOpError
+from ir import Graph, InvalidOpError, Spec
 from ir.passes.liveness import last_uses, without_dead_ops
 from ir.tree import Tree
 from router import ops
@@ -16,7 +16,7 @@ from router.errors import CaptureError
 from router.gradients.backward import backward
 from router.numbers import RuntimeNumber, as_runtime_number
 from router.recorder import Recorder
-from router.tensor import Tensor, active_capture, own_handle
+from router.tensor import Tensor, active_capture, own_handle, recorder_of
 
 
 def value_and_grad(
@@ -85,7 +85,7 @@ def _differentiate(
     results: list[Any] = []
     with capture:
         result = fn(*arguments, **kwargs)
-        gradients = backward(capture, _loss(result, has_aux), sources)
+        gradients = backward(capture, [_loss(result, has_aux)], sources)
         found = dict(zip(map(id, sources), gradients, strict=True))
         tree = Tree.of((result, tuple(arguments[position] for position in positions)), results)
         first = tree.children[0].leaf_count
@@ -98,6 +98,16 @@ def _differentiate(
     results = [next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in results]
     value, gradient = tree.build(_number(leaf) if flag else leaf for leaf, flag in zip(results, is_number, strict=True))
     return value, gradient
+
+
+def vjp(fn: Callable[..., Any], primals: Sequence[Tensor], *cotangents: Tensor) -> list[Tensor]:
+    """Inside a capture, the gradient for each argument of ``fn``, given the gradient of each of its results."""
+    capture, outputs = Capture(), list[Tensor]()
+    sources = [capture.input("primal", Spec(primal.shape, primal.dtype)) for primal in primals]
+    with capture:
+        Tree.of(fn(*sources), outputs)
+        graph = capture.finish(backward(capture, outputs, sources, cotangents), Tree("none"))
+    return _record(recorder_of(primals[0]), graph, primals)
 
 
 def _number(tensor: Tensor) -> Tensor:

@@ -168,6 +168,19 @@ def _div(call: Call, x: Any, y: Any, rounding: str | None = None) -> Tensor:
     return ops.floor_div(x, y) if rounding else ops.div(x, y)
 
 
+@rule("addcmul addcdiv")
+def _add_product(call: Call, x: Tensor, y: Tensor, z: Tensor, value: Any) -> Any:
+    x, y, z, value = (wrapped(one, call.dtype.compute) for one in (x, y, z, value))
+    return x + (ops.mul if "mul" in call.name else ops.div)(y * value, z)
+
+
+@rule("lerp.Scalar")
+def _lerp(call: Call, start: Tensor, end: Tensor, weight: float) -> Any:
+    """From the nearer end, so that the weights 0 and 1 give the ends exactly."""
+    start, end = (cast(one, call.dtype.compute) for one in (start, end))
+    return (end - start) * (weight - 1) + end if abs(weight) >= 0.5 else (end - start) * weight + start
+
+
 @rule("pow")
 def _pow(call: Call, base: Any, exponent: Any) -> Tensor:
     return ops.pow(*_operands(call, base, cast(exponent, call.dtype)))

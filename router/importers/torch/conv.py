@@ -1,7 +1,10 @@
 """Convolutions."""
 
+from typing import Any
+
 from router import ops
-from router.importers.torch.table import Call, cast, rule
+from router.gradients.transform import vjp
+from router.importers.torch.table import Call, cast, full, rule
 from router.tensor import Tensor
 
 
@@ -26,3 +29,10 @@ def _convolution(
     convolve = getattr(ops, f"conv_transpose{rank}d" if transposed else f"conv{rank}d")
     out: Tensor = convolve(*(cast(value, call.dtype) for value in (x, weight, bias)), groups=groups, **options)
     return out
+
+
+@rule("convolution_backward")
+def _convolution_backward(call: Call, grad: Tensor, x: Tensor, weight: Tensor, _: Any, *options: Any) -> Any:
+    """``Call.apply`` drops the gradients that PyTorch leaves out."""
+    primals = [x, weight, full(grad.shape[1:2], 0, grad.dtype)]
+    return tuple(vjp(lambda *tensors: _convolution(call, *tensors, *options[:-1]), primals, grad))

@@ -103,7 +103,7 @@ def _add(call: Call, x: Any, y: Any, alpha: float) -> Complex:
 def _to_copy(call: Call, z: Complex, *_: Any) -> Complex | Tensor:
     if call.dtype is DType.BOOL:
         return cast(z.re, DType.BOOL) | cast(z.im, DType.BOOL)  # type: ignore[no-any-return]
-    return z if call.node.meta["val"].is_complex() else z.re
+    return z if call.first.is_complex() else z.re
 
 
 @complex_rule("cat")

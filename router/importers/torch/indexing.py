@@ -29,8 +29,20 @@ def _table(weight: Tensor, by_frequency: bool) -> Tensor:
 
 @rule("embedding")
 def _embedding(call: Call, weight: Tensor, indices: Tensor, padding: int, by_frequency: bool, *_: Any) -> Tensor:
+    if call.node is None:  # An eager program's gradients come from its backward ops.
+        return ops.embedding(weight, indices)
     rows = ops.embedding(_table(weight, by_frequency), indices)
     return rows if padding < 0 else ops.where(ops.equal(indices, padding)[..., None], ops.stop_gradient(rows), rows)
+
+
+@rule("embedding_dense_backward")
+def _embedding_backward(call: Call, grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Any:
+    grad = grad if padding < 0 else ops.where(ops.equal(indices, padding)[..., None], 0, grad)
+    total = ops.embedding_backward(full(call.shape, 0, grad.dtype), grad, indices)
+    if not by_frequency:
+        return total
+    counts = ops.embedding_backward(full((rows, 1), 0, DType.F32), full((*indices.shape, 1), 1, DType.F32), indices)
+    return wide(total) / cast(ops.maximum(counts, 1), total.dtype.compute)
 
 
 @rule("_embedding_bag _embedding_bag_forward_only")
@@ -167,8 +179,10 @@ def _take(call: Call, x: Tensor, index: Tensor) -> Tensor:
     return _index(call, reshape(x, (x.size,)), [index])
 
 
-@rule("index_put _unsafe_index_put")
-def _index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
+@rule("index_put _unsafe_index_put _index_put_impl")
+def _index_put(
+    call: Call, x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool, *_: Any
+) -> Tensor:
     values = cast(values, x.dtype)
     (dim, mask), *more = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if mask.dtype is DType.BOOL and not more:

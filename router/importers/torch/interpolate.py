@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from router import ops
-from router.importers.torch.table import Call, cast, constant, rule
+from router.importers.torch.table import RULES, Call, cast, constant, full, input_gradient, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES, to_numpy
@@ -16,13 +16,13 @@ from runners.torch.arrays import DTYPES, to_numpy
 def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> torch.Tensor:
     """PyTorch's result for the rows of ``probe``, as if they lay along ``dim`` of the call's input."""
     *flags, factors = options
-    spatial = range(2, len(call.shape))
+    resize, spatial = call.op.overloadpacket.vec, range(2, len(call.shape))
     probe = probe.reshape(1, len(probe), *(-1 if axis == dim else 1 for axis in spatial))
     # The other axes come out with size 2: with one, PyTorch's antialiasing gives wrong results.
     if factors is None:
-        resized = call.node.target(probe, [call.shape[dim] if axis == dim else 2 for axis in spatial], *flags, None)
+        resized = resize(probe, [call.shape[dim] if axis == dim else 2 for axis in spatial], *flags, None)
     else:
-        resized = call.node.target(probe, None, *flags, [factors[dim - 2] if axis == dim else 2.0 for axis in spatial])
+        resized = resize(probe, None, *flags, [factors[dim - 2] if axis == dim else 2.0 for axis in spatial])
     return resized[0, :, *(slice(None) if axis == dim else 0 for axis in spatial)]  # type: ignore[no-any-return]
 
 
@@ -61,3 +61,18 @@ def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any)
         weights = constant(to_numpy(_resize_axis(call, identity, dim, align_corners, factors)))
         x = ops.transpose(ops.matmul(ops.transpose(x, dim, -1), weights), dim, -1)
     return x
+
+
+_RESIZES = [name.removesuffix(".vec") for name in RULES if "upsample" in name]
+
+
+@rule(" ".join(f"{name}.default" for name in _RESIZES))
+def _with_each_factor(call: Call, x: Tensor, size: list[int], *options: Any) -> Any:
+    """The overloads that eager PyTorch runs, which take a size and an optional factor for each axis."""
+    flags, factors = options[: -len(size)], options[-len(size) :]
+    return Call(call.op.overloadpacket.vec, call.first).apply(x, size, *flags, factors if all(factors) else None)
+
+
+@rule(" ".join(f"{name}_backward" for name in _RESIZES))
+def _resize_backward(call: Call, grad: Tensor, size: list[int], shape: list[int], *options: Any) -> Tensor:
+    return input_gradient(call.name.replace("_backward", ""), grad, full(shape, 0, grad.dtype), size, *options)

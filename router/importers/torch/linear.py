@@ -1,14 +1,10 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 from typing import Any
 
-import numpy as np
-
-from ir import DType
 from router import ops
-from router.importers.rules import Refusal
-from router.importers.torch.table import Call, cast, constant, rule
-from router.shorthands import expand, reshape, wide
+from router.importers.torch.table import Call, cast, rule
+from router.shorthands import reshape, wide
 from router.tensor import Tensor
 
 
@@ -43,41 +39,3 @@ def _bilinear(call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | N
     outputs, left, right = weight.shape
     pairs = reshape(ops.unsqueeze(x, -1) * ops.unsqueeze(y, -2), (*x.shape[:-1], left * right))
     return _affine(pairs, ops.transpose(reshape(weight, (outputs, left * right)), 0, 1), bias)
-
-
-@rule("scaled_dot_product_attention")
-def _attention(
-    call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    dropout: float,
-    is_causal: bool,
-    scale: float | None,
-    grouped: bool,
-) -> Tensor:
-    if dropout:
-        raise Refusal("it drops attention weights at random; call module.eval() first, and pass dropout_p=0 then")
-    *batch, heads = call.shape[:-2] or (1,)
-
-    def four_axes(x: Tensor, heads: int | None = None) -> Tensor:
-        x = reshape(x, (1,) * (max(len(batch), 1) + 3 - x.ndim) + x.shape)
-        if heads is None and len(batch) < 2:
-            return x
-        x = expand(x, (*(batch or [1]), heads or x.shape[-3], *x.shape[-2:]))
-        return reshape(x, (int(np.prod(batch)), *x.shape[-3:]))
-
-    key_heads = max((1, 1, *one.shape)[-3] for one in (key, value))
-    query = four_axes(cast(query, call.dtype), heads)
-    key, value = (four_axes(cast(one, call.dtype), key_heads) for one in (key, value))
-    masked = bias = None
-    if mask is not None and mask.dtype is DType.BOOL:
-        masked = four_axes(ops.logical_not(mask))
-    elif mask is not None:
-        bias = four_axes(cast(mask, call.dtype))
-    queries, keys = query.shape[2], key.shape[2]
-    if is_causal and queries != keys:  # PyTorch aligns the first query with the first key, and we the last.
-        later = constant(np.arange(keys) > np.arange(queries)[:, None])
-        masked, is_causal = later if masked is None else masked | later, False
-    return reshape(ops.attention(query, key, value, masked, bias, scale=scale, is_causal=is_causal), call.shape)

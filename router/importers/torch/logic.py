@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from ir import DType
 from router import ops
 from router.importers.rules import Refusal
-from router.importers.torch.table import RULES, Call, cast, dtype_of, full, rule, wrapped
+from router.importers.torch.table import RULES, Call, cast, constant, dtype_of, full, meta_like, rule, wrapped
+from router.shorthands import reshape
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES
+
+_MOST_PAIRS = 1 << 28
 
 
 def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def compare(call: Call, *pair: Any) -> Tensor:
-        x, y = (
-            torch.empty(one.shape, dtype=DTYPES[one.dtype], device="meta") if isinstance(one, Tensor) else one
-            for one in pair
-        )
+        x, y = (meta_like(one) if isinstance(one, Tensor) else one for one in pair)
         dtype = dtype_of(torch.result_type(x, y))
         if dtype.is_half and not isinstance(pair[1], Tensor):  # PyTorch rounds the number first.
             return function(pair[0], torch.tensor(y, dtype=DTYPES[dtype]).item())
@@ -32,12 +33,25 @@ def _logical(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _bitwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def on_bools(call: Call, *values: Any) -> Tensor:
-        if call.dtype is not DType.BOOL:
-            raise Refusal("bitwise ops are imported for bools alone")
-        return _logical(function)(call, *values)
+    def on_bits(call: Call, *values: Any) -> Any:
+        if call.dtype is DType.BOOL:
+            return _logical(function)(call, *values)
+        x, y = (wrapped(one, call.dtype) for one in values)
+        if any(isinstance(one, Tensor) and one.dtype is DType.BOOL for one in values):
+            both = (x % 2) * (y % 2)
+        else:
+            both = _common_bits(*(one if isinstance(one, Tensor) else full((), one, call.dtype) for one in (x, y)))
+        return both if function is ops.logical_and else x - both + (y if function is ops.logical_or else y - both)
 
-    return on_bools
+    return on_bits
+
+
+def _common_bits(x: Tensor, y: Tensor) -> Any:
+    """``x & y`` for integers, with their bits along a new axis. A sign bit weighs as much as the lowest integer."""
+    limits = np.iinfo(x.dtype.numpy)
+    weights = constant(2 ** np.arange(limits.max.bit_length(), dtype=x.dtype.numpy))
+    bits = (x[..., None] // weights % 2) * (y[..., None] // weights % 2)
+    return cast(ops.sum(bits * weights, -1), x.dtype) + cast((x < 0) & (y < 0), x.dtype) * limits.min
 
 
 _COMPARISONS = {
@@ -68,3 +82,11 @@ def _is_special(call: Call, x: Tensor) -> Tensor:
 @rule("where.self")
 def _where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return ops.where(cast(condition, DType.BOOL), cast(x, call.dtype), cast(y, call.dtype))
+
+
+@rule("isin.Tensor_Tensor")
+def _isin(call: Call, x: Tensor, candidates: Tensor, _: bool, invert: bool) -> Tensor:
+    if x.size * candidates.size > _MOST_PAIRS:
+        raise Refusal("it is imported by comparing every pair of elements, and there are too many")
+    pairs = _comparison(ops.equal)(call, reshape(x, (*x.shape, 1)), reshape(candidates, (candidates.size,)))
+    return ops.logical_not(ops.any(pairs, -1)) if invert else ops.any(pairs, -1)

@@ -14,11 +14,9 @@ from ir import InvalidOpError, Origin, UnsupportedOpError
 from router.importers.rules import Refusal
 from router.importers.torch import table
 from router.importers.torch.patterns import restore_gelus
-from router.importers.torch.table import COMPLEX_RULES, RULES, Call, Complex, dtype_of, rule_for
+from router.importers.torch.table import Call, Complex, arguments_of, dtype_of, has_rule, rule_for
 from router.origins import attributed_to
-from router.shorthands import expand
 from router.tensor import Tensor
-from runners.torch.arrays import to_numpy
 
 _PLACES_SHOWN = 3
 _RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
@@ -105,9 +103,10 @@ class _Lowering:
             return parts[index]
         if isinstance(target, torch._ops.HigherOrderOperator):
             raise Refusal("unknown op" if _wrapped_op(node) else "a graph has no control flow")
+        call = Call(target, expected, node, self._known)
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         if is_random and not rule_for(target):
-            raise Refusal(table.RANDOM_IN_TRAINING if Call(node, {}).is_part_of("dropout") else _RANDOM)
+            raise Refusal(table.RANDOM_IN_TRAINING if call.is_part_of("dropout") else _RANDOM)
         if not is_random and all(map(_is_known, inputs)):
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
             try:
@@ -118,15 +117,9 @@ class _Lowering:
         if not _is_static(expected):
             raise Refusal(_DATA_DEPENDENT)
 
-        if not (rule_for(target) or rule_for(target, COMPLEX_RULES)):
+        if not has_rule(target):
             raise Refusal("unknown op")
-        arguments = [map_aggregate(argument, self._argument) for argument in _arguments(node)]
-        flat = [one for argument in arguments for one in (argument if isinstance(argument, list) else [argument])]
-        is_complex = any(isinstance(one, Complex | complex) for one in flat)
-        if not (rule := rule_for(target, COMPLEX_RULES if is_complex else RULES)):
-            raise Refusal(f"it is not imported for {'complex' if is_complex else 'real'} numbers")
-        result = rule(Call(node, self._known), *arguments)
-        return tuple(map(_conformed, result, expected)) if isinstance(result, tuple) else _conformed(result, expected)
+        return call.apply(*(map_aggregate(one, self._argument) for one in arguments_of(target, node.args, node.kwargs)))
 
     def _argument(self, argument: Any) -> Any:
         return self._tensor(self._values[argument]) if isinstance(argument, Node) else argument
@@ -135,7 +128,7 @@ class _Lowering:
         if not isinstance(value, Weight | torch.Tensor):
             return value
         if id(value) not in self._tensors:
-            self._tensors[id(value)] = self._weight(value) if isinstance(value, Weight) else _constant(value)
+            self._tensors[id(value)] = self._weight(value) if isinstance(value, Weight) else table.folded(value)
             if isinstance(value, torch.Tensor):
                 self._known[id(self._tensors[id(value)])] = value
         return self._tensors[id(value)]
@@ -166,34 +159,6 @@ def _is_static(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(one is None or _is_static(one) for one in value)
     return isinstance(value, torch.Tensor) and all(type(size) is int for size in value.shape)
-
-
-def _arguments(node: Any) -> list[Any]:
-    """Every argument of the op's schema, in order."""
-    rest = node.target._schema.arguments[len(node.args) :]
-    return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
-
-
-def _constant(value: torch.Tensor) -> Any:
-    """A folded value, without the copies that broadcasting made."""
-    if value.is_complex():
-        return Complex(_constant(value.real), _constant(value.imag))
-    dtype = dtype_of(value.dtype)
-    if value.numel() > 1 and value.any().item() is False:
-        return table.full(value.shape, 0, dtype)
-    core = value[tuple(slice(None) if stride else slice(1) for stride in value.stride())]
-    return expand(table.constant(to_numpy(core)), value.shape)
-
-
-def _conformed(result: Any, expected: Any) -> Any:
-    if result is None:
-        return None
-    if expected.is_complex():
-        z = table.as_complex(result)
-        return Complex(_conformed(z.re, expected.real), _conformed(z.im, expected.real))
-    if result.shape != tuple(expected.shape):
-        raise Refusal(f"its result would have shape {list(result.shape)}, and PyTorch's has {list(expected.shape)}")
-    return table.cast(result, dtype_of(expected.dtype))
 
 
 def _dummy(expected: Any) -> Any:

@@ -8,7 +8,7 @@ import torch
 from router import ops
 from router.importers.rules import Refusal
 from router.importers.torch.table import Call, cast, full, rule
-from router.shorthands import reshape
+from router.shorthands import reshape, wide
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES
 
@@ -42,6 +42,32 @@ def _batch_norm_in_training(call: Call, x: Tensor, *arguments: Any) -> Any:
     return (*_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), None, None, mean, variance)
 
 
+@rule("native_batch_norm miopen_batch_norm")
+def _eager_batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, *arguments: Any) -> Any:
+    """In training, it also gives what the backward op reads, and then the new running statistics."""
+    running_mean, running_variance, training, momentum, eps = arguments
+    if not training:
+        return _batch_norm(call, x, gamma, beta, running_mean, running_variance, momentum, eps)
+    x, dims, count = wide(x), (0, *range(2, x.ndim)), x.size // x.shape[1]
+    mean, variance = ops.mean(x, dims), ops.var(x, dims)
+    results = *_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), mean, ops.rsqrt(variance + eps)
+    if running_mean is None:
+        return results
+    unbiased = count / (count - 1) if count > 1 else math.nan
+    return (
+        *results,
+        cast(running_mean, x.dtype) * (1 - momentum) + mean * momentum,
+        cast(running_variance, x.dtype) * (1 - momentum) + variance * (momentum * unbiased),
+    )
+
+
+@rule("cudnn_batch_norm")
+def _cudnn_batch_norm(call: Call, *arguments: Any) -> Any:
+    """Its fourth result is cuDNN's reserve space."""
+    results = _eager_batch_norm(call, *arguments)
+    return (*results[:3], None, *results[3:])
+
+
 @rule("layer_norm")
 def _layer_norm(call: Call, x: Tensor, shape: list[int], gamma: Any, beta: Any, eps: float, *_: Any) -> Tensor:
     x, gamma, beta = _common_dtype(x, gamma, beta)
@@ -62,3 +88,29 @@ def _rms_norm(call: Call, x: Tensor, shape: list[int], weight: Any, eps: float |
 def _group_norm(call: Call, x: Tensor, groups: int, weight: Any, bias: Any, eps: float, *_: Any) -> Tensor:
     x, weight, bias = _common_dtype(x, weight, bias)
     return ops.group_norm(x, groups, weight, bias, eps)
+
+
+def _statistics(call: Call, rows: Tensor, eps: float) -> tuple[Tensor, ...]:
+    """Each row's mean and reciprocal standard deviation, which the backward op reads."""
+    rows, shape = wide(rows), call.expected[1].shape
+    return reshape(ops.mean(rows, -1), shape), reshape(ops.rsqrt(ops.var(rows, -1) + eps), shape)
+
+
+@rule("native_layer_norm")
+def _native_layer_norm(call: Call, x: Tensor, shape: list[int], gamma: Any, beta: Any, eps: float) -> Any:
+    rows = reshape(x, (*x.shape[: -len(shape)], math.prod(shape)))
+    return _layer_norm(call, x, shape, gamma, beta, eps), *_statistics(call, rows, eps)
+
+
+@rule("native_group_norm")
+def _native_group_norm(call: Call, x: Tensor, weight: Any, bias: Any, *options: Any) -> Any:
+    batch, channels, area, groups, eps = options
+    rows = reshape(x, (batch, groups, channels // groups * area))
+    return _group_norm(call, x, groups, weight, bias, eps), *_statistics(call, rows, eps)
+
+
+@rule("_fused_rms_norm")
+def _fused_rms_norm(call: Call, x: Tensor, shape: list[int], weight: Any, eps: float | None) -> Any:
+    eps = torch.finfo(DTYPES[x.dtype.compute]).eps if eps is None else eps
+    squares = ops.mean(wide(x) ** 2, tuple(range(-len(shape), 0)))
+    return _rms_norm(call, x, shape, weight, eps), reshape(ops.rsqrt(squares + eps), call.expected[1].shape)

@@ -1,5 +1,6 @@
 """Pools. PyTorch turns 1-D ones into 2-D ones, and lets the batch axis be left out."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from router.gradients.variants import FIRST, variant
 from router.importers import formulas
 from router.importers.movement import take
 from router.importers.rules import Refusal, widened
-from router.importers.torch.table import Call, rule
+from router.importers.torch.table import Call, full, input_gradient, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -70,3 +71,24 @@ def _adaptive_max_pool(call: Call, x: Tensor, sizes: list[int]) -> tuple[Tensor]
         with variant(FIRST):
             x = ops.max(windows, dim + 1)
     return (x,)
+
+
+@rule("avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
+def _avg_pool_backward(call: Call, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    return input_gradient(call.name.replace("_backward", ""), grad, x, *options)
+
+
+@rule("max_pool2d_with_indices_backward")
+def _max_pool_backward(call: Call, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    kernel, stride, padding, dilation, ceil, indices = options
+    window = _window(call, kernel, stride, padding=padding, dilation=dilation)
+    x, grad, indices = (_batched(call, one) for one in (x, grad, indices))
+    return reshape(ops.max_pool2d_with_indices_backward(x, grad, indices, **window, ceil_mode=ceil), call.shape)
+
+
+@rule("max_pool3d_with_indices_backward adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
+def _scatter_to_maxima(call: Call, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    def rows(one: Tensor) -> Tensor:
+        return reshape(one, (*one.shape[: -_rank(call)], math.prod(one.shape[-_rank(call) :])))
+
+    return reshape(ops.scatter_add(full(rows(x).shape, 0, grad.dtype), -1, rows(options[-1]), rows(grad)), x.shape)

@@ -12,7 +12,7 @@ from router.importers import formulas
 from router.importers.movement import permute, take
 from router.importers.rules import Refusal, plain
 from router.importers.torch.indexing import put
-from router.importers.torch.table import Call, cast, full, rule
+from router.importers.torch.table import Call, arange, cast, full, input_gradient, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
@@ -28,7 +28,7 @@ def _same(call: Call, x: Tensor, *_: Any) -> Tensor:
 
 @rule("detach")
 def _detach(call: Call, x: Tensor) -> Tensor:
-    return ops.stop_gradient(x) if x.dtype.is_float else x
+    return ops.stop_gradient(x) if x.dtype.is_float and call.node else x
 
 
 @rule("view.default _unsafe_view squeeze unsqueeze")
@@ -42,8 +42,8 @@ def _expand(call: Call, x: Tensor, *_: Any) -> Tensor:
 
 
 @rule("copy fill.Tensor")
-def _copy(call: Call, x: Tensor, source: Tensor, *_: Any) -> Tensor:
-    return expand(source, call.shape)
+def _copy(call: Call, x: Tensor, source: Any, *_: Any) -> Tensor:
+    return expand(source, call.shape) if isinstance(source, Tensor) else full(call.shape, source, call.dtype)
 
 
 @rule("full_like fill.Scalar")
@@ -51,9 +51,24 @@ def _full_like(call: Call, x: Tensor, value: Any, *_: Any) -> Tensor:
     return full(call.shape, value, call.dtype)
 
 
-@rule("empty_like")
-def _empty_like(call: Call, *_: Any) -> Tensor:
+@rule("empty_like empty empty_strided empty_permuted zero")
+def _zeros(call: Call, *_: Any) -> Tensor:
     return full(call.shape, 0, call.dtype)
+
+
+@rule("full")
+def _full(call: Call, shape: list[int], value: Any, *_: Any) -> Tensor:
+    return full(shape, value, call.dtype)
+
+
+@rule("scalar_tensor")
+def _scalar(call: Call, value: Any, *_: Any) -> Tensor:
+    return full((), value, call.dtype)
+
+
+@rule("arange.start_step")
+def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> Tensor:
+    return arange(start, end, step, call.dtype)
 
 
 @rule("slice.Tensor")
@@ -114,6 +129,11 @@ def _pad_from_edges(call: Call, x: Tensor, amounts: list[int]) -> Tensor:
     return _pad(x, amounts, "reflect" if call.name.startswith("reflection") else "edge")
 
 
+@rule(" ".join(f"{mode}_pad{rank}d_backward" for mode in ("reflection", "replication") for rank in (1, 2, 3)))
+def _pad_backward(call: Call, grad: Tensor, x: Tensor, amounts: list[int]) -> Tensor:
+    return input_gradient(call.name.replace("_backward", ""), grad, x, amounts)
+
+
 @rule("unfold")
 def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     if not x.shape:
@@ -124,8 +144,10 @@ def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 
 @rule("unfold_backward")
-def _write_windows(call: Call, windows: Tensor, shape: list[int], dim: int, size: int, step: int) -> Tensor:
-    """Export writes through ``unfold`` with this op, which adds where windows overlap and gives 0 between them."""
+def _unfold_backward(call: Call, windows: Tensor, shape: list[int], dim: int, size: int, step: int) -> Tensor:
+    """It adds where windows overlap, and gives 0 between them. Export also writes through ``unfold`` with it."""
+    if call.node is None:
+        return input_gradient("unfold", windows, full(shape, 0, windows.dtype), dim, size, step)
     count = windows.shape[dim % len(shape)] if shape else 1
     if windows.size != math.prod(shape) or (count > 1 and size != step):
         raise Refusal("it writes through windows of unfold that overlap or leave gaps; write to slices instead")
@@ -154,6 +176,8 @@ def _write_strided(call: Call, x: Tensor, source: Tensor, size: list[int], strid
 
 def _strided_positions(call: Call, size: list[int], stride: list[int], offset: int | None) -> Array:
     """Which element of the call's first argument lies at each address of the view."""
+    if call.node is None:
+        raise Refusal("its result depends on how its argument lies in memory")
     source = call.node.args[0].meta["val"]
     addresses = torch.arange(source.untyped_storage().nbytes() // source.element_size())
     elements = torch.full_like(addresses, -1)

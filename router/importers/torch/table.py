@@ -14,9 +14,10 @@ import torch
 from ir import DType
 from ir.tree import map_leaves
 from router import shorthands
+from router.gradients.transform import vjp
 from router.importers.rules import Refusal, Rule, RuleTable
 from router.tensor import Tensor, active_capture
-from runners.torch.arrays import OUR_DTYPES
+from runners.torch.arrays import DTYPES, OUR_DTYPES, to_numpy
 
 RULES = RuleTable()
 COMPLEX_RULES = RuleTable()  # For calls with a complex argument.
@@ -35,40 +36,92 @@ class Complex:
 
 @attrs.frozen
 class Call:
-    """A node of the exported graph. ``shape`` and ``dtype`` are those of its first result."""
+    """A call of an ATen op. ``shape`` and ``dtype`` are those of its first result.
 
-    node: Any
-    _known: Mapping[int, torch.Tensor]
+    Attributes:
+        expected: PyTorch's result, or a tuple of them. Only shapes and dtypes count.
+        node: The node of an exported graph, or None for a call that PyTorch has run eagerly.
+    """
+
+    op: Any
+    expected: Any
+    node: Any = None
+    _known: Mapping[int, torch.Tensor] = {}
 
     @property
-    def _first(self) -> Any:
-        value = self.node.meta["val"]
-        return value[0] if isinstance(value, list | tuple) else value
+    def first(self) -> Any:
+        """The first result that is present."""
+        is_several = isinstance(self.expected, list | tuple)
+        return next(one for one in self.expected if one is not None) if is_several else self.expected
 
     @property
     def name(self) -> str:
         """The op and its overload, as in ``add.Tensor``."""
-        return str(self.node.target.__name__)
+        return str(self.op.__name__)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._first.shape)
+        return tuple(self.first.shape)
 
     @property
     def dtype(self) -> DType:
-        return dtype_of(self._first.dtype.to_real())
+        return dtype_of(self.first.dtype.to_real())
 
     def value_of(self, argument: Tensor) -> torch.Tensor | None:
         """The argument's value, if that depends on no input and no weight."""
         return self._known.get(id(argument))
 
     def is_part_of(self, *names: str) -> bool:
-        """Whether it comes from the decomposition of an op whose name contains one of ``names``."""
-        return any(name in str(self.node.meta.get("torch_fn")) for name in names)
+        """Whether export made it by decomposing an op whose name contains one of ``names``."""
+        return self.node is not None and any(name in str(self.node.meta.get("torch_fn")) for name in names)
 
     def uses(self, result: int) -> bool:
-        """Whether the result at that position is used."""
-        return any(user.args[1] == result and user.users for user in self.node.users)
+        """Whether the result at that position may be used."""
+        return self.node is None or any(user.args[1] == result and user.users for user in self.node.users)
+
+    def apply(self, *arguments: Any) -> Any:
+        """Records the call by its rule, and gives results of the expected shapes and dtypes."""
+        flat = [one for argument in arguments for one in (argument if isinstance(argument, list) else [argument])]
+        is_complex = any(isinstance(one, Complex | complex) for one in flat)
+        if not (function := rule_for(self.op, COMPLEX_RULES if is_complex else RULES)):
+            raise Refusal(f"it is not imported for {'complex' if is_complex else 'real'} numbers")
+        result = function(self, *arguments)
+        if isinstance(result, tuple):
+            return tuple(map(conformed, result, self.expected))
+        return conformed(result, self.first)
+
+
+def has_rule(op: Any) -> bool:
+    return bool(rule_for(op) or rule_for(op, COMPLEX_RULES))
+
+
+def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Every argument of the op's schema, in order."""
+    rest = op._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
+
+
+def conformed(result: Any, expected: Any) -> Any:
+    """A rule's result in the dtype of PyTorch's."""
+    if result is None or expected is None:
+        return None
+    if expected.is_complex():
+        z, part = as_complex(result), torch.empty(expected.shape, dtype=expected.dtype.to_real(), device="meta")
+        return Complex(conformed(z.re, part), conformed(z.im, part))
+    if result.shape != tuple(expected.shape):
+        raise Refusal(f"its result would have shape {list(result.shape)}, and PyTorch's has {list(expected.shape)}")
+    return cast(result, dtype_of(expected.dtype))
+
+
+def input_gradient(forward: str, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    """The gradient for ``x`` through the rule of the op ``forward``, given that of the op's result."""
+    name, _, overload = forward.partition(".")
+    call = Call(getattr(getattr(torch.ops.aten, name), overload or "default"), meta_like(grad))
+    return vjp(lambda x: call.apply(x, *options), [x], grad)[0]
+
+
+def meta_like(x: Tensor) -> torch.Tensor:
+    return torch.empty(x.shape, dtype=DTYPES[x.dtype], device="meta")
 
 
 def rule_for(target: Any, table: RuleTable = RULES) -> Callable[..., Any] | None:
@@ -105,6 +158,21 @@ def as_complex(value: Tensor | Complex) -> Complex:
 
 def constant(array: Any, name: str | None = None) -> Tensor:
     return _recorder().tensor(array, name=name)  # type: ignore[no-any-return]
+
+
+def folded(value: torch.Tensor) -> Any:
+    """A constant for a value that PyTorch has computed, without the copies that broadcasting made."""
+    if value.is_complex():
+        return Complex(folded(value.real), folded(value.imag))
+    dtype = dtype_of(value.dtype)
+    if value.numel() > 1 and value.any().item() is False:
+        return full(value.shape, 0, dtype)
+    core = value[tuple(slice(None) if stride else slice(1) for stride in value.stride())]
+    return shorthands.expand(constant(to_numpy(core)), value.shape)
+
+
+def arange(start: float, end: float, step: float, dtype: DType) -> Tensor:
+    return _recorder().arange(start, end, step, dtype)  # type: ignore[no-any-return]
 
 
 def _recorder() -> Any:

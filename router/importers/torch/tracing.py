@@ -16,7 +16,7 @@ from router.errors import CaptureError
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.origins import users_line
-from router.importers.torch.table import COMPLEX_RULES, rule_for
+from router.importers.torch.table import has_rule, rule_for
 from router.importers.torch.views import rewrite_written_expands
 
 import_families("router.importers.torch")
@@ -116,7 +116,6 @@ def _unknown(program: ExportedProgram) -> set[Any]:
     for node in program.graph.nodes:
         if node.op == "placeholder" or not varying.isdisjoint(node.all_input_nodes):
             varying.add(node)
-            known = rule_for(node.target) or rule_for(node.target, COMPLEX_RULES)
-            if isinstance(node.target, torch._ops.OpOverload) and not known and node.users:
+            if isinstance(node.target, torch._ops.OpOverload) and not has_rule(node.target) and node.users:
                 unknown.add(node.target)
     return unknown
