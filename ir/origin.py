@@ -35,3 +35,8 @@ class Origin:
     def __str__(self) -> str:
         marks = ", ".join(["backward"] * self.backward + [f"step {self.step}"] * bool(self.step))
         return "  ".join(filter(None, [self.scope, self.place, marks and f"({marks})"]))
+
+
+def within(origin: Origin, scope: str) -> Origin:
+    """``origin``, with ``scope`` inside its own."""
+    return attrs.evolve(origin, scope=f"{origin.scope}/{scope}".lstrip("/"))

@@ -11,7 +11,7 @@ from router.errors import CaptureError
 from router.exporting import to_onnx
 from router.gradients import grad, gradient_rule, value_and_grad
 from router.importers.onnx import from_onnx
-from router.importers.torch import from_torch
+from router.importers.torch import from_torch, record_torch
 from router.jitting import jit
 from router.mapping import map
 from router.methods import add_methods as _add_methods
@@ -35,6 +35,7 @@ __all__ = [
     "map",
     "ops",
     "profile",
+    "record_torch",
     "scope",
     "to_onnx",
     "value_and_grad",

@@ -28,7 +28,8 @@ from runners.errors import ExecutionError
 from runners.footprint import check_replay
 from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
-from runners.recording import RecordingError, RecordingSession
+from runners.recording import RecordingSession
+from runners.recording_file import RecordingError
 from runners.routing.explanation import Explanation, explain
 from runners.routing.runner import RoutingRunner
 from runners.specs import RunnerLike

@@ -1,27 +1,16 @@
 """Writes down what passes through a session, as it happens."""
 
-import contextlib
-import itertools
 import os
-import re
 from collections.abc import Callable
 
 import numpy as np
 
 from ir import Graph, OpIr, OpstreamError, TensorIr
-from ir.codec.frames import FrameWriter
-from ir.codec.records import RecordWriter
-from ir.codec.writer import GraphWriter
 from ir.dtype import Array
-from ir.files import is_replaceable
 from runners.commands import Batch, Command, Define, Forget, Run, Upload
 from runners.device_array import AnyArray, ArrayT
-from runners.forks import after_fork
+from runners.recording_file import RecordingError, RecordingFile
 from runners.session import Session, SessionWrapper
-
-
-class RecordingError(OpstreamError, OSError):
-    """A recording cannot be written. The program's tensors are unharmed."""
 
 
 class RecordingSession(SessionWrapper):
@@ -44,22 +33,11 @@ class RecordingSession(SessionWrapper):
         on_error: Callable[[RecordingError], None] | None = None,
     ) -> None:
         super().__init__(inner)
-        self._path, self._name_of, self._on_error = os.fspath(path), name_of, on_error
-        try:
-            # A graph may have the old file mapped, and would crash if that were cut short.
-            if os.path.isfile(path) and is_replaceable(path):
-                os.unlink(os.path.realpath(path))
-            self._file = open(path, "wb")  # noqa: SIM115
-        except OSError as error:
-            raise RecordingError(f"cannot record to {self._path}: {error.strerror}") from None
-        after_fork(self, RecordingSession._leave_to_parent)
-        self._records = RecordWriter(FrameWriter(self._file.write))
-        self._writer = GraphWriter(self._records)
+        self._file, self._name_of, self._on_error = RecordingFile(path), name_of, on_error
+        self._writer = self._file.writer
         self._graphs: dict[int, tuple[Graph, list[int]]] = {}
-        self._names: set[str] = set()
         self._failed: set[int] = set()
         self._read: set[int] = set()
-        self._constants, self._outputs = itertools.count(), itertools.count()
         self._report(self._write(lambda: None))
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
@@ -85,27 +63,11 @@ class RecordingSession(SessionWrapper):
 
     def seal(self) -> None:
         """Makes the file a whole stream for now. What is recorded next overwrites its end."""
-
-        def end() -> None:
-            if self._file.seekable():
-                start = self._records.frames.offset
-                self._records.end()
-                self._records.frames.offset = self._file.seek(start)
-
-        self._report(self._write(end))
+        self._report(self._write(self._file.seal))
 
     def finish(self) -> None:
         """Ends the stream, and leaves the inner session open."""
-
-        def end() -> None:
-            self._records.end()
-            self._file.flush()
-            if os.path.isfile(self._path):
-                os.fsync(self._file.fileno())
-
-        problem = self._write(end)
-        self._stop()
-        self._report(problem)
+        self._report(self._write(self._file.finish))
 
     def close(self) -> None:
         try:
@@ -123,31 +85,14 @@ class RecordingSession(SessionWrapper):
         return array
 
     def _write(self, work: Callable[[], None]) -> RecordingError | None:
-        if self._file.closed:
-            return None
         try:
-            work()
-            self._records.flush()
-            self._file.flush()
-        except OSError as error:
-            self._stop()
-            return RecordingError(
-                f"the recording {self._path} has stopped: {error.strerror or error}. The program's tensors are "
-                "unharmed, and recover=True (on the command line, --recover) opens what was written"
-            )
-        except BaseException:  # Half a frame may be out, and nothing after it could be read.
-            self._stop()
-            raise
+            for step in (work, self._file.flush):
+                if self._file.is_open:
+                    with self._file.writing():
+                        step()
+        except RecordingError as error:
+            return error
         return None
-
-    def _stop(self) -> None:
-        if not self._file.closed:
-            with contextlib.suppress(OSError):
-                self._file.close()
-
-    def _leave_to_parent(self) -> None:
-        """Closes the file beneath its buffer, since the parent will write what that holds."""
-        self._file.raw.close()
 
     def _report(self, problem: RecordingError | None) -> None:
         if problem and not self._on_error:
@@ -197,16 +142,11 @@ class RecordingSession(SessionWrapper):
         return tensor.id not in self._failed
 
     def _write_constant(self, tensor: TensorIr, array: Array) -> None:
-        name, number = self._name_of(tensor.id), next(self._constants)
-        if not name or name in self._names or re.search(r"@\d+$", name):
-            name = f"{name or 'data'}@{number}"
-        else:
-            self._names.add(name)
-        self._writer.constant(name, tensor, array)
+        self._file.constant(self._name_of(tensor.id), tensor, array)
 
     def _write_output(self, tensor: TensorIr, array: Array | None) -> None:
         if tensor.id not in self._writer.numbers and array is not None:
             self._write_constant(tensor, array)
         if tensor.id in self._writer.numbers and tensor.id not in self._read:
             self._read.add(tensor.id)
-            self._writer.output(f"output.{next(self._outputs)}", tensor, array)
+            self._file.output(self._writer.numbers[tensor.id], array)

@@ -22,6 +22,7 @@ _PREAMBLE = struct.Struct("<8sI")
 _HEADER = struct.Struct("<IQI")
 _CHECKED = struct.Struct("<IQQ")
 _TRAILER = struct.Struct("<Q")
+END_BYTES = _HEADER.size + _TRAILER.size
 _MISMATCH = "a frame's checksum does not match its contents"
 _SMALL = 1 << 15
 _CHUNK = 1 << 20  # Large payloads are hashed in chunks, while each is still in the CPU cache.
@@ -49,6 +50,12 @@ def _header_check(kind: int, length: int, offset: int) -> int:
 
 def _padding(offset: int) -> bytes:
     return bytes(-(offset + _HEADER.size) % ALIGNMENT)
+
+
+def end_frame(offset: int) -> bytes:
+    """The frame that ends a stream of that many bytes."""
+    header = _HEADER.pack(Kind.END, 0, _header_check(Kind.END, 0, offset))
+    return header + _TRAILER.pack(xxhash.xxh3_64_intdigest(b"", offset))
 
 
 class FrameWriter:

@@ -83,13 +83,13 @@ class RecordWriter:
         if self._count % 64 == 0 and len(self._packer.getbuffer()) >= _FRAME_BYTES:
             self.flush()
 
-    def op(self, op: OpIr, number: Callable[[int], int] = int) -> None:
-        """Adds ``op``, with each handle's id mapped by ``number``."""
+    def op(self, op: OpIr, number: Callable[[int], int] = int, origin: Origin | None = None) -> None:
+        """Adds ``op``, with each handle's id mapped by ``number``, and with ``origin`` if that is given."""
         schema = schema_of(type(op))
         if type(op) not in self._types:
             self._types[type(op)] = len(self._types)
             self.add("type", op.name, [(field.name, field.role) for field in schema.fields])
-        record: list[object] = [self._types[type(op)], self._origin(op.origin)]
+        record: list[object] = [self._types[type(op)], self._origin(origin or op.origin)]
         for field, value in zip(schema.fields, schema.values(op), strict=True):
             if type(value) is TensorIr:
                 value = number(value.id) if field.role == "input" else (number(value.id), value.dtype, value.shape)

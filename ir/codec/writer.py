@@ -9,6 +9,7 @@ from ir.codec.records import RecordWriter
 from ir.dtype import Array
 from ir.graph_data import GraphData
 from ir.op import OpIr
+from ir.origin import Origin, within
 from ir.tensor import TensorIr
 from ir.tree import Tree
 from ir.verify import verify
@@ -30,28 +31,32 @@ class GraphWriter:
         self.declare("constant", name, tensor)
         self._records.tensor(value)
 
-    def op(self, op: OpIr) -> None:
+    def op(self, op: OpIr, origin: Origin | None = None) -> None:
         for tensor in op.outputs:
             self._define(tensor)
-        self._records.op(op, self.numbers.__getitem__)
+        self._records.op(op, self.numbers.__getitem__, origin)
 
-    def inline(self, graph: GraphData, inputs: Sequence[int]) -> list[int]:
-        """Adds the ops of a graph without constants, given its inputs' numbers, and returns its outputs' numbers."""
-        outer = self.numbers
-        self.numbers = {tensor.id: number for tensor, number in zip(graph.inputs.values(), inputs, strict=True)}
+    def inline(self, graph: GraphData, given: Sequence[int], origin: Origin | None = None) -> list[int]:
+        """Adds a graph's ops, given the numbers of its inputs and then its constants. Returns those of its outputs.
+
+        Args:
+            origin: Replaces that of each op. An op's own scope is then inside the scope of ``origin``.
+        """
+        outer, tensors = self.numbers, [*graph.inputs.values(), *(value.ir for value in graph.constants.values())]
+        self.numbers = {tensor.id: number for tensor, number in zip(tensors, given, strict=True)}
         for op in graph.ops:
-            self.op(op)
+            self.op(op, within(origin, op.origin.scope) if origin and op.origin and op.origin.scope else origin)
         inner, self.numbers = self.numbers, outer
         return [inner[tensor.id] for tensor in graph.outputs.values()]
 
-    def output(self, name: str, tensor: TensorIr, expected: Array | None = None) -> None:
-        self._records.add("output", name, self.numbers[tensor.id], expected is not None)
+    def output(self, name: str, number: int, expected: Array | None = None) -> None:
+        self._records.add("output", name, number, expected is not None)
         if expected is not None:
             self._records.tensor(expected)
 
-    def value(self, tensor: TensorIr, value: Array, label: str) -> None:
+    def value(self, number: int, value: Array, label: str) -> None:
         """Adds a stored value, which needs format 2."""
-        self._records.add("value", self.numbers[tensor.id], label)
+        self._records.add("value", number, label)
         self._records.tensor(value)
 
     def _define(self, tensor: TensorIr) -> int:
@@ -81,7 +86,7 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
     def write_values(handles: Iterable[int]) -> None:
         for handle in handles:
             if value := stored.pop(handle, None):
-                writer.value(value.ir, value.numpy(), value.label)
+                writer.value(writer.numbers[handle], value.numpy(), value.label)
 
     for name, tensor in graph.inputs.items():
         writer.declare("input", name, tensor)
@@ -99,7 +104,8 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
         write_constant(handle)
     write_values(list(stored))
     for name, tensor in graph.outputs.items():
-        writer.output(name, tensor, graph.expected[name].numpy() if name in graph.expected else None)
+        expected = graph.expected[name].numpy() if name in graph.expected else None
+        writer.output(name, writer.numbers[tensor.id], expected)
     records.add("result", _tree_record(graph.result))
 
 

@@ -10,7 +10,19 @@ from router.cli.failures import ReportingGroup
 
 __all__ = ["main"]
 
-_MODULES = ("compare", "diff", "export", "import_", "inspect", "profile", "replay", "runners", "serve", "view")
+_MODULES = (
+    "compare",
+    "diff",
+    "export",
+    "import_",
+    "inspect",
+    "profile",
+    "record",
+    "replay",
+    "runners",
+    "serve",
+    "view",
+)
 
 
 class _Commands(collections.UserDict[str, Any]):

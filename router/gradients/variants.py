@@ -6,9 +6,7 @@ An importer records ours, so that runners know and fuse it, and names the varian
 
 import contextlib
 
-import attrs
-
-from ir import Origin
+from ir.origin import Origin, within
 from router.origins import attributed_to, caller_origin
 
 HARDTANH = "hardtanh"
@@ -26,5 +24,4 @@ CUSTOM_BACKWARD = "custom backward of "
 
 def variant(name: str) -> contextlib.AbstractContextManager[None]:
     """Makes the ops recorded inside that variant."""
-    origin = caller_origin() or Origin("", 0)
-    return attributed_to(attrs.evolve(origin, scope=f"{origin.scope}/<{name}>".lstrip("/")))
+    return attributed_to(within(caller_origin() or Origin("", 0), f"<{name}>"))

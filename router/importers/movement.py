@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ir.dtype import Array
 from router import ops
 from router.shorthands import reshape
@@ -15,6 +17,19 @@ def permute(x: Tensor, order: Sequence[int]) -> Tensor:
 
 def subscript(x: Tensor, axis: int, index: slice | int) -> Tensor:
     return x[(slice(None),) * axis + (index,)]
+
+
+def put_slice(x: Tensor, source: Tensor, axis: int, part: slice) -> Tensor:
+    """``x`` with ``source`` in place of a slice, whose step is positive."""
+    size = x.shape[axis]
+    start, end, step = part.indices(size)
+    if step == 1:
+        before = [ops.slice(x, axis, 0, start)] if start else []
+        after = [ops.slice(x, axis, max(start, end), size)] if max(start, end) < size else []
+        return ops.concat([*before, source, *after], axis)
+    positions = np.arange(size)
+    positions[part] = size + np.arange(source.shape[axis])
+    return ops.index_select(ops.concat([x, source], axis), axis, positions)
 
 
 def take(x: Tensor, axis: int, indices: Tensor | Array) -> Tensor:

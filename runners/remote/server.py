@@ -22,7 +22,8 @@ from runners.budget import Budget, BudgetedSession
 from runners.errors import BadRunnerError, RefusedError
 from runners.forks import after_fork
 from runners.gate import Cancelled
-from runners.recording import RecordingError, RecordingSession
+from runners.recording import RecordingSession
+from runners.recording_file import RecordingError
 from runners.remote.address import Address
 from runners.remote.channel import Channel
 from runners.remote.client_state import ClientState, Heartbeat, log

@@ -1,0 +1,1 @@
+"""Holds only ``sitecustomize``, since ``opstream record`` puts this folder on its program's path."""

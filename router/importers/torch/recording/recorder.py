@@ -1,0 +1,216 @@
+"""Watches PyTorch: its ops by a dispatch mode, and its modules, gradients and optimisers by hooks."""
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+from unittest import mock
+
+import torch
+from torch.nn import Module
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.parameter import is_lazy
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ir.text import printable
+from router.importers.torch.recording.models import Models, State, has_state
+from router.importers.torch.recording.position import Position
+from router.importers.torch.recording.stream import Stream
+from router.importers.torch.recording.transcript import Call, Transcript
+from runners.interrupts import interrupts_deferred
+from runners.recording_file import RecordingError, RecordingFile
+
+T = TypeVar("T")
+
+# These take a tensor's values out without an ATen op. A TorchFunctionMode would see them too, but PyTorch leaves its
+# fast paths under one, and the program would get other bits.
+_READERS = ("tolist", "__repr__", "numpy", "__dlpack__")
+_SHARERS = ("numpy", "__dlpack__")
+
+_one_at_a_time = threading.Lock()
+
+
+class _Thread(threading.local):
+    is_watched = False
+    is_busy = False  # In the recorder's own calls of PyTorch.
+
+
+class Recorder:
+    """Records inside its ``with`` block, in each thread that is ``watching``. No fault of its own stops the program."""
+
+    def __init__(self, path: str, values: str, max_size: int) -> None:
+        self._path, self._values, self._max_size = path, values, max_size
+        self._thread, self._lock = _Thread(), threading.RLock()
+        self._models, self.position = Models(), Position()
+        self._hooked: Any = WeakIdKeyDictionary()  # The hook on each parameter.
+
+    def __enter__(self) -> "Recorder":
+        if not _one_at_a_time.acquire(blocking=False):
+            raise RecordingError("PyTorch is being recorded already")
+        with contextlib.ExitStack() as undo:
+            undo.callback(_one_at_a_time.release)
+            self.stream = Stream(RecordingFile(self._path, 1 if self._values == "read" else 2, self._max_size))
+            self._transcript = Transcript(self.stream, self._values)
+            self._step(self.stream.file.flush)
+            undo.callback(self._step, self._finish)
+            undo.callback(lambda: [hook.remove() for hook in self._hooked.values()])
+            undo.enter_context(register_module_forward_pre_hook(self._hook(self._enter)))
+            undo.enter_context(register_module_forward_hook(self._hook(self._leave), always_call=True))
+            undo.enter_context(register_optimizer_step_post_hook(self._hook(self._optimized)))
+            for name in _READERS:
+                undo.enter_context(mock.patch.object(torch.Tensor, name, self._reader(name)))
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Records this thread, and the threads on which autograd works for it."""
+        self.position.origin()  # So that no earlier node of autograd is put down to the first op.
+        with _Mode(self._dispatch):
+            self._thread.is_watched = True
+            yield
+
+    def _step(self, work: Callable[..., T], *arguments: Any) -> T | None:
+        """Does some recording. If that fails, it ends the file and says so, and the program goes on."""
+        file, thread = self.stream.file, self._thread
+        if thread.is_busy or not file.is_open:
+            return None
+        with self._lock, interrupts_deferred():
+            thread.is_busy = True
+            try:
+                if file.is_open:
+                    with file.writing():
+                        return work(*arguments)
+            except RecordingError as error:
+                say(str(error))
+            except Exception as error:
+                say(f"the recording {file.path} has stopped, and holds what came before this error: {error!r}")
+            finally:
+                thread.is_busy = False
+        return None
+
+    def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if not isinstance(op, torch._ops.OpOverload):  # Such as torch.cond, whose results are then stored as data.
+            return op(*args, **kwargs)
+        with interrupts_deferred():  # Or an op could change memory without the transcript's knowing.
+            call = self._step(self._before, op, args, kwargs)
+            try:
+                returned = op(*args, **kwargs)
+            except BaseException:
+                if call:
+                    self._step(self._transcript.failed, call)
+                raise
+            if call:
+                self._step(self._transcript.after, call, returned)
+        return returned
+
+    def _before(self, op: Any, args: Any, kwargs: Any) -> Call:
+        return self._transcript.before(op, args, kwargs, self.position.origin())
+
+    def _hook(self, work: Callable[..., None]) -> Callable[..., None]:
+        def hook(*arguments: Any) -> None:
+            if not torch.compiler.is_compiling() and self._thread.is_watched:
+                self._step(work, *arguments)
+
+        return hook
+
+    def _reader(self, name: str) -> Callable[..., Any]:
+        method = getattr(torch.Tensor, name)
+
+        @functools.wraps(method)
+        def read(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            thread = self._thread
+            if torch.compiler.is_compiling() or thread.is_busy or not thread.is_watched:
+                return method(tensor, *args, **kwargs)
+            self._step(self._read, tensor)
+            thread.is_busy = True  # It may run ops of its own, and call the others.
+            try:
+                result = method(tensor, *args, **kwargs)
+            finally:
+                thread.is_busy = False
+            if name in _SHARERS:
+                self._step(self._transcript.share, tensor)
+            return result
+
+        return read
+
+    def _read(self, tensor: torch.Tensor) -> None:
+        self._transcript.read(tensor, self.position.origin())
+
+    def _enter(self, module: Module, _args: Any) -> None:
+        models, is_outermost = self._models, not self.position.depth
+        if models.path(module) is None and (has_state(module) or (is_outermost and next(module.children(), None))):
+            self._watch(models.add(module), is_new=True)
+        if is_outermost and models.path(module) is not None and (state := models.state(module)):
+            self._keep_ended()
+            self._watch(state)
+            self.position.call_model(module)
+        self.position.enter(module, models.path(module))
+
+    def _leave(self, module: Module, _args: Any, output: Any) -> None:
+        if self.position.is_in(module):
+            label = f"output of {self.position.scope or _name(module)}"
+            self._transcript.keep(_tensors_in(output), label, self.position.origin())
+            self.position.leave(module)
+            if not self.position.depth:
+                self.stream.file.flush()
+                if self._models.path(module) is not None:
+                    self._models.state(module)  # It may have assigned a buffer.
+
+    def _watch(self, state: State, *, is_new: bool = False) -> None:
+        self._transcript.name(state, is_new=is_new)
+        for name, tensor in state.items() if self._values != "read" else ():
+            if tensor.requires_grad and tensor.is_leaf and tensor not in self._hooked and not is_lazy(tensor):
+                hook = functools.partial(self._step, self._keep_gradient, name)
+                self._hooked[tensor] = tensor.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
+
+    def _keep_gradient(self, name: str, parameter: torch.Tensor) -> None:
+        self._transcript.keep(_tensors_in(parameter.grad), f"gradient of {name}", self.position.origin())
+
+    def _optimized(self, *_: Any) -> None:
+        self.position.optimized()
+        self.stream.file.flush()
+
+    def _keep_ended(self) -> None:
+        while self._models.ended:
+            self._transcript.keep_last(self._models.ended.popleft(), self.position.origin())
+
+    def _finish(self) -> None:
+        self._models.end()
+        self._keep_ended()
+        self.stream.file.finish()
+
+
+class _Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    supports_higher_order_operators = True
+
+    def __init__(self, dispatch: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._dispatch = dispatch
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._dispatch(func, args, kwargs or {})
+
+
+def say(message: str) -> None:
+    """Not a warning, which a program may turn into an error, nor a log record, which it may hide."""
+    with contextlib.suppress(OSError, ValueError):
+        print(f"opstream: {printable(message)}", file=sys.stderr)
+
+
+def _name(module: Module) -> str:
+    return "the model" if has_state(module) else type(module).__name__
+
+
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, Mapping | tuple | list):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [tensor for item in items for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
