@@ -25,7 +25,9 @@ from router.tensor import Tensor, own_handle
 
 aten = torch.ops.aten
 
-_PARTS: "LruCache[Any, Part | str]" = LruCache(4096)  # A string is the reason for a refusal.
+_LISTS = (list, tuple)
+_FUSED_OPTIMIZERS = ("_fused_adam_", "_fused_adamw_", "_fused_sgd_")
+_CACHED_OPS, _BYTES_OF_AN_OP = 40_000, 500
 
 
 @attrs.frozen
@@ -45,11 +47,31 @@ class Part:
     results: tuple[int, ...]
 
 
+class _Cache(LruCache[Any, Part | str]):
+    """Parts, and the reasons for refusals. It is bounded by their size, since a recurrent layer has many ops."""
+
+    size = 0
+
+    def keep(self, key: Any, part: Part | str) -> None:
+        self[key] = part
+        self.size += _size(part)
+        while self.size > _CACHED_OPS and len(self) > 1:
+            self.size -= _size(self.popitem(last=False)[1])
+
+
+def _size(part: Part | str) -> int:
+    """Its memory, as a number of ops. The key and an empty graph count as a few."""
+    if isinstance(part, str):
+        return 3
+    return 6 + len(part.graph.ops) + sum(one.nbytes for one in part.graph.constants.values()) // _BYTES_OF_AN_OP
+
+
+_PARTS = _Cache()
+
+
 def operands_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
     """The tensors among a call's arguments, in order."""
-    values = (
-        one for value in (*args, *kwargs.values()) for one in (value if type(value) in (list, tuple) else [value])
-    )
+    values = (one for value in (*args, *kwargs.values()) for one in (value if type(value) in _LISTS else [value]))
     return [value for value in values if isinstance(value, torch.Tensor)]
 
 
@@ -62,35 +84,30 @@ def lower_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results:
     Raises:
         Refusal: There is no rule for the op, or for these arguments.
     """
-    if not _is_foreach(op):
+    if not _is_for_each(op):
         return [_cached(op, args, kwargs, results)]
-    lists = [isinstance(value, list | tuple) for value in args]
-    counts = [len(operands_of([value], {})) for value in args]
-    starts = [(sum(counts[:place]), lists[place]) for place, count in enumerate(counts) if count]
-    parts = []
-    for index, result in enumerate(results):
-        part = _cached(
-            op, [one[index] if many else one for one, many in zip(args, lists, strict=True)], kwargs, [result]
-        )
+    values, parts, count = [*args, *kwargs.values()], [], len(args[0]) if type(args[0]) in _LISTS else len(results)
+    sizes = [len(operands_of([value], {})) for value in values]
+    starts = [(sum(sizes[:place]), type(values[place]) in _LISTS) for place, size in enumerate(sizes) if size]
+    for index in range(count):
+        element = [(one[index] if one else None) if type(one) in _LISTS else one for one in args]
+        part = _cached(op, element, kwargs, results[index::count])
         operands = tuple([starts[place][0] + index * starts[place][1] for place in part.operands])
-        parts.append(Part(part.graph, operands, (), (index,)))
+        parts.append(Part(part.graph, operands, (), tuple([index + place * count for place in part.results])))
     return parts
 
 
 @functools.cache
-def _is_foreach(op: Any) -> bool:
-    """It refuses the ops that no arguments would help."""
-    if op.namespace != "aten" or torch.Tag.inplace_view in op.tags:
+def _is_for_each(op: Any) -> bool:
+    """Whether it works on each element of its lists alone. It refuses the ops that no arguments would help."""
+    is_foreach = name_of(op).startswith("_foreach_")
+    if op.namespace != "aten" or torch.Tag.inplace_view in op.tags or (is_foreach and not element_op_of(op)):
         raise Refusal("unknown op")
-    if not name_of(op).startswith("_foreach_"):
-        return False
-    if not element_op_of(op):
-        raise Refusal("unknown op")
-    return True
+    return is_foreach or name_of(op) in _FUSED_OPTIMIZERS
 
 
 def _cached(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]) -> Part:
-    key = op, _key(args), _key(results), (kwargs and (*kwargs, _key(kwargs.values()))) or None
+    key = op, _key(args), _key(results), (*kwargs, _key(kwargs.values())) if kwargs else None
     part = _PARTS.lookup(key)
     if part is None:
         try:
@@ -98,7 +115,7 @@ def _cached(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Se
                 part = _lower(op, args, kwargs, results)
         except Exception as error:  # A decomposition may raise anything.
             part = str(error).partition("\n")[0]
-        _PARTS.store(key, part)
+        _PARTS.keep(key, part)
     if isinstance(part, str):
         raise Refusal(part)
     return part
@@ -131,33 +148,18 @@ def _unobserved() -> Iterator[None]:
 
 
 def _lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]) -> Part:
-    capture, interpreter = Capture(), Interpreter()
-    inputs: list[Tensor] = []
-
-    def stand_in(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(map(stand_in, value))
-        if not isinstance(value, torch.Tensor):
-            return torch.device("meta") if isinstance(value, torch.device) else value
-        spec = Spec((*value.shape, *(2,) * value.is_complex()), dtype_of(value.dtype.to_real()))
-        inputs.append(x := capture.input(f"x{len(inputs)}", spec))
-        interpreter.bind(tensor := _meta(value), Complex(x[..., 0], x[..., 1]) if value.is_complex() else x)
-        return tensor
-
+    capture, interpreter, expected = Capture(), Interpreter(), list(map(_meta, results))
+    operands, data = len(operands_of(args, kwargs)), ()
     with capture:
-        arguments = arguments_of(op, stand_in(args), {name: stand_in(value) for name, value in kwargs.items()})
-        count, expected = len(inputs), list(map(_meta, results))
-        if op is aten.native_dropout.default:  # With its mask as data, it is its own backward op.
-            x, rate, training = arguments
+        if op is aten.native_dropout.default:  # Given its mask, it is its own backward op.
+            x, rate, training = args
             scale = 1.0 if training is False else 1 / (1 - rate) if rate < 1 else 0.0
-            op, arguments, expected = (
-                aten.native_dropout_backward.default,
-                [x, stand_in(results[1]), scale],
-                expected[:1],
-            )
-        elif _is_foreach(op):
+            op, args, expected, data = aten.native_dropout_backward.default, [x, results[1], scale], expected[:1], (1,)
+        declare = functools.partial(_declare, capture, interpreter)
+        arguments = arguments_of(op, declare(args), dict(zip(kwargs, declare(list(kwargs.values())), strict=True)))
+        if name_of(op).startswith("_foreach_"):
             op = element_op_of(op)
-            arguments = arguments_of(op, arguments[: 2 if "norm" in name_of(op) else None], {})
+            arguments = arguments_of(op, arguments[:2] if "norm" in name_of(op) else arguments, {})
         found = listed(interpreter.call(op, arguments, expected))
         values = [conformed(interpreter.value_of(one), like) for one, like in zip(found, expected, strict=False)]
         outputs = {place: _real(value) for place, value in enumerate(values) if value is not None}
@@ -166,10 +168,20 @@ def _lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Seq
         capture.ops = without_dead_ops(capture.ops, [own_handle(one).id for one in outputs.values()])
         graph = capture.finish(list(outputs.values()), Tree("none"))
     read = {tensor.id for one in graph.ops for tensor in one.inputs} | {one.id for one in graph.outputs.values()}
-    used = [place for place, tensor in enumerate(graph.inputs.values()) if tensor.id in read]
-    graph = Graph(graph.ops, {f"x{place}": graph.inputs[f"x{place}"] for place in used}, graph.outputs, graph.constants)
-    operands = tuple(place for place in used if place < count)
-    return Part(graph, operands, (1,) * (len(used) - len(operands)), tuple(outputs))
+    inputs = {name: tensor for name, tensor in graph.inputs.items() if tensor.id in read}
+    used = tuple(place for place, name in enumerate(graph.inputs) if name in inputs and place < operands)
+    return Part(Graph(graph.ops, inputs, graph.outputs, graph.constants), used, data, tuple(outputs))
+
+
+def _declare(capture: Capture, interpreter: Interpreter, value: Any) -> Any:
+    """An argument, with a meta tensor for each tensor. Each of those stands for a new input of the capture."""
+    if type(value) in _LISTS:
+        return [_declare(capture, interpreter, one) for one in value]
+    if not isinstance(value, torch.Tensor):
+        return torch.device("meta") if isinstance(value, torch.device) else value
+    x = capture.input("x", Spec((*value.shape, *(2,) * value.is_complex()), dtype_of(value.dtype.to_real())))
+    interpreter.bind(tensor := _meta(value), Complex(x[..., 0], x[..., 1]) if value.is_complex() else x)
+    return tensor
 
 
 def _meta(value: Any) -> Any:

@@ -106,6 +106,12 @@ def _to_copy(call: Call, z: Complex, *_: Any) -> Complex | Tensor:
     return z if call.first.is_complex() else z.re
 
 
+@complex_rule("copy")
+def _copy(call: Call, target: Any, source: Any, *_: Any) -> Complex | Tensor:
+    z = as_complex(source)
+    return _to_copy(call, _complex(call, z.re, z.im))
+
+
 @complex_rule("cat")
 def _cat(call: Call, parts: list[Any], dim: int) -> Complex:
     pairs = [as_complex(part) for part in parts]

@@ -9,10 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ir.families import import_families
 from router.importers.rules import Refusal
+from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.overloads import bound, functional_of, written_by
 from router.importers.torch.table import Call, arguments_of, conformed, folded, has_rule
 
-import_families("router.importers.torch", "optimizers")
+import_families("router.importers.torch", "optimizers", "recurrent")
 
 _META = torch.device("meta")
 
@@ -49,7 +50,8 @@ class Interpreter(TorchDispatchMode):  # type: ignore[no-untyped-call]
             expected = op(*args, **kwargs | ({"device": _META} if "device" in kwargs else {}))
         values = Call(op, expected).apply(*map(self._operand, arguments))
         for tensor, value in zip(listed(expected), listed(values), strict=False):
-            self.bind(tensor, value)
+            if tensor is not None:
+                self.bind(tensor, value)
         return expected
 
     def _operand(self, argument: Any) -> Any:
@@ -69,27 +71,29 @@ class Interpreter(TorchDispatchMode):  # type: ignore[no-untyped-call]
         known = [torch.empty_like(one) for one in targets] if expected is not None and len(dtypes) == 1 else None
         results = self.call(functional, arguments_of(functional, inputs, {}), known)
         for target, result in zip(targets, listed(results), strict=True):
+            value = self.value_of(result)
             if torch.Tag.inplace_view in op.tags:
                 op(*arguments)
             else:
                 self._forget_views_of(target)
             if target.shape != result.shape:
                 target.resize_(result.shape)
-            self.bind(target, conformed(self.value_of(result), target))
+            self.bind(target, conformed(value, target))
         return targets[0] if len(targets) == 1 else tuple(targets)
 
     def _forget_views_of(self, target: torch.Tensor) -> None:
         for tensor, _ in self._values.values():
-            if tensor is not None and tensor.untyped_storage() is target.untyped_storage():
+            if tensor.untyped_storage() is target.untyped_storage():
                 self.bind(tensor, None)
 
     def _decompose(self, op: Any, arguments: Sequence[Any]) -> Any:
-        if op in self._decomposing:  # A primitive op is implemented by the ATen op that decomposes into it.
+        is_nested = op in self._decomposing
+        if is_nested and op.namespace == "prims":  # It is implemented by the ATen op that decomposes into it.
             raise Refusal("unknown op")
         args, kwargs = bound(op, arguments)
         self._decomposing.append(op)
         with self:
-            result = op.decompose(*args, **kwargs)
+            result = (op.decompose if is_nested else DECOMPOSITIONS.get(op, op.decompose))(*args, **kwargs)
             if result is NotImplemented:
                 decomposition = decomposition_table.get(op) or getattr(op, "impl_aten", None)
                 if not decomposition or torch.Tag.nondeterministic_seeded in op.tags:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from router import ops
+from router.gradients.transform import vjp
 from router.importers.rules import Refusal
 from router.importers.torch.table import Call, cast, full, rule
 from router.shorthands import reshape, wide
@@ -42,7 +43,7 @@ def _batch_norm_in_training(call: Call, x: Tensor, *arguments: Any) -> Any:
     return (*_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), None, None, mean, variance)
 
 
-@rule("native_batch_norm miopen_batch_norm")
+@rule("native_batch_norm miopen_batch_norm _native_batch_norm_legit.default")
 def _eager_batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, *arguments: Any) -> Any:
     """In training, it also gives what the backward op reads, and then the new running statistics."""
     running_mean, running_variance, training, momentum, eps = arguments
@@ -114,3 +115,13 @@ def _fused_rms_norm(call: Call, x: Tensor, shape: list[int], weight: Any, eps: f
     eps = torch.finfo(DTYPES[x.dtype.compute]).eps if eps is None else eps
     squares = ops.mean(wide(x) ** 2, tuple(range(-len(shape), 0)))
     return _rms_norm(call, x, shape, weight, eps), reshape(ops.rsqrt(squares + eps), call.expected[1].shape)
+
+
+@rule("_weight_norm_interface_backward")
+def _weight_norm_backward(call: Call, grad: Tensor, direction: Tensor, length: Tensor, _: Any, dim: int) -> Any:
+    def weight(direction: Tensor, length: Tensor) -> Tensor:
+        others = [axis for axis in range(direction.ndim) if axis != dim]
+        squares = ops.sum(direction * direction, others, keepdim=True) if others else direction * direction
+        return direction * (reshape(length, squares.shape) * ops.rsqrt(squares))
+
+    return tuple(vjp(weight, [wide(direction), wide(length)], wide(grad)))

@@ -12,7 +12,7 @@ from router.importers import formulas
 from router.importers.movement import permute, take
 from router.importers.rules import Refusal, plain
 from router.importers.torch.indexing import put
-from router.importers.torch.table import Call, arange, cast, full, input_gradient, rule
+from router.importers.torch.table import Call, arange, cast, folded, full, input_gradient, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
@@ -69,6 +69,12 @@ def _scalar(call: Call, value: Any, *_: Any) -> Tensor:
 @rule("arange.start_step")
 def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> Tensor:
     return arange(start, end, step, call.dtype)
+
+
+@rule("linspace.default logspace.default")
+def _spaced(call: Call, *arguments: Any) -> Any:
+    """PyTorch's decomposition rounds integers otherwise than its kernel."""
+    return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
 
 
 @rule("slice.Tensor")
