@@ -30,9 +30,12 @@ class Printer:
     def name(self, tensor: TensorIr) -> str:
         return self._names.get(tensor.id, "%?")
 
-    def header(self) -> str:
+    def header(self, most: int | None = None) -> str:
+        """The inputs and outputs, of which it lists no more than ``most`` outputs."""
         inputs = ", ".join(f"{self.name(tensor)}: {tensor}" for tensor in self._graph.inputs.values())
-        outputs = ", ".join(map(self.name, self._graph.outputs.values()))
+        names = list(map(self.name, self._graph.outputs.values()))
+        omitted = len(names) - len(shown := names[:most])
+        outputs = ", ".join(shown) + f", and {omitted:,} more" * bool(omitted)
         return f"graph({inputs}) -> {outputs or '()'}"
 
     def line(self, op: OpIr) -> str:
@@ -40,6 +43,10 @@ class Printer:
         outputs = ", ".join(f"{self.name(tensor)}: {tensor}" for tensor in op.outputs)
         origin = f"    # {printable(str(op.origin))}" if op.origin else ""
         return f"{outputs} = {self.call(op)}{origin}"
+
+    def numbered(self, index: int) -> str:
+        """The line of the op at ``index``, after that number, which is how every tool names an op."""
+        return f"#{index} {self.line(self._graph.ops[index])}"
 
     def call(self, op: OpIr) -> str:
         """The op as a call, without absent inputs and default options."""

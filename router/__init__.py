@@ -26,6 +26,7 @@ __all__ = [
     "check",
     "compare",
     "diff",
+    "extract",
     "first_non_finite",
     "from_onnx",
     "from_torch",
@@ -50,7 +51,8 @@ _TOOLS = {
     "check": "checking",
     "compare": "comparing",
     "diff": "diff",
-    "first_non_finite": "checking",
+    "extract": "subgraph",
+    "first_non_finite": "non_finite",
     "profile": "profile",
     "values": "values",
     "view": "view",
@@ -58,10 +60,12 @@ _TOOLS = {
 """The module of each. They are loaded on first use, to keep ``import router`` quick."""
 
 if typing.TYPE_CHECKING:
-    from router.tools.checking import check, first_non_finite
+    from router.tools.checking import check
     from router.tools.comparing import compare
     from router.tools.diff import diff
+    from router.tools.non_finite import first_non_finite
     from router.tools.profile import profile
+    from router.tools.subgraph import extract
     from router.tools.values import values
     from router.tools.view import view
 else:

@@ -13,7 +13,9 @@ __all__ = ["main"]
 _MODULES = (
     "compare",
     "diff",
+    "dump",
     "export",
+    "extract",
     "import_",
     "inspect",
     "profile",

@@ -1,6 +1,7 @@
 """Writes a replay's outputs as the .npy, .npz or .safetensors file that a path's suffix asks for."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import tempfile
@@ -31,7 +32,7 @@ class ArrayWriter:
         self._layout = _LAYOUTS.get(path.suffix.lower(), _npz)
         if self._layout is _npy and len(tensors) != 1:
             raise BadInputError(
-                f"can't write {path}: an .npy file holds one array, but the graph has {len(tensors):,} outputs; "
+                f"can't write {path}: an .npy file holds one array, but there are {len(tensors):,} outputs; "
                 "name an .npz or a .safetensors file"
             )
         if self._layout is _safetensors and "__metadata__" in tensors:
@@ -43,19 +44,40 @@ class ArrayWriter:
                 section.write(self._bytes(arrays[name]))
 
     @contextlib.contextmanager
+    def one_by_one(self, file: IO[bytes]) -> Iterator[Callable[[str, Array], None]]:
+        """Yield `write(name, array)`. An array that comes before its turn in the file waits in one temporary file."""
+        with contextlib.closing(self._layout(file, self._tensors)) as sections, self._spool() as spool:
+            turn, waiting = next(sections, None), {}
+
+            def write(name: str, array: Array) -> None:
+                nonlocal turn
+                if turn and name == turn[0]:
+                    turn[1].write(self._bytes(array))
+                    turn = next(sections, None)
+                else:
+                    waiting[name] = spool.tell(), spool.write(self._bytes(array))
+
+            yield write
+            for name, section in itertools.chain([turn] if turn else [], sections):
+                spool.seek(waiting[name][0])
+                section.write(spool.read(waiting[name][1]))
+
+    @contextlib.contextmanager
     def in_parts(self, file: IO[bytes]) -> Iterator[Callable[[str, Array], object]]:
         """Yield `write(name, rows)`, which appends to an array. All but the first are spooled to temporary files."""
-        # Spool beside the output, where there must be room: the system's temporary folder is often in memory.
-        folder = self._path.resolve().parent if is_replaceable(self._path) else None
         with contextlib.closing(self._layout(file, self._tensors)) as sections, contextlib.ExitStack() as stack:
             first, section = next(sections)
             others = (name for name in self._tensors if name != first)
-            spools = {name: stack.enter_context(tempfile.TemporaryFile(dir=folder)) for name in others}
+            spools = {name: stack.enter_context(self._spool()) for name in others}
             yield lambda name, rows: spools.get(name, section).write(self._bytes(rows))
             for name, section in sections:
                 with spools[name] as spool:
                     spool.seek(0)
                     shutil.copyfileobj(spool, section)
+
+    def _spool(self) -> IO[bytes]:
+        """A file beside the output, where there must be room: the system's temporary folder is often in memory."""
+        return tempfile.TemporaryFile(dir=self._path.resolve().parent if is_replaceable(self._path) else None)
 
     def _bytes(self, array: Array) -> memoryview:
         dtype = ir.DType.of(array.dtype)

@@ -71,6 +71,7 @@ class Inputs:
     Attributes:
         by_name: The inputs that have an array.
         sources: The files that are read, the stream among them.
+        missing: The inputs that have neither an array nor a default.
     """
 
     def __init__(self, graph: ir.Graph, stream: Path, assignments: Sequence[str], *, all_needed: bool = True) -> None:
@@ -84,11 +85,15 @@ class Inputs:
         self.sources = [stream, *self._files]
         supplied = {*self.by_name, *graph.defaults}
         missing = {name: tensor for name, tensor in graph.inputs.items() if name not in supplied}
+        self.missing = list(missing)
         if missing and all_needed:
             raise BadInputError(f"no array for {_typed(missing)}; give each with --input NAME=FILE.npy")
 
     def read(self) -> dict[str, Array]:
         return {name: found.read() for name, found in self.by_name.items()}
+
+    def random_note(self) -> list[str]:
+        return [f"These inputs are random, since no --input gave them: {_quoted(self.missing)}"] if self.missing else []
 
     def _assigned(self, assignment: str) -> Iterator[Input]:
         name, place = _split(assignment, self._wanted)

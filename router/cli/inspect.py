@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 import click
@@ -12,11 +13,14 @@ from ir.text import Printer, format_bytes, format_count
 from router.cli import options
 from router.cli.failures import BadInputError, warn
 from router.cli.jsonform import print_json, tensor_json
+from router.cli.outputs import port_rows
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
 from router.tools.dot import to_dot
-from router.tools.selection import select_ops
+from router.tools.selection import select_ops, why_none
 from router.tools.summary import Summary, origin_json, summarize
+
+_MAX_IN_HEADER = 24
 
 
 @click.command("inspect")
@@ -24,48 +28,67 @@ from router.tools.summary import Summary, origin_json, summarize
 @click.option("--ops", "list_ops", is_flag=True, help="List the ops one by one.")
 @click.option("--dot", is_flag=True, help="Print the graph for Graphviz.")
 @click.option("--op", "names", multiple=True, metavar="GLOB", help="Only ops with such a name, as in 'conv*'.")
-@click.option("--scope", "scopes", multiple=True, metavar="GLOB", help="Only ops in or under such a scope.")
+@options.scopes
+@options.step
+@options.backward
 @options.recover
 @options.as_json
 def command(
-    file: Path, list_ops: bool, dot: bool, names: Sequence[str], scopes: Sequence[str], recover: bool, as_json: bool
+    file: Path,
+    list_ops: bool,
+    dot: bool,
+    names: Sequence[str],
+    scopes: Sequence[str],
+    step: int | None,
+    backward: bool | None,
+    recover: bool,
+    as_json: bool,
 ) -> None:
     """Summarise a stream, or list its ops.
 
-    Nothing is run, and only --recover reads weights. --op and --scope may be repeated; they choose the ops that
-    are listed and counted, while constants and peak memory stay those of the whole graph.
+    Nothing is run, and only --recover reads weights. --op and --scope may be repeated. The filters choose the ops
+    that are listed and counted, while constants, stored values and peak memory stay those of the whole graph.
     """
     if dot and (list_ops or as_json):
         raise BadInputError("--dot is an output format of its own: leave out --ops and --json")
     graph = open_graph(file, recover=recover)
-    chosen = list(select_ops(graph, names=names, scopes=scopes))
-    if (names or scopes) and not chosen:
-        warn(f"none of the {len(graph.ops):,} ops matches")
+    filters: dict[str, Any] = {"names": names, "scopes": scopes, "step": step, "backward": backward}
+    chosen = list(select_ops(graph, **filters))
+    if graph.ops and not chosen:
+        warn(why_none(graph, scopes, step, backward))
 
     if dot:
-        click.echo(to_dot(graph, names=names, scopes=scopes).encode(), nl=False)  # DOT is UTF-8 in any locale.
+        click.echo(to_dot(graph, **filters).encode(), nl=False)  # DOT is UTF-8 in any locale.
     elif as_json:
-        report = _summary_json(summarize(graph, names=names, scopes=scopes))
+        report = _summary_json(summarize(graph, **filters))
         if list_ops:
             report["ops"] = _ops_json(graph, chosen)
         print_json(report)
     elif list_ops:
         printer = Printer(graph)
-        print_lines([printer.header()])
-        print_lines(f"  {printer.line(op)}" for _, op in chosen)
+        print_lines([printer.header(most=_MAX_IN_HEADER)])
+        print_lines(f"  {printer.numbered(index)}" for index, _ in chosen)
     else:
-        _print_summary(summarize(graph, names=names, scopes=scopes), len(graph.ops))
+        _print_summary(summarize(graph, **filters), len(graph.ops))
 
 
 def _print_summary(summary: Summary, all_ops: int) -> None:
     facts = [
-        *(("input", f"{name}: {tensor}") for name, tensor in summary.inputs.items()),
-        *(("output", f"{name}: {tensor}") for name, tensor in summary.outputs.items()),
+        *port_rows(summary.inputs, summary.outputs),
         ("ops", f"{all_ops:,}" if summary.op_count == all_ops else f"{summary.op_count:,} of {all_ops:,}"),
         ("FLOPs", format_count(summary.flops)),
         ("constants", f"{summary.constant_count:,} ({format_bytes(summary.constant_bytes)})"),
         ("peak memory", f"{format_bytes(summary.peak_bytes)} of inputs and results"),
     ]
+    if summary.step_count:
+        facts.append(("steps", f"{summary.step_count:,}"))
+    if summary.backward_count:
+        facts.append(("backward ops", f"{summary.backward_count:,}"))
+    if summary.stored_count:
+        facts.append(("stored values", f"{summary.stored_count:,} ({format_bytes(summary.stored_bytes)})"))
+    if summary.stand_ins or summary.step_count:
+        kinds = ", ".join(f"{count:,} {name}" for name, count in summary.stand_ins.items())
+        facts.append(("stand-in ops", f"{sum(summary.stand_ins.values()):,}" + f" ({kinds})" * bool(kinds)))
     print_table(("", ""), facts)
     if summary.totals:
         all_flops = summary.flops or 1
@@ -85,6 +108,12 @@ def _summary_json(summary: Summary) -> dict[str, object]:
         "constant_count": summary.constant_count,
         "constant_bytes": summary.constant_bytes,
         "peak_bytes": summary.peak_bytes,
+        "step_count": summary.step_count,
+        "backward_count": summary.backward_count,
+        "stored_count": summary.stored_count,
+        "stored_bytes": summary.stored_bytes,
+        "stand_in_count": sum(summary.stand_ins.values()),
+        "stand_ins": summary.stand_ins,
     }
 
 

@@ -35,6 +35,12 @@ def _routes(given: Iterable[str]) -> dict[str, str]:
     return routes
 
 
+def _index(text: str) -> int | slice:
+    if not (found := re.fullmatch(r"#?(-?\d{1,18})|#?(-?\d{1,18})?:#?(-?\d{1,18})?", text)):
+        raise ValueError(f"{text!r} is not an op's number, such as 51, or a range, such as 10:20")
+    return int(found[1]) if found[1] else slice(*(bound and int(bound) for bound in found.group(2, 3)))
+
+
 def _keep_shapes(context: click.Context, _parameter: click.Parameter, given: Iterable[str]) -> None:
     shapes: dict[str, tuple[int, ...]] = {}
     for text in given:
@@ -84,3 +90,16 @@ inputs = _input(help=_ARRAYS)
 some_inputs = _input(help=f"{_ARRAYS} The other inputs are random.")
 rtol = click.option("--rtol", type=float, help="Tolerance, relative to the largest value.  [default: by dtype]")
 atol = click.option("--atol", type=float, help="Absolute tolerance, added to that.  [default: 0]")
+indices = click.option(
+    "--index",
+    "indices",
+    type=click.types.FuncParamType(_index),
+    multiple=True,
+    metavar="N|A:B",
+    help="Only the op with this number, or those from A up to but not including B.",
+)
+scopes = click.option(
+    "--scope", "scopes", multiple=True, metavar="GLOB", help="Only ops in or under such a scope, as a/b or a.b."
+)
+step = click.option("--step", type=click.IntRange(1), metavar="N", help="Only the ops of this step of a recording.")
+backward = click.option("--backward/--forward", default=None, help="Only the ops of backward passes, or only the rest.")

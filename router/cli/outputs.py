@@ -1,15 +1,16 @@
-"""The statistics that `replay` prints for each output."""
+"""How commands list a stream's inputs and outputs, and the statistics of a value."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 import ir
 from ir.dtype import Array
-from router.cli.jsonform import tensor_json
-from router.cli.terminal import print_table
+from router.cli.jsonform import print_json, tensor_json
+from router.cli.terminal import print_lines, print_table, shortened
 
-_STATISTICS = ("min", "mean", "max")
+STATISTICS = ("min", "mean", "max")
 
 
 class OutputSummary:
@@ -31,9 +32,12 @@ class OutputSummary:
 
     def statistics(self) -> dict[str, float | None]:
         if not self._count:
-            return dict.fromkeys(_STATISTICS)
+            return dict.fromkeys(STATISTICS)
         least, greatest = (value.item() for value in self._extremes)
-        return dict(zip(_STATISTICS, (least, self._sum / self._count, greatest), strict=True))
+        return dict(zip(STATISTICS, (least, self._sum / self._count, greatest), strict=True))
+
+    def formatted(self) -> list[str]:
+        return ["-" if value is None else f"{value:.6g}" for value in self.statistics().values()]
 
 
 def outputs_json(summaries: Mapping[str, OutputSummary]) -> list[dict[str, object]]:
@@ -41,9 +45,22 @@ def outputs_json(summaries: Mapping[str, OutputSummary]) -> list[dict[str, objec
 
 
 def print_outputs(summaries: Mapping[str, OutputSummary]) -> None:
-    rows = ((name, str(summary.tensor), *_formatted(summary)) for name, summary in summaries.items())
-    print_table(("output", "type", *_STATISTICS), rows, right=_STATISTICS)
+    rows = shortened([(name, str(summary.tensor), *summary.formatted()) for name, summary in summaries.items()])
+    print_table(("output", "type", *STATISTICS), rows, right=STATISTICS)
 
 
-def _formatted(summary: OutputSummary) -> list[str]:
-    return ["-" if value is None else f"{value:.6g}" for value in summary.statistics().values()]
+def print_written(graph: ir.Graph, path: Path, *, as_json: bool) -> None:
+    """Reports a stream that a command has saved."""
+    sides = {"inputs": graph.inputs, "outputs": graph.outputs}
+    if as_json:
+        ports = {side: [tensor_json(name, one) for name, one in tensors.items()] for side, tensors in sides.items()}
+        print_json({"file": str(path), "op_count": len(graph.ops), "constant_count": len(graph.constants), **ports})
+        return
+    print_lines([f"Wrote {len(graph.ops):,} ops and {len(graph.constants):,} constants to {path}."])
+    print_lines(f"  {' '.join(row)}" for row in port_rows(graph.inputs, graph.outputs))
+
+
+def port_rows(inputs: Mapping[str, ir.TensorIr], outputs: Mapping[str, ir.TensorIr]) -> list[Sequence[str]]:
+    sides = {"input": inputs, "output": outputs}
+    rows = ([(side, f"{name}: {tensor}") for name, tensor in tensors.items()] for side, tensors in sides.items())
+    return [row for side in rows for row in shortened(side)]

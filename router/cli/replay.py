@@ -15,16 +15,25 @@ from router.cli import options
 from router.cli.array_writer import SUFFIXES, ArrayWriter
 from router.cli.batches import Batches
 from router.cli.destination import open_destination
-from router.cli.failures import BadInputError, Status
+from router.cli.failures import BadInputError, Status, warn
 from router.cli.inputs import Inputs
 from router.cli.jsonform import mismatch_json, op_json, print_json
 from router.cli.outputs import OutputSummary, outputs_json, print_outputs
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines
-from router.tools.checking import NonFinite, first_non_finite, mismatches, require_expected
+from router.tools.checking import check_recording, mismatches, require_expected, wrong_ops
+from router.tools.comparison import Comparison
 from router.tools.mismatch import Mismatch, Tolerance
+from router.tools.non_finite import NonFinite, first_non_finite
+from router.tools.recorded import is_torch_recording
 from router.tools.stepping import run_graph
+from runners import ExecutionError
+
+_ONLY_IN = {
+    "recording": "Only PyTorch's stored result has it: this op made it, or another since the last stored values.",
+    "replay": "Only this runner's result has it, and not the one that PyTorch stored.",
+}
 
 
 @click.command("replay")
@@ -37,7 +46,7 @@ from router.tools.stepping import run_graph
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Run over any number of rows, N at a time.")
 @click.option("--whole", multiple=True, metavar="NAME", help="With --batch-size, an input that is not split.")
 @click.option("--output", type=options.PATH, metavar="FILE", help="Save the outputs as .npz, .safetensors or .npy.")
-@click.option("--check", is_flag=True, help="Compare the outputs with those in a recording or a reproducer.")
+@click.option("--check", is_flag=True, help="Compare the results with those in a recording or a reproducer.")
 @options.rtol
 @options.atol
 @click.option("--check-finite", is_flag=True, help="Name the first op that makes a NaN or an infinity.")
@@ -85,25 +94,37 @@ def command(
     writer = ArrayWriter(output, batches.outputs if batches else graph.outputs) if output else None
     if check:
         require_expected(graph)
-    with (
-        open_destination(output, SUFFIXES, given.sources) if output else nullcontext() as saved_to,
-        Client(runner, routes, strict) as client,
-    ):
-        arrays = {} if batches else given.read()
-        with progress_bar("Looking for NaN") if check_finite else nullcontext() as progress:
-            non_finite = first_non_finite(graph, arrays, client, progress=progress) if check_finite else None
-        start = time.perf_counter()
-        if batches:
-            with writer.in_parts(saved_to) if writer and saved_to else nullcontext() as write:
-                summaries = batches.replay(client, write)
-            seconds = time.perf_counter() - start
-        else:
-            results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
-            seconds = time.perf_counter() - start
-            summaries = {name: OutputSummary(graph.outputs[name], array) for name, array in results.items()}
-            if writer and saved_to:
-                writer.write(saved_to, results)
-    wrong = mismatches(graph, results, tolerance) if check else {}
+    comparison, non_finite, summaries, seconds = None, None, {}, None
+    try:
+        with (
+            open_destination(output, SUFFIXES, given.sources) if output else nullcontext() as saved_to,
+            Client(runner, routes, strict) as client,
+        ):
+            arrays = {} if batches else given.read()
+            if check_finite:
+                with progress_bar("Looking for NaN") as progress:
+                    non_finite = first_non_finite(graph, arrays, client, progress=progress)
+            if check:
+                with progress_bar("Checking") as progress:
+                    comparison = check_recording(graph, arrays, client, tolerance, progress)
+            start = time.perf_counter()
+            if batches:
+                with writer.in_parts(saved_to) if writer and saved_to else nullcontext() as write:
+                    summaries = batches.replay(client, write)
+                seconds = time.perf_counter() - start
+            else:
+                results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
+                seconds = time.perf_counter() - start
+                summaries = {name: OutputSummary(graph.outputs[name], array) for name, array in results.items()}
+                if writer and saved_to:
+                    writer.write(saved_to, results)
+    except ExecutionError as error:
+        # What a check has found may well be the cause. A recording that has passed fails only by drifting.
+        if not non_finite and (comparison is None or (output and comparison.ok)):
+            raise
+        warn(f"the replay as a whole failed{', so nothing was saved' * bool(output)}: {error}")
+        check = comparison is not None
+    wrong = wrong_ops(comparison) if comparison else mismatches(graph, results, tolerance) if check else {}
 
     if as_json:
         report = {"runner": runner, "op_count": len(graph.ops), "seconds": seconds, "outputs": outputs_json(summaries)}
@@ -111,22 +132,36 @@ def command(
             report |= {"rows": batches.rows, "batches": batches.count}
         if check:
             report |= {"ok": not wrong, "mismatches": {name: mismatch_json(found) for name, found in wrong.items()}}
+        if comparison:
+            report |= _comparison_json(comparison)
         if check_finite:
             report["non_finite"] = non_finite and _non_finite_json(non_finite)
         print_json(report)
     else:
-        print_outputs(summaries)
-        over = f" over {batches.rows:,} rows in {batches.count:,} batches," if batches else ""
-        saved = f" Saved the outputs to {output}." if output else ""
-        print_lines(["", f"Ran {len(graph.ops):,} ops{over} on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
-        print_lines(_check_lines(graph, wrong) if check else [])
+        if seconds is not None:
+            print_outputs(summaries)
+            over = f" over {batches.rows:,} rows in {batches.count:,} batches," if batches else ""
+            saved = f" Saved the outputs to {output}." if output else ""
+            print_lines(["", f"Ran {len(graph.ops):,} ops{over} on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
+        print_lines(str(comparison).split("\n") if comparison else _check_lines(graph, wrong) if check else [])
         print_lines(_finite_lines(graph, non_finite) if check_finite else [])
     if wrong or non_finite:
         sys.exit(Status.DIFFERENT)
 
 
+def _comparison_json(comparison: Comparison) -> dict[str, object]:
+    first = comparison.first
+    return {
+        "first": first and op_json(first.index, first.op) | {"cause": first.cause},
+        "stored_count": comparison.stored_count,
+        "unjudged": comparison.unjudged,
+    }
+
+
 def _non_finite_json(found: NonFinite) -> dict[str, object]:
-    return op_json(found.index, found.op) | {"element": found.element, "value": found.value}
+    more = {"source": found.source, "only_in": found.only_in, "nan": found.nan and _non_finite_json(found.nan)}
+    details = {"element": found.element, "value": found.value} | {key: value for key, value in more.items() if value}
+    return op_json(found.index, found.op) | details
 
 
 def _check_lines(graph: ir.Graph, wrong: Mapping[str, Mismatch]) -> list[str]:
@@ -138,7 +173,16 @@ def _check_lines(graph: ir.Graph, wrong: Mapping[str, Mismatch]) -> list[str]:
 
 def _finite_lines(graph: ir.Graph, found: NonFinite | None) -> list[str]:
     if found is None:
-        return ["No op makes a NaN or an infinity."]
-    value = f"{found.value} at {list(found.element)}"
-    heading = f"Op {found.index} is the first to make a value that is not finite, {value}:"
-    return [heading, f"  {Printer(graph).line(found.op)}"]
+        return [f"No op makes a NaN or an infinity{' that reaches a result' * is_torch_recording(graph)}."]
+    printer, value = Printer(graph), f"{found.value} at {list(found.element)}"
+    if found.source:
+        lines = [f"No op is at fault: {found.source} holds {value} already. Op {found.index} reads it:"]
+    else:
+        lines = [f"Op {found.index} is the first to make a value that is not finite, {value}:"]
+    lines.append(f"  {printer.numbered(found.index)}")
+    if nan := found.nan:
+        lines += [
+            f"Op {nan.index} makes the first NaN of it, at {list(nan.element)}:",
+            f"  {printer.numbered(nan.index)}",
+        ]
+    return [*lines, _ONLY_IN[found.only_in]] if found.only_in else lines

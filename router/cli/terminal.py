@@ -9,6 +9,8 @@ from rich.text import Text
 
 from ir.text import printable
 
+_MAX_ROWS = 24
+
 
 def print_lines(lines: Iterable[str]) -> None:
     """Print lines as they come, unwrapped, so that a long listing can be piped and searched."""
@@ -27,6 +29,14 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right:
     with console.capture() as rendered:
         console.print(table)
     sys.stdout.writelines(f"{line.rstrip()}\n" for line in rendered.get().splitlines())
+
+
+def shortened(rows: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """The rows, or the first and last few of very many. A recording has an output for each parameter."""
+    if len(rows) <= _MAX_ROWS:
+        return rows
+    kept = _MAX_ROWS // 4
+    return [*rows[:kept], ("...", f"{len(rows) - 2 * kept:,} more; --json lists all"), *rows[-kept:]]
 
 
 def _shown(text: str) -> str:

@@ -13,12 +13,19 @@ _MAX_DEPTH = 32  # Deeper scopes share a cluster: Graphviz's parser has a bounde
 _MAX_LINE = 200  # It also refuses a very long string, or a very wide node.
 
 
-def to_dot(graph: ir.Graph, *, names: Sequence[str] = (), scopes: Sequence[str] = ()) -> str:
+def to_dot(
+    graph: ir.Graph,
+    *,
+    names: Sequence[str] = (),
+    scopes: Sequence[str] = (),
+    step: int | None = None,
+    backward: bool | None = None,
+) -> str:
     """Return DOT text with a node for each op, input and output, and a cluster for each scope.
 
-    `names` and `scopes` are globs that choose the ops to draw. No weight is read.
+    The keywords choose the ops to draw, as for `select_ops`. No weight is read.
     """
-    ops = list(select_ops(graph, names=names, scopes=scopes))
+    ops = list(select_ops(graph, names=names, scopes=scopes, step=step, backward=backward))
     lines = [
         "digraph opstream {",
         '  graph [fontname="Helvetica", fontsize=11, labeljust=l, style=rounded, color=gray60];',

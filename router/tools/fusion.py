@@ -12,7 +12,7 @@ from ir.passes.liveness import without_dead_ops
 from router.client import Client
 from router.tools.mismatch import Mismatch, Tolerance
 from router.tools.stepping import Stepper, run_graph
-from router.tools.subgraph import external_inputs, extract
+from router.tools.subgraph import external_inputs, subgraph
 
 _MAX_SLACK = 4
 
@@ -53,7 +53,7 @@ class FusionSearch:
         results = [tensor for op in window for tensor in op.outputs if tensor.id in used]
         keep = [tensor.id for tensor in (*results, *external_inputs(window))]
         stepper = Stepper(attrs.evolve(self._graph, ops=ops[:end], outputs={}), self._inputs, keep).run(self._client)
-        part = extract(self._graph, window, results, stepper.__getitem__)
+        part = subgraph(self._graph, list(map(_without_step, window)), results, stepper.__getitem__)
         replayed = run_graph(self._client, part, {})
         through = list({tensor.dtype for op in window for tensor in op.outputs})
         for tensor, (name, value) in zip(results, part.expected.items(), strict=True):
@@ -62,3 +62,8 @@ class FusionSearch:
                 self._wrong = tensor
                 return FusionFault(window, mismatch, part)
         return None
+
+
+def _without_step(op: OpIr) -> OpIr:
+    """A stream with steps is a recording of PyTorch, which ``check`` runs op by op. These must be replayed together."""
+    return attrs.evolve(op, origin=attrs.evolve(op.origin, step=0)) if op.origin and op.origin.step else op

@@ -26,10 +26,12 @@ def complete_inputs(
     *,
     local_runs: int = 1,
     device_memory: int | None = None,
+    part: Graph | None = None,
 ) -> dict[str, Array]:
     """An array for each input: the given one, checked, or the graph's own default, or else a random one.
 
     It first checks that the random inputs and ``local_runs`` simultaneous runs are within the graph's memory limit.
+    If only ``part`` of the graph will run, it checks that.
 
     Random floats are normal, and positive where a root or a logarithm follows. Random integers are in range for the
     ops that take them as indices, 1 or 2 where they divide, and otherwise 0 or 1, which suits a mask.
@@ -43,7 +45,7 @@ def complete_inputs(
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
     missing = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
     scratch = _RANDOM_BYTES * max((tensor.size for tensor in missing), default=0)
-    check_steps(graph, sum(tensor.nbytes for tensor in missing) + scratch, local_runs, device_memory)
+    check_steps(part or graph, sum(tensor.nbytes for tensor in missing) + scratch, local_runs, device_memory)
     limits, positive = _constraints(graph) if missing else ({}, set())
     arrays = {}
     for position, (name, tensor) in enumerate(graph.inputs.items()):

@@ -11,7 +11,7 @@ import numpy as np
 from ir import Graph, InvalidOpError, OpIr, Origin
 from ir.errors import check_type
 
-Positions: TypeAlias = int | slice | Iterable[int]
+Positions: TypeAlias = int | slice | Iterable[int | slice]
 """Positions in ``graph.ops``. Negative ones count from the end."""
 
 _NO_ORIGIN = Origin("", 0)
@@ -60,7 +60,7 @@ def positions(
         check_type(glob, str, "scope is a glob, such as 'layer1/*'")
     allowed = range(len(graph.ops)) if ops is None else _checked(ops, len(graph.ops))
     found = [index for index, _ in select_ops(graph, scopes=scopes, step=step, backward=backward) if index in allowed]
-    if not found and (scopes or (ops, step, backward) != (None, None, None)):
+    if not found and (scopes or ops is not None or step or backward is not None):
         raise InvalidOpError(why_none(graph, scopes, step, backward))
     return found
 
@@ -78,15 +78,16 @@ def why_none(graph: Graph, scopes: Sequence[str], step: int | None, backward: bo
     return f"none of the {len(graph.ops):,} ops matches"
 
 
-def _checked(ops: Positions, count: int) -> range | set[int]:
-    if isinstance(ops, slice):
-        return range(count)[ops]
-    found = set()
+def _checked(ops: Positions, count: int) -> set[int]:
+    found: set[int] = set()
     for position in ops if isinstance(ops, Iterable) else [ops]:
-        check_type(position, int | np.integer, "ops holds positions in graph.ops, which are ints")
-        if not -count <= position < count:
+        check_type(position, int | np.integer | slice, "ops holds positions in graph.ops, which are ints")
+        if isinstance(position, slice):
+            found.update(range(count)[position])
+        elif -count <= position < count:
+            found.add(int(position) % count)
+        else:
             raise InvalidOpError(f"there is no op #{position}: the graph has {count:,} ops, numbered from 0")
-        found.add(int(position) % count)
     return found
 
 

@@ -1,6 +1,6 @@
 """Runs a graph one op at a time, with access to every intermediate value."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -22,6 +22,11 @@ Progress: TypeAlias = Callable[[int, int], object]
 def check_progress(progress: Progress | None) -> None:
     if progress:
         check_type(progress, Callable, "progress is a function of (done, total)")
+
+
+def client_or_default(client: Client | None) -> Client:
+    check_type(client, Client | None, "client is a Client, such as Client('torch')")
+    return client or Client()
 
 
 def run_op(client: Client, op: OpIr, inputs: Sequence[Array]) -> list[Array]:
@@ -59,12 +64,23 @@ def _is_same(default: Constant, given: object) -> bool:
     return isinstance(given, np.ndarray) and np.array_equal(default.numpy(), given, equal_nan=default.dtype.is_float)
 
 
+def needed_ops(graph: Graph, wanted: Iterable[int], stored: Container[int]) -> list[int]:
+    """The positions of the ops that must run to compute the handles in ``wanted``, from those in ``stored``."""
+    missing, found = set(wanted), []
+    for index, op in reversed(list(enumerate(graph.ops))):
+        if any(tensor.id in missing for tensor in op.outputs):
+            found.append(index)
+            missing.update(tensor.id for tensor in op.inputs if tensor.id not in stored)
+    return found[::-1]
+
+
 class Stepper:
     """Holds a graph's values while the caller iterates over its ops and runs them. Each is freed after its last use.
 
     Args:
         keep: Handles whose values are not freed, besides the graph's outputs.
         stored: Values to take up in place of those that the caller computes, from ``stored_values``.
+        only: The positions of the ops to visit, if not all. The graph's outputs are then freed like other values.
     """
 
     def __init__(
@@ -75,11 +91,13 @@ class Stepper:
         progress: Progress | None = None,
         *,
         stored: Mapping[int, Constant] | None = None,
+        only: Sequence[int] | None = None,
     ) -> None:
         check_progress(progress)
         self._graph, self._progress = graph, progress
         self._constants = {constant.ir.id: constant for constant in graph.constants.values()} | dict(stored or {})
-        self._keep = {*keep, *(tensor.id for tensor in graph.outputs.values())}
+        self._positions = range(len(graph.ops)) if only is None else only
+        self._keep = {*keep, *(tensor.id for tensor in graph.outputs.values() if only is None)}
         self._values = {tensor.id: inputs[name] for name, tensor in graph.inputs.items()}
 
     def __getitem__(self, handle: int) -> Array:
@@ -89,13 +107,13 @@ class Stepper:
 
     def __iter__(self) -> Iterator[tuple[int, OpIr, list[Array]]]:
         """Each op with its position and its inputs. The caller must ``store`` its outputs."""
-        ops = self._graph.ops
-        for index, (op, last) in enumerate(zip(ops, last_uses(ops, self._keep), strict=True)):
-            yield index, op, [self[tensor.id] for tensor in op.inputs]
+        ops = [self._graph.ops[index] for index in self._positions]
+        for done, (op, last) in enumerate(zip(ops, last_uses(ops, self._keep), strict=True)):
+            yield self._positions[done], op, [self[tensor.id] for tensor in op.inputs]
             for tensor in last:
                 self._values.pop(tensor.id, None)
             if self._progress:
-                self._progress(index + 1, len(ops))
+                self._progress(done + 1, len(ops))
 
     def store(self, op: OpIr, outputs: Sequence[Array]) -> None:
         made = zip(op.outputs, outputs, strict=True)

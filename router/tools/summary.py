@@ -7,7 +7,8 @@ import attrs
 
 import ir
 from ir.cost import peak_bytes
-from router.tools.selection import select_ops
+from ir.unknown import StandIn
+from router.tools.selection import origin_of, select_ops
 
 __all__ = ["OpTotal", "Summary", "summarize"]
 
@@ -31,6 +32,11 @@ class Summary:
     constant_count: int
     constant_bytes: int
     peak_bytes: int
+    step_count: int
+    backward_count: int
+    stored_count: int
+    stored_bytes: int
+    stand_ins: Mapping[str, int]
 
     @property
     def op_count(self) -> int:
@@ -41,15 +47,24 @@ class Summary:
         return sum(total.flops for total in self.totals)
 
 
-def summarize(graph: ir.Graph, *, names: Sequence[str] = (), scopes: Sequence[str] = ()) -> Summary:
+def summarize(
+    graph: ir.Graph,
+    *,
+    names: Sequence[str] = (),
+    scopes: Sequence[str] = (),
+    step: int | None = None,
+    backward: bool | None = None,
+) -> Summary:
     """Sum up `graph`.
 
-    `names` and `scopes` are globs that choose the ops to count. Inputs, outputs, constants and peak memory are
-    always those of the whole graph.
+    The keywords choose the ops to count, as for `select_ops`. Inputs, outputs, constants, stored values and peak
+    memory are always those of the whole graph.
     """
+    ops = [op for _, op in select_ops(graph, names=names, scopes=scopes, step=step, backward=backward)]
+    stored = {value.ir.id: value.nbytes for value in (*graph.expected.values(), *graph.stored.values())}
     counts: Counter[str] = Counter()
     flops: Counter[str] = Counter()
-    for _, op in select_ops(graph, names=names, scopes=scopes):
+    for op in ops:
         counts[op.name] += 1
         flops[op.name] += op.flops
     totals = (OpTotal(name, count, flops[name]) for name, count in counts.items())
@@ -60,9 +75,14 @@ def summarize(graph: ir.Graph, *, names: Sequence[str] = (), scopes: Sequence[st
         constant_count=len(graph.constants),
         constant_bytes=sum(constant.ir.nbytes for constant in graph.constants.values()),
         peak_bytes=peak_bytes(graph),
+        step_count=len({origin_of(op).step for op in ops} - {0}),
+        backward_count=sum(origin_of(op).backward for op in ops),
+        stored_count=len(stored),
+        stored_bytes=sum(stored.values()),
+        stand_ins=dict(Counter(op.name for op in ops if isinstance(op, StandIn)).most_common()),
     )
 
 
 def origin_json(op: ir.OpIr) -> dict[str, object] | None:
     """``backward`` and ``step`` are there only if they are set."""
-    return attrs.asdict(op.origin, filter=lambda field, value: field.eq or bool(value)) if op.origin else None
+    return attrs.asdict(op.origin, filter=lambda field, value: bool(field.eq or value)) if op.origin else None

@@ -14,7 +14,7 @@ from ir.unknown import StandIn
 from router.client import Client
 from router.tools.inputs import complete_inputs
 from router.tools.selection import Positions, positions
-from router.tools.stepping import Progress, Stepper, run_op, stored_values
+from router.tools.stepping import Progress, Stepper, needed_ops, run_op, stored_values
 from runners.specs import RunnerLike
 
 
@@ -68,18 +68,18 @@ def each_value(
     made = {tensor.id: (index, tensor) for index, op in enumerate(graph.ops) for tensor in op.outputs}
     wanted = made.keys() if tensors is None else made.keys() & {tensor.id for tensor in tensors}
     stored = _stand_in_results(graph) | stored_values(graph, inputs)
-    needed = _needed_ops(graph, wanted - stored.keys(), stored)
+    needed = needed_ops(graph, wanted - stored.keys(), stored)
     outputs = {str(handle): made[handle][1] for handle in wanted - stored.keys()} if held else {}
     part = attrs.evolve(graph, ops=[graph.ops[index] for index in needed], outputs=outputs)
-    stepper = Stepper(part, complete_inputs(part, inputs), progress=progress, stored=stored)
+    stepper = Stepper(graph, complete_inputs(graph, inputs, part=part), progress=progress, stored=stored, only=needed)
 
     def computed() -> Iterator[Value]:
         with Client(runner) as client:
-            for place, op, arrays in stepper:
+            for index, op, arrays in stepper:
                 stepper.store(op, run_op(client, op, arrays))
                 for tensor in op.outputs:
                     if tensor.id in wanted and tensor.id not in stored:
-                        yield Value(needed[place], tensor, stepper[tensor.id], False)
+                        yield Value(index, tensor, stepper[tensor.id], False)
 
     read = (
         Value(*made[handle], stored[handle].numpy(), True) for handle in made if handle in stored and handle in wanted
@@ -92,13 +92,3 @@ def _stand_in_results(graph: Graph) -> dict[int, Constant]:
     constants = {constant.ir.id: constant for constant in graph.constants.values()}
     pairs = (pair for op in graph.ops if isinstance(op, StandIn) for pair in zip(op.outs, op.results, strict=True))
     return {out.id: constants[result.id] for out, result in pairs if result.id in constants}
-
-
-def _needed_ops(graph: Graph, wanted: set[int], stored: Mapping[int, Constant]) -> list[int]:
-    """The positions of the ops that must run to make the handles in ``wanted``."""
-    missing, found = set(wanted), []
-    for index, op in reversed(list(enumerate(graph.ops))):
-        if any(tensor.id in missing for tensor in op.outputs):
-            found.append(index)
-            missing.update(tensor.id for tensor in op.inputs if tensor.id not in stored)
-    return found[::-1]

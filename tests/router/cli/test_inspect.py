@@ -20,8 +20,13 @@ def test_large_figures_get_units(opstream):
     assert "8.00 MiB" in printed
 
 
-def test_ops_are_listed_in_the_text_form(opstream, dense):
-    assert opstream("inspect", "dense.ops", "--ops").stdout.splitlines() == str(dense.graph).splitlines()
+def numbered_lines(graph):
+    header, *lines = str(graph).splitlines()
+    return [header, *(f"  #{index} {line.strip()}" for index, line in enumerate(lines))]
+
+
+def test_ops_are_listed_in_the_text_form_with_their_numbers(opstream, dense):
+    assert opstream("inspect", "dense.ops", "--ops").stdout.splitlines() == numbered_lines(dense.graph)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +39,7 @@ def test_ops_are_listed_in_the_text_form(opstream, dense):
     ],
 )
 def test_filters_choose_ops_without_renumbering_them(opstream, dense, filters, indices):
-    lines = str(dense.graph).splitlines()[1:]
+    lines = numbered_lines(dense.graph)[1:]
     assert opstream("inspect", "dense.ops", "--ops", *filters).stdout.splitlines()[1:] == [lines[i] for i in indices]
     report = json.loads(opstream("inspect", "dense.ops", "--ops", "--json", *filters).stdout)
     assert [op["index"] for op in report["ops"]] == indices
