@@ -50,7 +50,6 @@ class Models:
             *(one for one in self._endings if one.alive),
             weakref.finalize(model, self.ended.append, state),
         ]
-        self._endings[-1].atexit = False
         fresh = {id(tensor) for _, tensor in new}
         return {name: tensor for name, tensor in self.state(model).items() if id(tensor) in fresh}
 
@@ -61,8 +60,8 @@ class Models:
         return state
 
     def end(self) -> None:
-        for ending in self._endings:
-            ending()
+        """Takes every model for ended. Calling a finalizer would do nothing once Python has begun to exit."""
+        self.ended.extend(detached[2][0] for ending in self._endings if (detached := ending.detach()))
 
 
 def has_state(module: Module) -> bool:

@@ -13,10 +13,10 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ir.text import printable
+from router.importers.torch.recording.mode import Mode, run
 from router.importers.torch.recording.models import Models, State, has_state
 from router.importers.torch.recording.position import Position
 from router.importers.torch.recording.stream import Stream
@@ -73,7 +73,7 @@ class Recorder:
     def watching(self) -> Iterator[None]:
         """Records this thread, and the threads on which autograd works for it."""
         self.position.origin()  # So that no earlier node of autograd is put down to the first op.
-        with _Mode(self._dispatch):
+        with Mode(self._dispatch):
             self._thread.is_watched = True
             yield
 
@@ -97,12 +97,10 @@ class Recorder:
         return None
 
     def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if not isinstance(op, torch._ops.OpOverload):  # Such as torch.cond, whose results are then stored as data.
-            return op(*args, **kwargs)
         with interrupts_deferred():  # Or an op could change memory without the transcript's knowing.
             call = self._step(self._before, op, args, kwargs)
             try:
-                returned = op(*args, **kwargs)
+                returned = run(op, args, kwargs)
             except BaseException:
                 if call:
                     self._step(self._transcript.failed, call)
@@ -186,17 +184,6 @@ class Recorder:
         self._models.end()
         self._keep_ended()
         self.stream.file.finish()
-
-
-class _Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    supports_higher_order_operators = True
-
-    def __init__(self, dispatch: Callable[[Any, Any, Any], Any]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._dispatch = dispatch
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._dispatch(func, args, kwargs or {})
 
 
 def say(message: str) -> None:

@@ -203,7 +203,12 @@ def test_an_op_without_a_rule_stands_in_with_its_results(recorded, x, runner, re
     assert ir.loads(ir.dumps(graph)).ops[1].name == "aten.linalg_qr"
 
 
-def test_pytorchs_fast_paths_and_transforms_give_the_same_bits(recorded):
+@torch.library.custom_op("recording_tests::gram", mutates_args=())
+def gram(x: torch.Tensor) -> torch.Tensor:
+    return x @ x.mT
+
+
+def test_pytorchs_fast_paths_and_transforms_give_the_same_bits(recorded, capsys):
     torch.manual_seed(0)
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2).eval()
     lazy, x, results = nn.LazyLinear(2), torch.randn(2, 5, 16), []
@@ -216,10 +221,13 @@ def test_pytorchs_fast_paths_and_transforms_give_the_same_bits(recorded):
         results.append(torch.func.vmap(torch.func.grad(lambda row: lazy(row).sin().sum()))(x))
         results.append(torch.func.jvp(lazy, (x,), (x,))[1])
         results.append(torch.linalg.pinv(torch.complex(x[0], x[1])))
+        with torch.inference_mode(), torch.autocast("cpu"):
+            results.append(torch.einsum("bij,bkj->bik", x, x) + torch.cdist(x, x) + gram(x))
 
     graph = recorded(program)
     program()
-    assert [torch.equal(*pair) for pair in zip(results[:6], results[6:], strict=True)] == [True] * 6
+    assert [torch.equal(*pair) for pair in zip(results[:7], results[7:], strict=True)] == [True] * 7
+    assert capsys.readouterr().err == ""
     assert router.check(graph) == {}
 
 
