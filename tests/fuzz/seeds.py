@@ -10,13 +10,14 @@ import ir
 import router
 from ir.codec.records import RecordWriter
 from ir.codec.writer import write_graph
+from ir.graph_data import StoredValue
 from router import ops
 from runners import testing
 from runners.commands import Batch, Define, Fail, Forget, Run, Upload
 from runners.errors import Failure
 from runners.remote.messages import Message, write_message
 from runners.remote.wire import PROTOCOL
-from tests.fuzz.sketch import Sketcher, joined
+from tests.fuzz.sketch import Flag, Sketcher, joined
 
 CASES_AN_OP = 3
 Pair = collections.namedtuple("Pair", ["values", "rest"])
@@ -37,7 +38,7 @@ def files():
         records = RecordWriter(sketcher := Sketcher())
         write_graph(graph, records)
         records.end()
-        yield joined(turn % 4, sketcher.frames)
+        yield joined(turn % 4 | Flag.FORMAT_2 * bool(graph.stored), sketcher.frames)
 
 
 def conversations():
@@ -66,7 +67,7 @@ def _graph(case, *, bound):
 
 
 def _programs():
-    """Nested inputs and outputs, origins, recorded values and an op that is not installed."""
+    """Nested inputs and outputs, origins, recorded and stored values, a stand-in and an op that is not installed."""
 
     def program(x, more):
         with router.scope("body"):
@@ -80,6 +81,11 @@ def _programs():
     unknown = ir.unknown.unknown_class("mystery", [(str(role), role) for role in ir.schema.Role])
     x, y, z = (ir.TensorIr(handle, (2,), ir.DType.F32) for handle in range(3))
     yield ir.Graph([unknown(x, (x, x), (1, "two"), y, (z,))], {"x": x}, {"y": y})
+    stand_in = ir.unknown.stand_in_class("aten.mystery")((x,), (y,), (z,), origin=ir.Origin("a.py", 1, "b", True, 2))
+    values = {name: ir.Constant(tensor, np.ones(2, np.float32)) for name, tensor in {"x": x, "y": y}.items()}
+    yield ir.Graph(
+        [stand_in], {}, {"z": z}, values, stored={z.id: StoredValue(z, np.ones(2, np.float32), "output of b")}
+    )
 
 
 def _conversation(*messages):

@@ -16,6 +16,7 @@ class Flag(enum.IntFlag):
     MAP = 2
     CUT = 4  # The stream ends early.
     FLIP = 8  # One bit is flipped after the checksums are made.
+    FORMAT_2 = 16
 
 
 def joined(flags, frames):
@@ -30,7 +31,7 @@ def parted(sketch):
 def stream_of(sketch):
     flags, frames = parted(sketch)
     stream = bytearray()
-    writer = FrameWriter(stream.extend)
+    writer = FrameWriter(stream.extend, 2 if flags & Flag.FORMAT_2 else 1)
     for kind, payload in frames:
         writer.frame(kind, payload)
     place = int.from_bytes(stream[-12:-8], "little")  # Part of a checksum, so any change to the lengths moves it.

@@ -35,6 +35,26 @@ def one_op(name="relu", operand=0, shape=(2,), extra=()):
     return stream(records(INPUT, ["type", name, fields], op, ["output", "y", 1, False]))
 
 
+def stand_in(shape=(2,)):
+    fields = [["operands", "inputs"], ["results", "inputs"], ["outs", "outputs"]]
+    origin = ["origin", 0, "train.py", 7, "fc/<backward>/<step 3>"]
+    op = [0, 0, [], [0], [[1, "f32", shape]]]
+    return stream(records(INPUT, ["type", "lib.op", fields], origin, op, ["output", "y", 1, False]))
+
+
+def test_a_stand_in_built_by_hand_gives_its_results_and_keeps_its_marks(client):
+    graph = ir.loads(ir.dumps(ir.loads(stand_in())))
+    assert client.run(graph, client.tensor([-1, 2], "f32")).numpy().tolist() == [-1, 2]
+    assert (graph.ops[0].origin.scope, graph.ops[0].origin.backward, graph.ops[0].origin.step) == ("fc", True, 3)
+
+
+def test_only_a_stored_value_makes_a_file_of_format_2():
+    data = stream(records(INPUT, ["value", 0, "why"]), (TENSOR, struct.pack("<2f", 3, 4)), version=2)
+    saved = ir.dumps(ir.loads(data))
+    assert [(value.label, value.numpy().tolist()) for value in ir.loads(saved).stored.values()] == [("why", [3, 4])]
+    assert (saved[8], ir.dumps(ir.loads(stand_in()))[8]) == (2, 1)
+
+
 def test_a_stream_built_by_hand_runs(client):
     assert client.run(ir.loads(one_op()), client.tensor([-1, 2], "f32")).numpy().tolist() == [0, 2]
 
@@ -44,6 +64,9 @@ def test_a_stream_built_by_hand_runs(client):
     [
         pytest.param(stream(version=3), "version 3.*version 1 to 2; upgrade", id="newer format"),
         pytest.param(one_op(extra=[["slope", "option"]]), "slope", id="unknown field"),
+        pytest.param(stream(records(INPUT, ["value", 0, ""])), "out of place", id="a stored value in format 1"),
+        pytest.param(stream(records(["value", 3, ""]), version=2), "handle 3", id="a stored value of nothing"),
+        pytest.param(stand_in(shape=[3]), "types of its recorded results", id="a stand-in with a false shape"),
         pytest.param(one_op(operand=7), "handle 7", id="undefined handle"),
         pytest.param(one_op(shape=(3,)), r"rule gives f32\[2\]", id="false shape"),
         pytest.param(stream(records(INPUT, INPUT)), "out of place", id="input twice"),

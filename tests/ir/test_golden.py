@@ -30,3 +30,21 @@ def test_format_version_1(client, normal, mmap):
     assert_array_equal(out["extras"][0].numpy(), indices.numpy(), strict=True)
     assert out["extras"][1].numpy().astype(np.float32).tolist() == [1.5, -2]
     assert out["extras"][1].dtype == ir.DType("bf16")
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_recording_of_format_version_2(client, mmap):
+    """Two steps of SGD at a rate of 0.25 on ``(w * x) ** 2``, from w = 3 with x = 1, and a Cholesky factor of w."""
+    graph = ir.load(GOLDEN / "v2_recording.ops", mmap=mmap)
+    stored = [(value.label, value.numpy().item()) for value in graph.stored.values()]
+    assert stored == [
+        ("output of 0", 3),
+        ("gradient of 0.weight", 6),
+        ("output of 0", 1.5),
+        ("gradient of 0.weight", 3),
+    ]
+    outputs = {name: tensor.item() for name, tensor in client.run(graph).items()}
+    assert outputs == pytest.approx({"output.0": 9, "output.1": 2.25, "output.2": 0.75**0.5, "0.weight": 0.75})
+    marks = {(op.origin.step, op.origin.backward) for op in graph.ops if op.origin.scope == "0"}
+    assert marks == {(1, False), (1, True), (2, False), (2, True)}
+    assert graph.ops[-1].name == "aten.linalg_cholesky_ex"

@@ -10,6 +10,8 @@ from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _AUTOCASTS = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA}
+_CALLED_AS = {torch.ops.aten._trilinear.default: torch.ops.aten.bilinear.default}
+_FUSED = {torch.ops.aten._transformer_encoder_layer_fwd.default, torch.ops.aten._native_multi_head_attention.default}
 
 
 class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -50,8 +52,10 @@ def _left_to_inner_calls(op: Any) -> list[str]:
 
     That is so for a user's op, and for a composite such as ``einsum``, which inference mode does not take apart.
     """
+    op = _CALLED_AS.get(op, op)
     if not torch._C._dispatch_has_kernel(op.name()):
         return []
-    if op.namespace == "aten" and not op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd):
+    is_composite = op in _FUSED or op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd)
+    if op.namespace == "aten" and not is_composite:
         return []
     return [device for device, key in _AUTOCASTS.items() if not op.has_kernel_for_dispatch_key(key)]

@@ -223,10 +223,12 @@ def test_pytorchs_fast_paths_and_transforms_give_the_same_bits(recorded, capsys)
         results.append(torch.linalg.pinv(torch.complex(x[0], x[1])))
         with torch.inference_mode(), torch.autocast("cpu"):
             results.append(torch.einsum("bij,bkj->bik", x, x) + torch.cdist(x, x) + gram(x))
+        with torch.no_grad(), torch.autocast("cpu"):
+            results.append(encoder(x) + nn.functional.bilinear(x, x, x.new_ones(1, 16, 16)))
 
     graph = recorded(program)
     program()
-    assert [torch.equal(*pair) for pair in zip(results[:7], results[7:], strict=True)] == [True] * 7
+    assert [torch.equal(*pair) for pair in zip(results[:8], results[8:], strict=True)] == [True] * 8
     assert capsys.readouterr().err == ""
     assert router.check(graph) == {}
 
