@@ -10,7 +10,7 @@ import attrs
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ir import Graph, Origin, Spec
+from ir import DType, Graph, Origin, Spec
 from ir.lru import LruCache
 from ir.passes.liveness import without_dead_ops
 from ir.tree import Tree
@@ -22,6 +22,7 @@ from router.importers.torch.overloads import element_op_of, name_of
 from router.importers.torch.table import Complex, arguments_of, conformed, dtype_of
 from router.origins import attributed_to
 from router.tensor import Tensor, own_handle
+from runners.torch.arrays import OUR_DTYPES
 
 aten = torch.ops.aten
 
@@ -100,10 +101,9 @@ def lower_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results:
 @functools.cache
 def _is_for_each(op: Any) -> bool:
     """Whether it works on each element of its lists alone. It refuses the ops that no arguments would help."""
-    is_foreach = name_of(op).startswith("_foreach_")
-    if op.namespace != "aten" or torch.Tag.inplace_view in op.tags or (is_foreach and not element_op_of(op)):
+    if op.namespace != "aten" or torch.Tag.inplace_view in op.tags:
         raise Refusal("unknown op")
-    return is_foreach or name_of(op) in _FUSED_OPTIMIZERS
+    return bool(element_op_of(op)) or name_of(op) in _FUSED_OPTIMIZERS
 
 
 def _cached(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]) -> Part:
@@ -149,7 +149,7 @@ def _unobserved() -> Iterator[None]:
 
 def _lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]) -> Part:
     capture, interpreter, expected = Capture(), Interpreter(), list(map(_meta, results))
-    operands, data = len(operands_of(args, kwargs)), ()
+    operands, data = operands_of(args, kwargs), ()
     with capture:
         if op is aten.native_dropout.default:  # Given its mask, it is its own backward op.
             x, rate, training = args
@@ -157,9 +157,8 @@ def _lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Seq
             op, args, expected, data = aten.native_dropout_backward.default, [x, results[1], scale], expected[:1], (1,)
         declare = functools.partial(_declare, capture, interpreter)
         arguments = arguments_of(op, declare(args), dict(zip(kwargs, declare(list(kwargs.values())), strict=True)))
-        if name_of(op).startswith("_foreach_"):
-            op = element_op_of(op)
-            arguments = arguments_of(op, arguments[:2] if "norm" in name_of(op) else arguments, {})
+        if element := element_op_of(op):
+            op, arguments = element, arguments_of(element, arguments[:2] if "norm" in name_of(op) else arguments, {})
         found = listed(interpreter.call(op, arguments, expected))
         values = [conformed(interpreter.value_of(one), like) for one, like in zip(found, expected, strict=False)]
         outputs = {place: _real(value) for place, value in enumerate(values) if value is not None}
@@ -169,7 +168,9 @@ def _lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Seq
         graph = capture.finish(list(outputs.values()), Tree("none"))
     read = {tensor.id for one in graph.ops for tensor in one.inputs} | {one.id for one in graph.outputs.values()}
     inputs = {name: tensor for name, tensor in graph.inputs.items() if tensor.id in read}
-    used = tuple(place for place, name in enumerate(graph.inputs) if name in inputs and place < operands)
+    used = tuple(place for place, name in enumerate(graph.inputs) if name in inputs and place < len(operands))
+    for place in used:
+        dtype_of(operands[place].dtype.to_real())
     return Part(Graph(graph.ops, inputs, graph.outputs, graph.constants), used, data, tuple(outputs))
 
 
@@ -179,7 +180,8 @@ def _declare(capture: Capture, interpreter: Interpreter, value: Any) -> Any:
         return [_declare(capture, interpreter, one) for one in value]
     if not isinstance(value, torch.Tensor):
         return torch.device("meta") if isinstance(value, torch.device) else value
-    x = capture.input("x", Spec((*value.shape, *(2,) * value.is_complex()), dtype_of(value.dtype.to_real())))
+    dtype = OUR_DTYPES.get(value.dtype.to_real(), DType.U8)  # Any other is refused later, if an op reads the tensor.
+    x = capture.input("x", Spec((*value.shape, *(2,) * value.is_complex()), dtype))
     interpreter.bind(tensor := _meta(value), Complex(x[..., 0], x[..., 1]) if value.is_complex() else x)
     return tensor
 

@@ -202,6 +202,8 @@ def _index_put(
 
 @rule("masked_scatter")
 def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if not source.size:
+        return expand(x, call.shape)
     mask = expand(mask, call.shape)
     positions = ops.maximum(ops.cumsum(ops.reshape(mask, -1), 0) - 1, 0)
     return ops.where(mask, reshape(ops.index_select(ops.reshape(source, -1), 0, positions), call.shape), x)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from router import ops
+from router.importers.rules import Refusal
 from router.importers.torch.table import RULES, Call, cast, constant, full, input_gradient, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
@@ -50,6 +51,8 @@ def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec upsample_bicubic2d.vec")
 @rule("_upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec")
 def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any) -> Tensor:
+    if not x.dtype.is_float:
+        raise Refusal("PyTorch resizes integers in fixed point, which is not imported; convert them to floats")
     name = call.name
     sizes = zip(x.shape[2:], factors or (), call.shape[2:], strict=False)
     whole = align_corners or all(math.isclose(old * factor, new) for old, factor, new in sizes)

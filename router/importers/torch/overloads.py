@@ -1,6 +1,7 @@
 """Finds the plain ATen op behind an in-place, ``out=`` or ``_foreach`` one."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,9 +34,10 @@ def functional_of(op: Any) -> Any:
 @functools.cache
 def element_op_of(op: Any) -> Any:
     """The overload that a ``_foreach`` op applies to each element, or None. It takes the leading arguments."""
-    name = name_of(op).removeprefix("_foreach_")
+    if (name := name_of(op).removeprefix("_foreach_")) == name_of(op):
+        return None
     stem = name.removesuffix("_")
-    types = [str(one.type).removeprefix("List[").removesuffix("]") for one in op._schema.arguments]
+    types = [re.sub(r"^List\[(.*)]$", r"\1", str(one.type)) for one in op._schema.arguments]
     return _overload(name.replace(stem, _ELEMENT_OPS.get(stem, stem)), types[:2] if stem == "norm" else types)
 
 
