@@ -33,7 +33,7 @@ _CACHED_OPS, _BYTES_OF_AN_OP = 40_000, 500
 
 @attrs.frozen
 class Part:
-    """Our ops for a call, or for one element of a ``_foreach`` call. Equal calls share one ``graph``.
+    """Our ops for a call, or for one element of a ``_foreach`` op or a fused optimiser. Equal calls share a graph.
 
     Attributes:
         operands: The tensor that each of the graph's inputs stands for, as its position in ``operands_of`` the call.
@@ -85,11 +85,17 @@ def lower_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results:
     Raises:
         Refusal: There is no rule for the op, or for these arguments.
     """
-    if not _is_for_each(op):
-        return [_cached(op, args, kwargs, results)]
-    values, parts, count = [*args, *kwargs.values()], [], len(args[0]) if type(args[0]) in _LISTS else len(results)
-    sizes = [len(operands_of([value], {})) for value in values]
-    starts = [(sum(sizes[:place]), type(values[place]) in _LISTS) for place, size in enumerate(sizes) if size]
+    return _for_each(op, args, kwargs, results) if _is_for_each(op) else [_cached(op, args, kwargs, results)]
+
+
+def _for_each(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]) -> list[Part]:
+    count = len(next(one for one in args if type(one) in _LISTS))
+    starts, start = [], 0  # For each operand of the first element: its position, and whether the next has its own.
+    for value in (*args, *kwargs.values()):
+        if tensors := operands_of([value], {}):
+            starts.append((start, type(value) in _LISTS))
+            start += len(tensors)
+    parts = []
     for index in range(count):
         element = [(one[index] if one else None) if type(one) in _LISTS else one for one in args]
         part = _cached(op, element, kwargs, results[index::count])
@@ -149,7 +155,8 @@ def _unobserved() -> Iterator[None]:
 
 def _lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]) -> Part:
     capture, interpreter, expected = Capture(), Interpreter(), list(map(_meta, results))
-    operands, data = operands_of(args, kwargs), ()
+    operands = operands_of(args, kwargs)
+    data: tuple[int, ...] = ()
     with capture:
         if op is aten.native_dropout.default:  # Given its mask, it is its own backward op.
             x, rate, training = args

@@ -71,9 +71,9 @@ def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> Tenso
     return arange(start, end, step, call.dtype)
 
 
-@rule("linspace.default logspace.default")
-def _spaced(call: Call, *arguments: Any) -> Any:
-    """PyTorch's decomposition rounds integers otherwise than its kernel."""
+@rule("linspace.default logspace.default hann_window hamming_window blackman_window")
+def _computed_by_pytorch(call: Call, *arguments: Any) -> Any:
+    """Factories whose decompositions are missing, or round integers otherwise than their kernels."""
     return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
 
 

@@ -39,6 +39,7 @@ def back_through(result):
     leaves = []
     Tree.of(result, leaves)
     outputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
+    outputs = [y for y in outputs if type(y.grad_fn).__name__ != "NotImplemented"]  # As for aminmax in PyTorch 2.11.
     if outputs:
         torch.autograd.backward(
             outputs, [torch.from_numpy(np.cos(np.arange(y.numel()))).view(y.shape) for y in outputs]
