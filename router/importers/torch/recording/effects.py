@@ -50,6 +50,8 @@ class Effects:
 
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[bool]:
         """For each of ``operands_of`` the call, whether its old value may matter."""
+        if not self._overwritten:
+            return [True] * len(operands_of(args, kwargs))
         given = (*zip(self._parameters, args, strict=False), *kwargs.items())
         return [name not in self._overwritten for name, value in given for _ in operands_of([value], {})]
 

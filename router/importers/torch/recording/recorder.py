@@ -77,12 +77,16 @@ class Recorder:
             self._thread.is_watched = True
             yield
 
-    def _step(self, work: Callable[..., T], *arguments: Any) -> T | None:
+    def _step(self, work: Callable[..., object], *arguments: Any) -> None:
+        with interrupts_deferred():
+            self._attempt(work, *arguments)
+
+    def _attempt(self, work: Callable[..., T], *arguments: Any) -> T | None:
         """Does some recording. If that fails, it ends the file and says so, and the program goes on."""
         file, thread = self.stream.file, self._thread
         if thread.is_busy or not file.is_open:
             return None
-        with self._lock, interrupts_deferred():
+        with self._lock:
             thread.is_busy = True
             try:
                 if file.is_open:
@@ -98,15 +102,15 @@ class Recorder:
 
     def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
         with interrupts_deferred():  # Or an op could change memory without the transcript's knowing.
-            call = self._step(self._before, op, args, kwargs)
+            call = self._attempt(self._before, op, args, kwargs)
             try:
                 returned = run(op, args, kwargs)
             except BaseException:
                 if call:
-                    self._step(self._transcript.failed, call)
+                    self._attempt(self._transcript.failed, call)
                 raise
             if call:
-                self._step(self._transcript.after, call, returned)
+                self._attempt(self._transcript.after, call, returned)
         return returned
 
     def _before(self, op: Any, args: Any, kwargs: Any) -> Call:

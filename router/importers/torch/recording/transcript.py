@@ -18,14 +18,19 @@ from router.importers.torch.recording.stream import Stream, Value
 
 @attrs.define
 class Call:
-    """An ATen call that is about to run. ``values`` has, by position, the operands that were read before it ran."""
+    """An ATen call that is about to run.
+
+    Attributes:
+        places: Those of its operands.
+        values: By position, the operands that were read before it ran.
+    """
 
     op: Any
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     origin: Origin
     effects: Effects
-    operands: list[torch.Tensor]
+    places: list[Place | None]
     written: list[torch.Tensor]
     values: dict[int, Value] = attrs.field(factory=dict)
 
@@ -39,20 +44,22 @@ class Transcript:
     def before(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin) -> Call:
         """Reads the operands of an op that writes in place, while they are still there."""
         effects = effects_of(op)
-        call = Call(op, args, kwargs, origin, effects, operands_of(args, kwargs), effects.written(args, kwargs))
-        if call.written:
-            for position, is_read in enumerate(effects.read(args, kwargs)):
-                if is_read and (place := place_of(call.operands[position])):
+        operands, written = operands_of(args, kwargs), effects.written(args, kwargs)
+        call = Call(op, args, kwargs, origin, effects, list(map(place_of, operands)), written)
+        if written:
+            targets = set(map(id, written))
+            for position, (place, is_read) in enumerate(zip(call.places, effects.read(args, kwargs), strict=True)):
+                if place and is_read:
                     call.values[position] = self._memory.read(place, origin)
-            for place in _places(call.written):
-                self._memory.prepare(place, origin)
+                if place and id(operands[position]) in targets:
+                    self._memory.prepare(place, origin)
         return call
 
     def after(self, call: Call, returned: Any) -> None:
         kind = call.effects.kind
         if kind is Kind.READS:
             if not is_in_optimizer():  # Adam reads each of its counters at each step.
-                self.read(call.operands[0], call.origin)
+                self.read(call.args[0], call.origin)
             return
         results, changed = _results(call, returned)
         if kind is Kind.COMPUTES and changed:
@@ -62,7 +69,7 @@ class Transcript:
                 self._memory.allocate(place)
             elif kind is Kind.DRAWS:
                 self._memory.forget(place, call.effects.name.partition(".")[2].rstrip("_"))
-        for tensor in call.written:
+        for tensor in () if all(call.places) else call.written:
             if not place_of(tensor):
                 self._memory.forget_storage(tensor)
 
@@ -125,23 +132,26 @@ class Transcript:
                 self._store(value, place, "")
 
     def _lowered(self, call: Call, results: list[Any]) -> dict[int, Value]:
-        places = list(map(place_of, call.operands))
-        if not all(places):
+        if not all(call.places):
             raise Refusal("a stream cannot hold one of its tensors")
         values: dict[int, Value] = {}
         for part in lower_call(call.op, call.args, call.kwargs, results):
-            inputs = [self._operand(call, position, places[position]) for position in part.operands]
+            inputs = [self._operand(call, position) for position in part.operands]
             inputs += [self._stream.constant(place.array()) for place in _places(results[one] for one in part.data)]
             values.update(zip(part.results, self._stream.apply(part.graph, inputs, call.origin), strict=True))
         return values
 
     def _stand_in(self, call: Call, changed: dict[int, Place]) -> dict[int, Value]:
-        read = zip(map(place_of, call.operands), call.effects.read(call.args, call.kwargs), strict=True)
-        operands = [self._operand(call, at, place) for at, (place, is_read) in enumerate(read) if place and is_read]
+        read = call.effects.read(call.args, call.kwargs)
+        operands = [
+            self._operand(call, position) for position, place in enumerate(call.places) if place and read[position]
+        ]
         arrays = [place.array() for place in changed.values()]
         return dict(zip(changed, self._stream.stand_in(call.effects.name, operands, arrays, call.origin), strict=True))
 
-    def _operand(self, call: Call, position: int, place: Any) -> Value:
+    def _operand(self, call: Call, position: int) -> Value:
+        place = call.places[position]
+        assert place
         return call.values.get(position) or self._memory.read(place, call.origin)
 
     def _store(self, value: Value, place: Place, label: str) -> None:
@@ -160,7 +170,7 @@ def _results(call: Call, returned: Any) -> tuple[list[Any], dict[int, Place]]:
     results = [one for part in parts for one in (part if isinstance(part, tuple | list) else [part])]
     written, seen = set(map(id, call.written)), set(map(id, results))
     results += [tensor for tensor in call.written if id(tensor) not in seen]
-    storages = {place.storage for place in _places(call.operands)}
+    storages = {place.storage for place in call.places if place}
     changed = {}
     for position, result in enumerate(results):
         if not isinstance(result, torch.Tensor) or not (place := place_of(result)):
