@@ -22,13 +22,15 @@ _BATCH_NORMS = {"batch_norm", "native_batch_norm", "cudnn_batch_norm", "miopen_b
 class Kind(enum.Enum):
     COMPUTES = enum.auto()
     READS = enum.auto()  # It gives Python a number.
+    KEEPS = enum.auto()  # It changes a tensor's shape or storage, and no element.
     ALLOCATES = enum.auto()
     DRAWS = enum.auto()  # Random numbers that depend on no tensor's values.
 
 
 @attrs.frozen
 class Effects:
-    """
+    """Those of one op.
+
     Attributes:
         name: With its library, and without its overload: ``aten.add``.
         chooses: Whether it returns indices that depend on how ties fall.
@@ -69,7 +71,9 @@ def effects_of(op: Any) -> Effects:
     written = [one for one in parameters if one.alias_info and one.alias_info.is_write and not keeps_values]
     overwritten = [one.name for one in written if (own and one.kwarg_only and one.is_out) or own in _OVERWRITES]
     sources = [one for one in parameters if "Tensor" in str(one.type) and one.name not in overwritten]
-    if torch.Tag.nondeterministic_seeded in op.tags and (not sources or own.endswith("_like")):
+    if keeps_values:
+        kind = Kind.KEEPS
+    elif torch.Tag.nondeterministic_seeded in op.tags and (not sources or own.endswith("_like")):
         kind = Kind.DRAWS
     else:
         kind = Kind.READS if own in _READS else Kind.ALLOCATES if own in _ALLOCATIONS else Kind.COMPUTES

@@ -58,6 +58,7 @@ class Recorder:
             self._step(self.stream.file.flush)
             undo.callback(self._step, self._finish)
             undo.callback(lambda: [hook.remove() for hook in self._hooked.values()])
+            undo.enter_context(torch.compiler.set_stance("force_eager"))  # A mode cannot see into compiled code.
             undo.enter_context(register_module_forward_pre_hook(self._hook(self._enter)))
             undo.enter_context(register_module_forward_hook(self._hook(self._leave), always_call=True))
             undo.enter_context(register_optimizer_step_post_hook(self._hook(self._optimized)))

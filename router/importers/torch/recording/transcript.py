@@ -39,7 +39,7 @@ class Transcript:
     def __init__(self, stream: Stream, values: str) -> None:
         self._stream, self._memory = stream, Memory(stream)
         self._keeps_modules, self._keeps_all = values != "read", values == "all"
-        self._outputs: set[str] = set()
+        self._last: dict[str, Value] = {}
 
     def before(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin) -> Call:
         """Reads the operands of an op that writes in place, while they are still there."""
@@ -57,9 +57,9 @@ class Transcript:
 
     def after(self, call: Call, returned: Any) -> None:
         kind = call.effects.kind
-        if kind is Kind.READS:
-            if not is_in_optimizer():  # Adam reads each of its counters at each step.
-                self.read(call.args[0], call.origin)
+        if kind is Kind.READS and not is_in_optimizer():  # Adam reads each of its counters at each step.
+            self.read(call.args[0], call.origin)
+        if kind in (Kind.READS, Kind.KEEPS):
             return
         results, changed = _results(call, returned)
         if kind is Kind.COMPUTES and changed:
@@ -104,13 +104,13 @@ class Transcript:
 
     def keep_last(self, state: State, origin: Origin) -> None:
         """Makes outputs of the parameters and buffers that have changed."""
-        seen = set()
         for name, tensor in state.items() if self._keeps_modules else ():
             place = place_of(tensor)
-            if place and place not in seen and name not in self._outputs and self._memory.is_computed(place):
-                seen.add(place)
-                self._outputs.add(name)
-                self._stream.file.output(self._memory.read(place, origin).handle.id, place.array(), name)
+            if place and name not in self._last and self._memory.is_computed(place):
+                value = self._memory.read(place, origin)
+                if value not in self._last.values():  # Models may share a weight.
+                    self._last[name] = value
+                    self._stream.file.output(value.handle.id, place.array(), name)
 
     def _compute(self, call: Call, results: list[Any], changed: dict[int, Place]) -> None:
         try:

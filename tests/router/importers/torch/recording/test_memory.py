@@ -179,7 +179,9 @@ def test_another_dtypes_view_and_a_deep_copy_are_right(recorded, replayed):
         y.view(torch.int32).add_(1 << 23)  # Doubles it.
         (copy.deepcopy(y) + y).tolist()
 
-    assert replayed(recorded(program))[0].tolist() == [8, 8]
+    graph = recorded(program)
+    assert replayed(graph)[0].tolist() == [8, 8]
+    assert not any(isinstance(op, StandIn) for op in graph.ops)
 
 
 def test_complex_and_sparse_tensors_do_not_stop_it(recorded, replayed):

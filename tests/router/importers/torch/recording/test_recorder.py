@@ -233,6 +233,12 @@ def test_pytorchs_fast_paths_and_transforms_give_the_same_bits(recorded, capsys)
     assert router.check(graph) == {}
 
 
+def test_compiled_code_runs_eagerly(recorded, model, x):
+    compiled = torch.compile(model, fullgraph=True, backend=lambda *_: pytest.fail("it was compiled"))
+    graph = recorded(lambda: compiled(x))
+    assert [op.origin.scope for op in graph.ops if op.name == "linear"] == ["0", "2"]
+
+
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_an_exception_leaves_a_whole_file_and_pytorch_as_it_was(tmp_path, model, x, error):
     def fail(*_):
