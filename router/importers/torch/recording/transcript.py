@@ -132,10 +132,12 @@ class Transcript:
                 self._store(value, place, "")
 
     def _lowered(self, call: Call, results: list[Any]) -> dict[int, Value]:
-        if not all(call.places):
-            raise Refusal("a stream cannot hold one of its tensors")
+        is_nested = not all(call.places) and any(one.is_nested for one in operands_of(call.args, call.kwargs))
+        parts = [] if is_nested else lower_call(call.op, call.args, call.kwargs, results)
+        if is_nested or not all(call.places[position] for part in parts for position in part.operands):
+            raise Refusal("a stream cannot hold a tensor that it reads")
         values: dict[int, Value] = {}
-        for part in lower_call(call.op, call.args, call.kwargs, results):
+        for part in parts:
             inputs = [self._operand(call, position) for position in part.operands]
             inputs += [self._stream.constant(place.array()) for place in _places(results[one] for one in part.data)]
             values.update(zip(part.results, self._stream.apply(part.graph, inputs, call.origin), strict=True))
