@@ -132,9 +132,13 @@ class Transcript:
                 self._store(value, place, "")
 
     def _lowered(self, call: Call, results: list[Any]) -> dict[int, Value]:
-        is_nested = not all(call.places) and any(one.is_nested for one in operands_of(call.args, call.kwargs))
-        parts = [] if is_nested else lower_call(call.op, call.args, call.kwargs, results)
-        if is_nested or not all(call.places[position] for part in parts for position in part.operands):
+        operands = () if all(call.places) else zip(operands_of(call.args, call.kwargs), call.places, strict=True)
+        if any(
+            not place and tensor.dtype is not torch.uint64 for tensor, place in operands
+        ):  # Attention's unread seed.
+            raise Refusal("a stream cannot hold one of its tensors")
+        parts = lower_call(call.op, call.args, call.kwargs, results)
+        if not all(call.places[position] for part in parts for position in part.operands):
             raise Refusal("a stream cannot hold a tensor that it reads")
         values: dict[int, Value] = {}
         for part in parts:
