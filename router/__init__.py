@@ -25,6 +25,7 @@ __all__ = [
     "capture",
     "check",
     "compare",
+    "compare_streams",
     "diff",
     "extract",
     "first_non_finite",
@@ -50,6 +51,7 @@ _add_methods()
 _TOOLS = {
     "check": "checking",
     "compare": "comparing",
+    "compare_streams": "streams",
     "diff": "diff",
     "extract": "subgraph",
     "first_non_finite": "non_finite",
@@ -65,6 +67,7 @@ if typing.TYPE_CHECKING:
     from router.tools.diff import diff
     from router.tools.non_finite import first_non_finite
     from router.tools.profile import profile
+    from router.tools.streams import compare_streams
     from router.tools.subgraph import extract
     from router.tools.values import values
     from router.tools.view import view

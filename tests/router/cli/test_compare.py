@@ -1,6 +1,8 @@
 import json
 import os
 
+import attrs
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -61,3 +63,34 @@ def test_check_finite_names_the_op():
 )
 def test_bad_input(opstream, arguments, message):
     assert message in opstream(*arguments, status=2).stderr
+
+
+def test_two_streams(opstream):
+    def save(name, activation, dtype):
+        router.capture(router.scope(HOSTILE)(lambda x: activation(x)), ir.Spec(9, dtype)).save(name)
+
+    save("a.ops", ops.gelu, "f32")
+    save("half.ops", ops.gelu, "bf16")
+    save("b.ops", ops.relu, "f32")
+    assert "The streams agree" in opstream("compare", "a.ops", "half.ops", "--runner", "torch").stdout
+    assert r"The streams part in \x1b[31m[red]" in differing("compare", "a.ops", "b.ops")
+    report = json.loads(differing("compare", "a.ops", "b.ops", "--json"))
+    assert (report["ok"], report["random_inputs"], report["rows"]) == (False, ["x"], [report["first"]])
+    assert (report["first"]["a"]["op"], report["first"]["b"]["op"], report["first"]["cause"]) == ("gelu", "relu", "ops")
+    opstream("compare", "a.ops", "b.ops", "--rtol", "1")
+    np.save("large.npy", np.full(9, 20, np.float32))
+    opstream("compare", "a.ops", "b.ops", "--input", "large.npy")
+    assert "Too little could be paired" in differing("compare", "a.ops", "dense.ops")
+    assert "one runner" in opstream("compare", "a.ops", "b.ops", "--reproducer", "bug.ops", status=2).stderr
+
+
+def test_one_runner_is_held_to_a_recordings_stored_values(opstream):
+    import torch
+
+    with router.record_torch("run.ops"):
+        torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())(torch.ones(4))
+    opstream("compare", "run.ops", "--runner", "numpy")
+    graph = ir.load("run.ops")
+    stored = {handle: attrs.evolve(value, source=value.numpy() * 1.01) for handle, value in graph.stored.items()}
+    attrs.evolve(graph, stored=stored).save("off.ops")
+    assert json.loads(differing("compare", "off.ops", "--runner", "numpy", "--json"))["first"]["origin"]["scope"] == "0"
