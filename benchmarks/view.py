@@ -1,4 +1,4 @@
-"""How long the viewer's page takes to open a stream of 10,000 ops, and to reach an op that is folded away in it."""
+"""How long the viewer's page takes to open a stream of 50,000 ops, and to reach an op that is folded away in it."""
 
 import random
 import shutil
@@ -15,7 +15,7 @@ import router
 from benchmarks.harness import new_table, show
 from router import Tensor, ops
 
-OPS, ROUNDS = 10_000, 5
+OPS, ROUNDS = 50_000, 3
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 

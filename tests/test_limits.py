@@ -132,7 +132,14 @@ def test_an_empty_tensor_with_a_huge_axis_takes_neither_time_nor_memory(tmp_path
     assert "--max-memory" in capped("replay", path)[1]
 
 
-RUNNING = ["replay --check-finite", "compare --runner numpy", "profile", "view --profile", "view --compare numpy"]
+RUNNING = [
+    "replay --check-finite",
+    "compare --runner numpy",
+    "profile",
+    "view --profile",
+    "view --compare numpy",
+    "view --values",
+]
 
 
 @pytest.mark.parametrize("command", ["replay", *RUNNING])

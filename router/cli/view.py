@@ -1,5 +1,6 @@
 """`opstream view`: a stream as one HTML page."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,33 +13,51 @@ from router.cli.destination import open_destination
 from router.cli.failures import BadInputError, warn
 from router.cli.inputs import Inputs
 from router.cli.jsonform import print_json
+from router.cli.paths import user_path
 from router.cli.progress import progress_bar
-from router.cli.streams import open_graph
+from router.cli.streams import open_graphs
 from router.cli.terminal import print_lines
-from router.tools.comparing import compare
+from router.tools.comparing import Comparison, compare
 from router.tools.profile import profile
-from router.tools.view import view
+from router.tools.streams import StreamComparison, compare_streams
+from router.tools.view.distributions import value_statistics
+from router.tools.view.overlays import overlays
+from router.tools.view.page import page_of
 from runners.routing.runner import RoutingRunner
+from runners.specs import factories
 
 
 @click.command("view")
 @options.file
+@click.argument("other", type=options.PATH, required=False)
 @click.option("--output", type=options.PATH, metavar="PAGE.html", help="[default: ./NAME.html, for NAME.ops]")
 @options.runner
 @options.routes
 @click.option("--profile", "timed", is_flag=True, help="Run the graph, and colour it by time.")
-@click.option("--compare", "other", metavar="SPEC", help="Run each op on this runner too, and colour it by error.")
+@click.option(
+    "--compare",
+    "against",
+    metavar="SPEC|FILE",
+    help="Compare with this runner, op by op, or with this stream or ONNX model, and colour by error.",
+)
+@options.rtol
+@options.atol
+@click.option("--values", is_flag=True, help="Show each tensor's range, NaN count and histogram.")
 @options.some_inputs
 @options.max_memory
 @options.recover
 @options.as_json
 def command(
     file: Path,
+    other: Path | None,
     output: Path | None,
     runner: str,
     routes: dict[str, str],
     timed: bool,
-    other: str | None,
+    against: str | None,
+    rtol: float | None,
+    atol: float | None,
+    values: bool,
     inputs: Sequence[str],
     max_memory: int | None,
     recover: bool,
@@ -46,15 +65,25 @@ def command(
 ) -> None:
     """Draw a stream as one HTML page, which needs no server and no network.
 
-    With --runner or --route, the page shows where each op would run. Only --profile and --compare run anything.
+    With OTHER, a stream or an ONNX model, the page shows where the two part. With --runner or --route, it shows where
+    each op would run. Only a comparison, --profile and --values run anything.
     """
-    if inputs and not timed and other is None:
-        raise BadInputError("--input is for a run: add --profile or --compare")
-    graph = open_graph(file, recover=recover, max_memory=max_memory)
+    if other and against is not None:
+        raise BadInputError(f"give one thing to compare with: {other} or --compare {against}")
+    if against is not None and _is_file(against):
+        other, against = user_path(against), None
+    is_compared = other is not None or against is not None
+    if inputs and not (timed or values or is_compared):
+        raise BadInputError("--input is for a run: add --profile or --compare or --values")
+    if (rtol, atol) != (None, None) and not is_compared:
+        raise BadInputError("--rtol and --atol are for a comparison: add --compare")
+    files = [file, other] if other else [file]
+    graph, *others = open_graphs(files, recover=recover, max_memory=max_memory)
     given = Inputs(graph, file, inputs, all_needed=False)
     output = output or Path(f"{file.stem}.html")
-    routing = timings = comparison = None
-    with open_destination(output, [".html", ".htm"], given.sources) as page:
+    routing = timings = None
+    comparison: Comparison | StreamComparison | None = None
+    with open_destination(output, [".html", ".htm"], [*given.sources, *files[1:]]) as page:
         arrays = given.read()
         if routes or click.get_current_context().get_parameter_source("runner") is not ParameterSource.DEFAULT:
             with Client(runner, routes) as client:
@@ -62,18 +91,36 @@ def command(
         if timed:
             with progress_bar("Profiling") as progress:
                 timings = profile(graph, arrays, runner, routes=routes, progress=progress)
-        if other is not None:
-            reference = RoutingRunner(runner, routes) if routes else runner
+        reference = RoutingRunner(runner, routes) if routes else runner
+        if others:
             with progress_bar("Comparing") as progress:
-                comparison = compare(graph, arrays, (reference, other), progress=progress)
-        text = view(graph, routing=routing, profile=timings, comparison=comparison, title=file.name)
+                comparison = compare_streams(
+                    graph, others[0], arrays, runner=reference, rtol=rtol, atol=atol, progress=progress
+                )
+        elif against is not None:
+            # As in `opstream compare`, one runner alone is held to a recording's stored values.
+            runners = (against,) if graph.stored and routing is None else (reference, against)
+            with progress_bar("Comparing") as progress:
+                comparison = compare(graph, arrays, runners, rtol, atol, progress=progress)
+        data = overlays(graph, routing, timings, comparison)
+        if values:
+            with progress_bar("Computing values") as progress:
+                data["values"] = value_statistics(graph, arrays, reference, progress)
+        text = page_of(graph, data, " against ".join(path.name for path in files))
         page.write(text.encode())
 
-    if comparison is not None and (first := comparison.first):
-        warn(f"the runners differ, first at op {first.index} ({first.op.name})")
-    overlays = {"runner": routing, "time": timings, "error": comparison}
-    colourings = [name for name, overlay in overlays.items() if overlay is not None]
+    if comparison is not None and not comparison.ok:
+        warn(data["comparison"]["verdict"])
+    asked = {"runner": routing is not None, "time": timed, "magnitude": values, "error": is_compared}
+    colourings = [name for name, is_asked in asked.items() if is_asked]
     if as_json:
         print_json({"output": str(output), "bytes": len(text), "op_count": len(graph.ops), "colourings": colourings})
     else:
         print_lines([f"Wrote {output}. Open it in a browser."])
+
+
+def _is_file(against: str) -> bool:
+    """Whether the value of --compare names a file. A runner's name is the runner, even if a file has that name too."""
+    return against.lower().endswith((".ops", ".onnx")) or (
+        against not in factories() and os.path.exists(user_path(against))
+    )

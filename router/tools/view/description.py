@@ -7,27 +7,37 @@ items, by their positions in these lists.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
+
 import ir
+from ir.op import variant_of
 from ir.schema import READS
 from ir.text import Printer, format_bytes, format_count, printable
+from ir.unknown import StandIn
 from router.tools.matching import fields_of
 from router.tools.summary import summarize
-from router.tools.view.outline import Group, folded, outline
+from router.tools.view.outline import Group, Node, folded, outline
 
 _MAX_UNGROUPED = 4  # More inputs or outputs than this make a group.
+_NO_ORIGIN = ir.Origin("", 0)
 
 
-def describe(graph: ir.Graph) -> dict[str, object]:
-    printer = Printer(graph)
+def tensors_of(graph: ir.Graph) -> dict[int, ir.TensorIr]:
+    """Every tensor by its id, in the order of the page's list."""
     handles = [
         *graph.inputs.values(),
         *(constant.ir for constant in graph.constants.values()),
         *(tensor for op in graph.ops for tensor in op.inputs + op.outputs),
         *graph.outputs.values(),
     ]
-    tensors = {tensor.id: tensor for tensor in handles}
+    return {tensor.id: tensor for tensor in handles}
+
+
+def describe(graph: ir.Graph) -> dict[str, object]:
+    printer, tensors = Printer(graph), tensors_of(graph)
     positions = {handle: place for place, handle in enumerate(tensors)}
-    scopes = [printable(op.origin.scope) if op.origin else "" for op in graph.ops]
+    origins = [op.origin or _NO_ORIGIN for op in graph.ops]
+    labels = {handle: printable(value.label) for handle, value in graph.stored.items()}
     inputs = [
         {"kind": "input", "name": printable(name), "reads": [], "makes": [positions[tensor.id]]}
         for name, tensor in graph.inputs.items()
@@ -42,10 +52,11 @@ def describe(graph: ir.Graph) -> dict[str, object]:
             "call": printer.call(op),
             "options": [(printable(name), printable(str(value))) for name, value in op.attributes.items()],
             "flops": float(op.flops),
-            "scope": scope,
-            "place": printable(op.origin.place) if op.origin else "",
+            "scope": printable(origin.scope),
+            "place": printable(origin.place),
+            **_marks(op, origin),
         }
-        for op, scope in zip(graph.ops, scopes, strict=True)
+        for op, origin in zip(graph.ops, origins, strict=True)
     ]
     outputs = [
         {"kind": "output", "name": printable(name), "reads": [("", positions[tensor.id])], "makes": []}
@@ -53,11 +64,14 @@ def describe(graph: ir.Graph) -> dict[str, object]:
     ]
     return {
         "facts": _facts(graph),
-        "tensors": [(printer.name(tensor), str(tensor), format_bytes(tensor.nbytes)) for tensor in tensors.values()],
+        "tensors": [
+            (printer.name(tensor), str(tensor), format_bytes(tensor.nbytes), labels.get(handle, ""))
+            for handle, tensor in tensors.items()
+        ],
         "items": [*inputs, *ops, *outputs],
         "outline": [
             *_plain(_ports("inputs", len(inputs)), 0),
-            *_plain(outline(scopes), len(inputs)),
+            *_plain(outline(list(map(_without_variant, graph.ops))), len(inputs)),
             *_plain(_ports("outputs", len(outputs)), len(inputs) + len(ops)),
         ],
     }
@@ -73,6 +87,17 @@ def _facts(graph: ir.Graph) -> list[tuple[str, str]]:
     ]
 
 
+def _without_variant(op: ir.OpIr) -> ir.Origin:
+    """A last scope step such as ``<hardtanh>`` is no module, and so makes no group."""
+    origin = op.origin or _NO_ORIGIN
+    return attrs.evolve(origin, scope=origin.scope.rpartition("/")[0]) if variant_of(op).isidentifier() else origin
+
+
+def _marks(op: ir.OpIr, origin: ir.Origin) -> dict[str, int]:
+    marks = {"step": origin.step, "backward": origin.backward, "standIn": isinstance(op, StandIn)}
+    return {name: mark for name, mark in marks.items() if mark}
+
+
 def _operands(op: ir.OpIr) -> Iterator[tuple[str, ir.TensorIr]]:
     """Each tensor that `op` reads, with the name of its field."""
     for field, (role, value) in fields_of(op).items():
@@ -82,13 +107,13 @@ def _operands(op: ir.OpIr) -> Iterator[tuple[str, ir.TensorIr]]:
                     yield printable(field), operand
 
 
-def _ports(name: str, count: int) -> Sequence[Group | int]:
+def _ports(name: str, count: int) -> Sequence[Node]:
     return [Group(name, folded(range(count)))] if count > _MAX_UNGROUPED else range(count)
 
 
-def _plain(nodes: Sequence[Group | int], first_item: int) -> list[Any]:
+def _plain(nodes: Sequence[Node], first_item: int) -> list[Any]:
     return [
-        {"name": node.name, "children": _plain(node.children, first_item)}
+        {"name": printable(node.name), "kind": node.kind, "children": _plain(node.children, first_item)}
         if isinstance(node, Group)
         else first_item + node
         for node in nodes

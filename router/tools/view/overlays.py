@@ -1,18 +1,26 @@
-"""What the page can colour the ops by: for a route, a profile or a comparison, a list with an entry for each op."""
+"""What the page can colour the ops by: a route, a profile or a comparison."""
 
 import math
 from collections.abc import Iterable
+from typing import Any
+
+import attrs
 
 import ir
 from ir.text import format_bytes, printable
-from router.tools.comparing import Comparison, Finding
+from router.tools.comparison import Comparison, Finding
 from router.tools.profile import Profile
+from router.tools.streams import Row, StreamComparison
+from router.tools.streams.report import Cause
 from runners.routing.explanation import Explanation, Placement
 
 
 def overlays(
-    graph: ir.Graph, routing: Explanation | None, profile: Profile | None, comparison: Comparison | None
-) -> dict[str, object]:
+    graph: ir.Graph,
+    routing: Explanation | None,
+    profile: Profile | None,
+    comparison: Comparison | StreamComparison | None,
+) -> dict[str, Any]:
     data: dict[str, object] = {}
     if routing is not None:
         _check(graph, "routing", len(routing) == len(graph.ops), ((row.index, row.op.name) for row in routing))
@@ -21,12 +29,55 @@ def overlays(
         _check(graph, "profile", True, ((row.index, row.op.name) for row in profile.ops))
         seconds = {row.index: row.seconds for row in profile.ops}
         data["seconds"] = [seconds.get(index) for index in range(len(graph.ops))]
-    if comparison is not None:
-        compared = enumerate(op.name for op in comparison.graph.ops)
-        _check(graph, "comparison", len(comparison.errors) == len(graph.ops), compared)
-        data["errors"] = [_error(error) for error in comparison.errors]
-        data["findings"] = [(index, _finding_text(found)) for found in comparison.findings for index in found.indices]
+    if isinstance(comparison, Comparison):
+        data |= _between_runners(graph, comparison)
+    elif comparison is not None:
+        data |= _between_streams(graph, comparison)
     return data
+
+
+def _between_runners(graph: ir.Graph, report: Comparison) -> dict[str, object]:
+    _check(graph, "comparison", len(report.errors) == len(graph.ops), enumerate(op.name for op in report.graph.ops))
+    findings = {index: _finding_text(found) for found in report.findings for index in found.indices}
+    points = [_point(index, index in findings, out=error) for index, error in enumerate(report.errors)]
+    points = [point for point in points if point["out"] is not None]
+    verdict = str(report).splitlines()[0]
+    if first := report.first:
+        verdict = f"{' and '.join(report.runners)} differ, first at op #{first.index}."
+    return _comparison(report.ok, [verdict, report.description], points, findings)
+
+
+def _between_streams(graph: ir.Graph, report: StreamComparison) -> dict[str, object]:
+    is_first = graph is report.a or (graph is not report.b and graph.ops == report.a.ops)
+    own = report.a if is_first else report.b
+    _check(graph, "comparison", len(own.ops) == len(graph.ops), enumerate(op.name for op in own.ops))
+    points, first = [], report.first
+    findings = {(first.a_index if is_first else first.b_index): _row_text(first, "first")} if first else {}
+    for row in report.rows:
+        index, other, op = (row.a_index, row.b_index, row.b) if is_first else (row.b_index, row.a_index, row.a)
+        against = printable(f"{op.name}, op #{other} of the {'second' if is_first else 'first'} stream")
+        points.append(_point(index, row.blamed, row.error_out, row.error_in, row.limit) | {"against": against})
+        if row.blamed:
+            findings.setdefault(index, _row_text(row, "also"))
+    # The detail of any other cause quotes values. The indented lines list ops, which the page draws.
+    rows = [row if row.cause is Cause.SETTINGS else attrs.evolve(row, detail="") for row in report.rows]
+    lines = [line for line in str(attrs.evolve(report, rows=rows)).splitlines() if not line.startswith(" ")]
+    return _comparison(report.ok, lines, points, findings)
+
+
+def _comparison(
+    ok: bool, lines: Iterable[str], points: list[dict[str, object]], findings: dict[int, str]
+) -> dict[str, object]:
+    """The first of `lines` is the verdict, and the page opens on the first of `findings`."""
+    verdict, *notes = map(printable, lines)
+    summary = {"ok": ok, "verdict": verdict, "notes": notes}
+    return {"comparison": summary, "errors": points, "findings": list(findings.items())}
+
+
+def _point(
+    index: int, blamed: bool, out: float | None, entering: float | None = None, limit: float | None = None
+) -> dict[str, object]:
+    return {"index": index, "blamed": bool(blamed), "in": _error(entering), "out": _error(out), "limit": _error(limit)}
 
 
 def _check(graph: ir.Graph, argument: str, same_length: bool, names: Iterable[tuple[int, str]]) -> None:
@@ -51,6 +102,11 @@ def _finding_text(finding: Finding) -> str:
         return f"The runners differ here: {runner} failed. To see its message, run opstream compare."
     nearer = f" Nearer to an f64 run: {finding.nearer}." if finding.nearer else ""
     return printable(f"The runners differ here: {finding.cause or 'the error is past the tolerance'}.{nearer}")
+
+
+def _row_text(row: Row, when: str) -> str:
+    errors = f"The error is {row.error_in:.2g} going in, and {row.error_out:.2g} coming out."
+    return f"The streams {when} part here. {errors}"
 
 
 def _error(error: float | None) -> float | str | None:

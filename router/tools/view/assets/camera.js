@@ -1,5 +1,7 @@
 // Pan and zoom, by mouse, touch pad, touch and keys.
 
+const TRAIL = 28; // The height of the bar that lies over the top of the picture.
+
 class Camera {
   x = 0;
   y = 0;
@@ -42,7 +44,7 @@ class Camera {
     const { width, height } = this.#view;
     this.scale = clamp(Math.min((width - 32) / box.width, (height - 16) / box.height), smallest, 1.1);
     this.x = (width - box.width * this.scale) / 2;
-    this.y = Math.max((height - 16 - box.height * this.scale) / 2, 0);
+    this.y = clamp((height - 16 - box.height * this.scale) / 2, 0, 24); // Groups unfold downwards.
     this.pan(0, 0);
   }
 
@@ -51,11 +53,19 @@ class Camera {
     const { width, height } = this.#view;
     const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
     const [right, bottom] = [left + box.width * this.scale, top + BOX.height * this.scale];
-    if (this.scale >= 0.5 && left >= 0 && top >= 0 && right <= width && bottom <= height) return;
+    if (this.scale >= 0.5 && left >= 0 && top >= TRAIL && right <= width && bottom <= height) return;
     if (this.scale < 0.5) this.scale = 1;
     this.x = width / 2 - (box.x + box.width / 2) * this.scale;
     this.y = height / 2 - (box.y + BOX.height / 2) * this.scale;
     this.pan(0, 0);
+  }
+
+  /** Zooms out about the top of `box` until its width is in view, as far as text stays readable. */
+  span(box) {
+    const wanted = Math.max((this.#view.width - 32) / box.width, 0.6);
+    if (wanted >= this.scale) return;
+    this.zoom(wanted / this.scale, [0, this.y + box.y * this.scale]);
+    this.pan(this.#view.width / 2 - this.x - (box.x + box.width / 2) * this.scale, 0);
   }
 
   /** Runs `change`, and leaves the top of `box` where it was on the screen. */

@@ -7,6 +7,7 @@ const heat = (level) => ({
   tint: 0.04 + 0.4 * level,
 });
 const swatch = (colour, name) => html("span", { class: "key" }, html("i", { "--colour": colour }), name);
+const edged = (name) => html("span", { class: "key" }, html("i", { class: "differs" }), name);
 const ramp = (low, high) => html("span", { class: "key" }, low, html("i", { class: "ramp" }), high);
 
 const FAMILIES = [
@@ -53,19 +54,38 @@ function byTime(boxes) {
   return { legend: [ramp("0", formatSeconds(most))], paint };
 }
 
+/** The powers of ten at the ends of the ramp. Between two streams, it starts from the error that rounding makes. */
+function errorRange() {
+  const limits = points.map((point) => point.limit).filter((limit) => limit > 0 && limit < Infinity).sort((a, b) => a - b);
+  if (!limits.length) return [-8, -1];
+  const low = Math.floor(Math.log10(limits[limits.length >> 3]));
+  return [low, low + 2];
+}
+
 function byError() {
+  const [low, high] = errorRange();
   function paint(list) {
     const error = errorOf(list);
-    const badge = error < 0 ? "not compared" : formatError(error);
+    const badge = error < 0 ? "" : formatError(error);
     if (list.some((op) => op.differs)) return { ...heat(1), badge: error < 0 ? "differs" : badge, differs: true };
     if (error <= 0) return { badge };
-    return { ...heat(clamp((Math.log10(error) + 8) / 7, 0, 1)), badge };
+    return { ...heat(clamp((Math.log10(error) - low) / (high - low), 0, 1)), badge };
   }
-  const differs = html("span", { class: "key" }, html("i", { class: "differs" }), "past tolerance");
-  return { legend: [ramp("1e-8", "1e-1"), differs], paint };
+  return { legend: [ramp(`1e${low}`, `1e${high}`), edged("past tolerance")], paint };
+}
+
+function byMagnitude() {
+  const magnitude = ({ value }) => (value?.low == null ? -Infinity : Math.max(-value.low, value.high));
+  function paint(list) {
+    if (list.some(hasNaN)) return { ...heat(1), badge: "NaN", differs: true };
+    const most = largest(list, (op) => largest(op.makes, magnitude));
+    return most < 0 ? {} : { ...heat(clamp(Math.log10(most) / 5, 0, 1)), badge: formatValue(most) };
+  }
+  return { legend: [ramp("1", "1e5"), edged("NaN")], paint };
 }
 
 const colourings = new Map([["Kind", byKind()]]);
 if (data.routing) colourings.set("Runner", byRunner());
 if (data.seconds) colourings.set("Time", byTime);
+if (data.values) colourings.set("Magnitude", byMagnitude);
 if (data.errors) colourings.set("Error", byError);

@@ -1,20 +1,33 @@
 // The picture: a frame for each open group, then the links, then the boxes.
 
 const ruler = document.createElement("canvas").getContext("2d");
+const fonts = {};
 
 function textWidth(text, font) {
-  ruler.font = getComputedStyle(document.documentElement).getPropertyValue(`--${font}`);
+  ruler.font = fonts[font] ??= getComputedStyle(document.documentElement).getPropertyValue(`--${font}`);
   return ruler.measureText(text).width;
 }
 
-/** `text` in the font `font` of the style sheet, truncated to `width`. */
+/** `text` in the font `font` of the style sheet. It loses as much of its middle as it must to fit in `width`. */
 function label(text, font, width, attributes) {
-  let kept = [...text].slice(0, 200);
-  const shown = () => (kept.join("") === text ? text : `${kept.join("")}…`);
-  for (let over; kept.length && (over = textWidth(shown(), font) / width) > 1; ) {
-    kept = kept.slice(0, Math.min(kept.length - 1, Math.ceil(kept.length / over)));
+  const characters = [...text];
+  let kept = Math.min(characters.length, 200);
+  function shown() {
+    if (kept === characters.length) return text;
+    const start = Math.floor(kept / 3);
+    return [...characters.slice(0, start), "…", ...characters.slice(characters.length - kept + start)].join("");
   }
+  for (let over; kept && (over = textWidth(shown(), font) / width) > 1; ) kept = Math.min(kept - 1, Math.ceil(kept / over));
   return svg("text", { class: font, ...attributes }, shown());
+}
+
+const classes = (...names) => names.filter(Boolean).join(" ");
+
+/** A word on the top edge of a box. */
+function tag(text, right) {
+  const width = textWidth(text, "tag") + 10;
+  const x = right - width;
+  return svg("g", { class: `tag ${text}` }, svg("rect", { x, y: -7, width, height: 13, rx: 6.5 }), svg("text", { x: x + 5, y: 2.7 }, text));
 }
 
 /** A node's element, which acts on a click or on Enter. */
@@ -27,8 +40,11 @@ function pressable(node, attributes, press, ...children) {
   return node.element;
 }
 
+/** What a box hands on. What it only saves for another stage is left out. */
 function typeOf(node) {
-  const carried = node.kind === "output" ? [node.reads[0].tensor] : results(node);
+  const all = node.kind === "output" ? [node.reads[0].tensor] : results(node);
+  const near = all.filter((tensor) => [...tensor.consumers].some((item) => item.stage === node.stage));
+  const carried = near.length && node.children ? near : all;
   return carried.length > 2 ? counted(carried.length, "tensor") : carried.map((tensor) => tensor.type).join(", ");
 }
 
@@ -41,17 +57,20 @@ function drawBox(node, paint, press) {
   const radius = node.ops.length || node.children ? 7 : 18;
   const badgeText = badge ? label(badge, "badge", 84, { x: width - 12, y: 19 }) : null;
   const badgeWidth = badge ? textWidth(badgeText.textContent, "badge") + 8 : 0;
+  const marks = [node.isStage && "stage", node.backward && "backward", node.standIn && "stand-in", differs && "differs"];
   let start = 12;
   return pressable(
     node,
-    { class: `box ${node.kind}${differs ? " differs" : ""}`, "--colour": colour, "--tint": tint && percent(tint) },
+    { class: classes("box", node.kind, ...marks), "--colour": colour, "--tint": tint && percent(tint) },
     press,
     node.children && svg("rect", { class: "stack", x: 5, y: 4, width: width - 10, height, rx: radius }),
     svg("rect", { class: "face", width, height, rx: radius }),
     node.children && svg("path", { class: "chevron", d: "M14 10.5l4 4-4 4" }),
     label(node.name, "name", width - indent - 12 - badgeWidth, { x: indent, y: 19 }),
     badgeText,
-    label(typeOf(node), "type", width - 30 - textWidth(note, "note"), { x: 12, y: 35 }),
+    node.backward && node.kind !== "pass" && tag("backward", width - 8),
+    node.standIn && tag("stand-in", width - (node.backward ? 74 : 8)),
+    label(node.isStage ? numbersOf(node.ops) : typeOf(node), "type", width - 30 - textWidth(note, "note"), { x: 12, y: 35 }),
     label(note, "note", width, { x: width - 12, y: 35 }),
     shares.map(([part, share]) => {
       const length = share * (width - 24);
@@ -61,12 +80,13 @@ function drawBox(node, paint, press) {
   );
 }
 
-const drawFrame = ({ x, y, width, height }) => svg("rect", { class: "frame", x, y, width, height, rx: 11 });
+const drawFrame = ({ x, y, width, height, isStage, backward }) =>
+  svg("rect", { class: classes("frame", isStage && "stage", backward && "backward"), x, y, width, height, rx: 11 });
 
 const drawHeading = (group, press) =>
   pressable(
     group,
-    { class: "heading" },
+    { class: classes("heading", group.isStage && "stage", group.backward && "backward") },
     press,
     svg("rect", { width: group.width, height: FRAME.top - 6, rx: 11 }),
     svg("path", { class: "chevron", d: "M13 14l4 4 4-4" }),
@@ -79,15 +99,24 @@ function drawLink(link) {
     const middle = (y + lastY) / 2;
     return x === lastX ? `V${y}` : `C${lastX} ${middle} ${x} ${middle} ${x} ${y}`;
   });
-  link.element = svg("path", { class: link.direct ? "link direct" : "link", d: `M${link.points[0]}${steps.join("")}` });
+  const names = classes("link", link.direct && "direct", link.ordering && "ordering", link.to.backward && "backward");
+  link.element = svg("path", { class: names, d: `M${link.points[0]}${steps.join("")}` });
   return link.element;
 }
 
+/** A link that was not laid out. It swings out to the right of the boxes between its ends. */
+function drawDistantLink({ from, to }) {
+  const [start, end] = [[from.x + from.width, from.y + from.height / 2], [to.x + to.width + ARROW, to.y + to.height / 2]];
+  const swing = Math.max(start[0], end[0]) + clamp((end[1] - start[1]) / 5, 40, 200);
+  return svg("path", { class: "distant", d: `M${start}C${swing} ${start[1]} ${swing} ${end[1]} ${end}` });
+}
+
 function draw(routes, paint, press) {
-  const frames = groups.filter((group) => group !== root && group.open && shownAs(group) === group);
+  const frames = openGroups().slice(1);
   byId("scene").replaceChildren(
     svg("g", {}, frames.map(drawFrame)),
-    svg("g", {}, routes.map(drawLink)),
+    svg("g", {}, routes.filter((link) => !link.distant).map(drawLink)),
+    svg("g", { id: "distant" }),
     svg("g", {}, frames.map((group) => drawHeading(group, press))),
     svg("g", {}, boxesIn(root).map((box) => drawBox(box, paint, press))),
   );
@@ -98,8 +127,9 @@ function highlight(routes, chosen, found) {
   const marked = chosen && shownAs(chosen);
   for (const element of byId("scene").querySelectorAll(".chosen")) element.classList.remove("chosen");
   marked?.element.classList.add("chosen");
-  for (const { from, to, element } of routes) {
-    if (from !== marked && to !== marked) continue;
+  const own = routes.filter(({ from, to }) => from === marked || to === marked);
+  byId("distant").replaceChildren(...own.filter((link) => link.distant).map(drawDistantLink));
+  for (const { element } of own.filter((link) => !link.distant && !link.ordering)) {
     element.classList.add("chosen");
     element.parentNode.append(element);
   }

@@ -18,6 +18,9 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS(byId("canvas").namespaceURI, tag), attributes, children);
 
+/** `text`, which may wrap after each slash. */
+const wrapping = (text) => text.split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
+
 const sum = (list, value) => list.reduce((total, entry) => total + value(entry), 0);
 const largest = (list, value) => list.reduce((most, entry) => Math.max(most, value(entry)), -Infinity);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -44,6 +47,12 @@ function formatCount(count) {
 function formatSeconds(seconds) {
   const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
   return `${Number((seconds * scale).toPrecision(3))} ${unit}`;
+}
+
+function formatValue(value) {
+  const size = Math.abs(value);
+  if (Number.isInteger(value) && size < 1e9) return String(value);
+  return size >= 1e-3 && size < 1e4 ? String(Number(value.toPrecision(4))) : value.toExponential(2);
 }
 
 const formatError = (error) => (error === Infinity ? "∞" : error === 0 ? "0" : error.toExponential(1));

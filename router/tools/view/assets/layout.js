@@ -9,14 +9,19 @@ const ARROW = 6;
 const [ENTRY, EXIT] = [{ id: "entry" }, { id: "exit" }];
 // dagre adds a node for each row that a link passes. Past this many in a group, the longest links are not routed.
 const ROUTING_BUDGET = 600;
+const MAX_ROW = 4; // More boxes than this that could share a row go on in the next.
 
 /** Gives every visible node its x, y, width and height, and returns the links with their points. */
 function layOut() {
   for (const group of groups) group.legs = new Map();
-  const routes = links().map((link) => ({ ...link, legs: legsOf(link) }));
+  const all = [...links(), ...sequence()];
+  const routes = all.filter((link) => !link.distant).map((link) => ({ ...link, legs: legsOf(link) }));
   arrange(root);
   settle(root, 0, 0);
-  return routes.map((route) => ({ ...route, points: pointsOf(route), direct: route.legs.some((leg) => !leg.lanes) }));
+  return [
+    ...routes.map((route) => ({ ...route, points: pointsOf(route), direct: route.legs.some((leg) => !leg.lanes) })),
+    ...all.filter((link) => link.distant),
+  ];
 }
 
 function legsOf({ from, to }) {
@@ -37,14 +42,27 @@ function legsOf({ from, to }) {
   ];
 }
 
-/** The legs that dagre is to route: the shortest, as far as the budget goes. */
-function affordable(group) {
-  const row = new Map([[ENTRY, 0], ...group.children.map((child) => [child, 1])]);
+/** The row of each child if all go as high as they can, and pairs of children that keep the rows short. */
+function rowsOf(group) {
+  const [row, filled, stacked] = [new Map([[ENTRY, 0]]), [], []];
   const arriving = grouped([...group.legs.values()], (leg) => leg.end);
+  const feeding = new Set([...group.legs.values()].filter((leg) => leg.end !== EXIT).map((leg) => leg.start));
   for (const child of group.children) {
-    row.set(child, 1 + Math.max(0, largest(arriving.get(child) ?? [], (leg) => row.get(leg.start))));
+    row.set(child, 1);
+    if (feeding.has(child) && !arriving.has(child)) continue; // dagre lowers it to just above what it feeds.
+    const highest = 1 + Math.max(0, largest(arriving.get(child) ?? [], (leg) => row.get(leg.start)));
+    let number = highest;
+    while ((filled[number] ??= []).length === MAX_ROW) number++;
+    if (number > highest) stacked.push([filled[number - 1][filled[number].length], child]);
+    filled[number].push(child);
+    row.set(child, number);
   }
   row.set(EXIT, 1 + Math.max(...row.values()));
+  return { row, stacked };
+}
+
+/** The legs that dagre is to route: the shortest, as far as the budget goes. */
+function affordable(group, row) {
   const passed = (leg) => row.get(leg.end) - row.get(leg.start) - 1;
   let spent = 0;
   const legs = [...group.legs.values()].sort((a, b) => passed(a) - passed(b));
@@ -58,7 +76,9 @@ function arrange(group) {
     else Object.assign(child, BOX);
     graph.setNode(child.id, { width: child.width, height: child.height });
   }
-  const legs = affordable(group);
+  const { row, stacked } = rowsOf(group);
+  for (const [above, below] of stacked) graph.setEdge(above.id, below.id, {});
+  const legs = affordable(group, row);
   for (const { start, end } of legs) {
     for (const node of [start, end]) if (!graph.hasNode(node.id)) graph.setNode(node.id, { width: 1, height: 1 });
     graph.setEdge(start.id, end.id, {});

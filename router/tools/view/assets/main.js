@@ -3,9 +3,12 @@
 const READABLE = 0.8; // The smallest scale that the page picks by itself.
 const MAX_UNFOLDED = 600; // "Unfold" stops at this many boxes, which still take only a moment to lay out.
 
+byId("plot").hidden = !points.length;
+
 const camera = new Camera(byId("canvas"), byId("scene"));
 const state = { routes: [], colouring: [...colourings.keys()].at(-1), chosen: null, found: null };
-const actions = { choose, find };
+const actions = { choose: follow, find };
+const plot = points.length ? new ErrorPlot(byId("errors"), byId("readout"), points, choose) : null;
 
 const show = (id, content) => byId(id).replaceChildren(...content.flat(2).filter(Boolean));
 
@@ -32,8 +35,16 @@ function unfoldable() {
   return boxes.filter((box) => box.children && (count += box.children.length - 1) <= MAX_UNFOLDED);
 }
 
+/** An op goes by its number. Anything else goes by its place in the page. */
+const addressOf = (node) => (!node ? "" : node.kind === "op" ? `#${node.index}` : `#${node.kind}-${node.id}`);
+
 function select(node) {
   state.chosen = node;
+  if (location.hash !== addressOf(node)) location.hash = addressOf(node);
+  plot?.mark(node);
+  show("trail", node ? trail(node, choose) : []);
+  for (const row of byId("results").querySelectorAll(".row")) row.ariaCurrent = Number(row.dataset.id) === node?.id;
+  byId("results").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
   highlight(state.routes, node, state.found);
   show("details", detailsPanel(node, actions));
   byId("details").scrollTop = 0;
@@ -46,6 +57,7 @@ function press(node, event) {
   if (node.children) {
     node.open = !node.open;
     camera.holding(node, rearrange);
+    if (node.open) camera.span(node);
     if (event.type === "keydown") node.element.focus({ preventScroll: true });
   }
   select(node);
@@ -62,26 +74,37 @@ function choose(item) {
   camera.reveal(item);
 }
 
+/** Goes to `node` and moves the focus to its panel, from where Tab reaches its producers. */
+function follow(node) {
+  if (!node) return;
+  choose(node);
+  byId("details").querySelector("h2").focus({ preventScroll: true });
+}
+
 function find(query) {
   byId("search").value = query;
   const found = query.trim() ? search(query.trim()) : null;
   state.found = found && new Set(found);
   byId("results").hidden = !found;
   byId("summary").hidden = Boolean(found);
-  show("results", found ? resultsPanel(found, actions) : []);
+  show("results", found ? resultsPanel(found, { choose }) : []);
   highlight(state.routes, state.chosen, state.found);
 }
 
 function nextResult(step) {
   const found = [...(state.found ?? [])];
   const place = found.indexOf(state.chosen);
-  if (found.length) choose(found.at(place < 0 ? Math.min(step, 0) : (place + step) % found.length));
+  if (found.length === 1) follow(found[0]);
+  else if (found.length) choose(found.at(place < 0 ? Math.min(step, 0) : (place + step) % found.length));
 }
 
+const addressed = () => nodes.find((node) => node !== root && addressOf(node) === location.hash);
+
 function followAddress() {
-  const op = ops[/^#(\d+)$/.exec(location.hash)?.[1]];
-  if (op) choose(op);
-  return op;
+  if (location.hash === addressOf(state.chosen)) return;
+  if (!addressed()) history.replaceState(null, "", location.href.split("#")[0]);
+  if (addressed()) follow(addressed());
+  else select(null);
 }
 
 function refit() {
@@ -109,7 +132,14 @@ const buttons = {
   },
 };
 
+const producer = ({ reads = [] }) => reads.find(({ tensor }) => tensor.producer)?.tensor.producer;
+const consumer = (node) => results(node).flatMap((tensor) => [...tensor.consumers])[0];
+
 const keys = {
+  p: () => state.chosen && follow(producer(state.chosen)),
+  c: () => state.chosen && follow(consumer(state.chosen)),
+  j: () => follow(ops[state.chosen?.kind === "op" ? state.chosen.index + 1 : (state.chosen?.ops[0]?.index ?? 0)]),
+  k: () => follow(ops[state.chosen?.ops[0]?.index - 1]),
   "/": () => byId("search").select(),
   "+": buttons["zoom-in"],
   "=": buttons["zoom-in"],
@@ -143,7 +173,7 @@ for (const [id, action] of Object.entries(buttons)) byId(id).addEventListener("c
 byId("search").addEventListener("input", (event) => find(event.target.value));
 byId("canvas").addEventListener("click", () => camera.dragged || select(null));
 byId("scene").addEventListener("keyup", (event) => {
-  if (event.key === "Tab") camera.reveal([...items, ...groups].find((node) => node.element === event.target));
+  if (event.key === "Tab") camera.reveal(nodes.find((node) => node.element === event.target));
 });
 addEventListener("keydown", onKey);
 addEventListener("hashchange", followAddress);
@@ -151,7 +181,12 @@ addEventListener("hashchange", followAddress);
 show("colourings", [...colourings.keys()].map((name) => html("button", { onclick: () => colourBy(name) }, name)));
 byId("colourings").hidden = colourings.size === 1;
 show("summary", summaryPanel(actions));
+show("series", plotLegend());
 buttons.fold();
-select(null);
 byId("waiting").remove();
-if (!followAddress() && findings.length) choose(findings[0]);
+
+// The page opens on what the address names, or else on the first fault. Back then leaves the page.
+const opening = addressed() ?? findings[0] ?? withNaN[0];
+history.replaceState(null, "", location.href.split("#")[0] + addressOf(opening));
+if (opening) follow(opening);
+else select(null);

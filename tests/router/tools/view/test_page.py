@@ -9,6 +9,7 @@ import ir
 import router
 import runners
 from router import Client, ops
+from tests.router.tools.view.pages import box, boxes, details, look
 
 HOSTILE = [
     "</script><script>window.broken=1</script>",
@@ -17,22 +18,6 @@ HOSTILE = [
     "'$data ${1} &amp; [red]\\N 名😀",
     "__proto__",
 ]
-
-
-def boxes(page):
-    return [box.get_attribute("aria-label") for box in page.locator(".box").all()]
-
-
-def box(page, name):
-    return page.locator(f"#scene [aria-label='{name}']")
-
-
-def details(page):
-    return " ".join(page.inner_text("#details").split())
-
-
-def look(locator, name):
-    return locator.evaluate("(element, name) => getComputedStyle(element)[name]", name)
 
 
 def drawn_links(page):
