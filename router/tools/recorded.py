@@ -13,7 +13,7 @@ from ir.ops.reduction import ArgExtremum
 from ir.text import Printer
 from ir.unknown import StandIn
 from router.client import Client, queue_of
-from router.tools.comparison import Comparison, Finding
+from router.tools.comparison import Comparison, Finding, some
 from router.tools.mismatch import DEFAULT_RTOL, Mismatch, Tolerance
 from router.tools.rounding import Run, graph_noise, is_within_rounding, op_in_f64, op_noise
 from router.tools.selection import origin_of
@@ -97,8 +97,9 @@ class _Audit:
             stretch = needed_ops(graph, [tensor.id for tensor in findings[0].op.outputs], self._stored)
             part = part_of(graph, self._inputs, stretch)
             if len(stretch) > 1:
-                cause = f"{findings[0].cause}; it comes from {len(stretch):,} ops since the last stored values"
-                findings[0] = attrs.evolve(findings[0], cause=cause)
+                kinds = dict.fromkeys(graph.ops[index].name for index in reversed(stretch) if graph.ops[index].flops)
+                suspects = f"{len(stretch):,} ops since the last stored values: {some(list(kinds), 12) or 'all copies'}"
+                findings[0] = attrs.evolve(findings[0], cause=f"{findings[0].cause}; it comes from {suspects}")
         name = self._routing.name
         ops_too = "" if is_numpy else ", and each op against NumPy"
         return Comparison(
@@ -251,10 +252,13 @@ def labels(graph: Graph) -> dict[int, str]:
 
 
 def _coarsest_dtypes(graph: Graph, stored: Container[int]) -> dict[int, DType]:
-    """For each handle, the coarsest dtype that it has been computed through since the last stored values."""
+    """For each handle, the coarsest dtype that it has been computed through since the last stored values.
+
+    Those count too: given bf16 and f32 together, PyTorch's kernels may add up an f32 result in bf16.
+    """
     found: dict[int, DType] = {}
     for op in graph.ops:
-        through = [found[tensor.id] for tensor in op.inputs if tensor.id in found and tensor.id not in stored]
+        through = [one.dtype if one.id in stored else found.get(one.id, one.dtype) for one in op.inputs]
         for tensor in op.outputs:
             found[tensor.id] = max([tensor.dtype, *through], key=lambda dtype: DEFAULT_RTOL.get(dtype, 0))
     return found

@@ -69,7 +69,12 @@ def graph_noise(
 
     The twins are nudged in opposite directions, so a ReLU's input that is about zero, or a near tie, falls one way in
     each. In a small tensor, such as a loss, they may agree by chance, so it inherits the spread of its inputs.
+
+    If only the values that the program read are stored, nothing resets the drift. The twins may come together again,
+    say when their ReLUs die, but the real runs need not. So there each value inherits the spread of earlier ones.
     """
+    is_drifting, drift = not any(value.dtype.is_float for value in graph.stored.values()), 0.0
+    handles = {*handles, *stored} if is_drifting else handles
     only, random = needed_ops(graph, handles, stored), np.random.default_rng(seed)
     twins = [Stepper(graph, inputs, stored=stored, only=only) for _ in range(2)]
     noise = {tensor.id: math.inf for index in only for tensor in graph.ops[index].outputs if tensor.id in handles}
@@ -89,7 +94,10 @@ def graph_noise(
             if tensor.size < _FEW:
                 spreads[tensor.id] = max(map(spread, op.inputs, first, second), default=0)
             if tensor.id in handles:
-                noise[tensor.id] = _noise(Mismatch.of(a, b), spreads.get(tensor.id, 0))
+                gap = Mismatch.of(a, b)
+                noise[tensor.id] = _noise(gap, inherited := max(spreads.get(tensor.id, 0), drift))
+                if is_drifting and tensor.dtype.is_float:
+                    drift = max(inherited, gap.rtol)
     return noise
 
 
