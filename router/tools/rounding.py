@@ -85,7 +85,8 @@ def graph_noise(
 
     for (_, op, first), (_, _, second) in zip(*twins, strict=True):
         try:
-            up, down = (run(op, twin) for twin in _nudged(op, first, second, random))
+            nudged = _nudged(op, first, second, random)
+            up, down = run(op, nudged[0]), _with_ties_reversed(op, nudged[1], run)
         except ExecutionError:  # A nudge put an index out of range, so nothing is known of what follows.
             break
         twins[0].store(op, up)
@@ -99,6 +100,14 @@ def graph_noise(
                 if is_drifting and tensor.dtype.is_float:
                     drift = max(inherited, gap.rtol)
     return noise
+
+
+def _with_ties_reversed(op: OpIr, inputs: Sequence[Array], run: Run) -> list[Array]:
+    """PyTorch's ``topk`` takes ties in any order, and no nudge parts those among zeros, infinities or integers."""
+    if not isinstance(op, ir.TopkOpIr):
+        return run(op, inputs)
+    values, indices = run(op, [np.flip(inputs[0], op.dim)])
+    return [values, op.x.shape[op.dim] - 1 - indices]
 
 
 def _noise(gap: Mismatch, spread: float) -> float:

@@ -157,6 +157,13 @@ def test_ties_may_fall_either_way_but_other_indices_may_not(tmp_path):
     assert router.check(with_stored(graph, "indices", lambda indices: np.array([0, 3])))
 
 
+def test_what_follows_from_ties_among_zeros_is_not_blamed(tmp_path):
+    torch.manual_seed(0)
+    scores, boxes = torch.randn(200) - 2, torch.randn(200, 4)
+    graph = record(tmp_path, lambda: boxes[scores.relu().topk(50).indices].tolist(), "read")
+    assert not router.check(graph)
+
+
 def test_a_kernel_that_raises_is_a_finding_of_compare_and_an_error_of_check(recording):
     class Broken(runners.NumpyRunner): ...
 
@@ -179,3 +186,13 @@ def test_a_part_of_a_recording_passes_and_shows_a_fault(recording, scope):
 def test_one_runner_needs_stored_values(dense):
     with pytest.raises(ir.InvalidOpError, match="or one for a recording"):
         router.compare(dense.graph, runners=["numpy"])
+
+
+def test_a_fault_that_shows_only_in_a_replay_is_reproduced_from_a_recording(tmp_path):
+    class Misfolding(runners.NumpyRunner):
+        def prepare(self, graph, constants):
+            wrong = [ir.SinOpIr(op.x, op.out) if isinstance(op, ir.CosOpIr) else op for op in graph.ops]
+            return super().prepare(attrs.evolve(graph, ops=wrong), constants)
+
+    graph = record(tmp_path, lambda: (torch.arange(3.0) * 2).cos().tolist())
+    assert router.check(router.compare(graph, runners=["numpy", Misfolding()]).reproducer, Client(Misfolding()))
