@@ -1,7 +1,7 @@
 """Decides, pair by pair, whether a step makes error or only inherits it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -22,13 +22,14 @@ from router.tools.streams.stream import Stream, is_view, origin_of, settings_of
 _JUMP = 10
 """The factor by which one error must exceed another to be of another order."""
 
+_HALF = 1e-4  # Only the half types have a larger epsilon.
 _MAX_SUSPECTS = 32
 _SHORT_SUMS = (Elementwise, ir.MeanOpIr, ir.LayerNormOpIr, ir.RmsNormOpIr, ir.BatchNormOpIr)
 
 
 def rounding_limit(epsilon: float, *, has_long_sums: bool = True) -> float:
     """The relative error that a sound step stays within. Long sums add up in f32 even where they are of halves."""
-    if epsilon > 1e-4:
+    if epsilon > _HALF:
         return (8 if has_long_sums else 4) * epsilon
     return (256 if has_long_sums else 16) * epsilon
 
@@ -80,6 +81,7 @@ class Judge:
         self._streams, self._lockstep, self._data = streams, lockstep, data
         self._tolerance, self._epsilon = tolerance, epsilon
         self._reached: tuple[dict[int, Step], dict[int, Step]] = {}, {}
+        self._faulty: set[tuple[int, int]] = set()  # The ops of blamed steps, by stream and position.
         self.steps: list[Step] = []
 
     def judge(self, pair: Pair, values: Sequence[Value], shadow: Array) -> None:
@@ -93,7 +95,9 @@ class Judge:
             if pair.tensors[0].shape != pair.tensors[1].shape:
                 return
             is_certain = False
-        is_explained = any(suspect.is_blamed for suspect in step.suspects)
+        is_explained = any(
+            one.is_blamed or self._faulty.intersection(self._ops_of(one)) for one in (step, *step.suspects)
+        )
         if step.difference and step.difference.is_certain:
             self._blame(step)
         elif step.agrees:
@@ -125,6 +129,11 @@ class Judge:
         if step and not step.is_blamed:
             step.is_blamed = True
             self.steps.append(step)
+            self._faulty.update(self._ops_of(step))
+
+    def _ops_of(self, step: Step) -> Iterator[tuple[int, int]]:
+        for side, stream in enumerate(self._streams):
+            yield from ((side, index) for index in step.positions[side] if not is_view(stream.ops[index]))
 
     def _register(self, step: Step, settled: Sequence[bool]) -> None:
         for side, tensor in enumerate(step.pair.tensors):
@@ -190,11 +199,12 @@ class Judge:
                 allowed = step.epsilon  # One kernel on the same values: all of the difference is the setting's.
         elif dtypes[0] != dtypes[1] or math.isinf(step.made):
             step.cause = Cause.ROUNDING
-            allowed = rounding_limit(step.epsilon)
+            is_elementwise = all(isinstance(op, Elementwise) for op in old)
+            allowed = rounding_limit(step.epsilon, has_long_sums=not (is_elementwise and step.epsilon > _HALF))
             if not is_float and not step.suspects:
                 allowed = math.inf  # A comparison or an argmax near a tie may fall either way.
             elif old and origin_of(old[-1]).backward:
-                allowed *= 4  # Sound gradients cancel more than activations.
+                allowed = 4 * rounding_limit(step.epsilon)  # Sound gradients cancel more than activations.
         else:
             step.cause = Cause.OPERANDS
         step.allowed = self._tolerated(allowed, size) if is_float else allowed

@@ -12,6 +12,7 @@ from ir.op import schema_of
 from ir.ops.conv import Conv
 from ir.ops.conv_transpose import ConvTranspose
 from ir.unknown import StandIn
+from router.tools.matching import is_numbered
 from router.tools.streams.counterparts import counterparts
 from router.tools.streams.stream import Stream, module_of, origin_of, reads_of
 
@@ -54,6 +55,7 @@ class Pairing:
         ]
         for i, j in counterparts(a, b):
             self._pair_ops(i, j)
+        self._pair_vectors()
         self._pair_labels()
         self._pair_outputs()
 
@@ -106,6 +108,17 @@ class Pairing:
             self._add(old, new, ops, is_certain=True, exactly=True).is_result |= is_result
         elif a.ops and b.ops:
             self._add(old, new, (len(a.ops) - 1, len(b.ops) - 1), is_certain=True, exactly=True)
+
+    def _pair_vectors(self) -> None:
+        """Pairs parameters by name where their ops differ, as those of a norm that one side has decomposed."""
+        a, b = self._streams
+        folded = {ops[0] for ops, _, _ in self.folds}
+        for name, old in a.graph.constants.items():
+            new = b.graph.constants.get(name)
+            if new and "." in name and not is_numbered(name) and old.ir.ndim == 1 and _fit(old.ir, new.ir):
+                ours, theirs = a.readers[old.ir.id], b.readers[new.ir.id]
+                if ours and theirs and ours[0] not in folded:
+                    self.data.setdefault((old.ir.id, new.ir.id), Pair((old.ir, new.ir), (ours[0], theirs[0])))
 
     def _pair_labels(self) -> None:
         old, new = map(_labelled, self._streams)

@@ -26,7 +26,9 @@ _FINGERPRINT_SIZE = 32
 
 
 def is_view(op: OpIr) -> bool:
-    """Whether the op changes only a tensor's layout or dtype. Two spellings of a model differ freely in these."""
+    """Whether the op changes only a tensor's layout or precision. Two spellings of a model differ freely in these."""
+    if isinstance(op, ir.CastOpIr):
+        return (op.x.dtype.is_float, op.x.dtype.is_integer) == (op.out.dtype.is_float, op.out.dtype.is_integer)
     return isinstance(op, _VIEWS) and len(op.inputs) == 1
 
 

@@ -90,6 +90,11 @@ def test_other_spellings_agree():
     assert router.compare_streams(one, other).ok
 
 
+def test_a_mask_that_is_cast_pairs_as_floats():
+    pair = network(lambda x: x * ops.sigmoid(x)), network(lambda x: x * ops.cast(x > 0, "f32"))
+    assert blamed(router.compare_streams(*pair)) == [("act2", "ops")]
+
+
 def test_a_setting_is_named_and_a_tolerance_allows_it():
     pair = [network(lambda x, e=e: ops.layer_norm(x, np.ones(32, np.float32), epsilon=e)) for e in (1e-12, 1e-6)]
     first = router.compare_streams(*pair).first

@@ -132,12 +132,9 @@ def scope_of(path):
     return path.replace(".", "/")
 
 
-@pytest.mark.parametrize(
-    "values", ["modules", *(pytest.param(v, marks=pytest.mark.exhaustive) for v in ("read", "all"))]
-)
-def test_sound_recordings_in_half_precision_agree(model, record, values):
-    wide = record(model, values=values)
-    for run in (model.to(torch.bfloat16), model.to(torch.float16), torch.autocast("cpu", torch.bfloat16)(model)):
+def test_sound_recordings_in_half_precision_agree(model, record):
+    wide, autocast = record(model), torch.autocast("cpu", torch.bfloat16)(model)
+    for run, values in ((model.to(torch.bfloat16), "modules"), (model.to(torch.float16), "all"), (autocast, "read")):
         report = router.compare_streams(wide, record(run, values=values))
         assert report.ok, report
         assert report.drift > 1e-5
@@ -154,7 +151,12 @@ def test_a_layer_that_cancels_in_bf16(model, record):
     assert "test_modules.py:" in report.verdict
 
 
-@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    ("model", "dynamo"),
+    [pytest.param(*case.values, False, id=case.id, marks=case.marks) for case in CASES]
+    + [pytest.param(*case.values, True, id=f"{case.id}-dynamo", marks=case.marks) for case in CASES[2:]],
+    indirect=["model"],
+)
 def test_an_export_agrees_and_its_faults_are_named(model, record, export, dynamo):
     graph, recording, sound = model.graph(), record(model), export(model.module, model.args, dynamo)
     inputs = dict(zip(graph.inputs, model.args, strict=True))

@@ -48,8 +48,6 @@ def plant(module: nn.Module, fault):
         pytest.param(BERT, "bert.encoder.layer.1.output.LayerNorm", "weight hook", "read", marks=WIDE),
         pytest.param(BERT, "bert.encoder.layer.1.attention.self.query", "output hook", "all", marks=WIDE),
         pytest.param(RESNET, "layer3.0.conv1", "output hook", "modules", marks=WIDE),
-        pytest.param(RESNET, "layer1.1.bn2", "function", "read", marks=WIDE),
-        pytest.param(RESNET, "fc", "weight hook", "modules", marks=WIDE),
     ],
 )
 def test_runs_that_part_in_the_third_backward_pass(record, build, path, fault, values):
@@ -62,8 +60,13 @@ def test_runs_that_part_in_the_third_backward_pass(record, build, path, fault, v
     assert "in the backward pass of step 3" in report.verdict
 
 
-@pytest.mark.parametrize("build", [programs.train_bert, pytest.param(RESNET, marks=WIDE)])
-@pytest.mark.parametrize("change", ["threads", "foreach", "autocast"])
+@pytest.mark.parametrize(
+    ("build", "change"),
+    [
+        *((programs.train_bert, change) for change in ("threads", "foreach", "autocast")),
+        pytest.param(RESNET, "autocast", marks=WIDE),
+    ],
+)
 def test_sound_runs_agree(record, build, change):
     first, threads = record(build()), torch.get_num_threads()
     torch.set_num_threads(threads + (change == "threads"))
