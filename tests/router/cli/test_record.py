@@ -47,6 +47,8 @@ def test_the_script_keeps_its_arguments_environment_output_and_status(folder):
     Path("train.py").write_text(f"""
 import os, sys
 print(sys.argv, sys.path, __name__, __file__, "numpy" in sys.modules, os.environ["PYTHONPATH"], len(os.environ))
+import torch
+print("torch._dynamo" in sys.modules)
 {MODEL}
 os.chdir("site")
 print(step(), step())
@@ -79,6 +81,9 @@ import runners
 thread = threading.Thread(target=step)
 thread.start()
 thread.join()
+idle = threading.Event()
+threading.Thread(target=lambda: (torch.nn.Identity()(x), idle.set(), threading.Event().wait()), daemon=True).start()
+idle.wait()
 with torch.autocast("cpu"):
     torch.linalg.qr(model(x))
 print(router.NAME, ir.NAME, runners.NAME, [name for name in sys.modules if name.startswith(("ir.", "runners."))])
@@ -113,7 +118,8 @@ def test_ctrl_c_leaves_a_whole_file_and_a_kill_one_to_recover(number):
 )
 def test_without_room_it_stops_and_the_program_goes_on(options, limit, cause):
     limited = f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
-    Path("train.py").write_text(f"{MODEL}\n{limited}\nprint(len([step() for _ in range(30)]))")
+    compiled = "step = torch.compile(step)"
+    Path("train.py").write_text(f"{MODEL}\n{limited}\n{compiled}\nprint(len([step() for _ in range(30)]))")
     out, err, status = run(*options, "train.py")
     assert (out, status, err.count("\n")) == ("30\n", 0, 1)
     assert f"train.ops has stopped: {cause}" in err

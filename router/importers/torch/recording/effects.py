@@ -23,6 +23,7 @@ class Kind(enum.Enum):
     COMPUTES = enum.auto()
     READS = enum.auto()  # It gives Python a number.
     KEEPS = enum.auto()  # It changes a tensor's shape or storage, and no element.
+    EXCHANGES = enum.auto()  # With other processes. It may write to any operand, even after it has returned.
     ALLOCATES = enum.auto()
     DRAWS = enum.auto()  # Random numbers that depend on no tensor's values.
 
@@ -43,6 +44,11 @@ class Effects:
     _written: tuple[str, ...]
     _overwritten: tuple[str, ...]
     _is_batch_norm: bool
+
+    @property
+    def source(self) -> str:
+        """The name for data that it has made: ``bernoulli``."""
+        return self.name.partition(".")[2].strip("_")
 
     def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         if self._is_batch_norm:  # Their schemas do not say that they update the running statistics.
@@ -73,6 +79,8 @@ def effects_of(op: Any) -> Effects:
     sources = [one for one in parameters if "Tensor" in str(one.type) and one.name not in overwritten]
     if keeps_values:
         kind = Kind.KEEPS
+    elif library == "c10d":
+        kind = Kind.EXCHANGES
     elif torch.Tag.nondeterministic_seeded in op.tags and (not sources or own.endswith("_like")):
         kind = Kind.DRAWS
     else:

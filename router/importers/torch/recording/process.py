@@ -1,10 +1,13 @@
 """Records the rest of this process, for ``opstream record``."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -26,7 +29,13 @@ def recording_process(path: str, values: str, max_size: int) -> Iterator[None]:
             thread.watch = _Watch(recorder)
             watched.set()
 
-    with register_module_forward_pre_hook(watch), recorder:  # In this order, the recorder sees that first call too.
+    @functools.wraps(compile_ := torch.compile)
+    def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
+        recorder.force_eager()  # Or a module inside compiled code would never start the recording.
+        return compile_(*args, **kwargs)
+
+    # In this order, the recorder's own hook sees that first call too.
+    with register_module_forward_pre_hook(watch), recorder, mock.patch.object(torch, "compile", compile_eagerly):
         yield
         vars(thread).clear()
     if os.getpid() != process:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -13,8 +13,8 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.weak import WeakIdKeyDictionary
 
+from ir import Origin
 from ir.text import printable
 from router.importers.torch.recording.mode import Mode, run
 from router.importers.torch.recording.models import Models, State, has_state
@@ -26,10 +26,11 @@ from runners.recording_file import RecordingError, RecordingFile
 
 T = TypeVar("T")
 
-# These take a tensor's values out without an ATen op. A TorchFunctionMode would see them too, but PyTorch leaves its
+# These reach a tensor's values without an ATen op. A TorchFunctionMode would see them too, but PyTorch leaves its
 # fast paths under one, and the program would get other bits.
 _READERS = ("tolist", "__repr__", "numpy", "__dlpack__")
 _SHARERS = ("numpy", "__dlpack__")
+_WRITERS = ("apply_", "map_", "map2_")
 
 _one_at_a_time = threading.Lock()
 
@@ -46,7 +47,8 @@ class Recorder:
         self._path, self._values, self._max_size = path, values, max_size
         self._thread, self._lock = _Thread(), threading.RLock()
         self._models, self.position = Models(), Position()
-        self._hooked: Any = WeakIdKeyDictionary()  # The hook on each parameter.
+        self._hooks: dict[int, Any] = {}  # By a parameter's id: swap_tensors refuses one with a weak reference.
+        self._is_eager = False
 
     def __enter__(self) -> "Recorder":
         if not _one_at_a_time.acquire(blocking=False):
@@ -57,30 +59,34 @@ class Recorder:
             self._transcript = Transcript(self.stream, self._values)
             self._step(self.stream.file.flush)
             undo.callback(self._step, self._finish)
-            undo.callback(lambda: [hook.remove() for hook in self._hooked.values()])
-            undo.enter_context(torch.compiler.set_stance("force_eager"))  # A mode cannot see into compiled code.
+            undo.callback(lambda: [hook.remove() for hook in self._hooks.values()])
             undo.enter_context(register_module_forward_pre_hook(self._hook(self._enter)))
             undo.enter_context(register_module_forward_hook(self._hook(self._leave), always_call=True))
             undo.enter_context(register_optimizer_step_post_hook(self._hook(self._optimized)))
-            for name in _READERS:
-                undo.enter_context(mock.patch.object(torch.Tensor, name, self._reader(name)))
+            for name in (*_READERS, *_WRITERS):
+                undo.enter_context(mock.patch.object(torch.Tensor, name, self._method(name)))
             self._undo = undo.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._undo.close()
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Records this thread, and the threads on which autograd works for it."""
+    def watching(self) -> Mode:
+        """The mode inside which this thread is recorded, with the threads on which autograd works for it."""
+        self.force_eager()
         self.position.origin()  # So that no earlier node of autograd is put down to the first op.
-        with Mode(self._dispatch):
-            self._thread.is_watched = True
-            yield
+        self._thread.is_watched = True
+        return Mode(self._dispatch)
 
-    def _step(self, work: Callable[..., object], *arguments: Any) -> None:
+    def force_eager(self) -> None:
+        """A mode cannot see into compiled code. This loads PyTorch's compiler, which reads its settings then."""
+        if not self._is_eager:
+            self._is_eager = True
+            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+    def _step(self, work: Callable[..., T], *arguments: Any) -> T | None:
         with interrupts_deferred():
-            self._attempt(work, *arguments)
+            return self._attempt(work, *arguments)
 
     def _attempt(self, work: Callable[..., T], *arguments: Any) -> T | None:
         """Does some recording. If that fails, it ends the file and says so, and the program goes on."""
@@ -102,37 +108,45 @@ class Recorder:
         return None
 
     def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if op.namespace != "aten":  # It may be a long Python function, which Ctrl-C must be able to stop.
+            return self._call(self._step, op, args, kwargs)
         with interrupts_deferred():  # Or an op could change memory without the transcript's knowing.
-            call = self._attempt(self._before, op, args, kwargs)
-            try:
-                returned = run(op, args, kwargs)
-            except BaseException:
-                if call:
-                    self._attempt(self._transcript.failed, call)
-                raise
+            return self._call(self._attempt, op, args, kwargs)
+
+    def _call(self, step: Callable[..., Any], op: Any, args: Any, kwargs: Any) -> Any:
+        call = step(self._before, op, args, kwargs)
+        try:
+            returned = run(op, args, kwargs)
+        except BaseException:
             if call:
-                self._attempt(self._transcript.after, call, returned)
+                step(self._transcript.forget, call.written)
+            raise
+        if call:
+            step(self._transcript.after, call, returned)
         return returned
 
     def _before(self, op: Any, args: Any, kwargs: Any) -> Call:
-        return self._transcript.before(op, args, kwargs, self.position.origin())
+        origin = self.position.origin()
+        self._keep_ended(origin)
+        return self._transcript.before(op, args, kwargs, origin)
 
     def _hook(self, work: Callable[..., None]) -> Callable[..., None]:
         def hook(*arguments: Any) -> None:
-            if not torch.compiler.is_compiling() and self._thread.is_watched:
+            is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+            if not is_traced and self._thread.is_watched:
                 self._step(work, *arguments)
 
         return hook
 
-    def _reader(self, name: str) -> Callable[..., Any]:
+    def _method(self, name: str) -> Callable[..., Any]:
         method = getattr(torch.Tensor, name)
 
         @functools.wraps(method)
-        def read(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        def watched(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             thread = self._thread
             if torch.compiler.is_compiling() or thread.is_busy or not thread.is_watched:
                 return method(tensor, *args, **kwargs)
-            self._step(self._read, tensor)
+            self._step(self._transcript.forget if name in _WRITERS else self._read, tensor)
             thread.is_busy = True  # It may run ops of its own, and call the others.
             try:
                 result = method(tensor, *args, **kwargs)
@@ -142,7 +156,7 @@ class Recorder:
                 self._step(self._transcript.share, tensor)
             return result
 
-        return read
+        return watched
 
     def _read(self, tensor: torch.Tensor) -> None:
         self._transcript.read(tensor, self.position.origin())
@@ -151,8 +165,7 @@ class Recorder:
         models, is_outermost = self._models, not self.position.depth
         if models.path(module) is None and (has_state(module) or (is_outermost and next(module.children(), None))):
             self._watch(models.add(module), is_new=True)
-        if is_outermost and models.path(module) is not None and (state := models.state(module)):
-            self._keep_ended()
+        if is_outermost and (state := models.state(module)):
             self._watch(state)
             self.position.call_model(module)
         self.position.enter(module, models.path(module))
@@ -160,34 +173,34 @@ class Recorder:
     def _leave(self, module: Module, _args: Any, output: Any) -> None:
         if self.position.is_in(module):
             label = f"output of {self.position.scope or _name(module)}"
-            self._transcript.keep(_tensors_in(output), label, self.position.origin())
+            self._transcript.keep(output, label, self.position.origin())
             self.position.leave(module)
             if not self.position.depth:
                 self.stream.file.flush()
-                if self._models.path(module) is not None:
-                    self._models.state(module)  # It may have assigned a buffer.
+                self._models.state(module)  # It may have assigned a buffer.
 
     def _watch(self, state: State, *, is_new: bool = False) -> None:
         self._transcript.name(state, is_new=is_new)
+        self._hooks = {key: hook for key, hook in self._hooks.items() if hook.hooks_dict_ref() is not None}
         for name, tensor in state.items() if self._values != "read" else ():
-            if tensor.requires_grad and tensor.is_leaf and tensor not in self._hooked and not is_lazy(tensor):
+            if tensor.requires_grad and tensor.is_leaf and id(tensor) not in self._hooks and not is_lazy(tensor):
                 hook = functools.partial(self._step, self._keep_gradient, name)
-                self._hooked[tensor] = tensor.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
+                self._hooks[id(tensor)] = tensor.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
 
     def _keep_gradient(self, name: str, parameter: torch.Tensor) -> None:
-        self._transcript.keep(_tensors_in(parameter.grad), f"gradient of {name}", self.position.origin())
+        self._transcript.keep(parameter.grad, f"gradient of {name}", self.position.origin())
 
     def _optimized(self, *_: Any) -> None:
         self.position.optimized()
         self.stream.file.flush()
 
-    def _keep_ended(self) -> None:
+    def _keep_ended(self, origin: Origin) -> None:
         while self._models.ended:
-            self._transcript.keep_last(self._models.ended.popleft(), self.position.origin())
+            self._transcript.keep_last(self._models.ended.popleft(), origin)
 
     def _finish(self) -> None:
         self._models.end()
-        self._keep_ended()
+        self._keep_ended(self.position.origin())
         self.stream.file.finish()
 
 
@@ -199,10 +212,3 @@ def say(message: str) -> None:
 
 def _name(module: Module) -> str:
     return "the model" if has_state(module) else type(module).__name__
-
-
-def _tensors_in(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, Mapping | tuple | list):
-        items = value.values() if isinstance(value, Mapping) else value
-        return [tensor for item in items for tensor in _tensors_in(item)]
-    return [value] if isinstance(value, torch.Tensor) else []

@@ -1,12 +1,13 @@
 """Writes down what a PyTorch program does: its ATen calls, its modules' results, and the values that it reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import torch
 
 from ir import Origin
+from ir.tree import unique_name
 from router.importers.rules import Refusal
 from router.importers.torch.eager import lower_call, operands_of
 from router.importers.torch.recording.effects import Effects, Kind, effects_of
@@ -14,6 +15,7 @@ from router.importers.torch.recording.memory import Memory, Place, place_of
 from router.importers.torch.recording.models import State
 from router.importers.torch.recording.position import is_in_optimizer
 from router.importers.torch.recording.stream import Stream, Value
+from router.importers.torch.recording.ties import is_our_order
 
 
 @attrs.define
@@ -59,7 +61,9 @@ class Transcript:
         kind = call.effects.kind
         if kind is Kind.READS and not is_in_optimizer():  # Adam reads each of its counters at each step.
             self.read(call.args[0], call.origin)
-        if kind in (Kind.READS, Kind.KEEPS):
+        for place in _places(call.args) if kind is Kind.EXCHANGES else ():
+            self._memory.forget(place, call.effects.source)
+        if kind in (Kind.READS, Kind.KEEPS, Kind.EXCHANGES):
             return
         results, changed = _results(call, returned)
         if kind is Kind.COMPUTES and changed:
@@ -68,13 +72,14 @@ class Transcript:
             if kind is Kind.ALLOCATES:
                 self._memory.allocate(place)
             elif kind is Kind.DRAWS:
-                self._memory.forget(place, call.effects.name.partition(".")[2].rstrip("_"))
+                self._memory.forget(place, call.effects.source)
         for tensor in () if all(call.places) else call.written:
             if not place_of(tensor):
                 self._memory.forget_storage(tensor)
 
-    def failed(self, call: Call) -> None:
-        for place in _places(call.written):
+    def forget(self, tensors: Any) -> None:
+        """Something that is no op of the stream may write to these."""
+        for place in _places(tensors):
             self._memory.forget(place)
 
     def read(self, tensor: torch.Tensor, origin: Origin) -> None:
@@ -88,7 +93,7 @@ class Transcript:
         if place := place_of(tensor):
             self._memory.share(place)
 
-    def keep(self, tensors: Iterable[torch.Tensor], label: str, origin: Origin) -> None:
+    def keep(self, tensors: Any, label: str, origin: Origin) -> None:
         if self._keeps_modules:
             for place in _places(tensors):
                 if self._memory.is_computed(place):
@@ -106,10 +111,10 @@ class Transcript:
         """Makes outputs of the parameters and buffers that have changed."""
         for name, tensor in state.items() if self._keeps_modules else ():
             place = place_of(tensor)
-            if place and name not in self._last and self._memory.is_computed(place):
+            if place and self._memory.is_computed(place):
                 value = self._memory.read(place, origin)
                 if value not in self._last.values():  # Models may share a weight.
-                    self._last[name] = value
+                    self._last[name := unique_name(name, self._last)] = value
                     self._stream.file.output(value.handle.id, place.array(), name)
 
     def _compute(self, call: Call, results: list[Any], changed: dict[int, Place]) -> None:
@@ -137,13 +142,15 @@ class Transcript:
             not place and tensor.dtype is not torch.uint64 for tensor, place in operands
         ):  # Attention's unread seed.
             raise Refusal("a stream cannot hold one of its tensors")
+        if call.effects.chooses and not is_our_order(call.op, call.args, call.kwargs, results):
+            raise Refusal("PyTorch has put equal elements in another order")
         parts = lower_call(call.op, call.args, call.kwargs, results)
         if not all(call.places[position] for part in parts for position in part.operands):
             raise Refusal("a stream cannot hold a tensor that it reads")
         values: dict[int, Value] = {}
         for part in parts:
             inputs = [self._operand(call, position) for position in part.operands]
-            inputs += [self._stream.constant(place.array()) for place in _places(results[one] for one in part.data)]
+            inputs += [self._stream.constant(place.array()) for place in _places([results[one] for one in part.data])]
             values.update(zip(part.results, self._stream.apply(part.graph, inputs, call.origin), strict=True))
         return values
 
@@ -166,8 +173,11 @@ class Transcript:
             value.is_stored = True
 
 
-def _places(tensors: Iterable[torch.Tensor]) -> list[Place]:
-    return list(filter(None, map(place_of, tensors)))
+def _places(value: Any) -> list[Place]:
+    """Those of the tensors in ``value``, which may be lists, tuples and dicts of them."""
+    if isinstance(value, Mapping | tuple | list):
+        return [place for item in (value.values() if isinstance(value, Mapping) else value) for place in _places(item)]
+    return [place] if isinstance(value, torch.Tensor) and (place := place_of(value)) else []
 
 
 def _results(call: Call, returned: Any) -> tuple[list[Any], dict[int, Place]]:

@@ -154,6 +154,11 @@ def writable(array):
     )
 
 
+def test_a_write_by_a_python_function_is_stored(recorded, replayed):
+    graph = recorded(lambda: (torch.ones(2).apply_(lambda number: number + 4) * 2).tolist())
+    assert replayed(graph)[0].tolist() == [10, 10]
+
+
 def test_a_buffer_that_numpy_refills_is_stored_when_it_changes(recorded, replayed):
     array = np.zeros(3, np.float32)
     batch = torch.from_numpy(array)

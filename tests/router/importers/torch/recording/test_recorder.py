@@ -90,14 +90,35 @@ def test_last_values_outlive_their_model_which_the_recorder_lets_go(recorded, x)
 
     def program():
         train(model := nn.Linear(3, 1), x)
-        last.extend([model.weight.detach().clone(), weakref.ref(model)])
+        last.extend([model.weight.detach().clone(), weakref.ref(model.weight)])
         del model
         gc.collect()
+        torch.empty(1)
         assert last[1]() is None
 
     graph = recorded(program)
     assert graph.expected["weight"].numpy().tolist() == last[0].tolist()
     assert {name.partition("@")[0] for name in graph.constants} == {"data", "weight", "bias"}
+
+
+def test_a_temporary_wrapper_changes_no_scope_and_ends_no_weight(recorded, model, x):
+    def program():
+        for _ in range(2):
+            train(model, x)
+            model[1:](model[0](x))
+
+    graph = recorded(program)
+    assert [op.origin.scope for op in graph.ops if op.name == "linear"] == ["0", "2"] * 4
+    assert graph.expected["2.weight"].numpy().tolist() == model[2].weight.tolist()
+
+
+def test_parameters_can_be_swapped(recorded, model, x):
+    def program():
+        train(model, x)
+        torch.utils.swap_tensors(model[2].bias, nn.Parameter(torch.ones(2)))
+        train(model, x)
+
+    assert router.check(recorded(program)) == {}
 
 
 def test_scopes_are_those_of_from_torch(recorded):
@@ -179,6 +200,32 @@ def test_random_numbers_are_data(recorded, replayed, x):
     graph = recorded(program)
     assert {name.partition("@")[0] for name in graph.constants} == {"data", "bernoulli", "randn", "rand_like"}
     np.testing.assert_allclose(replayed(graph)[0], program(), atol=1e-6)
+
+
+@pytest.mark.parametrize("values", ["read", "modules"])
+def test_a_replay_breaks_ties_as_pytorch_did(recorded, replayed, values):
+    experts = torch.randint(3, (200,), generator=torch.Generator().manual_seed(0))
+
+    def program():
+        chosen = experts.float().topk(50).indices, torch.arange(200.0).sin().topk(50, sorted=False).indices
+        return torch.cat([experts.argsort(), *chosen]).tolist()
+
+    assert replayed(recorded(program, values))[0].tolist() == program()
+
+
+def test_what_other_processes_send_is_data(recorded, replayed, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+
+    def program():
+        received = [torch.zeros(2)]
+        torch.distributed.all_gather(received, torch.ones(2) * 3)
+        (received[0] + 1).tolist()
+
+    try:
+        assert replayed(recorded(program))[0].tolist() == [4, 4]
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 @torch.library.custom_op("recording_tests::accumulate", mutates_args=["total"])
