@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -125,6 +126,7 @@ def test_memory_stays_flat(client, path):
         for _ in range(count):
             x = x + np.ones(1)
         x.numpy()
+        gc.collect()  # Empties Python's free lists, which hold what earlier tests left room for.
         return tracemalloc.get_traced_memory()[0]
 
     with client.record(path):
