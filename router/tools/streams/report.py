@@ -209,7 +209,7 @@ def _where(row: Row) -> str:
     when = "in the backward pass" + f" of step {step}" * bool(step) if backward else f"in step {step}" * (step > 1)
     places = [origin.place for origin in (origins if row.a_indices else origins[::-1]) if origin.place]
     parts = [
-        f"in {row.scope}" if row.scope else f"at op #{row.a_index}",
+        f"in scope {row.scope}" if row.scope else f"at op #{row.a_index}",
         when,
         *(f"at {place}" for place in places[:1]),
     ]

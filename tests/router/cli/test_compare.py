@@ -73,7 +73,7 @@ def test_two_streams(opstream):
     save("half.ops", ops.gelu, "bf16")
     save("b.ops", ops.relu, "f32")
     assert "The streams agree" in opstream("compare", "a.ops", "half.ops", "--runner", "torch").stdout
-    assert r"The streams part in \x1b[31m[red]" in differing("compare", "a.ops", "b.ops")
+    assert r"The streams part in scope \x1b[31m[red]" in differing("compare", "a.ops", "b.ops")
     report = json.loads(differing("compare", "a.ops", "b.ops", "--json"))
     assert (report["ok"], report["random_inputs"], report["rows"]) == (False, ["x"], [report["first"]])
     assert (report["first"]["a"]["op"], report["first"]["b"]["op"], report["first"]["cause"]) == ("gelu", "relu", "ops")

@@ -61,6 +61,7 @@ class _Contents:
         views: Some of the values that were made from those, or stored on their own.
         names: Where parameters and buffers are.
         source: What filled the memory that is not known, such as ``bernoulli``.
+        viewed: The tensor that the program last took a view of, whose shape is the better one to store data in.
         blank: The tensor that ``empty`` made, until something is written to it.
     """
 
@@ -69,6 +70,7 @@ class _Contents:
         self.views = LruCache[Layout, _Entry](_VIEWS)
         self.names: dict[Layout, str] = {}
         self.source = "data"
+        self.viewed: Layout | None = None
         self.blank: Layout | None = None
         self.is_shared = False
 
@@ -112,7 +114,7 @@ class Memory:
         contents = self._contents(place)
         if value := contents.current(place):
             return value
-        if base := self._base(place) or self._parameter(place):
+        if base := self._base(place) or self._original(place):
             graph = layouts.reading(base[0], place.layout)
             return contents.add(place, self._stream.apply(graph, [base[1]], origin)[0], is_base=False)
         return self._store(place, is_base=len(place.layout.span) == place.storage.nbytes())
@@ -126,7 +128,7 @@ class Memory:
         """Before a write in place: makes sure of the value that it changes a part of, if there is one."""
         storage, layout = place
         contents, whole = self._contents(place), Layout.flat(layout.dtype, storage.nbytes())
-        if not layout.size or layout.contains(whole) or self._base(place) or self._parameter(place):
+        if not layout.size or layout.contains(whole) or self._base(place) or self._original(place):
             return
         if contents.blank and contents.blank.contains(layout):
             if not layout.contains(contents.blank):
@@ -158,6 +160,12 @@ class Memory:
         """As ``forget``, for a tensor without a place: a conjugate, say, which may be a view of one that has."""
         with contextlib.suppress(RuntimeError):  # It has no storage.
             self._storages.pop(tensor.untyped_storage(), None)
+
+    def view(self, place: Place) -> None:
+        """Notes that the program has taken a view of what is there."""
+        contents, layout = self._contents(place), place.layout
+        if not (contents.viewed and layout.contains(contents.viewed)):
+            contents.viewed = layout
 
     def allocate(self, place: Place) -> None:
         self._contents(place).blank = place.layout
@@ -199,10 +207,13 @@ class Memory:
                 return layout, value
         return None
 
-    def _parameter(self, place: Place) -> tuple[Layout, Value] | None:
-        """A parameter is stored whole and in its own shape, whichever view of it is read first."""
+    def _original(self, place: Place) -> tuple[Layout, Value] | None:
+        """A parameter is stored whole and in its own shape, whichever view is read first. So is rearranged data."""
         contents = self._contents(place)
-        for layout in contents.names:
+        if place.layout in contents.names:
+            return None
+        viewed = [contents.viewed] if contents.viewed and place.layout.contains(contents.viewed) else []
+        for layout in (*contents.names, *viewed):
             if layout != place.layout and layout.contains(place.layout):
                 whole = Place(place.storage, layout)
                 return layout, contents.current(whole) or self._store(whole, is_base=True)

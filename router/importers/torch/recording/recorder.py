@@ -47,7 +47,7 @@ class Recorder:
         self._path, self._values, self._max_size = path, values, max_size
         self._thread, self._lock = _Thread(), threading.RLock()
         self._models, self.position = Models(), Position()
-        self._hooks: dict[int, Any] = {}  # By a parameter's id: swap_tensors refuses one with a weak reference.
+        self._hooks: dict[object, Any] = {}  # By ids, since swap_tensors refuses a tensor with a weak reference.
         self._is_eager = False
 
     def __enter__(self) -> "Recorder":
@@ -169,9 +169,17 @@ class Recorder:
             self._watch(state)
             self.position.call_model(module)
         self.position.enter(module, models.path(module))
+        if module._forward_hooks and (key := (threading.get_ident(), id(module))) not in self._hooks:
+            self._hooks[key] = module.register_forward_hook(self._hook(self._leave_after_hooks), always_call=True)
+
+    def _leave_after_hooks(self, module: Module, args: Any, output: Any) -> None:
+        """A module's own hooks belong to its scope, but they run after the global ones."""
+        if hook := self._hooks.pop((threading.get_ident(), id(module)), None):
+            hook.remove()
+            self._leave(module, args, output)
 
     def _leave(self, module: Module, _args: Any, output: Any) -> None:
-        if self.position.is_in(module):
+        if self.position.is_in(module) and (threading.get_ident(), id(module)) not in self._hooks:
             label = f"output of {self.position.scope or _name(module)}"
             self._transcript.keep(output, label, self.position.origin())
             self.position.leave(module)

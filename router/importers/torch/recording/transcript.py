@@ -68,6 +68,8 @@ class Transcript:
         results, changed = _results(call, returned)
         if kind is Kind.COMPUTES and changed:
             self._compute(call, results, changed)
+        elif call.op.is_view and (source := call.places[0]):
+            self._memory.view(source)
         for place in changed.values():
             if kind is Kind.ALLOCATES:
                 self._memory.allocate(place)

@@ -61,7 +61,7 @@ def test_either_stream_opens_on_the_blamed_op(show, side, index, other):
     assert page.url.endswith(f"#{index}")
     assert f"against tanh, op {other} stream error in 1.0e-5 error out 1.0e-1 limit 1.0e-3" in details(page)
     assert "The streams first part here" in page.inner_text(".alarm")
-    assert "part in layer2" in page.inner_text(".verdict")
+    assert "part in scope layer2" in page.inner_text(".verdict")
     assert "<b>f32</b> against bf16, within 0.001." in text_of(page, "#summary")
 
 

@@ -178,6 +178,12 @@ def test_only_the_batches_of_a_data_set_are_stored_and_equal_data_once(recorded)
     assert sorted(value.shape for value in graph.constants.values()) == [(2, 64), (2, 64), (64, 64)]
 
 
+def test_data_is_stored_in_the_shape_that_the_program_had_it_in(recorded):
+    x, data = torch.randn(2, 3, 4), torch.randn(10, 3, 4)
+    graph = recorded(lambda: [one.transpose(0, 2).permute(1, 0, 2).exp() for one in (x, data[4:6])])
+    assert [value.numpy().tolist() for value in graph.constants.values()] == [x.tolist(), data[4:6].tolist()]
+
+
 def test_another_dtypes_view_and_a_deep_copy_are_right(recorded, replayed):
     def program():
         y = torch.ones(2) * 2

@@ -112,6 +112,14 @@ def test_a_temporary_wrapper_changes_no_scope_and_ends_no_weight(recorded, model
     assert graph.expected["2.weight"].numpy().tolist() == model[2].weight.tolist()
 
 
+def test_a_modules_own_hooks_are_in_its_scope(recorded, model, x):
+    model[1][0].register_forward_hook(lambda module, args, output: output.sin())
+    graph = recorded(lambda: [model(x), model(x)])
+    assert [op.origin.scope for op in graph.ops if op.name in ("sin", "relu")] == ["1/0", "1/1"] * 2
+    assert {graph.stored[op.outputs[0].id].label for op in graph.ops if op.name == "sin"} == {"output of 1/0"}
+    assert len(model[1][0]._forward_hooks) == 1
+
+
 def test_parameters_can_be_swapped(recorded, model, x):
     def program():
         train(model, x)
