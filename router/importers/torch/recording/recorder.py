@@ -46,7 +46,7 @@ class Recorder:
     def __init__(self, path: str, values: str, max_size: int) -> None:
         self._path, self._values, self._max_size = path, values, max_size
         self._thread, self._lock = _Thread(), threading.RLock()
-        self._models, self.position = Models(), Position()
+        self._models, self._position = Models(), Position()
         self._hooks: dict[object, Any] = {}  # By ids, since swap_tensors refuses a tensor with a weak reference.
         self._is_eager = False
 
@@ -55,9 +55,9 @@ class Recorder:
             raise RecordingError("PyTorch is being recorded already")
         with contextlib.ExitStack() as undo:
             undo.callback(_one_at_a_time.release)
-            self.stream = Stream(RecordingFile(self._path, 1 if self._values == "read" else 2, self._max_size))
-            self._transcript = Transcript(self.stream, self._values)
-            self._step(self.stream.file.flush)
+            self._stream = Stream(RecordingFile(self._path, 1 if self._values == "read" else 2, self._max_size))
+            self._transcript = Transcript(self._stream, self._values)
+            self._step(self._stream.file.flush)
             undo.callback(self._step, self._finish)
             undo.callback(lambda: [hook.remove() for hook in self._hooks.values()])
             undo.enter_context(register_module_forward_pre_hook(self._hook(self._enter)))
@@ -74,7 +74,7 @@ class Recorder:
     def watching(self) -> Mode:
         """The mode inside which this thread is recorded, with the threads on which autograd works for it."""
         self.force_eager()
-        self.position.origin()  # So that no earlier node of autograd is put down to the first op.
+        self._position.origin()  # So that no earlier node of autograd is put down to the first op.
         self._thread.is_watched = True
         return Mode(self._dispatch)
 
@@ -90,7 +90,7 @@ class Recorder:
 
     def _attempt(self, work: Callable[..., T], *arguments: Any) -> T | None:
         """Does some recording. If that fails, it ends the file and says so, and the program goes on."""
-        file, thread = self.stream.file, self._thread
+        file, thread = self._stream.file, self._thread
         if thread.is_busy or not file.is_open:
             return None
         with self._lock:
@@ -126,7 +126,7 @@ class Recorder:
         return returned
 
     def _before(self, op: Any, args: Any, kwargs: Any) -> Call:
-        origin = self.position.origin()
+        origin = self._position.origin()
         self._keep_ended(origin)
         return self._transcript.before(op, args, kwargs, origin)
 
@@ -159,16 +159,16 @@ class Recorder:
         return watched
 
     def _read(self, tensor: torch.Tensor) -> None:
-        self._transcript.read(tensor, self.position.origin())
+        self._transcript.read(tensor, self._position.origin())
 
     def _enter(self, module: Module, _args: Any) -> None:
-        models, is_outermost = self._models, not self.position.depth
+        models, is_outermost = self._models, not self._position.depth
         if models.path(module) is None and (has_state(module) or (is_outermost and next(module.children(), None))):
             self._watch(models.add(module), is_new=True)
         if is_outermost and (state := models.state(module)):
             self._watch(state)
-            self.position.call_model(module)
-        self.position.enter(module, models.path(module))
+            self._position.call_model(module)
+        self._position.enter(module, models.path(module))
         if module._forward_hooks and (key := (threading.get_ident(), id(module))) not in self._hooks:
             self._hooks[key] = module.register_forward_hook(self._hook(self._leave_after_hooks), always_call=True)
 
@@ -179,12 +179,12 @@ class Recorder:
             self._leave(module, args, output)
 
     def _leave(self, module: Module, _args: Any, output: Any) -> None:
-        if self.position.is_in(module) and (threading.get_ident(), id(module)) not in self._hooks:
-            label = f"output of {self.position.scope or _name(module)}"
-            self._transcript.keep(output, label, self.position.origin())
-            self.position.leave(module)
-            if not self.position.depth:
-                self.stream.file.flush()
+        if self._position.is_in(module) and (threading.get_ident(), id(module)) not in self._hooks:
+            label = f"output of {self._position.scope or _name(module)}"
+            self._transcript.keep(output, label, self._position.origin())
+            self._position.leave(module)
+            if not self._position.depth:
+                self._stream.file.flush()
                 self._models.state(module)  # It may have assigned a buffer.
 
     def _watch(self, state: State, *, is_new: bool = False) -> None:
@@ -196,11 +196,11 @@ class Recorder:
                 self._hooks[id(tensor)] = tensor.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
 
     def _keep_gradient(self, name: str, parameter: torch.Tensor) -> None:
-        self._transcript.keep(parameter.grad, f"gradient of {name}", self.position.origin())
+        self._transcript.keep(parameter.grad, f"gradient of {name}", self._position.origin())
 
     def _optimized(self, *_: Any) -> None:
-        self.position.optimized()
-        self.stream.file.flush()
+        self._position.optimized()
+        self._stream.file.flush()
 
     def _keep_ended(self, origin: Origin) -> None:
         while self._models.ended:
@@ -208,8 +208,8 @@ class Recorder:
 
     def _finish(self) -> None:
         self._models.end()
-        self._keep_ended(self.position.origin())
-        self.stream.file.finish()
+        self._keep_ended(self._position.origin())
+        self._stream.file.finish()
 
 
 def say(message: str) -> None:

@@ -31,7 +31,6 @@ class Stream:
 
     def __init__(self, file: RecordingFile) -> None:
         self.file = file
-        self.op_count = 0
         self._by_contents = LruCache[Hashable, Value](1024)
 
     def constant(self, array: Array, name: str | None = None, kind: str = "data") -> Value:
@@ -45,7 +44,6 @@ class Stream:
         given = [*inputs, *(self._shared_constant(value.numpy(), "constant") for value in graph.constants.values())]
         known = {value.handle.id: value for value in given}
         numbers = self.file.writer.inline(graph, [value.handle.id for value in given], origin)
-        self.op_count += len(graph.ops)
         return [
             known.setdefault(number, Value(TensorIr(number, out.shape, out.dtype)))
             for number, out in zip(numbers, graph.outputs.values(), strict=True)

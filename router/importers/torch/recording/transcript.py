@@ -17,6 +17,8 @@ from router.importers.torch.recording.position import is_in_optimizer
 from router.importers.torch.recording.stream import Stream, Value
 from router.importers.torch.recording.ties import is_our_order
 
+_SEED = torch.uint64  # CUDA's attention hands one to its backward op, whose rule does not read it.
+
 
 @attrs.define
 class Call:
@@ -58,31 +60,30 @@ class Transcript:
         return call
 
     def after(self, call: Call, returned: Any) -> None:
-        kind = call.effects.kind
-        if kind is Kind.READS and not is_in_optimizer():  # Adam reads each of its counters at each step.
-            self.read(call.args[0], call.origin)
-        for place in _places(call.args) if kind is Kind.EXCHANGES else ():
-            self._memory.forget(place, call.effects.source)
-        if kind in (Kind.READS, Kind.KEEPS, Kind.EXCHANGES):
-            return
-        results, changed = _results(call, returned)
-        if kind is Kind.COMPUTES and changed:
-            self._compute(call, results, changed)
-        elif call.op.is_view and (source := call.places[0]):
-            self._memory.view(source)
-        for place in changed.values():
-            if kind is Kind.ALLOCATES:
-                self._memory.allocate(place)
-            elif kind is Kind.DRAWS:
-                self._memory.forget(place, call.effects.source)
+        match call.effects.kind:
+            case Kind.COMPUTES:
+                results, changed = _results(call, returned)
+                if changed:
+                    self._compute(call, results, changed)
+                elif call.op.is_view and (source := call.places[0]):
+                    self._memory.view(source)
+            case Kind.READS if not is_in_optimizer():  # Adam reads each of its counters at each step.
+                self.read(call.args[0], call.origin)
+            case Kind.ALLOCATES:
+                for place in _places(returned):
+                    self._memory.allocate(place)
+            case Kind.DRAWS:
+                self.forget(returned, call.effects.source)
+            case Kind.EXCHANGES:
+                self.forget(call.args, call.effects.source)
         for tensor in () if all(call.places) else call.written:
             if not place_of(tensor):
                 self._memory.forget_storage(tensor)
 
-    def forget(self, tensors: Any) -> None:
-        """Something that is no op of the stream may write to these."""
+    def forget(self, tensors: Any, source: str = "data") -> None:
+        """Something that is no op of the stream writes to these."""
         for place in _places(tensors):
-            self._memory.forget(place)
+            self._memory.forget(place, source)
 
     def read(self, tensor: torch.Tensor, origin: Origin) -> None:
         """The program has taken the tensor's values out."""
@@ -140,9 +141,7 @@ class Transcript:
 
     def _lowered(self, call: Call, results: list[Any]) -> dict[int, Value]:
         operands = () if all(call.places) else zip(operands_of(call.args, call.kwargs), call.places, strict=True)
-        if any(
-            not place and tensor.dtype is not torch.uint64 for tensor, place in operands
-        ):  # Attention's unread seed.
+        if any(not place and tensor.dtype is not _SEED for tensor, place in operands):
             raise Refusal("a stream cannot hold one of its tensors")
         if call.effects.chooses and not is_our_order(call.op, call.args, call.kwargs, results):
             raise Refusal("PyTorch has put equal elements in another order")
