@@ -17,7 +17,7 @@ from router.tools.streams.distance import distance, epsilon_of, is_rearranged
 from router.tools.streams.lockstep import Lockstep, Value
 from router.tools.streams.pairing import Pair
 from router.tools.streams.report import Cause
-from router.tools.streams.stream import Stream, is_view, origin_of, settings_of
+from router.tools.streams.stream import Stream, is_view, name_of, origin_of, settings_of
 
 _JUMP = 10
 """The factor by which one error must exceed another to be of another order."""
@@ -159,7 +159,9 @@ class Judge:
         reference = leader.actual if settled[self._lockstep.leader] else leader.computed
         is_same = reference is leader.actual and shadow is follower.actual
         made = error_out if is_same else distance(reference, shadow, leader.floor)[0]
-        if math.isinf(error_out) and math.isfinite(error_in):
+        # A mask that differs, as one for the top k may at a tie, puts its infinities in other places.
+        is_tipped = any(source.error_out and not source.pair.tensors[0].dtype.is_float for source in sources)
+        if math.isinf(error_out) and math.isfinite(error_in) and not is_tipped:
             made = math.inf
         epsilon = max(epsilons + [source.epsilon for source in unsettled])
         step = Step(pair, positions, suspects[:_MAX_SUSPECTS], epsilon, error_in, error_out, made)
@@ -188,9 +190,9 @@ class Judge:
             step.cause, step.detail = step.difference.cause, step.difference.detail
         elif table := self._precomputed(step):
             step.cause, step.detail = table
-        elif [op.name for op in old] != [op.name for op in new]:
+        elif list(map(name_of, old)) != list(map(name_of, new)):
             step.cause = Cause.OPS
-        elif old and isinstance(old[-1], StandIn):
+        elif any(isinstance(op, StandIn) for op in old[-1:] + new[-1:]):
             step.cause = Cause.STAND_IN
             allowed = allowed + _JUMP**2 * step.error_in if is_float else math.inf if step.error_in else 0
         elif changed := _changed_settings(old, new, step.epsilon):

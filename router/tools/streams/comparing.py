@@ -83,6 +83,10 @@ class _Modules:
         self.side = int(streams[1].has_lines and not streams[0].has_lines)
         paths = {tuple(module_of(op).split("/")) for op in streams[self.side].ops}
         self._known = {"/".join(path[:end]) for path in paths for end in range(1, len(path) + 1)}
+        # If the other stream has the same modules and more, those are modules that do nothing in this one.
+        scopes = [{module_of(stream.ops[index]) for index in stream.computing} for stream in streams]
+        if scopes[self.side] <= scopes[1 - self.side]:
+            self._known |= scopes[1 - self.side]
 
     def enclosing(self, scope: str) -> str:
         """The innermost known module around a scope of the other stream."""

@@ -7,9 +7,16 @@ from collections.abc import Hashable, Iterator
 from ir import OpIr
 from router.tools.alignment import Features, align
 from router.tools.matching import is_numbered
-from router.tools.streams.stream import Stream, origin_of, reads_of, settings_of
+from router.tools.streams.stream import Stream, name_of, origin_of, reads_of, settings_of
 
 _WEIGHTS = (4, 6, 3, 3, 3, 2, 2, 2, 1)  # For the features that ``_features`` lists.
+
+_KINDS = {
+    "linear": "matmul",
+    **{f"adaptive_avg_pool{rank}d": "mean" for rank in (1, 2, 3)},
+    **dict.fromkeys(["gelu", "leaky_relu", "silu"], "relu"),
+}
+"""Ops that may stand in each other's place: in another spelling of a model, or by mistake."""
 
 
 def counterparts(a: Stream, b: Stream) -> Iterator[tuple[int, int]]:
@@ -75,4 +82,4 @@ def _features(stream: Stream) -> list[Features]:
 
 
 def _kind(op: OpIr | None) -> str:
-    return "data" if op is None else "matmul" if op.name == "linear" else op.name.removesuffix("_with_indices")
+    return "data" if op is None else _KINDS.get(op.name, name_of(op).removesuffix("_with_indices"))

@@ -80,7 +80,8 @@ class Pairing:
                 self.data.setdefault(bases, Pair((old, new), (i, j), is_same_line))
             else:
                 enters = is_same_line and _enters(a, x, old) and _enters(b, y, new)
-                self._add(old, new, (i, j), is_certain=is_same_layer or enters)
+                is_bias = position == 2  # One side may have merged two, as an LSTM's kernel does.
+                self._add(old, new, (i, j), is_certain=(is_same_layer and not is_bias) or enters)
         for old, new in zip(a.ops[ends[0]].outputs, b.ops[ends[1]].outputs, strict=False):
             if _fit(old, new):
                 # A norm's unused mean may be mere noise.

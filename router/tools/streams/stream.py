@@ -36,6 +36,11 @@ def origin_of(op: OpIr) -> Origin:
     return op.origin or _NOWHERE
 
 
+def name_of(op: OpIr) -> str:
+    """A sort whose ties PyTorch broke its own way is a stand-in in one stream, and may be our topk in the other."""
+    return "topk" if op.name in ("aten.sort", "aten.argsort", "aten.topk") else op.name
+
+
 def module_of(op: OpIr) -> str:
     scope = origin_of(op).scope
     return scope.rpartition("/")[0] if variant_of(op) else scope

@@ -200,3 +200,45 @@ def test_a_fused_layer_with_the_batch_first_agrees_with_its_export(record, expor
     for other in (model.graph(), export(layer, model.args)):
         report = router.compare_streams(record(model), other)
         assert report.ok, report
+
+
+def test_an_activation_swapped_before_an_op_that_onnx_spells_otherwise(record, export):
+    module = models.untrained(lambda: nn.Sequential(nn.Conv2d(3, 8, 3), nn.GELU(), nn.AdaptiveAvgPool2d(1)))
+    model = Model(module, (models.noise(2, 3, 8, 8),), [], [])
+    faulty = export(model.changed("1", lambda _: nn.ReLU()).module, model.args)
+    first = router.compare_streams(model.graph(), faulty).first
+    assert (first.scope, first.a.name, first.b.name) == ("1", "gelu", "relu")
+
+
+def test_an_lstm_whose_kernel_merges_its_biases_agrees_with_its_graph(record):
+    module, x = models.untrained(lambda: nn.Sequential(nn.LSTM(8, 16))), models.noise(2, 5, 8)
+    graph = router.from_torch(module, x)
+    report = router.compare_streams(record(torch.no_grad()(module), x), graph)
+    assert report.ok, report
+    module[0].bias_hh_l0.data[3] += 0.1
+    assert router.compare_streams(record(torch.no_grad()(module), x), graph).first.cause == "weights"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_module_that_does_nothing_on_one_side_is_named(record, order):
+    module = models.untrained(lambda: nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 8)))
+    runs = [record(module.train(is_training), models.noise(4, 8)) for is_training in (False, True)]
+    assert router.compare_streams(*runs[::order]).first.scope == "1"
+
+
+def top_indices(logits):
+    return logits.topk(40).indices.float().mean()
+
+
+def top_probabilities(logits):
+    masked = logits.masked_fill(logits < logits.topk(40).values[:, -1:], -torch.inf)
+    return masked.sort().values.softmax(-1).cumsum(-1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("select", [top_indices, top_probabilities])
+def test_ties_among_the_top_k_in_bf16_raise_no_alarm(record, select, order):
+    logits = models.noise(8, 200) / 50 + 1
+    runs = [record(lambda x: select(x * 2).tolist(), logits.to(dtype)) for dtype in (torch.float32, torch.bfloat16)]
+    report = router.compare_streams(*runs[::order])
+    assert report.ok, report
