@@ -175,7 +175,7 @@ def test_a_changed_weight_comes_before_an_earlier_fault(model, record):
     path = next(path for path, change in model.faults if change is with_one_element_changed)
     faulty = model.changed(path, with_one_element_changed).changed(model.layers[0], Cancelling).to(torch.bfloat16)
     report = router.compare_streams(record(model), record(faulty))
-    assert report.verdict.startswith(f"The weights differ, first in {scope_of(path)}")
+    assert report.verdict.startswith(f"The weights differ, first in scope {scope_of(path)}")
     assert " in 1 of " in report.first.detail
     assert next(row for row in report.rows if row.blamed).scope == scope_of(model.layers[0])
 
