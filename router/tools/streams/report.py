@@ -164,7 +164,9 @@ class StreamComparison:
             lines += self._finding(first)
         elif not self._is_conclusive:
             lines.append("Try: make both streams of the same model, with inputs of the same shapes.")
-        if self.drift:
+        if self.drift == math.inf:
+            lines.append("In the end, one side's results have a NaN or an infinity where the other's have none.")
+        elif self.drift:
             lines.append(f"The results are {self.drift:.2g} apart in the end.")
         lines.append(self.description)
         if self.random_inputs:
@@ -187,10 +189,7 @@ class StreamComparison:
             advice = _BACKWARD_ADVICE
         dtypes = (tensor.dtype for op in (row.a, row.b) for tensor in op.inputs + op.outputs)
         cause = ": ".join(filter(None, [cause.format(dtype=max(dtypes, key=epsilon_of)), row.detail]))
-        out = "a NaN or an infinity on one side" if math.isinf(row.error_out) else f"{row.error_out:.2g}"
-        explained = f", where up to {row.limit:.2g} would be explained" * bool(row.limit)
-        lines += [f"Relative error: {row.error_in:.2g} going in, and {out} coming out{explained}.", f"{cause}."]
-        lines.append(f"Try: {advice}")
+        lines += [_errors(row), f"{cause}.", f"Try: {advice}"]
         if later := [
             f"#{one.a_index} ({one.scope or one.a.name})" for one in self.rows if one.blamed and one is not row
         ]:
@@ -214,6 +213,14 @@ def _where(row: Row) -> str:
         *(f"at {place}" for place in places[:1]),
     ]
     return ", ".join(filter(None, parts))
+
+
+def _errors(row: Row) -> str:
+    going_in = f"Relative error: {row.error_in:.2g} going in"
+    if math.isinf(row.error_out):
+        return f"{going_in}. Coming out, one side has a NaN or an infinity where the other has none."
+    explained = f", where up to {row.limit:.2g} would be explained" * bool(row.limit)
+    return f"{going_in}, and {row.error_out:.2g} coming out{explained}."
 
 
 def _listing(name: str, graph: Graph, indices: Sequence[int], last: int) -> list[str]:

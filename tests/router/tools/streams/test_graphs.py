@@ -42,6 +42,20 @@ def test_rounding_raises_no_alarm(dtype):
     assert str(report).startswith("The streams agree")
 
 
+def test_a_nan_on_one_side_is_reported_in_words():
+    report = router.compare_streams(network(), network(ops.sqrt))
+    assert blamed(report) == [("act2", "ops")]
+    assert "Coming out, one side has a NaN or an infinity" in str(report)
+    assert "In the end, one side's results have a NaN or an infinity" in str(report)
+
+
+def test_scales_that_undo_each_other_raise_no_alarm():
+    def scaled(factor):
+        return network(lambda x: ops.cumsum(x * factor, 1) * (1 / factor))
+
+    assert router.compare_streams(scaled(3.0), scaled(7.0)).ok
+
+
 def test_errors_are_relative_norms_and_later_steps_only_inherit():
     report = router.compare_streams(network(), network(lambda x: ops.gelu(x) * 1.25))
     assert blamed(report) == [("act2", "ops")]
