@@ -100,6 +100,8 @@ class Judge:
         )
         if step.difference and step.difference.is_certain:
             self._blame(step)
+        elif not is_explained and (step.agrees or is_certain) and (setting := _lasting_setting(step)):
+            self._blame(setting)
         elif step.agrees:
             diluted = (one for one in step.suspects if one.cause is not Cause.ROUNDING and one.made < _JUMP * step.made)
             self._blame(None if is_explained else next(diluted, None))
@@ -151,6 +153,7 @@ class Judge:
             epsilons += [self._epsilon for handle in handles if _may_be_computed(stream, handle)]
         unsettled = [source for source in sources if not source.is_accepted]
         suspects = list(dict.fromkeys(one for source in unsettled for one in (*source.suspects, source)))
+        suspects.sort(key=lambda one: one.pair.ops)
         errors = [source.error_out if source.is_accepted else source.error_in for source in sources]
         error_in = max([*errors, *(self._data.errors.get(index, 0) for index in positions[0])], default=0)
 
@@ -240,6 +243,19 @@ class Judge:
     def _tolerated(self, rounding: float, size: float) -> float:
         rtol, atol = self._tolerance.rtol, self._tolerance.atol or 0
         return (rounding if rtol is None else rtol) + atol / size
+
+
+def _lasting_setting(step: Step) -> Step | None:
+    """The first suspect whose setting differs, if it still shows and only the same ops have followed it.
+
+    Its error may be far smaller by now, as a learning rate's is once the update is added to a weight.
+    """
+    causes = [one.cause for one in (*step.suspects, step) if one.cause is not Cause.OPERANDS]
+    if set(causes) != {Cause.SETTINGS} or (step.agrees and len(causes) > 1):  # One scale may undo another.
+        return None
+    if min(step.made, step.error_out) <= rounding_limit(step.epsilon, has_long_sums=False):
+        return None
+    return next((one for one in step.suspects if one.cause is Cause.SETTINGS), None)
 
 
 def _may_be_computed(stream: Stream, handle: int) -> bool:

@@ -78,6 +78,27 @@ def test_sound_runs_agree(record, build, change):
     assert report.ok, report
 
 
+@pytest.mark.parametrize(
+    ("setting", "other", "step", "detail"),
+    [
+        ("lr", 0.002, 1, "-0.001 against -0.002"),
+        ("weight_decay", 0.02, 1, "0.01 against 0.02"),
+        ("momentum", 0.8, 2, "0.9 against 0.8"),
+        ("norm_momentum", 0.25, 1, "0.1 against 0.25"),
+    ],
+)
+def test_a_changed_hyperparameter_is_named_at_its_first_use(record, setting, other, step, detail):
+    def run(lr=0.001, weight_decay=0.01, momentum=0.9, norm_momentum=0.1):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32, momentum=norm_momentum), nn.Linear(32, 4))
+        batches = [(torch.randn(8, 16), torch.randint(4, (8,))) for _ in range(3)]
+        optimizer = torch.optim.SGD(model.parameters(), lr, momentum, weight_decay=weight_decay)
+        return record(programs.Training(model, batches, programs.classification_loss, optimizer))
+
+    first = router.compare_streams(run(), run(**{setting: other})).first
+    assert (first.cause, first.a.origin.step, first.detail) == ("settings", step, f"rhs={detail}")
+
+
 def test_accumulated_gradients_that_are_zero_but_for_noise(record):
     def run(dtype):
         program = programs.train_bert()
@@ -95,7 +116,7 @@ def test_another_seed_is_named(record):
         return record(program.step, program.batches[0])
 
     assert router.compare_streams(run(1), run(2)).verdict.startswith(
-        "The random numbers differ, first in bert/embeddings/dropout"
+        "The random numbers differ, first in scope bert/embeddings/dropout"
     )
 
 
