@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import ir
+from runners.sums import LONG_PRODUCT
 from runners.torch.activation import softmax
 from runners.torch.arrays import DTYPES
 from runners.torch.faults import is_deferring
@@ -15,7 +16,9 @@ from runners.torch.table import kernel
 
 _BLOCK_SCORES = 1 << 24
 _MAX_FUSED_KEYS = 1 << 16  # The fused kernel adds the results of its blocks of keys in one running sum.
-_MIN_FUSED_KEYS_ON_CPU = 32  # With less than a vector of keys, its kernel gives zeros for a row of NaNs.
+_FUSED_KEYS_ON_CPU = range(32, LONG_PRODUCT + 1)
+"""With less than a vector of keys, a row of NaNs gives zeros. On some CPUs, all the keys go into one running sum."""
+
 _HUGE = 1e30
 
 
@@ -53,7 +56,7 @@ def _repeated(x: Tensor, heads: int) -> Tensor:
 
 def _fused(op: ir.AttentionOpIr, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """A ``bias`` holds the causal mask too, if the op has one."""
-    if query.is_cpu and key.shape[2] < _MIN_FUSED_KEYS_ON_CPU:
+    if query.is_cpu and key.shape[2] not in _FUSED_KEYS_ON_CPU:
         wide = DTYPES[op.out.dtype.compute]
         return _in_blocks(op, query.to(wide), key.to(wide), value.to(wide), None, bias).to(query.dtype)
     if query.element_size() > 2:  # CUDA's fused kernels share heads only in half precision.
