@@ -1,5 +1,6 @@
 """Changes to a trace, where Inductor's code for it would not give the results of PyTorch's own kernels."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -70,12 +71,23 @@ def _mul(lhs: Tensor, rhs: Tensor | float) -> Any:
     return _wrapping_mul(lhs, rhs) if isinstance(rhs, Tensor) and rhs.dtype is lhs.dtype else NotImplemented
 
 
+def _extreme(reduce: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Its C++ fills only a part of a vector with 8-bit integers, and takes the zeros in the rest for elements."""
+    if not x.is_cpu or x.dtype not in (torch.int8, torch.uint8):
+        return NotImplemented
+    out = reduce(x.int(), *args, **kwargs)
+    return out.to(x.dtype) if out.dtype is torch.int32 else out
+
+
+_EXTREMES = aten.amax.default, aten.amin.default, aten.argmax.default, aten.argmin.default
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.remainder.Tensor: _remainder,
     aten.floor_divide.default: _floor_divide,
     aten.div.Tensor: _div,
     aten.erf.default: _erf,
     aten.mul.Tensor: _mul,
+    **{reduce: functools.partial(_extreme, reduce) for reduce in _EXTREMES},
 }
 
 

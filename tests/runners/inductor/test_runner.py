@@ -93,6 +93,20 @@ def test_a_quotient_is_correctly_rounded(device):
         assert [out.tolist() for out in found] == [list(range(1, 200)), (x / x[::-1]).tolist()]
 
 
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("device", DEVICES)
+def test_extremes_of_bytes_that_all_have_one_sign(device):
+    positive = np.random.default_rng(0).integers(1, 120, (20, 40), np.int8)
+    arrays = positive, -positive, positive.astype(np.uint8), positive > 0
+
+    def extremes(module, *arrays):
+        return [getattr(module, name)(x, 1) for x in arrays for name in ("max", "min", "argmax", "argmin")]
+
+    with Client(f"inductor:{device}") as client:
+        found = client.run(router.capture(lambda *arrays: extremes(ops, *arrays), *arrays), *arrays)
+        assert [out.tolist() for out in found] == [out.tolist() for out in extremes(np, *arrays)]
+
+
 FORK = """
 import os, router
 from runners.torch.capturing import EXCLUSIVE
