@@ -95,20 +95,19 @@ class Judge:
             if pair.tensors[0].shape != pair.tensors[1].shape:
                 return
             is_certain = False
-        is_explained = any(
-            one.is_blamed or self._faulty.intersection(self._ops_of(one)) for one in (step, *step.suspects)
-        )
         if step.difference and step.difference.is_certain:
             self._blame(step)
-        elif not is_explained and (step.agrees or is_certain) and (setting := _lasting_setting(step)):
+        elif any(one.is_blamed or self._faulty.intersection(self._ops_of(one)) for one in (step, *step.suspects)):
+            pass  # A fault that has been blamed already explains it.
+        elif (step.agrees or is_certain) and (setting := _lasting_setting(step)):
             self._blame(setting)
         elif step.agrees:
             diluted = (one for one in step.suspects if one.cause is not Cause.ROUNDING and one.made < _JUMP * step.made)
-            self._blame(None if is_explained else next(diluted, None))
-        elif is_certain or is_explained or step.cause in (Cause.STORED, Cause.STAND_IN):
+            self._blame(next(diluted, None))
+        elif is_certain or step.cause in (Cause.STORED, Cause.STAND_IN):
             # A large error that has all but gone by now was that of two different tensors.
             likely = (one for one in step.suspects if min(one.made, 1) <= max(_JUMP * step.made, 0.1))
-            self._blame(None if is_explained else next(likely, step))
+            self._blame(next(likely, step))
         else:
             self._register(step, settled)
             return
