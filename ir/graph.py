@@ -23,6 +23,8 @@ class Graph(GraphData):
         expected: For a recording, the values that outputs had when the program read them.
         defaults: For a reproducer, the values that inputs take if a replay is given none.
         stored: For a recording of PyTorch, more of the values that ops' results had, by the id of their handle.
+        state: The names of the constants that are only start values, each with the handle of its value for the next
+            call. ``router.stateful`` replays such a graph.
         max_memory: The limit, in bytes, on the memory for running it in this process. A loaded graph has one.
     """
 
@@ -33,7 +35,7 @@ class Graph(GraphData):
 
     def __str__(self) -> str:
         printer = Printer(self)
-        return "\n".join([printer.header(), *(f"  {printer.line(op)}" for op in self.ops)])
+        return "\n  ".join([printer.header(), *map(printer.line, self.ops), *map(printer.update, self.state)])
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.ops)} ops: {list(self.inputs)} -> {list(self.outputs)}>"

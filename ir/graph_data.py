@@ -84,4 +84,5 @@ class GraphData:
     expected: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
     defaults: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
     stored: Mapping[int, StoredValue] = attrs.field(factory=dict, kw_only=True)
+    state: Mapping[str, TensorIr] = attrs.field(factory=dict, kw_only=True)
     max_memory: int | None = attrs.field(default=None, kw_only=True, eq=False)

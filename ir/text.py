@@ -44,6 +44,10 @@ class Printer:
         origin = f"    # {printable(str(op.origin))}" if op.origin else ""
         return f"{outputs} = {self.call(op)}{origin}"
 
+    def update(self, name: str) -> str:
+        """The line that gives a state its next value."""
+        return f"next {printable(name)} = {self.name(self._graph.state[name])}"
+
     def numbered(self, index: int) -> str:
         """The line of the op at ``index``, after that number, which is how every tool names an op."""
         return f"#{index} {self.line(self._graph.ops[index])}"

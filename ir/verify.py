@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ir.errors import InvalidOpError, check_type
-from ir.graph_data import GraphData
+from ir.graph_data import Constant, GraphData
 from ir.op import OpIr, schema_of
 from ir.tensor import TensorIr
 from ir.unknown import Unknown
@@ -22,6 +22,9 @@ def verify(graph: GraphData) -> None:
         _define(known, op.outputs, where)
     _use(known, graph.outputs.values(), "an output")
     _use(known, (value.ir for value in graph.stored.values()), "a stored value")
+    _use(known, graph.state.values(), "a state's next value")
+    for name, next_value in graph.state.items():
+        verify_state(name, graph.constants.get(name), next_value)
     for tree, names in ((graph.parameters, graph.inputs), (graph.result, graph.outputs)):
         if tree.leaf_count != len(names):
             raise InvalidOpError(f"the graph's nesting has {tree.leaf_count} places for the tensors {list(names)}")
@@ -36,6 +39,14 @@ def verify_op(op: OpIr) -> None:
     expected = op.create(*schema_of(type(op)).arguments(op), lambda: next(ids, -1))
     if expected != op:
         raise op.invalid(f"its rule gives {expected!r}, but the op is {op!r}")
+
+
+def verify_state(name: str, start: Constant | None, next_value: TensorIr) -> None:
+    """Raises ``InvalidOpError`` unless the state has a start value, and keeps its shape and dtype."""
+    if start is None:
+        raise InvalidOpError(f"the state {name!r} needs a constant of that name, as its start value")
+    if (start.shape, start.dtype) != (next_value.shape, next_value.dtype):
+        raise InvalidOpError(f"the state {name!r} starts as {start.ir}, but its next value is {next_value}")
 
 
 def _define(known: dict[int, TensorIr], tensors: Iterable[TensorIr], where: str) -> None:

@@ -16,6 +16,7 @@ from router.jitting import jit
 from router.mapping import map
 from router.methods import add_methods as _add_methods
 from router.origins import scope
+from router.state import stateful
 from router.tensor import Tensor
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "profile",
     "record_torch",
     "scope",
+    "stateful",
     "to_onnx",
     "value_and_grad",
     "values",

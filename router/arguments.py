@@ -78,3 +78,9 @@ def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") 
         advice = "convert it" if shape == wanted.shape else "a graph's shapes are fixed, so capture it again"
         raise CaptureError(f"the {role} {name!r} must be {wanted}, but is {TensorIr(0, shape, dtype)}; {advice}")
     return value
+
+
+def check_stateless(caller: str, graph: Graph) -> None:
+    if graph.state:
+        names = ", ".join(map(repr, list(graph.state)[:3])) + ", ..." * (len(graph.state) > 3)
+        raise CaptureError(f"{caller} cannot keep this graph's state ({names}); use router.stateful(graph, client)")

@@ -15,7 +15,7 @@ import numpy as np
 import ir
 from ir import Graph, InvalidOpError, OpstreamError
 from ir.dtype import Array
-from router.arguments import bind_inputs
+from router.arguments import bind_inputs, check_stateless
 from router.arrays import frozen_copy, is_literal
 from router.client import Client, queue_of
 from router.tensor import Tensor
@@ -56,6 +56,7 @@ def map(
     """
     if not isinstance(graph, Graph):
         raise InvalidOpError(f"map takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+    check_stateless("map", graph)
     if in_flight is not None and (type(in_flight) is not int or in_flight < 1):
         raise InvalidOpError(f"in_flight must be a whole number above 0, not {in_flight!r}")
     if isinstance(batches, Mapping):

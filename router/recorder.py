@@ -14,7 +14,7 @@ from ir.op import stamp
 from ir.options import Sizes
 from ir.tensor import Number, default_dtype
 from ir.verify import verify_op
-from router.arguments import bind_inputs
+from router.arguments import bind_inputs, check_stateless
 from router.arrays import private_copy
 from router.origins import caller_origin
 from router.tensor import Tensor, active_capture
@@ -168,6 +168,7 @@ class BaseClient:
         """Replays ``graph`` on arrays or tensors, by position or by name. The result has the captured structure."""
         if not isinstance(graph, Graph):
             raise InvalidOpError(f"run takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+        check_stateless("run", graph)
         return graph.result.build(iter(self._target().call(graph, bind_inputs(graph, args, kwargs))))
 
     def _target(self) -> Recorder:

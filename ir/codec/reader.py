@@ -11,6 +11,7 @@ from ir.graph_data import Constant, Source, StoredValue
 from ir.op import OpIr
 from ir.tensor import TensorIr
 from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
+from ir.verify import verify_state
 
 
 class GraphReader:
@@ -29,6 +30,7 @@ class GraphReader:
         self._expected: dict[str, Constant] = {}
         self._defaults: dict[str, Constant] = {}
         self._stored: dict[int, StoredValue] = {}
+        self._state: dict[str, TensorIr] = {}
         self._trees: dict[str, Any] = {}  # "parameters" and "result", as the stream has them.
         self.ops: list[OpIr] = []
 
@@ -49,6 +51,9 @@ class GraphReader:
             case ("value", int(handle), str(label)) if self._records.frames.version > 1 and handle not in self._stored:
                 tensor = defined(self._tensors, handle)
                 self._stored[handle] = StoredValue(tensor, self._fetch(tensor), label)
+            case ("state", str(name), handle) if self._records.frames.version > 1 and name not in self._state:
+                verify_state(name, self._constants.get(name), tensor := defined(self._tensors, handle))
+                self._state[name] = tensor
             case ("output", str(name), handle, bool(has_value)) if name not in self._outputs:
                 tensor = defined(self._tensors, handle)
                 if has_value:
@@ -67,11 +72,12 @@ class GraphReader:
         """The arguments for ``Graph``, from the records so far."""
         named = {"inputs": self._inputs, "outputs": self._outputs, "constants": self._constants}
         values = {"expected": self._expected, "defaults": self._defaults, "stored": self._stored}
-        return {"ops": self.ops, **named, **values, **self._trees}
+        return {"ops": self.ops, "state": self._state, **named, **values, **self._trees}
 
     def recover_outputs(self) -> None:
         """Makes outputs of the results that nothing uses, since the lost part of a stream may have used them."""
         if "result" not in self._trees:
+            self._state.clear()  # With only a part of it, every call but the first would be wrong.
             used = {tensor.id for op in self.ops for tensor in op.inputs}
             used.update(tensor.id for tensor in self._outputs.values())
             for number, tensor in enumerate((tensor for op in self.ops for tensor in op.outputs), 1):

@@ -68,7 +68,7 @@ class GraphWriter:
 def write_stream(graph: GraphData, file: BinaryIO, *, origins: bool) -> None:
     """Verifies the graph, and writes a complete stream that holds it."""
     verify(graph)
-    records = RecordWriter(FrameWriter(file.write, 2 if graph.stored else 1), origins=origins)
+    records = RecordWriter(FrameWriter(file.write, 2 if graph.stored or graph.state else 1), origins=origins)
     write_graph(graph, records)
     records.end()
 
@@ -103,6 +103,8 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
     for handle in list(unwritten):
         write_constant(handle)
     write_values(list(stored))
+    for name, tensor in graph.state.items():
+        records.add("state", name, writer.numbers[tensor.id])
     for name, tensor in graph.outputs.items():
         expected = graph.expected[name].numpy() if name in graph.expected else None
         writer.output(name, writer.numbers[tensor.id], expected)

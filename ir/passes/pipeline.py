@@ -48,7 +48,7 @@ def run_passes(names: Collection[str], computation: Computation) -> Sequence[OpI
 def simplified(graph: Graph, *names: str) -> Graph:
     """``graph`` after some passes that need no runner, without its dead ops, and renumbered."""
     used = {constant.ir.id: constant for constant in graph.constants.values()}
-    outputs = [tensor.id for tensor in graph.outputs.values()]
+    outputs = [tensor.id for tensor in (*graph.outputs.values(), *graph.state.values())]
     ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, Target()))
-    constants = {name: constant for name, constant in graph.constants.items() if constant.ir.id in used}
+    constants = {name: value for name, value in graph.constants.items() if value.ir.id in used or name in graph.state}
     return renumbered(attrs.evolve(graph, ops=ops, constants=constants, stored={}))

@@ -21,6 +21,7 @@ def renumbered(graph: Graph) -> Graph:
         ops=[op.rewired(number) for op in graph.ops],
         constants={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.constants.items()},
         outputs={name: number(tensor) for name, tensor in graph.outputs.items()},
+        state={name: number(tensor) for name, tensor in graph.state.items()},
         defaults={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.defaults.items()},
         expected={name: attrs.evolve(value, ir=number(value.ir)) for name, value in graph.expected.items()},
         stored={number(value.ir).id: attrs.evolve(value, ir=number(value.ir)) for value in graph.stored.values()},
