@@ -1,0 +1,174 @@
+"""Today's client and server work with those of release 0.1.0, whose parts are played from the bytes that they sent."""
+
+import concurrent.futures
+import contextlib
+import io
+import itertools
+import secrets
+import socket
+from unittest import mock
+
+import msgpack
+import numpy as np
+import pytest
+
+from ir.codec.frames import MAGIC, FrameReader, FrameWriter, Kind
+from runners import NumpyRunner
+from runners.remote.limits import Limits
+from tests.golden.conversations import GOLDEN, MAX_MEMORY, PROGRAMS, TOKEN
+from tests.remote.proxy import Proxy
+from tests.servers import serving
+
+TRANSCRIPTS = {name: array.tobytes() for name, array in np.load(GOLDEN / "protocol-0.1.0.npz").items()}
+PATIENCE = 60
+
+
+def connections(name):
+    """The bytes that one side sent on each connection."""
+    return [MAGIC + stream for stream in TRANSCRIPTS[name].split(MAGIC)[1:]]
+
+
+def frames(source):
+    reader = FrameReader(source)
+    assert reader.version == 1
+    while source.peek(1):
+        kind, _ = reader.header()
+        yield kind, bytes(reader.payload() if kind is Kind.TENSOR else reader.records())
+
+
+def records(source):
+    """The records of a stream, among which a tensor's frame is ``("tensor", bytes)`` and the end is ``("end",)``."""
+    for kind, payload in frames(source):
+        if kind is Kind.RECORDS:
+            yield from msgpack.unpackb(payload, use_list=False)
+        else:
+            yield ("tensor", payload) if kind is Kind.TENSOR else ("end",)
+
+
+def opened(stream):
+    return io.BufferedReader(io.BytesIO(stream))
+
+
+def sent(name):
+    """The records that one side sent on each connection."""
+    return [list(records(opened(stream))) for stream in connections(name)]
+
+
+def answers(said):
+    """A server's records without its heartbeats, which repeat the number of an earlier answer."""
+    answered = 0
+    for record in said:
+        if record[0] == "welcome":
+            answered = record[1]["applied"]
+        if record[0] == "reply" or (record[0] == "done" and record[1] > answered):
+            answered = record[1]
+        elif record[0] == "done":
+            continue
+        yield record
+
+
+def assert_same(said, golden):
+    """Equal, but for the keys that a map has gained, and what depends on time or is written for people."""
+    for record, old in zip(said, golden, strict=True):
+        match record, old:
+            case ("join" | "welcome" as kind, terms), (old_kind, old_terms):
+                kept = old_terms.keys() - {"awaited"}
+                assert (kind, {key: terms[key] for key in kept}) == (old_kind, {key: old_terms[key] for key in kept})
+            case (("reply", _, "data", float()), (*_, float())) | (("reply", _, "error", _, str()), (*_, str())):
+                assert record[:-1] == old[:-1]
+            case _:
+                assert record == old
+
+
+def commands(said):
+    """A client's records, without those that follow its source's lines and its garbage collector."""
+    for record in said:
+        match record:
+            case ("origin", int(), str(), int(), str()) | ("drop", tuple()):
+                pass
+            case _:
+                yield record
+
+
+@pytest.mark.parametrize("name", TRANSCRIPTS)
+def test_frames_are_written_as_they_were(name):
+    for stream in connections(name):
+        writer = FrameWriter((written := bytearray()).extend)
+        for frame in frames(opened(stream)):
+            writer.frame(*frame)
+        assert written == stream
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_old_client_gets_the_old_answers(program, monkeypatch):
+    golden = [list(answers(said)) for said in sent(f"{program}.server")]
+    # The client's proofs answer the nonces and the secret that its server drew.
+    (_, _, nonce), (_, welcome), *_ = golden[0]
+    drawn = [nonce, welcome["secret"], *(challenge[2] for challenge, *_ in golden[1:])]
+    monkeypatch.setattr(secrets, "token_bytes", mock.Mock(side_effect=drawn))
+    monkeypatch.setattr(secrets, "token_hex", lambda _: welcome["session"])
+
+    with serving(NumpyRunner(), token=TOKEN.encode(), limits=Limits(memory=MAX_MEMORY)) as server:
+        for stream, expected in zip(connections(f"{program}.client"), golden, strict=True):
+            with socket.create_connection(("127.0.0.1", server.address.port), PATIENCE) as end:
+                end.sendall(stream)
+                with end.makefile("rb") as source:
+                    assert_same(itertools.islice(answers(records(source)), len(expected)), expected)
+
+
+def play_server(listener, program):
+    """Answers as the old server did, and returns what it heard on each connection.
+
+    A request that came with a later release is refused, as the old server refuses any that it does not know.
+    """
+    refusal = sent("unknown_request.server")[0][-1][2:]
+    known = {record[2][0] for record in vocabulary() if record[0] == "commit" and record[2]}
+    heard = []
+    for said in sent(f"{program}.server"):
+        (challenge, welcome, *script), added = answers(said), 0
+        heard.append([])
+        with listener.accept()[0] as end, end.makefile("rb") as source:
+            end.settimeout(PATIENCE)
+            writer = FrameWriter(end.sendall)
+            send(writer, challenge)
+            for record in records(source):
+                if record[0] == "commit" and record[2] and record[2][0] not in known:
+                    send(writer, ("reply", record[1], *refusal))
+                    added += 1
+                    continue
+                if record[0] == "join":
+                    send(writer, welcome)
+                elif record[0] == "commit":
+                    kind, number, *rest = script.pop(0)
+                    send(writer, (kind, number + added, *rest))
+                    if script and script[0][0] == "tensor":
+                        writer.frame(Kind.TENSOR, script.pop(0)[1])
+                    record = ("commit", record[1] - added, record[2])
+                heard[-1].append(record)
+                if record == ("end",):
+                    break
+    return heard
+
+
+def send(writer, record):
+    writer.frame(Kind.RECORDS, msgpack.packb([record]))
+
+
+def vocabulary():
+    """Every record that the old client sent."""
+    return [record for program in PROGRAMS for said in sent(f"{program}.client") for record in said]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_old_server_hears_what_it_did_and_is_understood(program, monkeypatch):
+    golden = [list(commands(said)) for said in sent(f"{program}.client")]
+    first_handle = min((record[1][0] for record in golden[0] if record[0] == "upload"), default=0)
+    monkeypatch.setattr("router.client._new_handle", itertools.count(first_handle).__next__)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, concurrent.futures.ThreadPoolExecutor() as threads:
+        listener.settimeout(PATIENCE)
+        heard = threads.submit(play_server, listener, program)
+        with contextlib.closing(Proxy(listener.getsockname()[1])) as proxy:
+            PROGRAMS[program](proxy)
+        for said, expected in zip(heard.result(), golden, strict=True):
+            assert_same(commands(said), expected)
