@@ -83,4 +83,6 @@ def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") 
 def check_stateless(caller: str, graph: Graph) -> None:
     if graph.state:
         names = ", ".join(map(repr, list(graph.state)[:3])) + ", ..." * (len(graph.state) > 3)
-        raise CaptureError(f"{caller} cannot keep this graph's state ({names}); use router.stateful(graph, client)")
+        message = f"{caller} cannot keep this graph's state ({names}); use router.stateful(graph, client)"
+        is_training = any(name.endswith("running_mean") for name in graph.state)
+        raise CaptureError(message + ", or call module.eval() before the import" * is_training)

@@ -81,6 +81,13 @@ def example_spec(name: str, example: Any) -> Spec:
         raise CaptureError(f"the example for {name!r} must be an array, a Tensor or an ir.Spec: {error}") from None
 
 
+def keep_state(start: Tensor, next_value: Tensor) -> None:
+    """Makes a constant of the capture under way the start value of a state."""
+    recorder = active_capture.recorder
+    assert isinstance(recorder, Capture)
+    recorder.state[recorder.handle_of(start).id] = recorder.handle_of(next_value)
+
+
 class Capture(Recorder, BaseClient):
     """Records ops into a graph inside its ``with`` block. Its tensors have no values, and it is their ``client``."""
 
@@ -90,6 +97,7 @@ class Capture(Recorder, BaseClient):
         super().__init__(self, itertools.count().__next__, collections.deque(maxlen=0))
         self._origin = caller_origin()
         self.ops: list[OpIr] = []
+        self.state: dict[int, TensorIr] = {}  # Next values, by the handles of the start values.
         self._inputs: dict[str, TensorIr] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
         self._handles: dict[object, TensorIr] = {}  # The constants' handles, by the identity of their source.
@@ -137,10 +145,14 @@ class Capture(Recorder, BaseClient):
         constants = self._used_constants(outputs)
         limit = max(self._limits, default=None)
         graph = Graph(self.ops, self._inputs, outputs, constants, parameters=parameters, result=tree, max_memory=limit)
+        if self.state:
+            names = {constant.ir.id: name for name, constant in constants.items()}
+            graph = attrs.evolve(graph, state={names[start]: value for start, value in self.state.items()})
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
         used = {tensor.id for op in self.ops for tensor in op.inputs} | {tensor.id for tensor in outputs.values()}
+        used.update(self.state, (tensor.id for tensor in self.state.values()))
         constants: dict[str, Constant] = {}
         taken = set(self._inputs)
         for handle, (name, constant) in self._constants.items():

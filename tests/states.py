@@ -1,26 +1,24 @@
 """Graphs with state, made without PyTorch."""
 
-import attrs
 import numpy as np
 
 import ir
 import router
-from ir.passes.renumber import renumbered
 from router import ops
+from router.capturing import keep_state
 
 
 def with_state(fn, start, *examples):
-    """The graph of `fn(state, *inputs)`, which gives its one result and the next state. `start` is a dict of arrays."""
+    """The graph of `fn(state, *inputs)`, which gives a result and the next state. `start` is a dict of arrays."""
 
     def forward(*inputs):
         state = inputs[0].client.tensors(start)
         result, following = fn(state, *inputs)
-        return [result, *(following[name] for name in start), *state.values()]
+        for name in start:
+            keep_state(state[name], following[name])
+        return result
 
-    graph = router.capture(forward, *examples)
-    result, *following = graph.outputs.values()
-    state = dict(zip(start, following, strict=False))
-    return renumbered(attrs.evolve(graph, outputs={"output": result}, result=ir.tree.LEAF, state=state))
+    return router.capture(forward, *examples)
 
 
 def history(slots=4, width=3):

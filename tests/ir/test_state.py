@@ -26,7 +26,8 @@ def version_of(graph):
 def test_state_survives_a_round_trip(clone):
     graph = clone(history())
     assert list(graph.state) == ["rows", "count"]
-    assert graph == history() != first_step(graph)
+    assert ir.dumps(graph) == ir.dumps(history())
+    assert graph != first_step(graph)
 
 
 def test_only_a_graph_with_state_needs_format_2():

@@ -8,7 +8,7 @@ the tensor, so a long block costs one op for each of its results, and writes thr
 import itertools
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -37,10 +37,14 @@ _custom_backward.register_fake(lambda x, name: x.new_empty_strided(x.shape, x.st
 
 
 class Cuts(TorchFunctionMode):
-    """Tracks the cuts in the code that is traced inside it, which must start with gradients enabled."""
+    """Tracks the cuts in the code that is traced inside it, which must start with gradients enabled.
 
-    def __init__(self) -> None:
+    Writes to the ``buffers`` are traced as they are: they make a graph with state, which has no gradients.
+    """
+
+    def __init__(self, buffers: Iterable[Tensor]) -> None:
         super().__init__()
+        self._buffers = {id(buffer): buffer for buffer in buffers}
         self._cuts: Any = WeakIdKeyDictionary()
         self._owners: Any = WeakIdKeyDictionary()  # Of views. PyTorch's own base may lie inside an op, and be untraced.
 
@@ -100,6 +104,8 @@ class Cuts(TorchFunctionMode):
         untracked = []
         for target in targets:
             owner = self._owner(target)
+            if id(owner) in self._buffers:
+                continue
             if cut:
                 self._cut([target, owner], cut)
             elif cut is None and self._cuts.get(owner) == _DETACHED:

@@ -36,11 +36,10 @@ def lower(
     values: Sequence[Any],
     tensor_of: Callable[[Weight], Tensor],
     origin_of: Callable[[Node], Origin],
-    problems: Sequence[str] = (),
 ) -> list[Any]:
     """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
 
-    ``tensor_of`` gives the tensor for a weight. ``problems`` are reported together with those found here.
+    ``tensor_of`` gives the tensor for a weight.
     """
     lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), tensor_of)
     restore_gelus(program.graph)
@@ -49,7 +48,7 @@ def lower(
         if node.op == "call_function" and node.users:  # A node with no users is an assertion.
             lowering.run(node, origin_of(node))
     outputs = lowering.outputs(output.args[0])
-    if lines := [*lowering.report(), *problems]:
+    if lines := lowering.report():
         raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *lines]))
     return outputs
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ir import Graph, InvalidOpError, Spec, UnsupportedOpError
+from ir import Graph, InvalidOpError, Spec
 from ir.passes.pipeline import simplified
+from ir.state import with_explicit_state
 from ir.tree import Tree, map_leaves
 from router.arrays import as_array
 from router.capturing import capture, name_arguments
@@ -21,7 +22,8 @@ from router.importers.torch.autograd import Cuts
 from router.importers.torch.fingerprint import fingerprint
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.origins import origin_of
-from router.importers.torch.state import Snapshot
+from router.importers.torch.snapshot import Snapshot, registered
+from router.importers.torch.state import Assignments, State, refuse_changes
 from router.importers.torch.table import constant, dtype_of
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor
@@ -48,14 +50,25 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         else:
             arguments[place] = value
 
-    first = _Flat(module, arguments, calls=1)
-    graph = _graph(first, examples, specs)
-    if first.assigned():  # Trace a second call: an assignment is harmless if it does not change the next one.
-        second = _Flat(module, arguments, calls=2)
-        registered = {name for name, _ in (*module.named_buffers(), *module.named_parameters())}
-        differs = fingerprint(_graph(second, examples, specs)) != fingerprint(graph)
-        if state := first.assigned() if differs else [name for name in second.assigned() if name in registered]:
-            raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *_kept_state(state)]))
+    return _checked_graph(module, arguments, examples, specs)
+
+
+def _checked_graph(
+    module: torch.nn.Module,
+    arguments: dict[int | str, Any],
+    examples: list[torch.Tensor],
+    specs: dict[str, Any],
+    settled: Collection[str] = (),
+) -> Graph:
+    """An assignment to anything but the state is harmless if a trace of the second call gives the same graph."""
+    first, second = Assignments(settled), Assignments(settled)
+    graph, state = _graph(_Flat(module, arguments, first), first, examples, specs)
+    if first.others:
+        again, _ = _graph(_Flat(module, arguments, second, state), second, examples, specs)
+        if once := set(first.buffers) - set(second.buffers):
+            return _checked_graph(module, arguments, examples, specs, once.union(settled))
+        differs = fingerprint(with_explicit_state(again)) != fingerprint(with_explicit_state(graph))
+        refuse_changes(first.others if differs else [name for name in second.others if name in registered(module)])
     return graph
 
 
@@ -72,70 +85,77 @@ def _as_example(name: str, leaf: Any) -> Any:
     return tensor.new_empty_strided(leaf.shape, [stride // leaf.itemsize for stride in leaf.strides])
 
 
-def _kept_state(names: list[str]) -> list[str]:
-    return [f"forward changes {name!r}, but a graph keeps no state; use torch.compile" for name in names[:3]]
-
-
-def _graph(flat: "_Flat", examples: list[torch.Tensor], specs: dict[str, Any]) -> Graph:
+def _graph(
+    flat: "_Flat", assigned: Assignments, examples: list[torch.Tensor], specs: dict[str, Any]
+) -> tuple[Graph, list[str]]:
+    """The graph, and the buffers that are its state."""
     module = flat.module
     program = trace(flat, examples, type(module).__name__, gradients=True)
     check_writes(examples, changed_inputs(program))
+    state = State(program, module, assigned, _PREFIX)
 
     def forward(**inputs: Any) -> Any:
         handles: list[Tensor] = []
         Tree.of(inputs, handles)
-        changes = [
-            str(spec.target).removeprefix(_PREFIX)
-            for spec in program.graph_signature.output_specs
-            if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION, OutputKind.TOKEN)
-        ]
-        outputs = lower(program, _placeholders(program, module, handles), _copy, origin_of, _kept_state(changes))
+        copy = functools.cache(_copy)
+        outputs = lower(program, _placeholders(program, module, handles, state), copy, origin_of)
+        state.keep(outputs, copy)
         kinds = [spec.kind for spec in program.graph_signature.output_specs]
         return flat.nesting().build(
             out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
         )
 
-    return simplified(capture(forward, **specs), "eliminate_common_subexpressions")
+    return simplified(capture(forward, **specs), "eliminate_common_subexpressions"), [
+        one.name for one in state.weights.values()
+    ]
 
 
 class _Flat(torch.nn.Module):
     """Takes and returns flat tensors, so that export need not know the module's argument and result types.
 
-    It calls the module ``calls`` times, the last on the real inputs. ``assigned`` names what that call assigned.
+    It notes in ``assigned`` what the call assigns, and returns the new values of those buffers after the results.
+    Given the names of the ``state``, it traces the second call, on the state that the first one started from.
     """
 
-    def __init__(self, module: torch.nn.Module, arguments: dict[int | str, Any], calls: int) -> None:
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        arguments: dict[int | str, Any],
+        assigned: Assignments,
+        state: Collection[str] | None = None,
+    ) -> None:
         super().__init__()
         self.module = module
         result: list[Tree] = []  # Outside the module, whose attributes export puts back as they were.
-        assigned: list[str] = []
 
-        def run(tensors: Iterable[torch.Tensor]) -> Any:
+        def run(function: Callable[..., Any], tensors: Iterable[torch.Tensor]) -> Any:
             rest = iter(tensors)
             given = map_leaves(lambda leaf: next(rest) if isinstance(leaf, torch.Tensor) else leaf, arguments)
             args = [given[place] for place in sorted(place for place in given if isinstance(place, int))]
             kwargs = {place: value for place, value in given.items() if isinstance(place, str)}
-            before = Snapshot(module)
-            returned = _plain(module(*args, **kwargs))
-            assigned[:] = before.changes()
-            return returned
+            return _plain(function(*args, **kwargs))
+
+        def on_cloned_state(*args: Any, **kwargs: Any) -> Any:
+            clones = {name: tensor.clone() for name, tensor in registered(module).items() if name in (state or ())}
+            return torch.func.functional_call(module, clones, args, kwargs)
 
         def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            start, cuts = Snapshot(module), Cuts()
+            start, cuts = Snapshot(module), Cuts(module.buffers())
             for parameter in module.parameters():  # These are export's fake tensors, not the user's.
                 parameter.requires_grad_(False)  # Or autograd would refuse some writes in place.
             views = list(map(torch.ops.aten.alias, tensors))  # Export cannot follow squeeze_ on an input itself.
             leaves: list[torch.Tensor] = []
             try:
                 with cuts:
-                    for _ in range(calls - 1):
-                        run(one * one for one in tensors)
-                    result.append(Tree.of(run(views), leaves))
+                    if state is not None:
+                        run(on_cloned_state, (one * one for one in tensors))
+                    returned, buffers = assigned.watch(module, lambda: run(module, views))
+                    result.append(Tree.of(returned, leaves))
             finally:
                 start.restore()
-            return tuple(map(cuts.marked, leaves))
+            return *map(cuts.marked, leaves), *buffers
 
-        self.call, self.nesting, self.assigned = call, result.pop, assigned.copy
+        self.call, self.nesting = call, result.pop
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.call(*tensors)
@@ -185,20 +205,20 @@ def _specs(name: str, value: Any) -> Any:
     return None
 
 
-def _placeholders(program: ExportedProgram, module: torch.nn.Module, inputs: list[Tensor]) -> list[Any]:
-    """Parameters and float buffers keep their names. Other buffers hold positions and masks, and may be folded."""
+def _placeholders(program: ExportedProgram, module: torch.nn.Module, inputs: list[Tensor], state: State) -> list[Any]:
+    """Parameters, state and float buffers keep their names. Other buffers hold positions and masks, and may fold."""
     weights = {
         id(tensor): Weight(name, tensor) for name, tensor in module.named_buffers() if tensor.is_floating_point()
     }
-    weights |= {id(tensor): Weight(name, tensor) for name, tensor in module.named_parameters()}
-    state = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
+    weights |= {id(tensor): Weight(name, tensor) for name, tensor in module.named_parameters()} | state.weights
+    named = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
     rest = iter(inputs)
     values: list[Any] = []
     for spec in program.graph_signature.input_specs:
         if spec.kind is InputKind.USER_INPUT:
             values.append(next(rest))
         else:
-            tensor = state.get(str(spec.target).removeprefix(_PREFIX), program.constants.get(str(spec.target)))
+            tensor = named.get(str(spec.target).removeprefix(_PREFIX), program.constants.get(str(spec.target)))
             values.append(weights.get(id(tensor), tensor))
     return values
 

@@ -13,8 +13,6 @@ from router.shorthands import reshape, wide
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES
 
-_IN_TRAINING = "this batch norm is in training mode; call module.eval() first"
-
 
 def _common_dtype(x: Tensor, *parameters: Tensor | None) -> list[Any]:
     mixed = any(one is not None and one.dtype is not x.dtype for one in parameters)
@@ -40,7 +38,7 @@ def _batch_norm_by_batch(call: Call, x: Tensor, gamma: Any, beta: Any, training:
 def _batch_norm_in_training(call: Call, x: Tensor, *arguments: Any) -> Any:
     *tensors, training, momentum, eps = arguments
     if training:
-        raise Refusal(_IN_TRAINING)
+        return _eager_batch_norm(call, x, *arguments)
     gamma, beta, mean, variance = tensors
     return (*_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), None, None, mean, variance)
 
@@ -51,8 +49,8 @@ def _eager_batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, *arguments: 
     running_mean, running_variance, training, momentum, eps = arguments
     if not training:
         return _batch_norm(call, x, gamma, beta, running_mean, running_variance, momentum, eps)
-    if call.node and running_mean is not None:
-        raise Refusal(_IN_TRAINING)
+    if call.node and running_mean is not None and "functional" not in call.name:
+        raise Refusal("it changes its running statistics without saying so; call module.eval() first")
     x, dims, count = wide(x), (0, *range(2, x.ndim)), x.size // x.shape[1]
     mean, variance = ops.mean(x, dims), ops.var(x, dims)
     results = *_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), mean, ops.rsqrt(variance + eps)

@@ -1,65 +1,103 @@
-"""Detects what ``forward`` assigns to its modules, which ``torch.export`` drops."""
+"""Makes state of the buffers that ``forward`` changes: in place, which export reports, or by assignment."""
 
-import copy
-from collections import deque
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
+import attrs
 import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+
+from ir import UnsupportedOpError
+from router.capturing import keep_state
+from router.importers.torch.arrays import overlap
+from router.importers.torch.lowering import Weight
+from router.importers.torch.snapshot import Snapshot, held_tensors, registered
+from router.tensor import Tensor
+
+_NOT_STATE = (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION, OutputKind.TOKEN)
 
 
-class Snapshot:
-    """The attributes of a module and of those inside it, with the contents of their containers."""
+@attrs.define
+class Assignments:
+    """What one traced call assigns to the module's attributes.
 
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module, self._values = module, _values(module)
-        self._contents: dict[int, tuple[Any, Any]] = {}
-        for inner in module.modules():
-            self._keep(vars(inner))
+    Attributes:
+        settled: Buffers that only the first call assigns, which so are no state.
+        buffers: The other buffers that it gives a new tensor of the same shape and dtype.
+        others: All the other attributes that it changes.
+        aliases: The pairs of buffers that it leaves on the same memory, the first of which it assigned.
+    """
 
-    def changes(self) -> list[str]:
-        """The attributes whose tensors, numbers or strings have changed since the snapshot."""
-        old, new = self._values, _values(self._module)
-        return [name for name in old | new if not _same(old.get(name, []), new.get(name, []))]
+    settled: Collection[str] = ()
+    buffers: list[str] = attrs.field(factory=list, init=False)
+    others: list[str] = attrs.field(factory=list, init=False)
+    aliases: list[tuple[str, str]] = attrs.field(factory=list, init=False)
 
-    def restore(self) -> None:
-        for container, contents in self._contents.values():
-            if _same(_items(container), _items(contents)):
-                continue
-            container.clear()
-            (container.extend if isinstance(container, list | deque) else container.update)(contents)
-
-    def _keep(self, value: Any) -> None:
-        if isinstance(value, list | deque | dict | set) and id(value) not in self._contents:
-            contents = dict(value) if isinstance(value, dict) else copy.copy(value)
-            self._contents[id(value)] = value, contents
-            for item in _items(contents):
-                self._keep(item)
+    def watch(self, module: torch.nn.Module, call: Callable[[], Any]) -> tuple[Any, list[torch.Tensor]]:
+        """The result of ``call``, and the new values of ``buffers``."""
+        before, old = Snapshot(module), registered(module)
+        result, changes, new = call(), before.changes(), registered(module)
+        self.buffers = [name for name in changes if name not in self.settled and _alike(old.get(name), new.get(name))]
+        self.others = [name for name in changes if name not in self.buffers]
+        pairs = itertools.product(self.buffers, new)
+        self.aliases = [(a, b) for a, b in pairs if a != b and new[a].untyped_storage() is new[b].untyped_storage()]
+        return result, [new[name] for name in self.buffers]
 
 
-def _values(module: torch.nn.Module) -> dict[str, list[Any]]:
-    values: dict[str, list[Any]] = {}
-    for path, inner in module.named_modules():
-        prefix = f"{path}." if path else ""
-        for name, value in vars(inner).items():
-            if name not in ("_parameters", "_buffers", "_modules"):
-                values[prefix + name] = _leaves(value, set())
-        own = (*inner.named_parameters(recurse=False), *inner.named_buffers(recurse=False))
-        values |= {prefix + name: [tensor] for name, tensor in own}
-    return values
+class State:
+    """The state of a program, whose last outputs are the new values of the buffers that were ``assigned``.
+
+    Args:
+        module: Holds the start values.
+        prefix: What the program has in front of their names.
+    """
+
+    def __init__(
+        self, program: ExportedProgram, module: torch.nn.Module, assigned: Assignments, prefix: str = ""
+    ) -> None:
+        tensors, outputs = registered(module), program.graph_signature.output_specs
+        written = {
+            str(spec.target).removeprefix(prefix): position
+            for position, spec in enumerate(outputs)
+            if spec.kind not in _NOT_STATE
+        }
+        refuse_changes([name for name in written if name not in tensors])
+        self._positions = written | dict(zip(assigned.buffers, itertools.count(len(outputs) - len(assigned.buffers))))
+        self.weights = {id(one): Weight(name, one) for name, one in tensors.items() if name in self._positions}
+        self._check_memory(held_tensors(module), written, assigned)
+
+    def keep(self, outputs: Sequence[Tensor], tensor_of: Callable[[Weight], Tensor]) -> None:
+        """Makes it the state of the capture under way, in which the program has given these outputs."""
+        for weight in self.weights.values():
+            keep_state(tensor_of(weight), outputs[self._positions[weight.name]])
+
+    def _check_memory(
+        self, held: Iterable[tuple[str, torch.Tensor]], written: Collection[str], assigned: Assignments
+    ) -> None:
+        """A trace gives each name its own memory, so a write would not reach the other names that see it."""
+        shared = [(a, b) for a, b in assigned.aliases if a in written or b in written]
+        for state, (name, tensor) in itertools.product(self.weights.values(), held):
+            if name != state.name and tensor.layout is torch.strided and overlap(state.tensor, tensor):
+                shared.append((state.name, name))
+        _refuse(f"forward changes {a!r}, which shares memory with {b!r}; give it a clone" for a, b in shared)
 
 
-def _items(container: Any) -> list[Any]:
-    return list(container.values() if isinstance(container, dict) else container)
+def refuse_changes(names: Iterable[str]) -> None:
+    _refuse(
+        f"forward changes {name!r}, but only a buffer that keeps its shape and dtype can be state; "
+        "use register_buffer, or torch.compile"
+        for name in names
+    )
 
 
-def _leaves(value: Any, seen: set[int]) -> list[Any]:
-    """Leaves out parameters, since a recurrent layer rebuilds its list of them while it is traced."""
-    if isinstance(value, list | deque | dict | set | tuple) and id(value) not in seen:
-        seen.add(id(value))
-        return [leaf for item in _items(value) for leaf in _leaves(item, seen)]
-    is_data = isinstance(value, torch.Tensor | int | float | str) and not isinstance(value, torch.nn.Parameter)
-    return [value] if is_data else []
+def _refuse(problems: Iterable[str]) -> None:
+    if shown := list(itertools.islice(problems, 3)):
+        raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *shown]))
 
 
-def _same(old: list[Any], new: list[Any]) -> bool:
-    return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
+def _alike(old: torch.Tensor | None, new: torch.Tensor | None) -> bool:
+    if old is None or new is None or old.dtype != new.dtype:
+        return False
+    return all(type(size) is int for size in new.shape) and old.shape == new.shape

@@ -67,8 +67,10 @@ def _cause(error: Exception) -> str:
         return "its weights were made under torch.inference_mode(); make the module outside that"
     if "internal overlap" in line:
         return "it writes through a view whose elements overlap; write to a clone of the view"
+    if "expected compiled_fn to be GraphModule" in line:
+        return "forward changes a buffer which shares memory with another tensor; give it a clone"
     if constant := re.match(r"Constant (?:module\.)?(\S+) is mutated", line):
-        return f"forward changes the tensor {constant[1]!r}, but a graph keeps no state; use torch.compile"
+        return f"forward changes {constant[1]!r}, but only a buffer can be state; use register_buffer, or torch.compile"
     return f"{type(error).__name__}: {line}"
 
 

@@ -138,7 +138,6 @@ def test_all_unknown_ops_are_listed_with_their_places():
     ("module", "error", "cause"),
     [
         (nn.Dropout(), ir.UnsupportedOpError, r"module\.eval\(\)"),
-        (nn.BatchNorm1d(4), ir.UnsupportedOpError, r"module\.eval\(\)"),
         (lambda x: x + torch.randn(4), ir.UnsupportedOpError, "random numbers"),
         (nn.Dropout1d(), ir.UnsupportedOpError, r"module\.eval\(\)"),
         (lambda x: x.multinomial(1), ir.UnsupportedOpError, "random numbers; draw them outside the model"),
@@ -181,57 +180,6 @@ def test_an_index_out_of_range_fails_at_the_replay(client, as_module):
     graph = router.from_torch(as_module(lambda x, row, column: x[row, column]), X, first, first)
     with pytest.raises(ir.OpstreamError, match="index"):
         client.run(graph, X, first, np.array([4])).numpy()
-
-
-class Stateful(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.register_buffer("total", torch.zeros(4))
-        self.function, self.plain, self.last, self.calls, self.history = function, torch.zeros(4), None, 0, []
-
-    def forward(self, x):
-        return self.function(self, x)
-
-
-def assigning(name, value, result):
-    def function(self, x):
-        out = result(self, x)
-        setattr(self, name, value(self, x))
-        return out
-
-    return function
-
-
-@pytest.mark.parametrize(
-    ("name", "function"),
-    [
-        ("total", assigning("total", lambda self, x: self.total + x[0], lambda self, x: x * 2)),
-        ("plain", assigning("plain", lambda self, x: x[0], lambda self, x: x - self.plain)),
-        ("last", assigning("last", lambda self, x: x, lambda self, x: x - (x if self.last is None else self.last))),
-        ("calls", assigning("calls", lambda self, x: self.calls + 1, lambda self, x: x * self.calls)),
-        ("history", lambda self, x: self.history.append(x) or sum(self.history)),
-        ("total", lambda self, x: self.total.add_(x[0]) * 2),
-        ("total", lambda self, x: self.total.data.add_(x[0]) * 2),
-        ("plain", lambda self, x: self.plain.add_(x[0]) * 2),
-    ],
-)
-def test_state_is_refused_and_left_as_it_was(name, function):
-    module = nn.Sequential(Stateful(function))
-    with pytest.raises(ir.OpstreamError, match=rf"forward changes .*'0\.{name}', but a graph keeps no state"):
-        router.from_torch(module, X)
-    inner = module[0]
-    assert (inner.total.tolist(), inner.plain.tolist()) == ([0] * 4, [0] * 4)
-    assert (inner.last, inner.calls, inner.history) == (None, 0, [])
-
-
-def test_assignments_that_do_not_reach_the_next_call_are_no_state(agrees):
-    def function(self, x):
-        self.plain = x.exp()
-        if self.last is None:
-            self.last = self.total.cos()
-        return self.plain * self.last
-
-    agrees(Stateful(function), X)
 
 
 def test_writes_that_only_autograd_forbids_are_imported(agrees):
