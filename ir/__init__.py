@@ -6,6 +6,7 @@ import inspect
 import typing
 
 from ir.decompose import decomposition as decomposition
+from ir.dim import Dim as Dim
 from ir.dtype import DType as DType
 from ir.errors import (
     FormatError as FormatError,

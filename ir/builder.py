@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from ir import ops
+from ir.dim import maximum, same
 from ir.dtype import DType
 from ir.op import OpIr, stamp
 from ir.ops.elementwise import OperandLike
@@ -39,7 +40,7 @@ class Builder:
         return lhs if rhs is None else self(ops.MulOpIr, lhs, rhs)
 
     def reshape(self, x: TensorIr, shape: Shape) -> TensorIr:
-        return x if x.shape == shape else self(ops.ReshapeOpIr, x, shape)
+        return x if same(x.shape, shape) else self(ops.ReshapeOpIr, x, shape)
 
     def transpose(self, x: TensorIr, dim0: int, dim1: int) -> TensorIr:
         return x if dim0 == dim1 else self(ops.TransposeOpIr, x, dim0, dim1)
@@ -53,9 +54,19 @@ class Builder:
     def zeros(self, like: TensorIr) -> TensorIr:
         return self(ops.FullOpIr, like.shape, 0, like.dtype)
 
+    def number(self, value: float, like: TensorIr) -> TensorIr:
+        """A number as a tensor, on which arithmetic is not limited to whole numbers, as it is on a named size."""
+        return self(ops.FullOpIr, (), value, like.dtype)
+
+    def lengthen(self, x: TensorIr, dim: int, value: float) -> TensorIr:
+        """``x`` with one element of ``value`` along ``dim`` if it has none."""
+        if same(extra := maximum(1 - x.shape[dim], 0), 0):
+            return x
+        return self(ops.PadOpIr, x, [(0, extra * (axis == dim)) for axis in range(x.ndim)], "constant", value)
+
     def crop(self, x: TensorIr, shape: Shape) -> TensorIr:
         """``x`` cropped to ``shape`` at the end of each axis."""
         for axis, size in enumerate(shape):
-            if x.shape[axis] != size:
+            if not same(x.shape[axis], size):
                 x = self(ops.SliceOpIr, x, axis, 0, size, 1)
         return x

@@ -15,6 +15,10 @@ class WrongTypeError(InvalidOpError, TypeError):
     """An argument has the wrong type, or a tensor is used as a type that it cannot convert to."""
 
 
+class CaptureError(OpstreamError):
+    """A value was read during a capture, a tensor escaped from one, or a graph got inputs that it cannot take."""
+
+
 class UnsupportedOpError(OpstreamError):
     """No runner supports an op, or an importer does not know it."""
 

@@ -4,6 +4,7 @@ import os
 
 import attrs
 
+from ir.binding import bound
 from ir.codec.writer import write_stream
 from ir.errors import check_type
 from ir.files import atomic_write
@@ -25,8 +26,13 @@ class Graph(GraphData):
         stored: For a recording of PyTorch, more of the values that ops' results had, by the id of their handle.
         state: The names of the constants that are only start values, each with the handle of its value for the next
             call. ``router.stateful`` replays such a graph.
+        conditions: Comparisons of named sizes that must hold, beyond their ranges and what the ops check.
         max_memory: The limit, in bytes, on the memory for running it in this process. A loaded graph has one.
     """
+
+    def with_sizes(self, /, **sizes: int) -> "Graph":
+        """The graph with numbers in place of some or all of its named sizes. The two share their weights."""
+        return bound(self, sizes)
 
     def save(self, path: str | os.PathLike[str], *, origins: bool = True) -> None:
         """Writes the graph to ``path``. An existing file is replaced only once the new one is complete."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import attrs
 import numpy as np
 
+from ir.dim import Condition, Dim, dims_in
 from ir.dtype import Array, DType
 from ir.op import OpIr
 from ir.tensor import Shape, TensorIr
@@ -85,4 +86,10 @@ class GraphData:
     defaults: Mapping[str, Constant] = attrs.field(factory=dict, kw_only=True)
     stored: Mapping[int, StoredValue] = attrs.field(factory=dict, kw_only=True)
     state: Mapping[str, TensorIr] = attrs.field(factory=dict, kw_only=True)
+    conditions: tuple[Condition, ...] = attrs.field(default=(), kw_only=True)
     max_memory: int | None = attrs.field(default=None, kw_only=True, eq=False)
+
+    @property
+    def dims(self) -> dict[str, Dim]:
+        """The named sizes, by name."""
+        return dims_in([size for tensor in self.inputs.values() for size in tensor.shape if type(size) is Dim])

@@ -76,6 +76,8 @@ class Schema:
         self.declared = _getter(list(self.roles))
         self.operands = _getter([name for name, role in self.roles.items() if role in READS])
         self.operands_and_outputs = _getter([name for name, role in self.roles.items() if role is not Role.OPTION])
+        self.options = _getter([name for name, hint in hints.items() if name in self.roles and _may_hold_size(hint)])
+        """The options, and the operands that may be numbers."""
         self.inputs, self.outputs = (
             _tensor_getter({name: hints[name] for name, role in self.roles.items() if role in roles})
             for roles in (READS, WRITES)
@@ -105,6 +107,10 @@ def _role(hint: Any) -> Role:
     if hint is TensorIr or TensorIr in typing.get_args(hint):
         return Role.INPUTS if typing.get_origin(hint) is tuple else Role.INPUT
     return Role.OPTION
+
+
+def _may_hold_size(hint: Any) -> bool:
+    return _role(hint) is Role.OPTION or Scalar in typing.get_args(hint)
 
 
 def _tensor_getter(hints: dict[str, Any]) -> Callable[[Any], tuple[TensorIr, ...]]:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ir.dim import same
 from ir.graph_data import GraphData
 from ir.op import OpIr, schema_of
 from ir.schema import READS, Field, Role
@@ -58,7 +59,7 @@ class Printer:
         arguments, skipped = [], False
         for field, value in zip(schema.fields, schema.values(op), strict=True):
             if field.role is Role.OPTION:
-                if (short := _shortened(field, value)) != field.default:
+                if not same(short := _shortened(field, value), field.default):
                     arguments.append(printable(f"{field.name}={short}"))
             elif value is None:
                 skipped = True
@@ -76,7 +77,7 @@ def _shortened(field: Field, value: Any) -> Any:
     """A per-axis option as users write it: ``3`` for ``((3, 3), (3, 3))``."""
     if not field.group or not isinstance(value, tuple):
         return value
-    items = tuple(item[0] if isinstance(item, tuple) and item[0] == item[1] else item for item in value)
+    items = tuple(item[0] if isinstance(item, tuple) and same(item[0], item[1]) else item for item in value)
     return items[0] if len(set(items)) == 1 and not isinstance(items[0], tuple) else items
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from ir.dim import Dim
 from ir.errors import FormatError
 from ir.op import OpIr, schema_of
 from ir.origin import Origin
@@ -86,6 +87,6 @@ def plain(value: Any, depth: int = 0) -> Any:
     """An unknown op's option. It must be of a type that can be printed, compared and stored."""
     if type(value) is tuple and depth < 8:
         return tuple([plain(item, depth + 1) for item in value])
-    if value is None or type(value) in (bool, int, float, str):
+    if value is None or type(value) in (bool, int, float, str, Dim):
         return value
     raise FormatError(f"an option is {value!r:.80}, which is not a number, a string or a list of them")

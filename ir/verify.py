@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from ir.binding import check_known, readings
+from ir.dim import same
 from ir.errors import InvalidOpError, check_type
 from ir.graph_data import Constant, GraphData
 from ir.op import OpIr, schema_of
@@ -13,11 +15,14 @@ def verify(graph: GraphData) -> None:
     """Raises ``InvalidOpError`` unless each tensor is defined once, before its uses, and each op is valid."""
     check_type(graph, GraphData, "a graph is an ir.Graph, from capture or ir.load")
     known: dict[int, TensorIr] = {}
+    dims = {reading.dim.name: reading.dim for reading in readings(graph.inputs)}
+    check_known(dims, graph.conditions)
     _define(known, graph.inputs.values(), "an input")
     _define(known, (constant.ir for constant in graph.constants.values()), "a constant")
     for index, op in enumerate(graph.ops):
         where = f"op {index} ({op.name})"
         _use(known, op.inputs, where)
+        check_known(dims, schema_of(type(op)).options(op))
         verify_op(op)
         _define(known, op.outputs, where)
     _use(known, graph.outputs.values(), "an output")
@@ -37,7 +42,7 @@ def verify_op(op: OpIr) -> None:
         return
     ids = iter([tensor.id for tensor in op.outputs])
     expected = op.create(*schema_of(type(op)).arguments(op), lambda: next(ids, -1))
-    if expected != op:
+    if not same(expected, op):
         raise op.invalid(f"its rule gives {expected!r}, but the op is {op!r}")
 
 
@@ -61,5 +66,5 @@ def _use(known: dict[int, TensorIr], tensors: Iterable[TensorIr], where: str) ->
         made = known.get(tensor.id)
         if made is None:
             raise InvalidOpError(f"{where} uses handle {tensor.id} before it is defined")
-        if made is not tensor and made != tensor:
+        if made is not tensor and not same(made, tensor):
             raise InvalidOpError(f"{where} uses handle {tensor.id} as {tensor}, but it is {made}")

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ir import Graph, InvalidOpError, TensorIr
+from ir import Dim, Graph, InvalidOpError, TensorIr
+from ir.dim import differ
 from ir.text import printable
 from ir.tree import Tree
 from router.arrays import described, frozen_copy, literal_dtype
@@ -74,10 +75,16 @@ def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") 
             value, shape, dtype = described(frozen_copy(value, wanted.dtype) if is_literal else value)
     except InvalidOpError as error:
         raise CaptureError(f"the {role} {name!r} must be {wanted}, but {error}") from None
-    if shape != wanted.shape or dtype is not wanted.dtype:
-        advice = "convert it" if shape == wanted.shape else "a graph's shapes are fixed, so capture it again"
+    fits = len(shape) == wanted.ndim and all(map(_may_be, shape, wanted.shape))
+    if not fits or dtype is not wanted.dtype:
+        advice = "convert it" if fits else "only a graph's named sizes can change, so capture it again"
         raise CaptureError(f"the {role} {name!r} must be {wanted}, but is {TensorIr(0, shape, dtype)}; {advice}")
     return value
+
+
+def _may_be(size: int, wanted: int) -> bool:
+    """A named size is checked when it is bound."""
+    return type(wanted) is Dim or not differ(size, wanted)
 
 
 def check_stateless(caller: str, graph: Graph) -> None:

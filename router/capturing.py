@@ -1,6 +1,7 @@
 """Traces a function on tensors without values, and collects its ops in a graph."""
 
 import collections
+import contextlib
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,12 +10,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ir import Constant, DType, Graph, InvalidOpError, OpIr, Spec, TensorIr
+from ir import Constant, DType, Graph, InvalidOpError, OpIr, ReshapeOpIr, Spec, TensorIr
+from ir.binding import bound, check_known, readings, sizes_from
+from ir.dim import Condition, dims_in, recording, same
 from ir.dtype import Array
 from ir.errors import check_type
 from ir.graph_data import Source
 from ir.op import stamp
 from ir.passes.renumber import renumbered
+from ir.tensor import Shape
 from ir.tree import Tree, unique_name
 from ir.weights import shared
 from router.arrays import described, frozen_copy
@@ -42,6 +46,17 @@ def capture(fn: Callable[..., Any], /, *examples: Any, **named_examples: Any) ->
     with recorder:
         result = fn(*(arguments[place] for place in range(len(examples))), **{k: arguments[k] for k in named_examples})
         return recorder.finish(result, Tree("dict", tuple(trees), tuple(trees.values())))
+
+
+def require(comparison: object, subject: str = "") -> None:
+    """Makes a comparison of sizes a condition of the graph that is being captured, unless their ranges decide it."""
+    if type(comparison) is Condition and isinstance(recorder := active_capture.recorder, Capture):
+        recorder.require(attrs.evolve(comparison, subject=subject))
+    elif not comparison:
+        origin = caller_origin()
+        raise CaptureError(
+            f"no value of the sizes suits {subject or 'the call'}{f' at {origin.place}' if origin else ''}"
+        )
 
 
 def name_arguments(
@@ -89,11 +104,15 @@ def keep_state(start: Tensor, next_value: Tensor) -> None:
 
 
 class Capture(Recorder, BaseClient):
-    """Records ops into a graph inside its ``with`` block. Its tensors have no values, and it is their ``client``."""
+    """Records ops into a graph inside its ``with`` block. Its tensors have no values, and it is their ``client``.
+
+    Args:
+        is_part: Its ops will join the active capture, if there is one, so it shares that one's sizes and conditions.
+    """
 
     is_capture = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_part: bool = False) -> None:
         super().__init__(self, itertools.count().__next__, collections.deque(maxlen=0))
         self._origin = caller_origin()
         self.ops: list[OpIr] = []
@@ -101,7 +120,11 @@ class Capture(Recorder, BaseClient):
         self._inputs: dict[str, TensorIr] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
         self._handles: dict[object, TensorIr] = {}  # The constants' handles, by the identity of their source.
+        self._conditions: dict[str, Condition] = {}
         self._limits: list[int] = []  # The memory limits of inlined graphs. The result takes the highest.
+        self._is_part = is_part
+        if is_part and isinstance(outer := active_capture.recorder, Capture):
+            self.dims, self._conditions = outer.dims, outer._conditions  # noqa: SLF001
 
     @property
     def _recorder(self) -> Recorder:  # type: ignore[override]  # As an attribute it would be a reference cycle.
@@ -109,14 +132,18 @@ class Capture(Recorder, BaseClient):
 
     def __enter__(self) -> None:
         self._outer, active_capture.recorder = active_capture.recorder, self
+        self._contexts = contextlib.ExitStack()
+        self._contexts.enter_context(recording(caller_origin))
 
     def __exit__(self, *exception: object) -> None:
+        self._contexts.close()
         active_capture.recorder = self._outer
         self.is_open = False
         self._constants, self._handles = {}, {}
 
     def input(self, name: str, spec: Spec) -> Tensor:
         name = unique_name(name, self._inputs)
+        self.dims |= dims_in(spec, [self.dims[key] for key in dims_in(spec) if key in self.dims])
         self._inputs[name] = TensorIr(self.new_id(), spec.shape, spec.dtype)
         return Tensor(self, self._inputs[name], name)
 
@@ -144,10 +171,21 @@ class Capture(Recorder, BaseClient):
             outputs[unique_name(path, outputs)] = handle
         constants = self._used_constants(outputs)
         limit = max(self._limits, default=None)
+<<<<<<< HEAD
         graph = Graph(self.ops, self._inputs, outputs, constants, parameters=parameters, result=tree, max_memory=limit)
         if self.state:
             names = {constant.ir.id: name for name, constant in constants.items()}
             graph = attrs.evolve(graph, state={names[start]: value for start, value in self.state.items()})
+=======
+        if not self._is_part:
+            readings(self._inputs)
+        fields: dict[str, Any] = {
+            "parameters": parameters,
+            "result": tree,
+            "conditions": tuple(self._conditions.values()),
+        }
+        graph = Graph(self.ops, self._inputs, outputs, constants, max_memory=limit, **fields)
+>>>>>>> 7a6b761 (Capture, save and replay graphs with named sizes)
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
@@ -166,7 +204,7 @@ class Capture(Recorder, BaseClient):
             return
         if tensor is None:
             raise CaptureError("this capture has ended, and records nothing more")
-        maker = next((op for op in self.ops if own_handle(tensor) in op.outputs), None)
+        maker = next((op for op in self.ops if own_handle(tensor).id in (out.id for out in op.outputs)), None)
         origin = maker.origin if maker else self._origin
         made = f"made by {maker.name}" if maker else f"{tensor.name or 'a constant'!r} in the capture"
         raise CaptureError(
@@ -180,6 +218,8 @@ class Capture(Recorder, BaseClient):
             owner.check_open(tensor)
         if owner is self:
             return own_handle(tensor)
+        if owner.dims:  # Only a part has the sizes of the capture around it.
+            check_known(self.dims if self._is_part else {}, tensor.shape)
         known = self._handles.get(id(tensor))
         return known or self._add_constant(id(tensor), HeldTensor(tensor), own_handle(tensor), tensor.name)
 
@@ -212,6 +252,25 @@ class Capture(Recorder, BaseClient):
 
     def append(self, op: OpIr) -> None:
         self.ops.append(op)
+
+    def require(self, comparison: object) -> None:
+        if type(comparison) is Condition:
+            check_known(self.dims, [comparison])
+            origin = comparison.origin or caller_origin()
+            self._conditions.setdefault(str(comparison), attrs.evolve(comparison, origin=origin))
+
+    def sized(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Graph, tuple[TensorIr, ...]]:
+        """What the graph needs of this capture's named sizes becomes this capture's conditions."""
+        if graph.dims or self.dims:
+            shapes = {name: x.shape for name, x in zip(graph.inputs, inputs, strict=True)}
+            graph = bound(graph, sizes_from(graph, shapes, self.require))
+            for condition in graph.conditions:
+                self.require(condition)
+        return graph, tuple(self._as(x, wanted.shape) for x, wanted in zip(inputs, graph.inputs.values(), strict=True))
+
+    def _as(self, x: TensorIr, shape: Shape) -> TensorIr:
+        """``x`` under other expressions for the same sizes."""
+        return x if same(x.shape, shape) else own_handle(self.record(ReshapeOpIr.create(x, shape, self.new_id))[0])
 
     def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         """Inlines the graph."""

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ir import DType, InvalidOpError, OpIr
+from ir import Dim, DType, InvalidOpError, OpIr
+from ir.binding import check_known
 from ir.ops.elementwise import Elementwise
 from ir.tensor import as_number
 from router.arrays import literal_dtype
@@ -31,7 +32,9 @@ def emit(op_class: type[OpIr], operands: tuple[Any, ...], *options: Any) -> tupl
             break
     else:
         if recorder is not None and recorder.is_open:
-            arguments += options
+            if options:
+                check_known(recorder.dims, options)
+                arguments += options
             arguments.append(recorder.new_id)
             return recorder.record(op_class.create(*arguments), 4)
     return emit_together((op_class, operands, *options))
@@ -50,6 +53,7 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
     flat = [one for call in calls for given in call[1] for one in (given if type(given) is TensorList else (given,))]
     tensors = [operand for operand in flat if isinstance(operand, Tensor)]
     recorder = _recorder_for(op_class.name, tensors)
+    check_known(recorder.dims, [[operand for operand in flat if type(operand) is Dim], *(call[2:] for call in calls)])
     constants: dict[int, Tensor] = {}
 
     def handle(operand: Any) -> Any:

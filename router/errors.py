@@ -1,10 +1,7 @@
 """Errors in the use of clients and captures."""
 
 from ir import OpstreamError
-
-
-class CaptureError(OpstreamError):
-    """A value was read during a capture, a tensor escaped from one, or a replay got other inputs than its graph's."""
+from ir.errors import CaptureError as CaptureError
 
 
 class ClosedError(OpstreamError):

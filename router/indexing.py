@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ir import InvalidOpError
+from ir import Dim, InvalidOpError
+from ir.dim import possibly, same
+from ir.ops.shape import from_front
 from router import ops
 from router.arrays import as_array
+from router.capturing import require
 from router.tensor import Tensor, own_handle
 
 
@@ -27,10 +30,8 @@ def index(x: Tensor, subscript: Any) -> Tensor:
         if isinstance(item, slice):
             x = _sliced(x, axis, item)
             shape.append(x.shape[axis])
-        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
-            if not -x.shape[axis] <= item < x.shape[axis]:
-                raise BadIndexError(f"index {item} is out of range for axis {axis}, which has size {x.shape[axis]}")
-            x = _sliced(x, axis, slice(int(item), int(item) + 1 or None))
+        elif isinstance(item, int | np.integer | Dim) and not isinstance(item, bool):
+            x = _element(x, axis, item if type(item) is Dim else int(item))
         elif _is_array(item):
             indices = item if isinstance(item, Tensor) else as_array(item)
             x = ops.index_select(x, axis, indices if indices.ndim <= 1 else indices.reshape(indices.size))
@@ -38,7 +39,7 @@ def index(x: Tensor, subscript: Any) -> Tensor:
         else:
             raise BadIndexError(f"a subscript holds ints, slices, None, ... and one array of indices, not {item!r}")
         axis += 1
-    return x if x.shape == tuple(shape) else ops.reshape(x, shape)
+    return x if same(x.shape, tuple(shape)) else ops.reshape(x, shape)
 
 
 def _is_array(item: object) -> bool:
@@ -63,7 +64,20 @@ def _expand_ellipsis(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
     return items[:at] + (slice(None),) * missing + items[at + 1 :]
 
 
+def _element(x: Tensor, axis: int, position: int) -> Tensor:
+    size = x.shape[axis]
+    limits = position >= -size, position < size
+    if not all(map(possibly, limits)):
+        raise BadIndexError(f"index {position} is out of range for axis {axis}, which has size {size}")
+    for limit in limits:
+        require(limit, "slice")
+    first = from_front(position, size)
+    return _sliced(x, axis, slice(first, first + 1))
+
+
 def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
+    if Dim in map(type, (x.shape[axis], item.start, item.stop)):
+        return _sliced_by_name(x, axis, item)
     try:
         positions = range(x.shape[axis])[item]
     except (TypeError, ValueError) as error:
@@ -74,3 +88,11 @@ def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
         low, high = sorted((positions[0], positions[-1]))
         x = ops.slice(x, axis, low, high + 1, abs(positions.step) if len(positions) > 1 else 1)
     return ops.flip(x, axis) if positions.step < 0 else x
+
+
+def _sliced_by_name(x: Tensor, axis: int, item: slice) -> Tensor:
+    start, stop, step = item.start, item.stop, 1 if item.step is None else item.step
+    if step < 0:  # In the reversed axis, the position i is at -1 - i, from whichever end i counts.
+        x, step = ops.flip(x, axis), -step
+        start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
+    return x if start is None and stop is None and step == 1 else ops.slice(x, axis, start, stop, step)

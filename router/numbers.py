@@ -82,8 +82,11 @@ def _common_dtype(op_class: type[OpIr], values: Sequence[Any], numbers: Containe
             kind = "a float" if DType.F64 in kinds else "an int"
             raise op_class.invalid(f"{kind} that is known only at run time may not fit {typed}; convert one with cast")
         return typed.dtype
-    kinds |= {NUMBER_DTYPES[type(number)] for value in values if (number := as_number(value)) is not None}
-    if op_class is ir.PowOpIr and (as_number(values[1]) or 0) < 0:  # As in Python, where 2 ** -1 is 0.5.
+    constants = [number for number in map(as_number, values) if number is not None]
+    kinds |= {NUMBER_DTYPES.get(type(number), DType.I64) for number in constants}
+    if (
+        op_class is ir.PowOpIr and (exponent := as_number(values[1])) is not None and exponent < 0
+    ):  # As in Python, where 2 ** -1 is 0.5.
         kinds.add(DType.F64)
     selects = op_class in (ir.WhereOpIr, ir.ClampOpIr)
     if DType.F64 in kinds or not (selects or DType.I64 in getattr(op_class, "accepts", ())):

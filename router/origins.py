@@ -11,9 +11,10 @@ from types import FrameType
 
 import attrs
 
+import ir
 from ir import InvalidOpError, Origin
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (__file__, ir.__file__))
 
 
 class _ThreadState(threading.local):
@@ -57,7 +58,7 @@ def attributed_to(origin: Origin) -> Iterator[None]:
 
 
 def caller_origin(skip: int = 1) -> Origin | None:
-    """The nearest caller outside this package. The first ``skip`` frames are known to be inside it."""
+    """The nearest caller outside this package and ``ir``. The first ``skip`` frames are known to be inside them."""
     if fixed := _thread.fixed:
         return fixed
     frame: FrameType | None = sys._getframe(skip)  # noqa: SLF001  # Python's documented way, and the fastest.
@@ -82,4 +83,4 @@ def _joined(outer: str, inner: str) -> str:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _user_origin(path: str, line: int | None, scope: str) -> Origin | None:
-    return None if path.startswith(_PACKAGE) else Origin(os.path.basename(path), line or 0, scope)
+    return None if path.startswith(_PACKAGES) else Origin(os.path.basename(path), line or 0, scope)

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ir
-from ir import Constant, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
+from ir import Constant, Dim, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
+from ir.binding import bound, check_known, sizes_from
+from ir.dim import same
 from ir.dtype import Array, DTypeLike
 from ir.errors import WrongTypeError
-from ir.op import stamp
+from ir.op import schema_of, stamp
 from ir.options import Sizes
 from ir.tensor import Number, default_dtype
 from ir.verify import verify_op
@@ -28,6 +30,7 @@ class Recorder(abc.ABC):
         client: A weak reference to the public object. Each tensor holds a strong one, as its ``client``.
         new_id: Allocates the id of a handle.
         live: The handles that a ``Tensor`` refers to, by id.
+        dims: The named sizes that its ops may use.
         empty: The ids from ``create_empty_handle`` that no registered op has used yet.
         dropped: The ids of deleted tensors, which are yet to be removed from ``live``.
     """
@@ -39,6 +42,7 @@ class Recorder(abc.ABC):
         self.new_id = new_id
         self.is_open = True
         self.live: dict[int, TensorIr] = {}
+        self.dims: dict[str, Dim] = {}
         self.empty: set[int] = set()
         self.dropped = dropped
 
@@ -57,7 +61,15 @@ class Recorder(abc.ABC):
     def call(self, graph: Graph, values: Iterable[Any]) -> tuple[Tensor, ...]:
         """Replays ``graph`` on tensors or arrays that match its inputs."""
         inputs = [value if isinstance(value, Tensor) else self.from_operand(value) for value in values]
-        return self.replay(graph, tuple(map(self.handle_of, inputs)))
+        return self.replay(*self.sized(graph, tuple(map(self.handle_of, inputs))))
+
+    def sized(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Graph, tuple[TensorIr, ...]]:
+        """The graph with its named sizes bound to those of ``inputs``, and the inputs for that graph."""
+        if graph.dims:
+            graph = bound(
+                graph, sizes_from(graph, {name: x.shape for name, x in zip(graph.inputs, inputs, strict=True)})
+            )
+        return graph, inputs
 
     def as_tensor(self, value: Any) -> Tensor:
         return value if isinstance(value, Tensor) else self.from_operand(value)
@@ -152,8 +164,9 @@ class BaseClient:
         """Records ``op``, and returns a lazy tensor for each of its outputs."""
         target = self._target()
         verify_op(op)
+        check_known(target.dims, schema_of(type(op)).options(op))
         for tensor in op.inputs:
-            if target.live.get(tensor.id) != tensor:
+            if not same(target.live.get(tensor.id), tensor):
                 raise op.invalid(
                     f"its input {tensor} is not a live tensor of this client: keep its Tensor until the op is "
                     "registered, and move another client's with .to(client)"
@@ -178,4 +191,5 @@ class BaseClient:
 
     def _create(self, op_class: type[OpIr], *options: Any) -> Tensor:
         target = self._target()
+        check_known(target.dims, options)
         return target.record(op_class.create(*options, target.new_id))[0]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ir import DType
+from ir.dim import same
 from router import ops
 from router.tensor import Tensor
 
@@ -13,11 +14,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else ops.reshape(x, tuple(shape))
+    return x if same(x.shape, tuple(shape)) else ops.reshape(x, tuple(shape))
 
 
 def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else ops.expand(x, tuple(shape))
+    return x if same(x.shape, tuple(shape)) else ops.expand(x, tuple(shape))
 
 
 def wide(value: Any) -> Any:

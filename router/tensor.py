@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ir import DType, InvalidOpError, TensorIr
+from ir.dim import surely
 from ir.dtype import Array
 from ir.errors import WrongTypeError
 from ir.tensor import Number, Shape
@@ -112,7 +113,7 @@ class Tensor(OpMethods):
 
     def item(self) -> Any:
         """Its only element, as a Python number."""
-        if self.size != 1:
+        if surely(self.size != 1):
             raise InvalidOpError(
                 f"a tensor {self._ir} has {self.size} elements, so it is not one number or truth value"
             )
@@ -162,7 +163,7 @@ class Tensor(OpMethods):
 
     def __format__(self, spec: str) -> str:
         """With a spec, as in ``f"{loss:.2f}"``, formats its only element. Without one, nothing is read."""
-        if spec and self.size != 1:
+        if spec and surely(self.size != 1):
             raise WrongTypeError(f"the format {spec!r} is for one number, not a tensor {self._ir}; print its .numpy()")
         return format(self.item(), spec) if spec else str(self)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from ir.dim import Dim, differ
 from ir.dtype import DType
 from ir.errors import FormatError
 from ir.op import OP_CLASSES, OpIr, schema_of
@@ -70,7 +71,8 @@ class OpType:
             if handles:
                 raise
             raise FormatError(f"{self._class.name} lists fewer outputs than its rule gives") from None
-        if [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs] != outputs:
+        found_outputs = [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs]
+        if found_outputs != outputs and differ(found_outputs, outputs):  # An expression has many forms.
             inferred = ", ".join(map(str, op.outputs))
             raise FormatError(f"{op.name} claims the outputs {outputs!r:.200}, but its rule gives {inferred}")
         return op
@@ -99,7 +101,7 @@ def _unchecked(role: Role, value: Any, tensors: Mapping[int, TensorIr]) -> Any:
             return plain(value)
         case (Role.OUTPUT, _):
             return tensor_from(value)
-        case (_, (int() | float() as number,)):
+        case (_, (int() | float() | Dim() as number,)):
             return Scalar(number)
     return defined(tensors, value)
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from ir.binding import check_known, readings
 from ir.codec.op_types import Record, defined, tensor_from
 from ir.codec.records import RecordReader
+from ir.dim import RELATIONS, Condition, Dim
 from ir.dtype import Array
-from ir.errors import FormatError
+from ir.errors import CaptureError, FormatError, InvalidOpError
 from ir.graph_data import Constant, Source, StoredValue
 from ir.op import OpIr
 from ir.tensor import TensorIr
@@ -31,6 +33,7 @@ class GraphReader:
         self._defaults: dict[str, Constant] = {}
         self._stored: dict[int, StoredValue] = {}
         self._state: dict[str, TensorIr] = {}
+        self._conditions: list[Condition] = []
         self._trees: dict[str, Any] = {}  # "parameters" and "result", as the stream has them.
         self.ops: list[OpIr] = []
 
@@ -60,6 +63,8 @@ class GraphReader:
                     self._expected[name] = Constant(tensor, self._fetch(tensor))
                 self._outputs[name] = tensor
                 self._trees.pop("result", None)
+            case ("condition", (Dim() as a, str(sign), int() | Dim() as b), str(subject), origin) if sign in RELATIONS:
+                self._conditions.append(Condition(a, sign, b, subject, self._records.origins[origin]))
             case ("parameters" | "result" as part, nesting):
                 tree = _tree_from(nesting, len(self._inputs if part == "parameters" else self._outputs))
                 if part == "parameters" and tree.kind != "dict":
@@ -70,9 +75,21 @@ class GraphReader:
 
     def fields(self) -> dict[str, Any]:
         """The arguments for ``Graph``, from the records so far."""
+        try:
+            dims = {reading.dim.name: reading.dim for reading in readings(self._inputs)}
+            check_known(dims, self._records.sizes.seen.values())
+        except (CaptureError, InvalidOpError) as error:
+            raise FormatError(f"its named sizes break a rule: {error}") from None
         named = {"inputs": self._inputs, "outputs": self._outputs, "constants": self._constants}
         values = {"expected": self._expected, "defaults": self._defaults, "stored": self._stored}
-        return {"ops": self.ops, "state": self._state, **named, **values, **self._trees}
+        return {
+            "ops": self.ops,
+            "conditions": tuple(self._conditions),
+            "state": self._state,
+            **named,
+            **values,
+            **self._trees,
+        }
 
     def recover_outputs(self) -> None:
         """Makes outputs of the results that nothing uses, since the lost part of a stream may have used them."""

@@ -9,6 +9,8 @@ import numpy as np
 
 from ir.codec.frames import MAX_RECORDS_BYTES, FrameReader, FrameWriter, Kind
 from ir.codec.op_types import OpType, Record, UnknownOpType, op_type, tensor_record
+from ir.codec.sizes import SizeReader, packed
+from ir.dim import Condition, Dim
 from ir.dtype import Array, DType
 from ir.errors import FormatError, InvalidOpError
 from ir.op import OpIr, schema_of, stamp
@@ -58,9 +60,11 @@ def little_endian(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def _encode_scalar(value: object) -> object:
+def _encode(value: object) -> object:
     if isinstance(value, Scalar):
-        return value.value
+        return _encode(value.value) if type(value.value) is Dim else value.value
+    if isinstance(value, Dim):
+        return packed(value)
     raise InvalidOpError(f"{value!r} cannot be stored in a stream: use numbers, strings, None and tuples of them")
 
 
@@ -70,7 +74,7 @@ class RecordWriter:
     def __init__(self, frames: FrameWriter, *, origins: bool = True, table_entries: int = MAX_TABLE_ENTRIES) -> None:
         self.frames, self._table_entries = frames, table_entries
         self._keeps_origins = origins
-        self._packer = msgpack.Packer(autoreset=False, default=_encode_scalar, unicode_errors="surrogatepass")
+        self._packer = msgpack.Packer(autoreset=False, default=_encode, unicode_errors="surrogatepass")
         self._headers = msgpack.Packer()
         self._count = 0
         self._types: dict[type[OpIr], int] = {}
@@ -101,6 +105,10 @@ class RecordWriter:
                 value = (value,)
             record.append(value)
         self.add(*record)
+
+    def condition(self, condition: Condition) -> None:
+        comparison = condition.left, condition.relation, condition.right
+        self.add("condition", comparison, condition.subject[:_MAX_ORIGIN], self._origin(condition.origin))
 
     def tensor(self, array: Array) -> None:
         """Adds the bytes of the tensor that the last record announced."""
@@ -145,18 +153,21 @@ def _origin_from(file: str, line: int, marked: str) -> Origin:
     return Origin(file[:_MAX_ORIGIN], line, unmarked[:_MAX_ORIGIN], unmarked != scope, step)
 
 
-def _unpacked(payload: memoryview) -> Iterable[Record]:
+def _unpacked(payload: memoryview, sizes: SizeReader) -> Iterable[Record]:
     """The records of a frame.
 
     msgpack allocates for the length that an array claims, so a frame is first walked to see that it holds all that it
     claims, unless it is too short to claim much.
     """
     if len(payload) <= _TINY_FRAME:
-        records: Iterable[Record] = msgpack.unpackb(payload, use_list=False, unicode_errors="surrogatepass")
+        records: Iterable[Record] = msgpack.unpackb(
+            payload, use_list=False, unicode_errors="surrogatepass", ext_hook=sizes
+        )
         return records
     unpacker = msgpack.Unpacker(
         use_list=False,
         unicode_errors="surrogatepass",
+        ext_hook=sizes,
         max_buffer_size=len(payload),
         max_array_len=_MAX_ITEMS,
         max_map_len=_MAX_ITEMS,
@@ -178,7 +189,8 @@ class RecordReader:
     def __init__(self, frames: FrameReader, table_entries: int = MAX_TABLE_ENTRIES) -> None:
         self.frames, self._table_entries = frames, table_entries
         self._types: list[OpType | UnknownOpType] = []
-        self._origins: dict[int | None, Origin | None] = {None: None}
+        self.origins: dict[int | None, Origin | None] = {None: None}
+        self.sizes = SizeReader(frames)
 
     def __iter__(self) -> Iterator[Record]:
         """The records up to the end frame, except the entries of the type and origin tables."""
@@ -189,20 +201,20 @@ class RecordReader:
             payload = self.frames.records()
             if kind is Kind.END:
                 return
-            for record in _unpacked(payload):
+            for record in _unpacked(payload, self.sizes):
                 if record[0] not in ("type", "origin") or not self._add_table_entry(record):
                     yield record
 
     def op(self, record: Record, tensors: Mapping[int, TensorIr]) -> OpIr:
         """The op that ``record`` describes, rebuilt by its ``create`` from the ``tensors`` defined so far."""
         op = self._types[record[0]].build(record[2:], tensors)
-        stamp(op, self._origins[record[1]])
+        stamp(op, self.origins[record[1]])
         return op
 
     def expect_tensor(self, tensor: TensorIr) -> None:
         """Reads the header of the frame that must come next, with the bytes of ``tensor``."""
         kind, length = self.frames.header()
-        if kind is not Kind.TENSOR or length != tensor.nbytes:
+        if kind is not Kind.TENSOR or Dim in map(type, tensor.shape) or length != tensor.nbytes:
             raise FormatError(f"a tensor {tensor} needs a frame of {tensor.nbytes} bytes, but the next has {length}")
 
     def tensor(self, tensor: TensorIr) -> Array:
@@ -214,7 +226,7 @@ class RecordReader:
             case ("type", str(name), tuple(fields)) if len(self._types) < self._table_entries:
                 self._types.append(op_type(name, [(field, Role(role)) for field, role in fields]))
             case ("origin", int(index), str(file), int(line), str(scope)) if 0 <= index < self._table_entries:
-                self._origins[index] = _origin_from(file, line, scope)
+                self.origins[index] = _origin_from(file, line, scope)
             case _:
                 return False
         return True

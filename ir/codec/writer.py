@@ -68,7 +68,9 @@ class GraphWriter:
 def write_stream(graph: GraphData, file: BinaryIO, *, origins: bool) -> None:
     """Verifies the graph, and writes a complete stream that holds it."""
     verify(graph)
-    records = RecordWriter(FrameWriter(file.write, 2 if graph.stored or graph.state else 1), origins=origins)
+    records = RecordWriter(
+        FrameWriter(file.write, 2 if graph.dims or graph.stored or graph.state else 1), origins=origins
+    )
     write_graph(graph, records)
     records.end()
 
@@ -94,6 +96,8 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
             records.add("default", name)
             records.tensor(graph.defaults[name].numpy())
     records.add("parameters", _tree_record(graph.parameters))
+    for condition in graph.conditions:
+        records.condition(condition)
     for op in graph.ops:
         for tensor in op.inputs:
             if tensor.id in unwritten:

@@ -41,9 +41,7 @@ def gelu(b: Builder, op: ops.GeluOpIr) -> TensorIr:
 
 @decomposition(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)
 def softmax(b: Builder, op: ops.SoftmaxOpIr | ops.LogSoftmaxOpIr) -> TensorIr:
-    if not op.x.size:
-        return op.x
-    shifted = b(ops.SubOpIr, op.x, b(ops.MaxOpIr, op.x, op.dim, True))
+    shifted = b(ops.SubOpIr, op.x, b(ops.MaxOpIr, b.lengthen(op.x, op.dim, 0), op.dim, True))
     powers = b(ops.ExpOpIr, shifted)
     total = b.sum(powers, (op.dim,), keepdim=True)
     if isinstance(op, ops.SoftmaxOpIr):

@@ -33,9 +33,8 @@ def conv_transpose_x_backward(b: Builder, op: ConvTransposeXBackward) -> TensorI
 @decomposition(ConvWeightBackward, ConvTransposeWeightBackward)
 def conv_weight_backward(b: Builder, op: ConvWeightBackward | ConvTransposeWeightBackward) -> TensorIr:
     """A convolution in which batch and channels swap places, and so do stride and dilation."""
-    if not op.x.shape[0]:
-        return b.zeros(op.weight)
     image, kernel = (op.x, op.output_grad) if isinstance(op, ConvWeightBackward) else (op.output_grad, op.x)
+    image, kernel = b.lengthen(image, 0, 0), b.lengthen(kernel, 0, 0)
     (batch, channels, *sizes), groups = image.shape, op.options.groups
     image = b.transpose(b.reshape(image, (batch, groups, channels // groups, *sizes)), 0, 2)
     image = b.reshape(image, (channels // groups, groups * batch, *sizes))

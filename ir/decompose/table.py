@@ -5,6 +5,7 @@ from typing import Any
 
 from ir import ops
 from ir.builder import Builder
+from ir.dim import differ, same
 from ir.errors import InvalidOpError
 from ir.op import OpIr, schema_of
 from ir.ops.random import RandomTensor
@@ -70,7 +71,7 @@ def _check_results(op: OpIr, wide: OpIr, steps: Sequence[OpIr], results: Sequenc
     for result, out, wanted in zip(results, op.outputs, wide.outputs, strict=True):
         if type(result) is not TensorIr:
             raise op.invalid(f"its decomposition returned a {type(result).__name__}, not a handle from build")
-        if result.shape != out.shape or result.dtype not in (out.dtype, wanted.dtype):
+        if differ(result.shape, out.shape) or result.dtype not in (out.dtype, wanted.dtype):
             raise op.invalid(f"its decomposition returned {result}, not {wanted}")
     defined = {*op.inputs, *(out for step in steps for out in step.outputs)}
     for tensor in (*results, *(tensor for step in steps for tensor in step.inputs)):
@@ -93,8 +94,8 @@ def _finished(build: Builder, op: OpIr, results: Sequence[TensorIr]) -> list[OpI
     renamed: dict[int, TensorIr] = {}
     for result, out in zip(results, op.outputs, strict=True):
         result = build.cast(result, out.dtype)
-        if result in op.inputs or result.id in renamed:
-            result = build(ops.ReshapeOpIr, result, result.shape)
-        assert result.shape == out.shape, f"the decomposition of {op.name} gives {result}, not {out}"
+        assert not differ(result.shape, out.shape), f"the decomposition of {op.name} gives {result}, not {out}"
+        if result in op.inputs or result.id in renamed or not same(result.shape, out.shape):
+            result = build(ops.ReshapeOpIr, result, out.shape)
         renamed[result.id] = out
     return [step.rewired(lambda tensor: renamed.get(tensor.id, tensor)) for step in build.ops]

@@ -6,6 +6,7 @@ import math
 from ir import ops
 from ir.builder import Builder
 from ir.decompose.table import decomposition
+from ir.dim import Dim
 from ir.ops.creation import FilledLike
 from ir.tensor import TensorIr
 
@@ -35,7 +36,10 @@ def mean(b: Builder, op: ops.MeanOpIr) -> TensorIr:
 def var(b: Builder, op: ops.VarOpIr) -> TensorIr:
     centred = b(ops.SubOpIr, op.x, b(ops.MeanOpIr, op.x, op.dim, True))
     count = math.prod(op.x.shape[axis] for axis in op.dim)
-    return b(ops.DivOpIr, b.sum(b.mul(centred, centred), op.dim, op.keepdim), max(count - op.correction, 0))
+    total = b.sum(b.mul(centred, centred), op.dim, op.keepdim)
+    if type(count) is Dim:
+        return b(ops.DivOpIr, total, b(ops.MaximumOpIr, b.add(b.number(count, total), -op.correction), 0))
+    return b(ops.DivOpIr, total, max(count - op.correction, 0))
 
 
 @decomposition(ops.FlattenOpIr, ops.SqueezeOpIr, ops.UnsqueezeOpIr, ops.StopGradientOpIr)

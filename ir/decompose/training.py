@@ -3,6 +3,7 @@
 from ir import ops
 from ir.builder import Builder
 from ir.decompose.table import decomposition
+from ir.dim import Dim
 from ir.dtype import DType
 from ir.tensor import TensorIr
 
@@ -14,7 +15,9 @@ def cross_entropy(b: Builder, op: ops.CrossEntropyOpIr) -> TensorIr:
     nll = b.mul(b(ops.NegOpIr, b(ops.LogSoftmaxOpIr, op.x, axis)), weight)  # Negative log-likelihoods.
     count: TensorIr | int
     if op.target.dtype.is_float:
-        losses = b.sum(b.mul(nll, b.add(b.mul(op.target, 1 - smoothing), smoothing / op.x.shape[axis])), (axis,))
+        classes = op.x.shape[axis]
+        share = b(ops.DivOpIr, b.number(smoothing, nll), classes) if type(classes) is Dim else smoothing / classes
+        losses = b.sum(b.mul(nll, b.add(b.mul(op.target, 1 - smoothing), share)), (axis,))
         count = losses.size
     else:
         losses, count = _of_indices(b, op, nll)

@@ -5,6 +5,7 @@ from typing import Self
 
 import attrs
 
+from ir.dim import surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.options import AttentionModuleOptions
@@ -41,9 +42,9 @@ class AttentionOpIr(OpIr):
         batch, heads, length, dim = query.shape
         check.exactly(cls, "key", key, dtype, (batch, *key.shape[1:3], dim))
         check.exactly(cls, "value", value, dtype, (*key.shape[:3], value.shape[3]))
-        if not key.shape[1] or heads % key.shape[1]:
+        if surely(key.shape[1] == 0) or surely(heads % key.shape[1] != 0):
             raise cls.invalid(f"key {key} has {key.shape[1]} heads, which does not divide the {heads} of query {query}")
-        if not dim:
+        if surely(dim == 0):
             raise cls.invalid(f"query {query} has no features")
         for name, extra, allowed in (("mask", mask, check.BOOLS), ("attn_bias", attn_bias, frozenset({dtype}))):
             if extra is not None:

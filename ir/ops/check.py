@@ -1,4 +1,7 @@
-"""The argument checks that ops' ``create`` methods share. Each takes the op's class, so that its error names the op."""
+"""The argument checks that ops' ``create`` methods share. Each takes the op's class, so that its error names the op.
+
+With named sizes, a rule refuses only what fails for all their values. It runs again when they are given.
+"""
 
 import math
 import operator
@@ -7,10 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ir.dim import MAX_SIZE, Dim, differ, maximum, minimum, possibly, same, surely
 from ir.dtype import DType, DTypeLike
 from ir.errors import InvalidOpError
 from ir.op import OpIr
-from ir.tensor import MAX_SIZE, NewHandle, Scalar, Shape, TensorIr, as_number, as_shape
+from ir.tensor import NewHandle, Scalar, Shape, TensorIr, as_number, as_shape
 
 Op: TypeAlias = type[OpIr]
 T = TypeVar("T")
@@ -52,8 +56,8 @@ def exactly(op: Op, name: str, tensor: TensorIr, dtype: DType, shape: Shape) -> 
     """``tensor`` has the dtype and shape that the other arguments call for."""
     if type(tensor) is not TensorIr:
         raise op.invalid(f"{name} must be a tensor, not {tensor!r}")
-    if tensor.shape != shape or tensor.dtype is not dtype:
-        advice = "; convert it with cast" if tensor.shape == shape else ""
+    if tensor.dtype is not dtype or (not same(tensor.shape, shape) and differ(tensor.shape, shape)):
+        advice = "" if differ(tensor.shape, shape) else "; convert it with cast"
         raise op.invalid(f"{name} is {tensor}, but the other arguments call for {TensorIr(0, shape, dtype)}{advice}")
 
 
@@ -77,10 +81,19 @@ def integer(op: Op, name: str, value: Any, least: int = -MAX_SIZE) -> int:
     return int(value)
 
 
+def size(op: Op, name: str, value: Any, least: int = -MAX_SIZE) -> int:
+    """As ``integer``, or a named size."""
+    if type(value) is not Dim:
+        return integer(op, name, value, least)
+    if surely(value < least):
+        raise op.invalid(f"{name} must be at least {least}, not {value}")
+    return value
+
+
 def real(op: Op, name: str, value: object, least: float = -math.inf) -> float:
     """A finite number, of at least ``least``."""
     number = as_number(value)
-    if number is None or isinstance(number, bool) or not abs(number) < 1e308:
+    if number is None or isinstance(number, bool | Dim) or not abs(number) < 1e308:
         raise op.invalid(f"{name} must be a finite number, not {value!r}")
     if number < least:
         raise op.invalid(f"{name} must be at least {least}, not {number}")
@@ -147,6 +160,8 @@ def scalar(op: Op, name: str, value: object, dtype: DType) -> Scalar:
     number = value if type(value) is float or type(value) is int else as_number(value)
     if number is None:
         raise op.invalid(f"{name} must be a tensor or a real number, not {value!r}")
+    if type(number) is Dim:
+        return Scalar(number)
     if dtype.is_float:
         try:
             return Scalar(float(number))
@@ -164,21 +179,29 @@ def broadcast(op: Op, /, **shapes: Shape) -> Shape:
     """The shape that these broadcast to, as in NumPy."""
     result: Shape = ()
     for sizes in shapes.values():
-        if sizes == result or not result:
+        if not result or same(sizes, result):
             result = sizes
             continue
         missing = len(result) - len(sizes)
         pairs = list(zip((1,) * -missing + result, (1,) * missing + sizes, strict=True))
-        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        if any(surely(a != b) and surely(a != 1) and surely(b != 1) for a, b in pairs):
             listed = " and ".join(f"{name} {list(sizes)}" for name, sizes in shapes.items())
             raise op.invalid(f"the shapes of {listed} do not broadcast")
-        result = tuple([b if a == 1 else a for a, b in pairs])
+        result = tuple([_broadcast_size(a, b) for a, b in pairs])
     return result
+
+
+def _broadcast_size(a: int, b: int) -> int:
+    if surely(a == 1) or (type(b) is int and b != 1):
+        return b
+    if surely(b == 1) or surely(a != 1) or surely(a == b):
+        return a
+    return b if surely(b != 1) else maximum(a, b) * minimum(a, b, 1)
 
 
 def broadcasts(sizes: Shape, target: Shape) -> bool:
     pairs = zip(reversed(sizes), reversed(target), strict=False)
-    return len(sizes) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+    return len(sizes) <= len(target) and all(possibly(a == 1) or possibly(a == b) for a, b in pairs)
 
 
 def broadcasts_to(op: Op, name: str, tensor: TensorIr, target: Shape) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import attrs
 
+from ir.dim import surely
 from ir.ops import check
 from ir.ops.window import Spatial, Window, spatial_input
 from ir.options import ConvOptions
@@ -17,17 +18,17 @@ def kernel_of(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, layout:
     check.dtypes(op, check.FLOATS, x=x, weight=weight)
     spatial_input(op, "x", x, spatial)
     check.rank(op, "weight", weight, spatial + 2, layout)
-    if 0 in weight.shape:
+    if surely(weight.size == 0):
         raise op.invalid(f"weight {weight} is empty")
     return weight.shape[2:]
 
 
 def check_groups(op: check.Op, x: TensorIr, weight: TensorIr, name: str, groups: int) -> int:
     groups = check.integer(op, name, groups, 1)
-    if x.shape[1] != weight.shape[1] * groups:
+    if surely(x.shape[1] != weight.shape[1] * groups):
         takes = weight.shape[1] * groups
         raise op.invalid(f"x {x} has {x.shape[1]} channels, but weight {weight} with {name}={groups} takes {takes}")
-    if weight.shape[0] % groups:
+    if surely(weight.shape[0] % groups != 0):
         raise op.invalid(
             f"weight {weight} has {weight.shape[0]} output channels, which {name}={groups} does not divide"
         )

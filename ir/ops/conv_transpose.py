@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import attrs
 
+from ir.dim import surely
 from ir.ops import check
 from ir.ops.conv import ConvBiasBackward, Convolving, kernel_of
 from ir.ops.window import pairs, per_axis
@@ -19,9 +20,9 @@ def _infer(
     """The options in their long form, and the output's shape."""
     kernel = kernel_of(op, spatial, x, weight, "[in, out / groups, *kernel]")
     groups = check.integer(op, "groups", check.instance(op, given, ConvTransposeOptions).groups, 1)
-    if x.shape[1] != weight.shape[0]:
+    if surely(x.shape[1] != weight.shape[0]):
         raise op.invalid(f"x {x} has {x.shape[1]} channels, but weight {weight} takes {weight.shape[0]}")
-    if x.shape[1] % groups:
+    if surely(x.shape[1] % groups != 0):
         raise op.invalid(f"x {x} has {x.shape[1]} channels, which groups={groups} does not divide")
     options = ConvTransposeOptions(
         per_axis(op, "stride", given.stride, spatial),
@@ -34,10 +35,10 @@ def _infer(
     for size, taps, step, crop, extra, gap in zip(
         x.shape[2:], kernel, options.stride, options.padding, options.padding_out, options.dilation, strict=True
     ):
-        if extra >= max(step, gap):
+        if surely(extra >= step) and surely(extra >= gap):
             raise op.invalid(f"padding_out {extra} must be less than stride {step} or dilation {gap}")
         sizes.append((size - 1) * step + (taps - 1) * gap + 1 + extra - sum(crop))
-        if size < 1 or sizes[-1] < 1:
+        if surely(size < 1) or surely(sizes[-1] < 1):
             raise op.invalid(f"x {x} and weight {weight} leave no output after padding {list(options.padding)}")
     return options, check.shape(op, (x.shape[0], weight.shape[1] * groups, *sizes))
 

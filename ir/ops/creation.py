@@ -5,12 +5,13 @@ from typing import ClassVar, Self
 
 import attrs
 
+from ir.dim import MAX_SIZE, Dim, ceil_div, maximum, surely
 from ir.dtype import DType, DTypeLike
 from ir.ops import check
 from ir.ops.shape import IndexBuilding, Movement
 from ir.options import Sizes
 from ir.schema import Output
-from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
+from ir.tensor import NewHandle, Number, Scalar, Shape, TensorIr
 
 
 @attrs.frozen
@@ -41,6 +42,8 @@ class ArangeOpIr(IndexBuilding, Movement):
     @classmethod
     def create(cls, start: float, end: float, step: float, dtype: DTypeLike, new: NewHandle) -> Self:
         found = check.dtype(cls, "dtype", dtype, check.NUMBERS)
+        if Dim in map(type, (start, end, step)):
+            return cls._named(start, end, step, found, new)
         start, end, step = (
             check.real(cls, name, value) if found.is_float else check.scalar(cls, name, value, DType.I64).value
             for name, value in (("start", start), ("end", end), ("step", step))
@@ -53,6 +56,17 @@ class ArangeOpIr(IndexBuilding, Movement):
             check.scalar(cls, "start", start, found)
             check.scalar(cls, "the last value", start + (shape[0] - 1) * step, found)
         return cls(start, end, step, found, TensorIr(new(), shape, found))
+
+    @classmethod
+    def _named(cls, start: float, end: float, step: float, dtype: DType, new: NewHandle) -> Self:
+        """Beside a named size, the other bounds are whole numbers."""
+        first, last, stride = (
+            check.size(cls, name, int(value) if isinstance(value, float) and value.is_integer() else value)
+            for name, value in (("start", start), ("end", end), ("step", step))
+        )
+        if surely(stride == 0):
+            raise cls.invalid("step must not be 0")
+        return cls(first, last, stride, dtype, TensorIr(new(), (maximum(ceil_div(last - first, stride), 0),), dtype))
 
 
 @attrs.frozen

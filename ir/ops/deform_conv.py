@@ -5,6 +5,7 @@ from typing import Self
 
 import attrs
 
+from ir.dim import surely
 from ir.ops import check
 from ir.ops.conv import Convolving, check_groups, kernel_of
 from ir.ops.window import Window
@@ -27,7 +28,7 @@ def _infer(
     check.instance(op, given, DeformConvOptions)
     weight_groups = check_groups(op, x, weight, "weight_groups", given.weight_groups)
     offset_groups = check.integer(op, "offset_groups", given.offset_groups, 1)
-    if x.shape[1] % offset_groups:
+    if surely(x.shape[1] % offset_groups != 0):
         raise op.invalid(f"x {x} has {x.shape[1]} channels, which offset_groups={offset_groups} does not divide")
     window = Window.over(op, x, kernel, given.stride, given.padding, given.dilation)
     batch, taps, positions = x.shape[0], offset_groups * math.prod(kernel), window.positions(op, x)

@@ -4,6 +4,7 @@ from typing import ClassVar, Self, TypeAlias
 
 import attrs
 
+from ir.dim import same
 from ir.dtype import DType
 from ir.op import OpIr
 from ir.ops import check
@@ -62,7 +63,7 @@ class Binary(Elementwise):
             if type(rhs) is not TensorIr:
                 scalar = check.scalar(cls, "rhs", rhs, lhs.dtype)
                 return cls(lhs, scalar, TensorIr(new(), lhs.shape, cls.output_dtype or lhs.dtype))
-            if lhs.dtype is rhs.dtype and lhs.shape[len(lhs.shape) - len(rhs.shape) :] == rhs.shape:
+            if lhs.dtype is rhs.dtype and same(lhs.shape[len(lhs.shape) - len(rhs.shape) :], rhs.shape):
                 return cls(lhs, rhs, TensorIr(new(), lhs.shape, cls.output_dtype or lhs.dtype))
         (left, right), shape, dtype = operands(cls, cls.accepts, lhs=lhs, rhs=rhs)
         return cls(left, right, TensorIr(new(), shape, cls.output_dtype or dtype))

@@ -28,7 +28,7 @@ class RfftOpIr(OpIr):
     def create(cls, signal: TensorIr, dim: int, n: int | None, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.FLOATS, signal=signal)
         dim = check.axis(cls, dim, signal)
-        n = check.integer(cls, "n", signal.shape[dim] if n is None else n, 1)
+        n = check.size(cls, "n", signal.shape[dim] if n is None else n, 1)
         shape = check.shape(cls, check.with_size(signal, dim, n // 2 + 1))
         return cls(signal, dim, n, TensorIr(new(), shape, dtype), TensorIr(new(), shape, dtype))
 
@@ -52,7 +52,7 @@ class IrfftOpIr(OpIr):
         dtype = check.dtypes(cls, check.FLOATS, re=re, im=im)
         check.exactly(cls, "im", im, dtype, re.shape)
         dim = check.axis(cls, dim, re)
-        n = check.integer(cls, "n", 2 * (re.shape[dim] - 1) if n is None else n, 1)
+        n = check.size(cls, "n", 2 * (re.shape[dim] - 1) if n is None else n, 1)
         shape = check.shape(cls, check.with_size(re, dim, n))
         return cls(re, im, dim, n, TensorIr(new(), shape, dtype))
 

@@ -4,6 +4,7 @@ from typing import Self
 
 import attrs
 
+from ir.dim import surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.ops.elementwise import Operand, OperandLike
@@ -21,15 +22,15 @@ def _indexed_axis(op: check.Op, x: TensorIr, dim: int, **index: TensorIr) -> int
 def _check_index_shape(op: check.Op, index: TensorIr, name: str, tensor: TensorIr, but: int | None = None) -> None:
     """``index`` has the rank of ``tensor``, and is no larger on any axis ``but`` one."""
     sizes = enumerate(zip(index.shape, tensor.shape, strict=False))
-    if index.ndim != tensor.ndim or any(size > limit and axis != but for axis, (size, limit) in sizes):
+    if index.ndim != tensor.ndim or any(surely(size > limit) and axis != but for axis, (size, limit) in sizes):
         aside = "" if but is None else f" but {but}"
         raise op.invalid(f"index {index} must have the rank of {name} {tensor}, and be no larger on any axis{aside}")
 
 
 def _check_start(op: check.Op, x: TensorIr, dim: int, start: TensorIr, length: int) -> None:
-    if start.size != 1:
+    if surely(start.size != 1):
         raise op.invalid(f"start {start} must have one element")
-    if length > x.shape[dim]:
+    if surely(length > x.shape[dim]):
         raise op.invalid(f"a length of {length} does not fit x {x} along dim {dim}")
 
 
@@ -107,7 +108,7 @@ class DynamicSliceOpIr(Movement):
 
     @classmethod
     def create(cls, x: TensorIr, start: TensorIr, dim: int, length: int, new: NewHandle) -> Self:
-        dim, length = _indexed_axis(cls, x, dim, start=start), check.integer(cls, "length", length, 0)
+        dim, length = _indexed_axis(cls, x, dim, start=start), check.size(cls, "length", length, 0)
         _check_start(cls, x, dim, start, length)
         return cls(x, start, dim, length, TensorIr(new(), check.with_size(x, dim, length), x.dtype))
 

@@ -4,6 +4,7 @@ from typing import Self
 
 import attrs
 
+from ir.dim import differ, same, surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.schema import Output
@@ -28,10 +29,10 @@ class LinearOpIr(OpIr):
             or not (x.dtype is weight.dtype and x.dtype.is_float)
         ):
             check.dtypes(cls, check.FLOATS, x=x, weight=weight)
-        if len(weight.shape) != 2 or x.shape[-1:] != weight.shape[:1]:
+        if len(weight.shape) != 2 or not x.shape or differ(x.shape[-1], weight.shape[0]):
             check.rank(cls, "x", x, 1, "[..., in]", or_more=True)
             check.rank(cls, "weight", weight, 2, "[in, out]")
-            hint = " (it is [in, out], the transpose of PyTorch's)" if x.shape[-1] == weight.shape[1] else ""
+            hint = " (it is [in, out], the transpose of PyTorch's)" if same(x.shape[-1], weight.shape[1]) else ""
             raise cls.invalid(f"x {x} has {x.shape[-1]} features, but weight {weight} takes {weight.shape[0]}{hint}")
         features = weight.shape[1:]
         if bias is not None:
@@ -113,7 +114,7 @@ class MatmulOpIr(OpIr):
         check.rank(cls, "lhs", lhs, 1, "[..., rows, inner]", or_more=True)
         check.rank(cls, "rhs", rhs, 1, "[..., inner, columns]", or_more=True)
         inner, *columns = rhs.shape[-2:]
-        if lhs.shape[-1] != inner:
+        if surely(lhs.shape[-1] != inner):
             raise cls.invalid(f"lhs {lhs} has {lhs.shape[-1]} columns, but rhs {rhs} has {inner} rows")
         batch = check.broadcast(cls, lhs=lhs.shape[:-2], rhs=rhs.shape[:-2])
         return cls(lhs, rhs, TensorIr(new(), (*batch, *lhs.shape[-2:-1], *columns), dtype))

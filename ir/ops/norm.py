@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 import attrs
 
+from ir.dim import differ, surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.options import Sizes
@@ -76,7 +77,7 @@ class RmsNormOpIr(OpIr):
     ) -> Self:
         dtype = check.dtypes(cls, check.FLOATS, x=x)
         sizes = check.shape(cls, normalized_shape)
-        if not sizes or x.shape[-len(sizes) :] != sizes:
+        if not sizes or differ(x.shape[-len(sizes) :], sizes):
             raise cls.invalid(f"normalized_shape {list(sizes)} must be the last sizes of x {x}")
         check.optional(cls, "weight", weight, dtype, sizes)
         if eps is None:  # As in PyTorch: the machine epsilon of the compute type.
@@ -106,7 +107,7 @@ class GroupNormOpIr(OpIr):
         dtype = check.dtypes(cls, check.FLOATS, x=x)
         check.rank(cls, "x", x, 2, "[batch, channels, ...]", or_more=True)
         num_groups = check.integer(cls, "num_groups", num_groups, 1)
-        if x.shape[1] % num_groups:
+        if surely(x.shape[1] % num_groups != 0):
             raise cls.invalid(f"x {x} has {x.shape[1]} channels, which num_groups={num_groups} does not divide")
         check.optional(cls, "weight", weight, dtype, x.shape[1:2])
         check.optional(cls, "bias", bias, dtype, x.shape[1:2])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 import attrs
 
+from ir.dim import Dim, surely
 from ir.dtype import DType, DTypeLike
 from ir.ops import check
 from ir.ops.window import Spatial, Window, per_axis, spatial_input
@@ -36,8 +37,10 @@ def _window(op: check.Op, spatial: int, x: TensorIr, given: MaxPoolOptions | Avg
 
 
 def _always_reads_input(window: Window, axis: int, size: int, count: int) -> bool:
-    """Whether each of ``count`` windows has a tap on one of ``size`` elements."""
+    """Whether each of ``count`` windows has a tap on one of ``size`` elements, or with named sizes may have."""
     step, gap, begin = window.stride[axis], window.dilation[axis], window.padding[axis][0]
+    if Dim in map(type, (size, count, step, gap, begin, window.span[axis])):
+        return True
     if begin >= window.span[axis] or (count - 1) * step - begin >= size:
         return False
     # Taps that lie further apart than the input is long can straddle it. A window that starts in the padding first
@@ -72,7 +75,7 @@ def resized(op: check.Op, spatial: int, x: TensorIr, output_size: Sizes) -> Shap
     """The shape of ``x`` with other spatial sizes."""
     check.dtypes(op, check.FLOATS, x=x)
     spatial_input(op, "x", x, spatial)
-    if 0 in x.shape[2:]:
+    if any(surely(size == 0) for size in x.shape[2:]):
         raise op.invalid(f"x {x} has an empty spatial axis")
     return check.shape(op, x.shape[:2] + per_axis(op, "output_size", output_size, spatial))
 

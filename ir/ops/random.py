@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 import attrs
 
+from ir.dim import surely
 from ir.dtype import DType, DTypeLike
 from ir.op import OpIr
 from ir.ops import check
@@ -20,7 +21,7 @@ UNIFORM_BITS = {DType.F64: 53, DType.F32: 24, DType.F16: 11, DType.BF16: 8}
 
 def _check_seed(op: check.Op, seed: TensorIr) -> None:
     check.dtypes(op, frozenset({DType.I64}), seed=seed)
-    if seed.size != 1:
+    if surely(seed.size != 1):
         raise op.invalid(f"seed {seed} must have one element")
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Self, TypeAlias
 
 import attrs
 
+from ir.dim import surely
 from ir.dtype import DType
 from ir.op import OpIr
 from ir.ops import check
@@ -45,7 +46,7 @@ class Reduction(OpIr):
         axes, shape = _reduced(cls, x, dim, keepdim)
         if not issubclass(cls, Extremum):
             dtype = _sum_dtype(dtype)
-        elif any(x.shape[axis] == 0 for axis in axes):
+        elif any(surely(x.shape[axis] == 0) for axis in axes):
             raise cls.invalid(f"x {x} has no element to choose along dim {list(axes)}")
         return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.output_dtype or dtype))
 
@@ -145,8 +146,8 @@ class TopkOpIr(IndexBuilding):
     @classmethod
     def create(cls, x: TensorIr, k: int, dim: int, largest: bool, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.NUMBERS, x=x)
-        k, dim, largest = check.integer(cls, "k", k, 0), check.axis(cls, dim, x), check.flag(cls, "largest", largest)
-        if k > x.shape[dim]:
+        k, dim, largest = check.size(cls, "k", k, 0), check.axis(cls, dim, x), check.flag(cls, "largest", largest)
+        if surely(k > x.shape[dim]):
             raise cls.invalid(f"k is {k}, but x {x} has {x.shape[dim]} elements along dim {dim}")
         shape = check.with_size(x, dim, k)
         return cls(x, k, dim, largest, TensorIr(new(), shape, dtype), TensorIr(new(), shape, DType.I64))

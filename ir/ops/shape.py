@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 import attrs
 
+from ir.dim import MAX_SIZE, Dim, ceil_div, differ, maximum, minimum, one_if_positive, possibly, surely
 from ir.dtype import DType, DTypeLike
 from ir.op import OpIr
 from ir.ops import check
@@ -13,13 +14,17 @@ from ir.ops.elementwise import Elementwise
 from ir.ops.window import pairs
 from ir.options import Pairs, Sizes
 from ir.schema import Default, Output, Outputs
-from ir.tensor import MAX_SIZE, NewHandle, Number, Scalar, Shape, TensorIr
+from ir.tensor import NewHandle, Number, Scalar, Shape, TensorIr
 
 MAX_PARTS = 1 << 16
 
 
 def _sizes(op: check.Op, name: str, sizes: Sizes, least: int) -> list[int]:
-    return [check.integer(op, name, size, least) for size in (sizes if isinstance(sizes, list | tuple) else (sizes,))]
+    return [check.size(op, name, size, least) for size in (sizes if isinstance(sizes, list | tuple) else (sizes,))]
+
+
+def _is_open(size: int) -> bool:
+    return type(size) is int and size == -1
 
 
 class Movement(OpIr):
@@ -47,7 +52,7 @@ class Reshaping(Movement):
 
 @attrs.frozen
 class ReshapeOpIr(Reshaping):
-    """The same elements under another shape, in which one size may be -1."""
+    """The same elements under another shape, in which one size may be -1. Beside named sizes, that stays -1."""
 
     x: TensorIr
     shape: Shape
@@ -56,12 +61,15 @@ class ReshapeOpIr(Reshaping):
     @classmethod
     def create(cls, x: TensorIr, shape: Sizes, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.ANY, x=x)
-        sizes = _sizes(cls, "a size", shape, -1)
-        if sizes.count(-1) == 1 and 0 not in sizes:
-            sizes[sizes.index(-1)] = x.size // math.prod(check.shape(cls, map(abs, sizes)))
-        if -1 in sizes or math.prod(found := check.shape(cls, sizes)) != x.size:
-            raise cls.invalid(f"x {x} has {x.size} elements, which do not make exactly one shape {shape}")
-        return cls(x, found, TensorIr(new(), found, dtype))
+        given = _sizes(cls, "a size", shape, -1)
+        sizes = check.shape(cls, [1 if _is_open(size) else size for size in given])
+        open_count, known, total = sum(map(_is_open, given)), math.prod(sizes), x.size
+        if open_count == 1 and possibly(known != 0):
+            sizes, open_count = tuple([total // known if _is_open(size) else size for size in given]), 0
+        if open_count or surely(math.prod(sizes) != total):
+            raise cls.invalid(f"x {x} has {total} elements, which do not make exactly one shape {shape}")
+        is_named = Dim in map(type, sizes + x.shape)
+        return cls(x, tuple(given) if is_named else sizes, TensorIr(new(), sizes, dtype))
 
 
 @attrs.frozen
@@ -85,7 +93,7 @@ class FlattenOpIr(Reshaping):
 
 @attrs.frozen
 class SqueezeOpIr(Reshaping):
-    """Removes those of the axes in ``dim`` that have size 1."""
+    """Removes those of the axes in ``dim`` that have size 1. A named size stays, so it must not be 1 at a replay."""
 
     x: TensorIr
     dim: Shape
@@ -94,8 +102,8 @@ class SqueezeOpIr(Reshaping):
     @classmethod
     def create(cls, x: TensorIr, dim: Sizes | None, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.ANY, x=x)
-        axes = tuple(axis for axis in sorted(check.axes(cls, dim, x)) if x.shape[axis] == 1)
-        shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+        axes = tuple(axis for axis in sorted(check.axes(cls, dim, x)) if possibly(x.shape[axis] == 1))
+        shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes or possibly(size != 1))
         return cls(x, axes, TensorIr(new(), shape, dtype))
 
 
@@ -162,7 +170,7 @@ class ExpandOpIr(Movement):
         dtype = check.dtypes(cls, check.ANY, x=x)
         sizes = _sizes(cls, "a size", shape, -1)
         for back in range(1, min(x.ndim, len(sizes)) + 1):
-            if sizes[-back] == -1:
+            if _is_open(sizes[-back]):
                 sizes[-back] = x.shape[-back]
         found = check.shape(cls, sizes)
         check.broadcasts_to(cls, "x", x, found)
@@ -171,7 +179,10 @@ class ExpandOpIr(Movement):
 
 @attrs.frozen
 class SliceOpIr(Movement):
-    """``start:end:step`` along ``dim``, with Python's rules for the bounds and a positive step."""
+    """``start:end:step`` along ``dim``, with Python's rules for the bounds and a positive step.
+
+    The op holds the bounds as positions in ``x``, except beside named sizes, where they stay as they were given.
+    """
 
     x: TensorIr
     dim: int
@@ -186,10 +197,31 @@ class SliceOpIr(Movement):
         dim, step = check.axis(cls, dim, x), check.integer(cls, "step", step, 1)
         for name, bound in (("start", start), ("end", end)):
             if bound is not None and type(bound) is not int:
-                check.integer(cls, name, bound)
-        indices = range(x.shape[dim])[start:end:step]
+                check.size(cls, name, bound)
+        if Dim in (type(size := x.shape[dim]), type(start), type(end)):
+            start, end = _within_reach(start, 0), _within_reach(end, size)
+            length = maximum(minimum(from_front(end, size), size) - maximum(from_front(start, size), 0), 0)
+            return cls(
+                x, dim, start, end, step, TensorIr(new(), check.with_size(x, dim, ceil_div(length, step)), dtype)
+            )
+        indices = range(size)[start:end:step]
         out = TensorIr(new(), check.with_size(x, dim, len(indices)), dtype)
         return cls(x, dim, indices.start, max(indices.start, indices.stop), step, out)
+
+    @property
+    def first(self) -> int:
+        """The position in ``x`` at which the slice starts."""
+        size = self.x.shape[self.dim]
+        return minimum(maximum(from_front(self.start, size), 0), size)
+
+
+def from_front(index: int, size: int) -> int:
+    """An index that may count from the end, as one that does not."""
+    return index + size * one_if_positive(-index)
+
+
+def _within_reach(bound: int | None, default: int) -> int:
+    return default if bound is None else bound if type(bound) is Dim else min(max(int(bound), -MAX_SIZE), MAX_SIZE)
 
 
 @attrs.frozen
@@ -213,7 +245,7 @@ class ConcatOpIr(Joining):
         dtype = cls._dtype(tensors)
         first, dim = tensors[0], check.axis(cls, dim, tensors[0])
         for index, part in enumerate(tensors):
-            if part.ndim != first.ndim or check.with_size(part, dim, 0) != check.with_size(first, dim, 0):
+            if part.ndim != first.ndim or differ(check.with_size(part, dim, 0), check.with_size(first, dim, 0)):
                 raise cls.invalid(f"tensors[0] {first} and tensors[{index}] {part} differ on an axis other than {dim}")
         shape = check.shape(cls, check.with_size(first, dim, sum(part.shape[dim] for part in tensors)))
         return cls(tuple(tensors), dim, TensorIr(new(), shape, dtype))
@@ -248,11 +280,12 @@ class SplitOpIr(Movement):
         if isinstance(sizes, list | tuple):
             listed = _sizes(cls, "a size", sizes, 0)
         else:
-            size = check.integer(cls, "sizes", sizes, 1)
-            listed = [min(size, x.shape[dim] - start) for start in range(0, x.shape[dim] or 1, size)[: MAX_PARTS + 1]]
+            size = check.size(cls, "sizes", sizes, 1)
+            count = int(maximum(ceil_div(x.shape[dim], size), 1))
+            listed = [minimum(size, x.shape[dim] - part * size) for part in range(min(count, MAX_PARTS + 1))]
         if not 0 < len(listed) <= MAX_PARTS:
             raise cls.invalid(f"sizes must make 1 to {MAX_PARTS} parts of x {x}")
-        if sum(listed) != x.shape[dim]:
+        if surely(sum(listed) != x.shape[dim]):
             raise cls.invalid(f"sizes {listed} add up to {sum(listed)}, but x {x} has {x.shape[dim]} along dim {dim}")
         return cls(x, tuple(listed), dim, tuple(TensorIr(new(), check.with_size(x, dim, n), dtype) for n in listed))
 
@@ -291,8 +324,9 @@ class PadOpIr(Movement):
             raise cls.invalid(f"padding {padding!r} must be one (begin, end) pair for each axis of x {x}, in order")
         found, fill = pairs(cls, padding, x.ndim), check.scalar(cls, "value", value, dtype)
         for size, pair in zip(x.shape, found, strict=True):
-            limit = {"constant": MAX_SIZE, "reflect": max(size - 1, 0), "edge": MAX_SIZE if size else 0}[mode]
-            if max(pair) > limit:
+            longest = maximum(*pair)
+            needs = {"constant": 0, "reflect": longest + 1, "edge": 1}[mode]
+            if surely(longest > 0) and surely(size < needs):
                 raise cls.invalid(f"{mode} padding {pair} needs a longer axis than {size}, in x {x}")
         shape = check.shape(cls, [size + sum(pair) for size, pair in zip(x.shape, found, strict=True)])
         return cls(x, found, mode, fill, TensorIr(new(), shape, dtype))

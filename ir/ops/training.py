@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 import attrs
 
+from ir.dim import surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.ops.shape import Reshaping
@@ -37,7 +38,7 @@ class CrossEntropyOpIr(OpIr):
         dtype = check.dtypes(cls, check.FLOATS, x=x)
         check.rank(cls, "x", x, 1, "[batch, classes, ...] or [classes]", or_more=True)
         axis = min(1, x.ndim - 1)
-        if not x.shape[axis]:
+        if surely(x.shape[axis] == 0):
             raise cls.invalid(f"x {x} has no classes")
         samples = x.shape[:axis] + x.shape[axis + 1 :]
         if check.dtypes(cls, check.NUMBERS, target=target).is_float:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import attrs
 
+from ir.dim import ceil_div, maximum, one_if_positive, surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.options import Pairs
@@ -29,7 +30,7 @@ class Window:
         window = cls(kernel, stride, (), dilation)
         if isinstance(padding, str) and padding == "same":
             axes = zip(x.shape[2:], stride, window.span, strict=True)
-            totals = [max((-(-size // step) - 1) * step + span - size, 0) for size, step, span in axes]
+            totals = [maximum((ceil_div(size, step) - 1) * step + span - size, 0) for size, step, span in axes]
             padding = [(total // 2, total - total // 2) for total in totals]
         return cls(kernel, stride, pairs(op, padding, count), dilation)
 
@@ -46,16 +47,18 @@ class Window:
     def padding_read(self, sizes: Shape, positions: Shape) -> Pairs:
         """The padding that ``positions`` windows read around an input of ``sizes``, with any ``ceil_mode`` overhang."""
         axes = zip(self.padding, sizes, positions, self.stride, self.span, strict=True)
-        return tuple((begin, max((n - 1) * step + span - size - begin, 0)) for (begin, _), size, n, step, span in axes)
+        return tuple(
+            (begin, maximum((n - 1) * step + span - size - begin, 0)) for (begin, _), size, n, step, span in axes
+        )
 
     def positions(self, op: check.Op, x: TensorIr, ceil_mode: bool = False) -> Shape:
         """How many windows fit on each spatial axis of ``x``."""
         counts = []
         for size, span, step, (begin, end) in zip(x.shape[2:], self.span, self.stride, self.padding, strict=True):
             count = (size + begin + end - span + (step - 1) * ceil_mode) // step + 1
-            if ceil_mode and (count - 1) * step >= size + begin:
-                count -= 1
-            if count < 1 or size < 1:
+            if ceil_mode:  # The last window must start before the padding at the end.
+                count -= one_if_positive((count - 1) * step + 1 - size - begin)
+            if surely(count < 1) or surely(size < 1):
                 raise op.invalid(f"a window of {list(self.span)} does not fit x {x} with padding {list(self.padding)}")
             counts.append(count)
         return check.shape(op, (*x.shape[:2], *counts))[2:]
@@ -81,7 +84,7 @@ def spatial_input(op: check.Op, name: str, tensor: TensorIr, count: int) -> None
 
 def per_axis(op: check.Op, name: str, value: Any, count: int, least: int = 1) -> Shape:
     """An int, or one for each axis, as one for each axis."""
-    return tuple([check.integer(op, name, item, least) for item in _repeated(op, name, value, count)])
+    return tuple([check.size(op, name, item, least) for item in _repeated(op, name, value, count)])
 
 
 def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
@@ -93,7 +96,7 @@ def pairs(op: check.Op, padding: Any, count: int) -> Pairs:
         pair = item if isinstance(item, list | tuple) else (item, item)
         if len(pair) != 2:
             raise op.invalid(f"padding {padding!r} holds {item!r}, which is not a (begin, end) pair")
-        found.append((check.integer(op, "padding", pair[0], 0), check.integer(op, "padding", pair[1], 0)))
+        found.append((check.size(op, "padding", pair[0], 0), check.size(op, "padding", pair[1], 0)))
     return tuple(found)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 import attrs
 
+from ir import dim
 from ir.op import OpIr, variant_of
 from ir.ops.shape import ReshapeOpIr
 from ir.passes.computation import Computation
@@ -19,9 +20,9 @@ def eliminate_common_subexpressions(computation: Computation) -> list[OpIr]:
     firsts: dict[Hashable, OpIr] = {}
     for op in computation.ops:
         op = op.rewired(lambda tensor: same.get(tensor.id, tensor))
-        if isinstance(op, ReshapeOpIr):
+        if isinstance(op, ReshapeOpIr) and dim.same(op.x.size, op.out.size):  # Any other one checks a named size.
             source = reshaped[op.out.id] = reshaped.get(op.x.id, op.x)
-            if source.shape == op.shape and op.out.id not in outputs:
+            if dim.same(source.shape, op.out.shape) and op.out.id not in outputs:
                 same[op.out.id] = source
                 continue
             op = attrs.evolve(op, x=source)

@@ -64,6 +64,8 @@ def remainder(op: ir.OpIr, grad: Tensor, out: Tensor, lhs: Any, rhs: Any) -> tup
 @gradient_rule(ir.PowOpIr, widen=True)
 def power(op: ir.OpIr, grad: Tensor, out: Tensor, base: Any, exponent: Any) -> tuple[Tensor, Tensor | None]:
     """The gradient is zero for the base if the exponent is 0, and for the exponent if the base is 0, not NaN."""
+    if isinstance(exponent, ir.Dim):
+        exponent = out.client.full((), exponent, out.dtype)
     if not isinstance(exponent, Tensor):
         slope = base if exponent == 2 else base ** (exponent - 1 if exponent else 0)
         return grad * exponent * slope, None

@@ -11,8 +11,10 @@ import attrs
 from ir import OpIr, Origin, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
 from ir.builder import temporary_handle
 from ir.decompose import decompose, widened
+from ir.dim import maximum, possibly, same, surely
 from ir.op import schema_of, variant_of
 from ir.ops.check import broadcasts
+from ir.tensor import Shape
 from ir.text import printable
 from ir.unknown import StandIn
 from router import ops
@@ -80,10 +82,8 @@ class _BackwardPass:
         """Adds to the gradient of ``tensor``, once any broadcast is summed away."""
         if tensor.id not in self._varying:
             return
-        if gradient.shape != tensor.shape:
-            sizes = (1,) * (gradient.ndim - tensor.ndim) + tensor.shape
-            axes = [axis for axis, size in enumerate(sizes) if size != gradient.shape[axis]]
-            gradient = reshape(ops.sum(gradient, axes) if axes else gradient, tensor.shape)
+        if not same(gradient.shape, tensor.shape):
+            gradient = _summed_to(gradient, tensor.shape)
         earlier = self._gradients.get(tensor.id)
         self._gradients[tensor.id] = gradient if earlier is None else earlier + gradient
 
@@ -139,6 +139,19 @@ class _BackwardPass:
         return operand.value if type(operand) is Scalar else operand and Tensor(self._capture, operand)
 
 
+def _summed_to(gradient: Tensor, shape: Shape) -> Tensor:
+    """Sums over the copies that a broadcast made. A named size that may be 1 gets a second axis for its copies."""
+    sizes: list[int] = []
+    axes = []
+    for size, found in zip((1,) * (gradient.ndim - len(shape)) + shape, gradient.shape, strict=True):
+        if possibly(size == 1) and possibly(size != found):
+            sizes += [found] if surely(size == 1) else [size, found // maximum(size, 1)]
+            axes.append(len(sizes) - 1)
+        else:
+            sizes.append(size)
+    return reshape(ops.sum(reshape(gradient, sizes), axes) if axes else gradient, shape)
+
+
 def _intermediates(op: OpIr, steps: Sequence[OpIr]) -> Iterator[OpIr]:
     """The steps that recompute the values inside ``op``. ``op`` still makes its outputs, so the loss is the same."""
     results = {out.id for out in op.outputs}
@@ -166,5 +179,5 @@ def _check_gradient(op: OpIr, tensor: TensorIr, gradient: Any) -> None:
     if not isinstance(gradient, Tensor):
         raise op.invalid(f"its gradient rule returned a {type(gradient).__name__}, not a Tensor or None")
     shape = gradient.shape
-    if gradient.dtype is not tensor.dtype or (shape != tensor.shape and not broadcasts(tensor.shape, shape)):
+    if gradient.dtype is not tensor.dtype or not (same(shape, tensor.shape) or broadcasts(tensor.shape, shape)):
         raise op.invalid(f"its gradient rule returned {gradient.ir} for an input that is {tensor}")

@@ -3,6 +3,7 @@
 import math
 
 import ir
+from ir.dim import MAX_SIZE, bounds, minimum
 from ir.op import variant_of
 from ir.ops.reduction import Reduction
 from router import ops
@@ -53,8 +54,8 @@ def _products_before(rows: Tensor) -> Tensor:
         return ops.pad(x, [(0, 0), (count, 0)], value=1)[:, : x.shape[1]]
 
     rows = shifted(rows, 1)
-    for power in range(rows.shape[1].bit_length()):
-        rows = rows * shifted(rows, 1 << power)
+    for power in range(min(bounds(rows.shape[1])[1], MAX_SIZE).bit_length()):
+        rows = rows * shifted(rows, minimum(1 << power, rows.shape[1]))
     return rows
 
 

@@ -1,6 +1,7 @@
 """Gradients of ops that move elements, or convert them."""
 
 import ir
+from ir.dim import same
 from ir.ops.shape import Reshaping
 from router import ops
 from router.gradients.indexing import index_add
@@ -40,9 +41,10 @@ def cast(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 @gradient_rule(ir.SliceOpIr)
 def take_slice(op: ir.SliceOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    first, end = op.first, op.first + out.shape[op.dim] * op.step
     if op.step > 1:
-        return index_add(grad, op.dim, x.client.arange(op.start, op.end, op.step), x.shape[op.dim])
-    return ops.pad(grad, [(op.start, size - op.end) if axis == op.dim else (0, 0) for axis, size in enumerate(x.shape)])
+        return index_add(grad, op.dim, x.client.arange(first, end, op.step), x.shape[op.dim])
+    return ops.pad(grad, [(first, size - end) if axis == op.dim else (0, 0) for axis, size in enumerate(x.shape)])
 
 
 @gradient_rule(ir.ConcatOpIr)
@@ -63,9 +65,11 @@ def split(op: ir.SplitOpIr, grads: list[Tensor], outs: list[Tensor], x: Tensor) 
 @gradient_rule(ir.PadOpIr)
 def pad(op: ir.PadOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     for axis, (size, pair) in enumerate(zip(x.shape, op.padding, strict=True)):
-        if any(pair) and op.mode == "constant":
+        if same(pair, (0, 0)):
+            continue
+        if op.mode == "constant":
             grad = ops.slice(grad, axis, pair[0], pair[0] + size)
-        elif any(pair):
+        else:
             sources = ops.pad(x.client.arange(size), [pair], "reflect" if op.mode == "reflect" else "edge")
             grad = index_add(grad, axis, sources, size)
     return grad

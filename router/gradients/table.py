@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import ir
+from ir.dim import same
 from ir.op import OP_CLASSES, OpIr
 from ir.rules import F, RuleTable
 from ir.tensor import Shape
@@ -49,9 +50,9 @@ def zeros(like: Tensor) -> Tensor:
 
 def pad_or_crop(x: Tensor, shape: Shape) -> Tensor:
     """``x`` cropped, or padded with zeros, at the end of each axis."""
-    x = x[tuple(map(slice, shape))]
+    x = x[tuple(slice(None if same(size, wanted) else wanted) for size, wanted in zip(x.shape, shape, strict=True))]
     padding = [(0, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)]
-    return x if x.shape == shape else ops.pad(x, padding)
+    return x if same(x.shape, shape) else ops.pad(x, padding)
 
 
 def sibling(op: OpIr, suffix: str) -> type[OpIr]:

@@ -63,7 +63,7 @@ def _differentiate(
 ) -> tuple[Any, tuple[Any, ...]]:
     """Captures ``fn`` and its backward pass, and records their live ops on the caller's client or capture."""
     names = {place: name for place, name, _ in name_arguments(fn, args, kwargs)}
-    capture, arguments = Capture(), list(args)
+    capture, arguments = Capture(is_part=True), list(args)
     leaves: list[Any] = []
     sources: list[Tensor] = []
     for position in dict.fromkeys(positions):
@@ -102,7 +102,7 @@ def _differentiate(
 
 def vjp(fn: Callable[..., Any], primals: Sequence[Tensor], *cotangents: Tensor) -> list[Tensor]:
     """Inside a capture, the gradient for each argument of ``fn``, given the gradient of each of its results."""
-    capture, outputs = Capture(), list[Tensor]()
+    capture, outputs = Capture(is_part=True), list[Tensor]()
     sources = [capture.input("primal", Spec(primal.shape, primal.dtype)) for primal in primals]
     with capture:
         Tree.of(fn(*sources), outputs)

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ir.dim import MAX_SIZE
 from ir.ops.resampling import Taps, window_taps
 from ir.ops.window import Window
-from ir.tensor import MAX_SIZE, Shape
+from ir.tensor import Shape
 from runners.numba.compiler.flow import span, vectors
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import min_of, multiply_add

@@ -1,0 +1,218 @@
+"""Gives a graph's named sizes their values."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import attrs
+import numpy as np
+
+from ir import polynomial
+from ir.dim import (
+    RELATIONS,
+    Condition,
+    Dim,
+    bounds,
+    described,
+    differ,
+    dims_in,
+    evaluate,
+    expressions_in,
+    of_terms,
+    possibly,
+    surely,
+)
+from ir.errors import CaptureError, InvalidOpError
+from ir.graph_data import GraphData
+from ir.op import OpIr, schema_of, stamp
+from ir.origin import Origin
+from ir.tensor import Shape, TensorIr, as_shape
+from ir.text import printable
+from ir.unknown import Unknown
+
+G = TypeVar("G", bound=GraphData)
+
+
+class Reading(NamedTuple):
+    """Where a named size is read: an input has ``times * dim + rest`` along ``axis``."""
+
+    dim: Dim
+    input: str
+    axis: int
+    times: int
+    rest: int
+
+
+def readings(inputs: Mapping[str, TensorIr]) -> list[Reading]:
+    """A reading for each named size, whose ``rest`` needs only those before it. Raises if the inputs leave one open."""
+    dims = dims_in(*inputs.values())
+    axes = [(name, axis, size) for name, x in inputs.items() for axis, size in enumerate(x.shape) if type(size) is Dim]
+    axes.sort(key=lambda entry: not entry[2].name.isidentifier())
+    found: dict[str, Reading] = {}
+    for _ in range(polynomial.MAX_DEPTH):
+        for name, axis, size in axes:
+            unknown = [dim for key, dim in dims_in(size).items() if key not in found]
+            if len(unknown) == 1 and (times := dict(size.terms).get(unknown[0].terms[0][0])):
+                rest = of_terms(polynomial.add(size.terms, unknown[0].terms, -times))
+                if unknown[0].name not in dims_in(rest):
+                    found[unknown[0].name] = Reading(unknown[0], name, axis, times, rest)
+        if len(found) == len(dims):
+            return list(found.values())
+    name = next(name for name in dims if name not in found)
+    raise CaptureError(
+        f"the inputs' shapes do not tell the size {name}; it needs an axis such as {name} or 2*{name} + 1"
+    )
+
+
+def check_known(dims: Mapping[str, Dim], values: Iterable[object]) -> None:
+    """Raises unless each named size in ``values`` is one of ``dims``."""
+    if expressions := expressions_in(values):
+        for name, dim in dims_in(expressions).items():
+            if name not in dims:
+                raise CaptureError(f"the named size {name} has no value here: it is not the size of a captured input")
+            dims_in(dims[name], dim)
+
+
+def sizes_from(
+    graph: GraphData, shapes: Mapping[str, Shape], require: Callable[[Any], None] = lambda condition: None
+) -> dict[str, int]:
+    """The value of each named size, given a shape of the right rank for each input.
+
+    Those shapes may have named sizes of their own. ``require`` then gets each comparison that must hold.
+    """
+    sizes: dict[str, int] = {}
+    sources = {}
+    for dim, name, axis, times, rest in readings(graph.inputs):
+        sizes[dim.name] = (shapes[name][axis] - _input_size(rest, sizes)) // times
+        sources[dim.name] = f"the input {name!r} has {dim}={sizes[dim.name]}"
+        if not all(map(possibly, _in_range(dim, sizes[dim.name]))):
+            raise CaptureError(f"{sources[dim.name]}, but the graph takes {described(dim)}{_first_use(graph, name)}")
+    for name, tensor in graph.inputs.items():
+        for axis, (size, given) in enumerate(zip(tensor.shape, shapes[name], strict=True)):
+            if not possibly(agreement := given == _input_size(size, sizes)):
+                reasons = " and ".join(sources[key] for key in dims_in(size))
+                raise CaptureError(
+                    f"the input {name!r} has {given} along axis {axis}, which must be {size}, "
+                    f"but {reasons}{_first_use(graph, name)}"
+                )
+            require(agreement)
+    return sizes
+
+
+def _input_size(size: int, sizes: Mapping[str, int]) -> int:
+    try:
+        return evaluate(size, sizes)
+    except (InvalidOpError, ZeroDivisionError) as error:
+        raise CaptureError(f"{_listed(sizes, size)} does not suit an input with a size of {size}: {error}") from None
+
+
+def _in_range(dim: Dim, size: int) -> list[Any]:
+    low, high = bounds(dim)
+    return [size >= low, dim.max is None or size <= high]
+
+
+def _first_use(graph: GraphData, name: str) -> str:
+    handle = graph.inputs[name].id
+    op = next((op for op in graph.ops if any(tensor.id == handle for tensor in op.inputs)), None)
+    return f"; that input goes to {printable(op.name)}{_at(op.origin)}" if op else ""
+
+
+def _at(origin: Origin | None) -> str:
+    return f" at {printable(origin.place or origin.scope)}" if origin and (origin.place or origin.scope) else ""
+
+
+def _listed(sizes: Mapping[str, int], subject: object) -> str:
+    """The sizes that ``subject`` depends on."""
+    names = [name for name in dims_in(subject) if name in sizes] or list(sizes)
+    return ", ".join(f"{name}={sizes[name]}" for name in names)
+
+
+def bound(graph: G, sizes: Mapping[str, Any]) -> G:
+    """``graph`` with numbers, or other sizes, in place of some named sizes. Its handles and constants stay."""
+    dims = graph.dims
+    binder = _Binder({name: _checked(dims, name, size) for name, size in sizes.items()})
+    ranges = [limit for name, size in binder.sizes.items() for limit in _in_range(dims[name], size)]
+    conditions = [one for one in (*ranges, *map(binder.condition, graph.conditions)) if not surely(one)]
+    inputs = {name: binder.input(tensor) for name, tensor in graph.inputs.items()}
+    ops = [binder.op(index, op) for index, op in enumerate(graph.ops)]
+    outputs = {name: binder.substituted(tensor) for name, tensor in graph.outputs.items()}
+    state = {name: binder.substituted(tensor) for name, tensor in graph.state.items()}
+    return attrs.evolve(graph, ops=ops, inputs=inputs, outputs=outputs, state=state, conditions=tuple(conditions))
+
+
+def _checked(dims: Mapping[str, Dim], name: str, size: object) -> int:
+    if name not in dims:
+        raise CaptureError(f"the graph has no size named {name!r}; it has {', '.join(dims) or 'none'}")
+    if isinstance(size, bool) or not isinstance(size, int | np.integer | Dim):
+        raise CaptureError(f"the size {name} must be a whole number, not {size!r}")
+    number = size if type(size) is Dim else int(size)
+    if not all(map(possibly, _in_range(dims[name], number))):
+        raise CaptureError(f"{name}={number} is out of range: the graph takes {described(dims[name])}")
+    return number
+
+
+class _Binder:
+    """Runs each op's ``create`` again, so every check that a named size left open is made, as it would be live."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self.sizes = sizes
+        self._tensors: dict[int, TensorIr] = {}
+        self._values: dict[object, int] = {}
+
+    def substituted(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is TensorIr:
+            return self._tensors.get(value.id, value)
+        if kind is Dim:
+            if value.terms not in self._values:
+                self._values[value.terms] = evaluate(value, self.sizes)
+            return self._values[value.terms]
+        if kind is tuple:
+            return tuple([item if type(item) is int else self.substituted(item) for item in value])
+        if kind is not int and expressions_in([value]):
+            return kind(*map(self.substituted, attrs.astuple(value, recurse=False)))
+        return value
+
+    def input(self, tensor: TensorIr) -> TensorIr:
+        try:
+            return self._resized(tensor)
+        except (InvalidOpError, ZeroDivisionError) as error:
+            raise CaptureError(f"{_listed(self.sizes, tensor)} does not suit an input {tensor}: {error}") from None
+
+    def condition(self, condition: Condition) -> Any:
+        subject = printable(condition.subject) or "the graph"
+        problem = f"{subject}{_at(condition.origin)}, which needs {condition}"
+        try:
+            answer = RELATIONS[condition.relation](*self.substituted((condition.left, condition.right)))
+        except (InvalidOpError, ZeroDivisionError) as error:
+            answer, problem = False, f"{problem}: {error}"
+        if not possibly(answer):
+            raise CaptureError(f"{_listed(self.sizes, condition)} does not suit {problem}")
+        return surely(answer) or attrs.evolve(answer, subject=condition.subject, origin=condition.origin)
+
+    def op(self, index: int, op: OpIr) -> OpIr:
+        try:
+            return self._unknown(op) if isinstance(op, Unknown) else self._created(op)
+        except (InvalidOpError, ZeroDivisionError) as error:
+            where = f"op #{index}, {printable(op.name)}{_at(op.origin)}"
+            reason = str(error).removeprefix(f"{op.name}: ")
+            raise CaptureError(f"{_listed(self.sizes, op)} does not suit {where}: {reason}") from None
+
+    def _created(self, op: OpIr) -> OpIr:
+        ids = iter([tensor.id for tensor in op.outputs])
+        arguments = self.substituted(schema_of(type(op)).arguments(op))
+        created: OpIr = op.create(*arguments, lambda: next(ids, -1))
+        if differ([tensor.shape for tensor in created.outputs], [self.substituted(x.shape) for x in op.outputs]):
+            found, captured = (", ".join(map(str, one.outputs)) for one in (created, op))
+            raise op.invalid(f"it gives {found}, but the graph was captured with {captured}")
+        stamp(created, op.origin)
+        self._tensors.update({tensor.id: tensor for tensor in created.outputs})
+        return created
+
+    def _unknown(self, op: OpIr) -> OpIr:
+        for tensor in op.outputs:
+            self._resized(tensor)
+        return type(op)(*self.substituted(schema_of(type(op)).declared(op)), origin=op.origin)
+
+    def _resized(self, tensor: TensorIr) -> TensorIr:
+        self._tensors[tensor.id] = TensorIr(tensor.id, as_shape(self.substituted(tensor.shape)), tensor.dtype)
+        return self._tensors[tensor.id]
