@@ -8,6 +8,7 @@ import math
 
 import ir
 from runners.numba.compiler.flow import span, unrolled
+from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import exp_nonpositive, max_of, min_of, multiply_add, tanh
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
@@ -53,7 +54,8 @@ def attention(
         return across_lanes(view.broadcast_to(op.scores_shape))
 
     lanes = across_lanes(query)
-    width = tile_width(lanes.shape[-1], query.dtype)
+    # Narrower tiles would gain little on short sequences, and each width is another compilation.
+    width = max(tile_width(lanes.shape[-1], query.dtype), 2 * TARGET.lanes(query.dtype) * (queries > 1))
     grid, arrays = (*lanes.shape[:3], cdiv(lanes.shape[-1], width)), [lanes, key, value, across_lanes(out)]
     options = [for_scores(mask), for_scores(attn_bias), float(op.scale), op.options.softcap]
     causal = op.options.is_causal and queries > 1

@@ -23,7 +23,7 @@ _BLOCK_BYTES = 192 << 10  # Of the left factor, this much stays in L2 during the
 _MIN_TILES, _MAX_TILES = 12, 32
 _TASKS_PER_THREAD = 8
 _LINE_BYTES = 64
-_MAX_PADDING = 7 / 6  # The most rows that are computed for each one that is needed.
+_MAX_PADDING = 3 / 2  # The most rows that are computed for each one that is needed.
 
 
 def tile_width(columns: int, dtype: Type) -> int:
