@@ -11,9 +11,9 @@ from ir.lru import LruCache
 from ir.passes.fusion import Fused
 from runners.kernels import Call, adapted
 from runners.numba import elementwise
-from runners.numba.compiler.program import Builder, Derive, NotCompilableError, Program
+from runners.numba.compiler.program import Builder, NotCompilableError, Program, Weights
 from runners.numba.compiler.threads import Pool
-from runners.numba.compiler.views import View
+from runners.numba.compiler.views import Buffer, View
 from runners.numba.epilogue import Epilogue
 from runners.numba.table import lowering_for, takes_epilogue
 
@@ -23,38 +23,36 @@ _MOST_LAYOUTS = 4
 class Compiled:
     """A function from the values of ``fused.inputs`` to those of its outputs, with f32 in place of half precision.
 
+    It also takes the ``Weights`` of a step, so all the steps of one form can share it.
+
     Args:
-        constants: Aligned arrays for the inputs that are the same at each call.
+        constants: The layouts of the inputs that are the same at each call, by position.
         fallback: Builds the same function from NumPy's kernels, for ops or data that the compiled code cannot handle.
     """
 
     def __init__(
-        self,
-        fused: Fused,
-        pool: Pool,
-        constants: Mapping[int, Array],
-        derive: Derive,
-        fallback: Callable[[Fused], Call],
+        self, fused: Fused, pool: Pool, constants: Mapping[int, View], fallback: Callable[[Fused], Call]
     ) -> None:
-        self._fused, self._pool, self._derive = fused, pool, derive
-        self._fallback = functools.cache(functools.partial(fallback, fused))
-        self._constants = {handle: View.of(array) for handle, array in constants.items()}
-        self._given = {index: tensor.id for index, tensor in enumerate(fused.inputs) if tensor.id not in constants}
+        self._fused, self._pool, self._constants, self._make_fallback = fused, pool, constants, fallback
+        self._given = [position for position in range(len(fused.inputs)) if position not in constants]
         self._programs: LruCache[tuple[Any, ...], Program | None] = LruCache(_MOST_LAYOUTS)
+        self._fallback: Call | None = None
 
-    def __call__(self, *values: Any, out: Array | None = None) -> Any:
-        arrays = [aligned(values[index]) for index in self._given]
+    def __call__(self, weights: Weights, *values: Any, out: Array | None = None) -> Any:
+        arrays = [aligned(values[position]) for position in self._given]
         layout = tuple([array.strides for array in arrays])
         if (program := self._programs.lookup(layout)) is None and layout not in self._programs:
             self._programs.store(layout, program := self._program(arrays))
-        results = None if program is None else program.run(arrays)
+        results = None if program is None else program.run(arrays, weights)
         if results is None:
-            return self._fallback()(*values)
+            self._fallback = self._fallback or self._make_fallback(self._fused)
+            return self._fallback(*values)
         return results[0] if len(results) == 1 else results
 
     def _program(self, arrays: list[Array]) -> Program | None:
-        builder, given = Builder(self._pool, self._derive), [View.of(array, constant=False) for array in arrays]
-        views = self._constants | dict(zip(self._given.values(), given, strict=True))
+        builder, given = Builder(self._pool), [View.of(array, Buffer()) for array in arrays]
+        pairs = *self._constants.items(), *zip(self._given, given, strict=True)
+        views = {self._fused.inputs[position].id: view for position, view in pairs}
         try:
             return Program(builder, given, _lowered(builder, self._fused, views))
         except NotCompilableError:

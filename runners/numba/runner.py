@@ -1,9 +1,8 @@
-"""The compiled runner: which ops it fuses and compiles."""
+"""The compiled runner, and how it runs live ops."""
 
-import functools
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from numba.core import config
@@ -12,22 +11,21 @@ from ir import OpIr, TensorIr
 from ir.lru import LruCache
 from ir.op import schema_of
 from ir.passes.fusion import Fused
-from runners.compiler import GraphCompiler
 from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
-from runners.interpreter import Values
-from runners.kernels import Call, widened
-from runners.numba.compiled import Compiled, aligned
+from runners.kernels import Call
+from runners.numba.compiled import Compiled
 from runners.numba.compiler.threads import pool_of
-from runners.numba.elementwise import FUSIBLE, is_fusible
-from runners.numba.table import lowering_for, takes_epilogue
+from runners.numba.compiler.views import View
+from runners.numba.elementwise import FUSIBLE
+from runners.numba.plans import CALL_COST, NumbaCompiler
+from runners.numba.table import lowering_for
 from runners.numpy import NumpyRunner
 from runners.plan import StepPlan, as_call
 from runners.runner import Runner
 
 _MOST_THREADS = 1024
 _MOST_LIVE = 256
-_CALL_COST = 2048  # The arithmetic that takes as long as one call of NumPy.
 
 
 class NumbaRunner(NumpyRunner):
@@ -60,7 +58,7 @@ class NumbaRunner(NumpyRunner):
 
     def bind_op(self, op: OpIr) -> Call:
         has_code = type(op) in FUSIBLE or lowering_for(type(op))
-        if not (has_code and op.flops + _CALL_COST >= self._least_work and self._graph_compiler().is_built_in(op)):
+        if not (has_code and op.flops + CALL_COST >= self._least_work and self._graph_compiler().is_built_in(op)):
             return super().bind_op(op)
         # Ops that differ only in their handles share a program.
         fields = schema_of(type(op)).declared(op)
@@ -70,50 +68,20 @@ class NumbaRunner(NumpyRunner):
                 return super().bind_op(op)
             handles = itertools.count()
             renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
-            self._live.store(form, call := self._compiled(Fused.of([renumbered]), {}))
+            self._live.store(form, call := self._graph_compiler().bind_fused(Fused.of([renumbered]), {}))
         return call
 
-    def _graph_compiler(self) -> GraphCompiler:
-        return _NumbaCompiler(self, self._least_work, self._compiled)
+    def _graph_compiler(self) -> NumbaCompiler:
+        return NumbaCompiler(self, pool_of(self._threads), self._least_work, self._compiled)
 
-    def _compiled(self, fused: Fused, constants: Values) -> Call:
-        derive, arrays = self._graph_compiler().derive, {}
-        for tensor in fused.inputs:
-            if (value := constants.get(tensor.id)) is not None:
-                readable = functools.partial(aligned, value, tensor.dtype.compute.numpy)
-                arrays[tensor.id] = derive(aligned, [value], readable)
-        call = Compiled(fused, pool_of(self._threads), arrays, derive, self._on_numpy)
-        is_half = any(tensor.dtype.is_half for tensor in fused.inputs + fused.outputs)
-        return widened(call, fused, self._cast_value, unread=arrays.keys()) if is_half else call
+    def _compiled(self, fused: Fused, constants: Mapping[int, View]) -> Call:
+        return Compiled(fused, pool_of(self._threads), constants, self._on_numpy)
 
     def _on_numpy(self, fused: Fused) -> Call:
         bind = super().bind_op
         if len(fused.ops) == 1 and fused.inputs == fused.ops[0].inputs:
             return bind(fused.ops[0])
         return as_call(fused, StepPlan(fused.ops, map(bind, fused.ops), {}, [out.id for out in fused.outputs]))
-
-
-class _NumbaCompiler(GraphCompiler):
-    def __init__(self, runner: Runner, least_work: int, compiled: Callable[[Fused, Values], Call]) -> None:
-        super().__init__(runner)
-        self._least_work, self._compiled = least_work, compiled
-
-    def is_fusible(self, op: OpIr) -> bool:
-        return is_fusible(op) and self._can_compile(op)
-
-    def takes_epilogue(self, op: OpIr) -> bool:
-        return takes_epilogue(type(op)) and self._can_compile(op)
-
-    def is_worth_fusing(self, ops: Sequence[OpIr]) -> bool:
-        if not (lowering_for(type(ops[0])) or is_fusible(ops[0])):
-            return False
-        return sum(op.flops + _CALL_COST for op in ops) >= self._least_work and self._can_compile(ops[0])
-
-    def _can_compile(self, op: OpIr) -> bool:
-        return self.is_built_in(op) and all(tensor.size for tensor in op.inputs + op.outputs)
-
-    def _bind(self, op: OpIr, constants: Values) -> Call:
-        return self._compiled(op, constants) if type(op) is Fused else super()._bind(op, constants)
 
 
 def _default_threads() -> int:

@@ -1,10 +1,11 @@
 """A list of jobs, built once from the shapes and strides of their inputs, and then run many times."""
 
 import ctypes
+import functools
 import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 import attrs
 import numpy as np
@@ -13,7 +14,7 @@ from ir.dtype import Array
 from runners.numba.compiler.emitters import Emitter, code_for, encoded
 from runners.numba.compiler.machine import Code
 from runners.numba.compiler.threads import Pool
-from runners.numba.compiler.views import Buffer, View
+from runners.numba.compiler.views import Buffer, View, Weight, operand_at
 
 Derive: TypeAlias = Callable[[Hashable, Sequence[Array], Callable[[], Array]], Array]
 """Given a recipe, its source arrays and a function: the function's result, or an equal one that exists."""
@@ -38,10 +39,10 @@ class _Job:
 
 
 class Builder:
-    """Gathers the jobs of a program. Nothing runs meanwhile, except what depends on constants alone."""
+    """Gathers the jobs of a program. Nothing runs meanwhile."""
 
-    def __init__(self, pool: Pool, derive: Derive) -> None:
-        self.pool, self._derive = pool, derive
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
         self.jobs: list[_Job] = []
         self.slots: dict[Buffer, int] = {}
 
@@ -57,20 +58,12 @@ class Builder:
         self.jobs.append(_Job(array, array.ctypes.data, tasks > 1, code))
 
     def once(self, make: Callable[..., View], *arguments: Hashable) -> View:
-        """``make(builder, *arguments)``: right now if the views among them are constant, and else on each run."""
-        views = [argument for argument in arguments if isinstance(argument, View)]
-        sources = [view.buffer.array for view in views if view.buffer.array is not None]
-        if len(sources) < len(views):
+        """``make(builder, *arguments)``: ahead of the first run if its views are constant, and else on each run."""
+        if not all(argument.is_constant for argument in arguments if isinstance(argument, View)):
             return make(self, *arguments)
-
-        def run() -> Array:
-            builder = Builder(self.pool, self._derive)
-            if (results := Program(builder, [], [make(builder, *arguments)]).run([])) is None:
-                raise NotCompilableError
-            return results[0]
-
-        recipe = make, *[attrs.astuple(one, recurse=False)[1:] if isinstance(one, View) else one for one in arguments]
-        return View.of(self._derive(recipe, sources, run))
+        view, _ = _derivation(self.pool, Weight(source=make, arguments=arguments))
+        self.slot_of(view.buffer)  # Even if no job reads it, since making it may call for the fallback.
+        return view
 
     def slot_of(self, buffer: Buffer) -> int:
         """Where a buffer's address is put for the kernels. Slot 0 is the flag that ``fall_back_if`` sets."""
@@ -88,21 +81,29 @@ class Program:
             for view in results
         ]
         self._addresses = (ctypes.c_int64 * (len(builder.slots) + 1))()
-        self._constants: list[Array] = []
+        self._tables: list[Array] = []
+        self._weights: list[tuple[int, Weight]] = []
         self._scratch: list[tuple[int, int]] = []
         self._scratch_bytes = 0
         outside = {view.buffer for view in (*inputs, *results)}
         for buffer, slot in builder.slots.items():
-            if buffer.array is not None:
-                self._constants.append(buffer.array)
+            if isinstance(buffer, Weight):
+                self._weights.append((slot, buffer))
+            elif buffer.array is not None:
+                self._tables.append(buffer.array)
                 self._addresses[slot] = buffer.array.ctypes.data
             elif buffer not in outside:
                 self._scratch.append((slot, self._scratch_bytes))
                 self._scratch_bytes += buffer.size + -buffer.size % _ALIGNMENT
 
-    def run(self, arrays: Sequence[Array]) -> list[Array] | None:
+    def run(self, arrays: Sequence[Array], weights: "Weights") -> list[Array] | None:
         """The results in new memory, or None if a kernel called for the fallback."""
         addresses = type(self._addresses).from_buffer_copy(self._addresses)
+        try:
+            for slot, weight in self._weights:
+                addresses[slot] = weights[weight]
+        except NotCompilableError:
+            return None
         for index, slot in self._inputs:
             addresses[slot] = arrays[index].ctypes.data
         results = []
@@ -118,6 +119,44 @@ class Program:
             if addresses[0]:
                 return None
         return results
+
+
+class Weights(dict[Weight, int]):
+    """The addresses of one step's constant operands, and of what its programs derive from them, which it keeps."""
+
+    def __init__(self, operands: Mapping[int, Array], pool: Pool, derive: Derive) -> None:
+        self._pool, self._derive = pool, derive
+        self._arrays: dict[Weight, Array | None] = {operand_at(at): array for at, array in operands.items()}
+
+    def __missing__(self, weight: Weight) -> int:
+        return self.setdefault(weight, self._array(weight).ctypes.data)
+
+    def _array(self, weight: Weight) -> Array:
+        if weight not in self._arrays:
+            sources = [self._array(cast(Weight, one.buffer)) for one in weight.arguments if isinstance(one, View)]
+            layouts = [attrs.astuple(x, recurse=False)[1:] if isinstance(x, View) else x for x in weight.arguments]
+            try:
+                array = self._derive((weight.source, *layouts), sources, functools.partial(self._made, weight))
+            except NotCompilableError:
+                array = None
+            self._arrays.setdefault(weight, array)
+        if (array := self._arrays[weight]) is None:
+            raise NotCompilableError
+        return array
+
+    def _made(self, weight: Weight) -> Array:
+        _, program = _derivation(self._pool, weight)
+        if (results := program.run([], self)) is None:
+            raise NotCompilableError
+        return results[0]
+
+
+@functools.lru_cache(256)
+def _derivation(pool: Pool, weight: Weight) -> tuple[View, Program]:
+    """A view of a derived weight, and the program that makes it."""
+    assert callable(weight.source)
+    result = weight.source(builder := Builder(pool), *weight.arguments)
+    return attrs.evolve(result, buffer=weight), Program(builder, [], [result])
 
 
 def _aligned(size: int) -> tuple[Array, int, int]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -15,10 +15,26 @@ from runners.numba.compiler.values import Type
 
 @attrs.frozen(eq=False)
 class Buffer:
-    """Memory that a program allocates or is given when it runs, or else that of a constant ``array``."""
+    """Memory that a program allocates or is given when it runs, or else that of ``array``, such as a table."""
 
     size: int = 0
     array: Array | None = None
+
+
+@attrs.frozen(cache_hash=True, kw_only=True)
+class Weight(Buffer):
+    """Memory that is the same at each run of a step: its operand at a position, or else ``make(builder, *arguments)``.
+
+    It holds no data, so the layers of a model can share a program.
+    """
+
+    source: int | Callable[..., "View"]
+    arguments: tuple[Hashable, ...] = ()
+
+
+@functools.cache
+def operand_at(position: int) -> Weight:
+    return Weight(source=position)
 
 
 @attrs.frozen
@@ -37,9 +53,10 @@ class View:
             object.__setattr__(self, "strides", strides)
 
     @classmethod
-    def of(cls, array: Array, *, constant: bool = True) -> "View":
+    def of(cls, array: Array, buffer: Buffer | None = None) -> "View":
+        """``array`` itself, or its layout in another ``buffer``."""
         strides = tuple([stride // array.itemsize for stride in array.strides])
-        return cls(Buffer(array=array if constant else None), array.dtype, array.shape, strides)
+        return cls(buffer or Buffer(array=array), array.dtype, array.shape, strides)
 
     @classmethod
     def empty(cls, shape: Sequence[int], dtype: Type, order: Iterable[int] | None = None) -> "View":
@@ -51,7 +68,7 @@ class View:
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.array is not None
+        return type(self.buffer) is Weight
 
     @property
     def ndim(self) -> int:

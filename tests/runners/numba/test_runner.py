@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 import ir
 import router
 from router import Client, ops
-from runners.numba import product
 from runners.numba.compiler.emitters import code_for
+from runners.numba.compiler.program import Weights
 
 
 @pytest.fixture
@@ -62,14 +62,28 @@ def test_a_bad_count_of_threads(spec):
 
 def test_a_weight_is_packed_once_however_often_it_is_used(runner, monkeypatch):
     packings = []
-    pack = product.packed
-    monkeypatch.setattr(product, "packed", lambda *arguments: packings.append(1) or pack(*arguments))
+    make = Weights._made
+    monkeypatch.setattr(Weights, "_made", lambda *arguments: packings.append(1) or make(*arguments))
     x, weight = np.ones((8, 16), np.float32), np.eye(16, dtype=np.float32) * 2
     graph = router.capture(lambda x: ops.linear(ops.linear(ops.linear(x, weight), weight), weight), x)
     with Client(runner) as client:
         for _ in range(3):
             assert_array_equal(client.run(graph, x), 8)
     assert len(packings) == 1
+
+
+def test_layers_of_one_form_share_a_program_but_not_their_weights(runner, normal):
+    """The infinite weight sends its own layer to NumPy, and no other."""
+    x, weights = normal(1, 8, 5, 5).round(), normal(3, 8, 1, 3, 3).round()
+    weights[1, 0, 0, 0, 0] = np.inf
+
+    def layers(x):
+        return [ops.conv2d(x, weight, padding=1, groups=8) for weight in weights]
+
+    with Client(runner) as client, Client("numpy") as reference:
+        for found, expected in zip(client.run(router.capture(layers, x), x), layers(reference.tensor(x)), strict=True):
+            assert_array_equal(found, expected)
+    assert runner.programs == runner.fallbacks == [["conv2d"]]
 
 
 def test_other_batch_sizes_need_no_new_code(runner, normal):
