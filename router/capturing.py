@@ -171,21 +171,17 @@ class Capture(Recorder, BaseClient):
             outputs[unique_name(path, outputs)] = handle
         constants = self._used_constants(outputs)
         limit = max(self._limits, default=None)
-<<<<<<< HEAD
-        graph = Graph(self.ops, self._inputs, outputs, constants, parameters=parameters, result=tree, max_memory=limit)
-        if self.state:
-            names = {constant.ir.id: name for name, constant in constants.items()}
-            graph = attrs.evolve(graph, state={names[start]: value for start, value in self.state.items()})
-=======
         if not self._is_part:
             readings(self._inputs)
-        fields: dict[str, Any] = {
-            "parameters": parameters,
-            "result": tree,
-            "conditions": tuple(self._conditions.values()),
-        }
-        graph = Graph(self.ops, self._inputs, outputs, constants, max_memory=limit, **fields)
->>>>>>> 7a6b761 (Capture, save and replay graphs with named sizes)
+        names = {constant.ir.id: name for name, constant in constants.items()}
+        graph = Graph(
+            *(self.ops, self._inputs, outputs, constants),
+            parameters=parameters,
+            result=tree,
+            state={names[start]: value for start, value in self.state.items()},
+            conditions=tuple(self._conditions.values()),
+            max_memory=limit,
+        )
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:

@@ -6,6 +6,7 @@ from typing import TypeVar
 import attrs
 
 from ir import ops
+from ir.dim import same
 from ir.op import OpIr
 from ir.passes.computation import Computation
 from ir.passes.liveness import sole_readers
@@ -22,7 +23,7 @@ def merge_biases(computation: Computation) -> list[OpIr]:
             continue
         add = computation.ops[readers[op.out.id]]
         bias = next((tensor for tensor in add.inputs if tensor.id in computation.constants), None)
-        if isinstance(add, ops.AddOpIr) and bias is not None and bias.shape == op.out.shape[-1:]:
+        if isinstance(add, ops.AddOpIr) and bias is not None and same(bias.shape, op.out.shape[-1:]):
             merged[position] = attrs.evolve(op, bias=bias, out=add.out)
             del merged[readers[op.out.id]]
     return list(merged.values())

@@ -2,14 +2,17 @@
 
 import itertools
 
+import attrs
 import numpy as np
 import pytest
 
 import ir
 import router
 import runners
+from ir.builder import temporary_handle
 from ir.decompose import DECOMPOSITIONS, decompose
 from ir.dim import recording
+from ir.op import OP_CLASSES, schema_of
 from router import CaptureError, Client, ops
 from runners.testing.table import ROWS
 from tests.named_sizes import NamedCase
@@ -90,17 +93,13 @@ def test_so_does_its_gradient(name, count):
 
 
 @pytest.mark.parametrize("count", DEPTHS)
-@pytest.mark.parametrize("name", [name for name in WITH_INPUTS if ir.op.OP_CLASSES[name] in DECOMPOSITIONS])
+@pytest.mark.parametrize("name", [name for name in WITH_INPUTS if OP_CLASSES[name] in DECOMPOSITIONS])
 def test_so_does_its_decomposition_at_the_sizes_that_the_op_takes(name, count):
     for named in filter(has_a_fixed_count_of_outputs, named_cases(name, count)):
         graph = named.graph()
         (op,) = graph.ops
         with recording():
             steps = decompose(op)
-        checks = op.rewired(
-            lambda tensor: ir.TensorIr(tensor.id + 1000 * (tensor in op.outputs), tensor.shape, tensor.dtype)
-        )
-        lowered = ir.Graph(
-            [checks, *steps], graph.inputs, graph.outputs, parameters=graph.parameters, result=graph.result
-        )
+        checking = op.create(*schema_of(type(op)).arguments(op), temporary_handle)  # It refuses what the op refuses.
+        lowered = attrs.evolve(graph, ops=[checking, *steps])
         check_against_live(named, ir.loads(ir.dumps(lowered)), named.call, 1e-9)
