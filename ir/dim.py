@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
@@ -26,6 +26,10 @@ RELATIONS |= {">": operator.gt, ">=": operator.ge}
 
 class UndecidedError(CaptureError):
     """Python needed the value of a named size, or of a comparison that its range does not decide."""
+
+    def __init__(self, message: str, dims: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.dims = list(dims)  # The names of those sizes.
 
 
 class _Recording(threading.local):
@@ -51,8 +55,8 @@ def recording(find_origin: Callable[[], Origin | None] = lambda: None) -> Iterat
 def _undecided(subject: str, value: object, advice: str) -> UndecidedError:
     origin = _recording.find_origin and _recording.find_origin()
     place = f", at {origin.place}," if origin and origin.place else ""
-    sizes = " and ".join(map(described, dims_in(value).values()))
-    return UndecidedError(f"{subject}{place} depends on the named size {sizes}, which has no value yet; {advice}")
+    sizes = " and ".join(map(described, (dims := dims_in(value)).values()))
+    return UndecidedError(f"{subject}{place} depends on the named size {sizes}, which has no value yet; {advice}", dims)
 
 
 @attrs.frozen(repr=False)

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
-from ir import Graph, InvalidOpError, UnsupportedOpError, verify
+from ir import Graph, InvalidOpError, OpIr, UnsupportedOpError, verify
 from ir.codec.records import little_endian
+from ir.dim import UndecidedError, recording
 from ir.extras import require
 from ir.files import atomic_write, is_replaceable
 from ir.onnx import Emitter
@@ -20,15 +21,18 @@ MAX_INLINE_BYTES = 1800 << 20  # A protobuf message is limited to 2 GiB.
 def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     """The graph as an ``onnx.ModelProto``, which is also saved to ``path`` if that is given.
 
+    Named sizes become dynamic axes. Each state becomes an input of its name, and an output with ``.next`` after that.
     Weights too large for one file go beside it, in ``path + ".data"``.
     """
     require("onnx")
     verify(graph)
     if not graph.outputs:
         raise InvalidOpError("the graph has no outputs, so there is nothing to export")
-    ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
-    used = {tensor.id for op in ops for tensor in op.inputs} | {tensor.id for tensor in graph.outputs.values()}
-    constants = {name: constant for name, constant in graph.constants.items() if constant.ir.id in used}
+    given = [*graph.inputs.items(), *((name, graph.constants[name].ir) for name in graph.state)]
+    wanted = [*graph.outputs.items(), *((f"{name}.next", tensor) for name, tensor in graph.state.items())]
+    ops = without_dead_ops(graph.ops, [tensor.id for _, tensor in wanted])
+    used = {tensor.id for op in ops for tensor in op.inputs} | {tensor.id for _, tensor in wanted}
+    constants = {name: one for name, one in graph.constants.items() if one.ir.id in used and name not in graph.state}
 
     taken: set[str] = set()  # In ONNX, inputs, outputs and constants share one namespace.
 
@@ -36,19 +40,20 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
         taken.add(name := unique_name(name or "unnamed", taken))
         return name
 
-    inputs = {claim(name): tensor for name, tensor in graph.inputs.items()}
-    outputs = {claim(name): tensor for name, tensor in graph.outputs.items()}
+    inputs = {claim(name): tensor for name, tensor in given}
+    outputs = {claim(name): tensor for name, tensor in wanted}
     constants = {claim(name): constant for name, constant in constants.items()}
-    emitter = Emitter(guarded=False, taken=taken)
+    emitter = Emitter(guarded=False, taken=taken, inputs=graph.inputs if graph.dims else None)
     for name, tensor in (*inputs.items(), *((name, constant.ir) for name, constant in constants.items())):
         emitter.values[tensor.id] = Value(name, tensor.dtype, is_constant=name in constants)
 
     problems: dict[str, list[str]] = {}
     for op in ops:
         try:
-            emitter.add(op)
-        except UnsupportedOpError as error:
-            problems.setdefault(str(error), []).append(str(op.origin or "an unknown place"))
+            with recording():
+                emitter.add(op)
+        except (UnsupportedOpError, UndecidedError) as error:
+            problems.setdefault(_reason(op, error), []).append(str(op.origin or "an unknown place"))
             emitter.values.update({tensor.id: Value("missing", tensor.dtype) for tensor in op.outputs})
     if problems:
         lines = [
@@ -75,3 +80,9 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
         with atomic_write(path) as file:
             file.write(model.SerializeToString())
     return model
+
+
+def _reason(op: OpIr, error: Exception) -> str:
+    if not isinstance(error, UndecidedError):
+        return str(error)
+    return f"ONNX can express {op.name} only with a number for {' and '.join(error.dims)}; give one with with_sizes"

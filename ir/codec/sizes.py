@@ -18,6 +18,12 @@ def packed(size: Dim) -> msgpack.ExtType:
     return msgpack.ExtType(_CODE, msgpack.packb(size.terms))
 
 
+def unpacked(data: bytes) -> int:
+    terms = msgpack.unpackb(data, use_list=False, max_array_len=polynomial.MAX_NODES, max_map_len=0)
+    polynomial.check_limits(terms)
+    return _size(terms)
+
+
 class SizeReader:
     """The hook that msgpack calls for an extension. ``seen`` holds all the sizes that it has read, by their bytes."""
 
@@ -29,9 +35,7 @@ class SizeReader:
         if code != _CODE or self._frames.version < 2 or len(data) > _MAX_BYTES:
             raise FormatError("a record holds a named size or another extension that is not allowed here")
         if data not in self.seen:
-            terms = msgpack.unpackb(data, use_list=False, max_array_len=polynomial.MAX_NODES, max_map_len=0)
-            polynomial.check_limits(terms)
-            self.seen[data] = _size(terms)
+            self.seen[data] = unpacked(data)
         return self.seen[data]
 
 

@@ -1,6 +1,7 @@
 """Activations. Sigmoid is left to its decomposition, since ONNX Runtime's has no correct digit below about -16."""
 
 from ir import ops
+from ir.dim import possibly
 from ir.dtype import DType
 from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, rule
 
@@ -29,7 +30,7 @@ def gelu(g: Emitter, op: ops.GeluOpIr) -> Value | None:
 
 @rule(ops.SoftmaxOpIr, ops.LogSoftmaxOpIr)
 def softmax(g: Emitter, op: ops.SoftmaxOpIr | ops.LogSoftmaxOpIr) -> Value | None:
-    if op.x.dtype is not DType.F32 or op.x.shape[op.dim] > LONG_VECTOR_SUM:
+    if op.x.dtype is not DType.F32 or possibly(op.x.shape[op.dim] > LONG_VECTOR_SUM):
         return None
     g.guard_nan(op.x)
     return g("Softmax" if isinstance(op, ops.SoftmaxOpIr) else "LogSoftmax", op.x, axis=op.dim)

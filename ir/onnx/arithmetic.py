@@ -3,6 +3,7 @@
 import math
 
 from ir import ops
+from ir.dim import Dim, dims_in, same
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
 from ir.op import OpIr
@@ -39,7 +40,7 @@ def with_number(g: Emitter, kind: str, x: Value, number: Value | float, shape: S
     beside it. It also turns ``1 / x * y`` into ``y / x``, whatever the shape of the 1. It does none of these across a
     Reshape, nor where the constant has more axes than ``x``.
     """
-    is_safe = not isinstance(number, Value) and number != 1 and 1 / _SAFE_SCALE <= abs(number) <= _SAFE_SCALE
+    is_safe = not isinstance(number, Value | Dim) and number != 1 and 1 / _SAFE_SCALE <= abs(number) <= _SAFE_SCALE
     if not (plain := is_safe and x.dtype is DType.F32):
         x, number = g.reshape(x, (-1,)), g.reshape(g.value(number, x.dtype), (1, 1))
     out = g(kind, number, x) if first else g(kind, x, number)
@@ -53,7 +54,7 @@ def binary(g: Emitter, op: Binary) -> Value:
         for operand, value, other, first in ((op.rhs, rhs, lhs, False), (op.lhs, lhs, rhs, True)):
             if isinstance(operand, Scalar):
                 return with_number(g, kind, other, operand.value, op.out.shape, first=first)
-            if value.is_constant and operand.size == 1:
+            if value.is_constant and same(operand.size, 1):
                 return with_number(g, kind, other, value, op.out.shape, first=first)
     return g(kind, as_number(g, lhs), as_number(g, rhs))
 
@@ -127,7 +128,7 @@ def power(g: Emitter, op: Binary) -> Value:
         return g("Pow", *operands(g, op))
     base, exponent = (g.cast(side, DType.I64) for side in operands(g, op))
     out, square = g.full(1, DType.I64, op.out.shape), base
-    if isinstance(op.rhs, Scalar) and op.rhs.value >= 0:
+    if isinstance(op.rhs, Scalar) and not isinstance(op.rhs.value, Dim) and op.rhs.value >= 0:
         for bit in reversed(f"{int(op.rhs.value):b}"):
             out, square = g("Mul", out, square) if bit == "1" else out, g("Mul", square, square)
         return out
@@ -161,6 +162,8 @@ def floor_div_or_remainder(g: Emitter, op: Binary) -> Value:
 @rule(ops.ClampOpIr)
 def clamp(g: Emitter, op: ops.ClampOpIr) -> Value | None:
     """Clip is what runtimes fuse into a convolution, but its absent bounds are finite, and it takes only numbers."""
-    if not (op.x.dtype is DType.F32 and isinstance(op.min, Scalar) and isinstance(op.max, Scalar)):
+    if not (op.x.dtype is DType.F32 and isinstance(op.min, Scalar) and isinstance(op.max, Scalar)) or dims_in(
+        op.min, op.max
+    ):
         return None
     return g("Clip", op.x, op.min.value, op.max.value) if -math.inf < op.min.value <= op.max.value < math.inf else None

@@ -3,10 +3,14 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable
 from typing import Any
 
+import attrs
+
 from ir import ops
+from ir.dim import dims_in
 from ir.dtype import DType
 from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, pads, rule
 from ir.ops.conv import Conv
@@ -30,8 +34,8 @@ def _total(g: Emitter, parts: Iterable[Value]) -> Value:
 
 def _channels(g: Emitter, x: Value, shape: Shape, groups: int, start: int, end: int) -> Value:
     """That range of each group's channels, which are on the second axis."""
-    grouped = g.reshape(x, (shape[0], groups, shape[1] // groups, -1))
-    return g.reshape(g.slice(grouped, 2, start, end), (shape[0], -1, *shape[2:]))
+    grouped = g.reshape(x, (shape[0], groups, shape[1] // groups, math.prod(shape[2:])))
+    return g.reshape(g.slice(grouped, 2, start, end), (shape[0], groups * (end - start), *shape[2:]))
 
 
 def _biased(g: Emitter, out: Value, bias: TensorIr | None, spatial: int) -> Value:
@@ -42,10 +46,23 @@ def _window(options: ConvOptions | DeformConvOptions) -> dict[str, Any]:
     return {"strides": options.stride, "pads": pads(options.padding), "dilations": options.dilation}
 
 
-def long_conv(g: Emitter, x: Value, shape: Shape, weight: Value, window: Window, groups: int = 1) -> Value:
-    """A convolution of ``x``, which has ``shape``, as the f64 sum of convolutions with pieces of ``weight``."""
+def _is_long(terms: int, limit: int = LONG_VECTOR_SUM) -> bool:
+    """Whether a sum is to be taken in pieces. The number of those is fixed, so that of its terms must be."""
+    return not dims_in(terms) and terms > limit
+
+
+def convolved(
+    g: Emitter, x: Value, shape: Shape, weight: Value, window: Window, groups: int = 1, limit: int = LONG_VECTOR_SUM
+) -> Value:
+    """A convolution of ``x``, which has ``shape``. Over ``limit`` terms, it is an f64 sum over pieces of ``weight``."""
+    if dims_in(window.padding):  # An attribute cannot hold that.
+        x = g.pad(x, ((0, 0), (0, 0), *window.padding))
+        shape = (*shape[:2], *(size + sum(pair) for size, pair in zip(shape[2:], window.padding, strict=True)))
+        window = attrs.evolve(window, padding=((0, 0),) * len(window.kernel))
     conv = functools.partial(g, "Conv", strides=window.stride, dilations=window.dilation, group=groups)
     lengths = (shape[1] // groups, *window.kernel)
+    if not _is_long(math.prod(lengths), limit):
+        return conv(x, weight, pads=pads(window.padding))
     axis = 1 + lengths.index(max(lengths))
     parts = []
     padded = x if axis == 1 else g.pad(x, ((0, 0), (0, 0), *window.padding))
@@ -62,8 +79,8 @@ def long_conv(g: Emitter, x: Value, shape: Shape, weight: Value, window: Window,
 @rule(Conv)
 def conv(g: Emitter, op: Conv) -> Value:
     options = op.options
-    if math.prod(op.weight.shape[1:]) > LONG_VECTOR_SUM:
-        out = long_conv(g, g.value(op.x), op.x.shape, g.value(op.weight), Window.of_conv(op), options.groups)
+    if dims_in(options.padding) or _is_long(math.prod(op.weight.shape[1:])):
+        out = convolved(g, g.value(op.x), op.x.shape, g.value(op.weight), Window.of_conv(op), options.groups)
         return _biased(g, out, op.bias, op.spatial)
     return g("Conv", *op.inputs, **_window(options), group=options.groups)
 
@@ -74,7 +91,7 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
     transposed = functools.partial(
         g, "ConvTranspose", strides=options.stride, dilations=options.dilation, group=options.groups
     )
-    if depth > LONG_VECTOR_SUM:
+    if _is_long(depth):
         shape = (1, *op.weight.shape)
         parts = []
         for start, end in _pieces(depth, depth):
@@ -82,7 +99,7 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
             x = _channels(g, g.value(op.x), op.x.shape, options.groups, start, end)
             parts.append(transposed(x, g.reshape(weight, (-1, *shape[2:]))))
         out = _total(g, parts)
-    elif all(extra < step for extra, step in zip(options.padding_out, options.stride, strict=True)):
+    elif not dims_in(options) and all(map(operator.lt, options.padding_out, options.stride)):
         return transposed(*op.inputs, pads=pads(options.padding), output_padding=options.padding_out)
     else:
         out = transposed(op.x, op.weight)
@@ -96,6 +113,6 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
 def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     options = op.options
     g.guard_nan(op.offset)
-    dtype = DType.F64 if math.prod(op.weight.shape[1:]) > LONG_VECTOR_SUM else op.x.dtype
+    dtype = DType.F64 if _is_long(math.prod(op.weight.shape[1:])) else op.x.dtype
     inputs = [tensor and g.cast(tensor, dtype) for tensor in (op.x, op.weight, op.offset, op.bias, op.mask)]
     return g("DeformConv", *inputs, **_window(options), group=options.weight_groups, offset_group=options.offset_groups)

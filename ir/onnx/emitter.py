@@ -1,14 +1,16 @@
 """Collects ONNX nodes as plain data."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ir.decompose import decompose, widened
+from ir.dim import Dim, UndecidedError, dims_in, possibly, same
 from ir.dtype import Array, DType
 from ir.errors import UnsupportedOpError
+from ir.onnx.sizes import SizeNodes
 from ir.op import OpIr
 from ir.ops.shape import Movement
 from ir.options import Pairs
@@ -62,14 +64,18 @@ class Emitter:
     Args:
         guarded: Also compute ``guards``: flags for data on which ONNX, or ONNX Runtime, differs from our definition.
         taken: Names that the nodes' own values must not use.
+        inputs: The model's inputs, if ops may have named sizes. Those are then computed from the inputs' shapes.
     """
 
-    def __init__(self, *, guarded: bool, taken: Iterable[str] = ()) -> None:
+    def __init__(
+        self, *, guarded: bool, taken: Iterable[str] = (), inputs: Mapping[str, TensorIr] | None = None
+    ) -> None:
         self.guarded = guarded
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
         self.arrays: dict[str, Array] = {}
         self.guards: list[Value] = []
+        self._sizes = SizeNodes(self, inputs) if inputs else None
         self._constants: dict[object, Value] = {}
         self._producers: dict[Value | None, str | None] = {}
         self._scope = ""
@@ -79,8 +85,8 @@ class Emitter:
     def add(self, op: OpIr) -> None:
         """Adds the nodes for ``op``, whose inputs must be in ``values``."""
         self._scope = f"/{op.origin.scope}" if op.origin and op.origin.scope else ""
-        if op.outputs and not any(out.size for out in op.outputs):  # Many of ONNX Runtime's kernels refuse these.
-            self.values.update({out.id: self.constant(np.empty(out.shape), out.dtype) for out in op.outputs})
+        if op.outputs and all(same(out.size, 0) for out in op.outputs):  # Many of ONNX Runtime's kernels refuse these.
+            self.values.update({out.id: self._empty(out) for out in op.outputs})
             return
         steps = None if isinstance(op, Movement) else widened(op)
         results = _RULES[type(op)](self, op) if steps is None and type(op) in _RULES else None
@@ -93,6 +99,11 @@ class Emitter:
         else:
             raise UnsupportedOpError(f"ONNX has no counterpart of {op.name}")
 
+    def _empty(self, out: TensorIr) -> Value:
+        if dims_in(out.shape):
+            return self.full(0, out.dtype, out.shape)
+        return self.constant(np.empty(out.shape), out.dtype)
+
     def __call__(self, kind: str, /, *inputs: Given | float, **attributes: Any) -> Value:
         """Adds a node with one output. A number among ``inputs`` takes the type of the others."""
         return self.many(kind, [None], *inputs, **attributes)[0]
@@ -100,6 +111,8 @@ class Emitter:
     def many(
         self, kind: str, dtypes: Sequence[DType | None], /, *inputs: Given | float, **attributes: Any
     ) -> list[Value]:
+        if self._sizes and (named := dims_in(*attributes.values())):
+            raise UndecidedError(f"an attribute of {kind} cannot be a named size", named)
         typed = inputs[1:] if kind == "Where" else inputs
         dtype = next(value.dtype for value in typed if isinstance(value, Value | TensorIr))
         values = [None if value is None else self.value(value, dtype) for value in inputs]
@@ -122,6 +135,9 @@ class Emitter:
         return self.constant(operand.value if isinstance(operand, Scalar) else operand, dtype)
 
     def constant(self, data: Any, dtype: DType = DType.I64) -> Value:
+        """A number, or nested sequences of them. A named size may be the number, or be in a flat sequence."""
+        if self._sizes and dims_in(data):
+            return self.cast(self._sizes.scalar(data) if isinstance(data, Dim) else self._sizes.vector(data), dtype)
         with np.errstate(over="ignore"):
             array = np.asarray(data, dtype.numpy)
         key = (dtype, array.shape, array.tobytes())
@@ -143,7 +159,7 @@ class Emitter:
 
     def for_sum(self, x: Value | TensorIr, terms: int) -> Value:
         """``x`` in a dtype that is accurate enough for a running sum of ``terms`` elements."""
-        return self.cast(x, DType.F64 if x.dtype.is_float and terms > LONG_SUM else x.dtype)
+        return self.cast(x, DType.F64 if x.dtype.is_float and possibly(terms > LONG_SUM) else x.dtype)
 
     def cast(self, x: Value | TensorIr, dtype: DType) -> Value:
         if x.dtype is dtype:
@@ -153,7 +169,8 @@ class Emitter:
         return self.many("Cast", [dtype], x, to=dtype)[0]
 
     def reshape(self, x: Value | TensorIr, shape: Sequence[int]) -> Value:
-        return self("Reshape", x, self.constant(shape), **({"allowzero": 1} if 0 in shape else {}))
+        has_zero = any(possibly(size == 0) for size in shape)
+        return self("Reshape", x, self.constant(shape), **({"allowzero": 1} if has_zero else {}))
 
     def transpose(self, x: Value | TensorIr, order: Sequence[int]) -> Value:
         """ONNX Runtime takes any Transpose beside a Gemm to swap the axes, so one that moves nothing is left out."""
@@ -161,7 +178,7 @@ class Emitter:
 
     def pad(self, x: Value | TensorIr, padding: Pairs, number: float = 0, mode: str = "constant") -> Value:
         """It names its axes. Otherwise ONNX Runtime merges it into a pool, where padding means another thing."""
-        if not any(map(any, padding)):
+        if all(same(amount, 0) for amount in pads(padding)):
             return self.value(x)
         return self("Pad", x, self.constant(pads(padding)), number, self.constant(range(len(padding))), mode=mode)
 

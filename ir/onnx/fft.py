@@ -3,6 +3,7 @@
 import math
 
 from ir import ops
+from ir.dim import maximum
 from ir.dtype import DType
 from ir.onnx.arithmetic import with_number
 from ir.onnx.emitter import Emitter, Value, rule
@@ -16,7 +17,7 @@ def _part(g: Emitter, spectrum: Value, which: int, shape: Shape) -> Value:
 def _padded_lines(g: Emitter, x: TensorIr, dim: int, size: int) -> Value:
     """``x`` cropped or padded to ``[before, size, after, 1]``, in f64 since the DFT kernel's sums lose precision."""
     lines = g.reshape(g.cast(x, DType.F64), (math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :]), 1))
-    return g.pad(g.slice(lines, 1, 0, size), ((0, 0), (0, max(size - x.shape[dim], 0)), (0, 0), (0, 0)))
+    return g.pad(g.slice(lines, 1, 0, size), ((0, 0), (0, maximum(size - x.shape[dim], 0)), (0, 0), (0, 0)))
 
 
 @rule(ops.RfftOpIr)

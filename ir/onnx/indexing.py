@@ -1,6 +1,7 @@
 """Ops that take their indices from a tensor."""
 
 from ir import ops
+from ir.dim import same
 from ir.onnx.arithmetic import as_number
 from ir.onnx.emitter import Emitter, Value, rule
 from ir.tensor import Scalar, TensorIr
@@ -23,14 +24,14 @@ def gather(g: Emitter, op: ops.GatherOpIr) -> Value:
 
 @rule(ops.ScatterOpIr, ops.ScatterAddOpIr)
 def scatter(g: Emitter, op: ops.ScatterOpIr | ops.ScatterAddOpIr) -> Value:
-    if not op.index.size:
+    if same(op.index.size, 0):
         return g.value(op.x)
     adds = isinstance(op, ops.ScatterAddOpIr)
     terms = op.index.shape[op.dim] if adds else 1
     x, src = (g.for_sum(as_number(g, g.value(side, op.x.dtype)), terms) for side in (op.x, op.src))
     if isinstance(op.src, Scalar):
         src = g("Expand", src, g.constant(op.index.shape))
-    elif op.src.shape != op.index.shape:
+    elif not same(op.src.shape, op.index.shape):
         src = g("Slice", src, g.constant([0] * op.x.ndim), g.constant(op.index.shape))
     index = g.index(op.index, op.x.shape[op.dim])
     return g("ScatterElements", x, index, src, axis=op.dim, reduction="add" if adds else "none")
@@ -47,7 +48,7 @@ def dynamic_slice(g: Emitter, op: ops.DynamicSliceOpIr) -> Value:
 
 @rule(ops.DynamicUpdateSliceOpIr)
 def dynamic_update_slice(g: Emitter, op: ops.DynamicUpdateSliceOpIr) -> Value:
-    if not op.update.size:
+    if same(op.update.size, 0):
         return g.value(op.x)
     length = op.update.shape[op.dim]
     indices = g.reshape(_range_at(g, op.start, length, op.x.shape[op.dim]), (length,) + (1,) * (op.x.ndim - op.dim - 1))

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from ir import ops
+from ir.dim import possibly, same
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
 
@@ -14,9 +15,9 @@ def matmul(g: Emitter, op: ops.MatmulOpIr) -> Value:
     So a vector goes in as a matrix, and f64 operands with an axis added.
     """
     inner = op.lhs.shape[-1]
-    if not inner:
+    if same(inner, 0):
         return g.full(0, op.out.dtype, op.out.shape)
-    dtype = DType.I64 if op.out.dtype.is_integer else DType.F64 if inner > _LONG_PRODUCT else op.out.dtype
+    dtype = DType.I64 if op.out.dtype.is_integer else DType.F64 if possibly(inner > _LONG_PRODUCT) else op.out.dtype
     lhs, rhs = g.cast(op.lhs, dtype), g.cast(op.rhs, dtype)
     if dtype is not DType.F64 and min(op.lhs.ndim, op.rhs.ndim) > 1:
         return g("MatMul", lhs, rhs)

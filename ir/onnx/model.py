@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ir.codec.sizes import packed, unpacked
+from ir.dim import Dim, expressions_in, same
 from ir.dtype import Array, DType
 from ir.extras import require
 from ir.onnx.emitter import OPSET, Emitter, Value
@@ -11,6 +13,7 @@ from ir.tensor import Shape
 Ports = Mapping[str, tuple[Value, Shape | None]]
 
 _IR_VERSION = 9
+_SIZE = "opstream.size."  # ONNX has only a text for a dynamic axis. Its range or expression is noted in the metadata.
 
 
 def to_model(
@@ -28,7 +31,7 @@ def to_model(
 
     def described(ports: Ports) -> list[Any]:
         return [
-            onnx.helper.make_tensor_value_info(name, element_type(value.dtype), shape)
+            onnx.helper.make_tensor_value_info(name, element_type(value.dtype), shape and declared(shape))
             for name, (value, shape) in ports.items()
         ]
 
@@ -38,6 +41,9 @@ def to_model(
         ir_version=_IR_VERSION,
         producer_name="opstream",
     )
+    sizes = expressions_in([shape for _, shape in inputs.values()])
+    notes = {_SIZE + size.name: packed(size).data.hex() for size in sizes if not _is_plain(size)}
+    onnx.helper.set_model_props(model, notes)
     graph = model.graph
     for node in emitter.nodes:
         attributes = {
@@ -56,6 +62,21 @@ def to_model(
         for key, text in (("location", external), ("offset", offset), ("length", array.nbytes)):
             tensor.external_data.add(key=key, value=str(text))
     return model
+
+
+def declared(shape: Shape) -> list[int | str]:
+    """A shape as ONNX declares it, with the text of each named size or expression."""
+    return [size.name if isinstance(size, Dim) else size for size in shape]
+
+
+def _is_plain(size: Dim) -> bool:
+    return size.name.isidentifier() and same(size, Dim(size.name))
+
+
+def noted_sizes(model: Any) -> dict[str, int]:
+    """What the texts of a model's dynamic axes stand for, if ``to_model`` made it. Raises if the notes are damaged."""
+    notes = [note for note in model.metadata_props if isinstance(note.key, str) and note.key.startswith(_SIZE)]
+    return {note.key.removeprefix(_SIZE): unpacked(bytes.fromhex(note.value)) for note in notes}
 
 
 def offsets(weights: Mapping[str, Array]) -> list[int]:

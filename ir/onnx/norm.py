@@ -1,6 +1,7 @@
 """Normalisations."""
 
 from ir import ops
+from ir.dim import possibly
 from ir.dtype import DType
 from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, rule
 
@@ -16,7 +17,7 @@ def batch_norm(g: Emitter, op: ops.BatchNormOpIr) -> Value | None:
 @rule(ops.LayerNormOpIr)
 def layer_norm(g: Emitter, op: ops.LayerNormOpIr) -> Value | None:
     """Rows are centred first, since ONNX Runtime's kernels lose the variance of a row with a large mean."""
-    if op.x.dtype is not DType.F32 or op.x.shape[-1] > LONG_VECTOR_SUM:
+    if op.x.dtype is not DType.F32 or possibly(op.x.shape[-1] > LONG_VECTOR_SUM):
         return None
     centred = g("Sub", op.x, g("ReduceMean", op.x, g.constant([-1])))
     return g("LayerNormalization", centred, *op.inputs[1:], axis=-1, epsilon=op.epsilon)

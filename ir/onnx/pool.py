@@ -6,8 +6,9 @@ from typing import Any
 
 import attrs
 
+from ir.dim import dims_in
 from ir.dtype import DType
-from ir.onnx.conv import long_conv
+from ir.onnx.conv import convolved
 from ir.onnx.emitter import LONG_SUM, Emitter, Value, pads, rule
 from ir.onnx.reduction import nan_flags
 from ir.ops.pool import AvgPool, AvgPoolBackward, MaxPool, MaxPoolWithIndices, MaxPoolWithIndicesBackward, window_of
@@ -20,15 +21,22 @@ def _window(window: Window, padding: Pairs) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.stride, "pads": pads(padding)}
 
 
+def _padding(op: MaxPool | MaxPoolWithIndices | AvgPool) -> Pairs:
+    """With any overhang. Where that is a named size, it is for a Pad to add, since an attribute cannot hold it."""
+    window = window_of(op.options)
+    read = window.padding_read(op.x.shape[2:], op.out.shape[2:])
+    return window.padding if dims_in(read) and not op.options.ceil_mode else read
+
+
 @rule(MaxPool, MaxPoolWithIndices)
 def max_pool(g: Emitter, op: MaxPool | MaxPoolWithIndices) -> list[Value]:
-    window, x = window_of(op.options), g.value(op.x)
-    padding = window.padding_read(op.x.shape[2:], op.out.shape[2:])
+    window, x, padding = window_of(op.options), g.value(op.x), _padding(op)
     # ONNX Runtime's kernel drops NaN, and starts from the lowest finite number. This mean costs it no change of layout.
     mean = "GlobalAveragePool" if op.x.dtype is DType.F32 else "ReduceSum"
     g.guard(lambda: g("Not", g("Less", g("Abs", g(mean, op.x)), math.inf)))
     sizes, edges = op.x.shape[2:], ((0, 0), (0, 0), *padding)
-    if padded := any(max(pair) >= taps for pair, taps in zip(padding, window.kernel, strict=True)):
+    pairs = zip(padding, window.kernel, strict=True)
+    if padded := bool(dims_in(padding)) or any(max(pair) >= taps for pair, taps in pairs):
         x = g.pad(x, edges, -math.inf)
     attributes = _window(window, ((0, 0),) * op.spatial if padded else padding) | {"dilations": window.dilation}
     pool = functools.partial(g.many, "MaxPool", [op.x.dtype, DType.I64][: len(op.outputs)], **attributes)
@@ -71,10 +79,12 @@ def _averaged(g: Emitter, sums: Value, options: AvgPoolOptions, sizes: Shape, po
 def avg_pool(g: Emitter, op: AvgPool) -> Value:
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
     counts_padding = op.options.count_include_pad
-    padding, area = window.padding_read(sizes, positions), math.prod(window.kernel)
-    if area > LONG_SUM:
+    padding, area = _padding(op), math.prod(window.kernel)
+    if dims_in(padding, area) or area > LONG_SUM:
         planes, ones = (math.prod(op.x.shape[:2]), 1, *sizes), g.full(1, op.x.dtype, (1, 1, *window.kernel))
-        sums = long_conv(g, g.reshape(op.x, planes), planes, ones, attrs.evolve(window, padding=padding))
+        sums = convolved(
+            g, g.reshape(op.x, planes), planes, ones, attrs.evolve(window, padding=padding), limit=LONG_SUM
+        )
         return g.reshape(_averaged(g, sums, op.options, sizes, positions), op.out.shape)
     out = g("AveragePool", op.x, **_window(window, padding), count_include_pad=int(counts_padding))
     if not (counts_padding and op.options.ceil_mode):
@@ -86,9 +96,11 @@ def avg_pool(g: Emitter, op: AvgPool) -> Value:
 def avg_pool_backward(g: Emitter, op: AvgPoolBackward) -> Value:
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.output_grad.shape[2:]
     scaled = _averaged(g, g.value(op.output_grad), op.options, sizes, positions)
-    ones = g.full(1, op.x.dtype, (op.x.shape[1], 1, *window.kernel))
-    out = g("ConvTranspose", scaled, ones, strides=window.stride, group=op.x.shape[1])
+    groups = 1 if dims_in(op.x.shape[1]) else op.x.shape[1]
+    planes = scaled if groups > 1 else g.reshape(scaled, (math.prod(op.x.shape[:2]), 1, *positions))
+    ones = g.full(1, op.x.dtype, (groups, 1, *window.kernel))
+    out = g("ConvTranspose", planes, ones, strides=window.stride, group=groups)
     out = g.pad(out, ((0, 0), (0, 0), *((0, step) for step in window.stride)))
     for axis, (begin, _) in enumerate(window.padding, 2):
         out = g.slice(out, axis, begin, begin + op.x.shape[axis])
-    return out
+    return out if groups > 1 else g.reshape(out, op.x.shape)

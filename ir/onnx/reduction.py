@@ -3,6 +3,7 @@
 import math
 
 from ir import ops
+from ir.dim import MAX_SIZE, bounds, maximum, minimum, same
 from ir.dtype import DType
 from ir.onnx.arithmetic import as_number
 from ir.onnx.emitter import Emitter, Value, rule
@@ -31,7 +32,7 @@ def nan_flags(g: Emitter, x: Value, dtype: DType = DType.I32) -> Value:
 @rule(ops.SumOpIr)
 def reduce_sum(g: Emitter, op: ops.SumOpIr) -> Value:
     """Integers are multiplied by ones, which wraps. ONNX Runtime's ReduceSum would take them through f64."""
-    if not (length := _length(op)):
+    if same(length := _length(op), 0):
         return g.full(0, op.out.dtype, op.out.shape)
     if op.x.dtype.is_float:
         return _reduced(g, "ReduceSum", g.for_sum(op.x, length), op)
@@ -42,12 +43,13 @@ def reduce_sum(g: Emitter, op: ops.SumOpIr) -> Value:
 @rule(ops.ProdOpIr)
 def product(g: Emitter, op: ops.ProdOpIr) -> Value:
     """Integers are multiplied pairwise, for the same reason."""
-    if not (length := _length(op)):
+    if same(length := _length(op), 0):
         return g.full(1, op.out.dtype, op.out.shape)
     if op.x.dtype.is_float:
         return _reduced(g, "ReduceProd", g.value(op.x), op)
     rows = _rows(g, g.cast(op.x, DType.I64), op)
-    while length > 1:
+    rows, length = g.pad(rows, ((0, 0), (0, 1 - minimum(length, 1))), 1), maximum(length, 1)
+    for _ in range((min(bounds(length)[1], MAX_SIZE) - 1).bit_length()):
         rows = g.pad(rows, ((0, 0), (0, length % 2)), 1)
         length = (length + 1) // 2
         rows = g("Mul", g.slice(rows, 1, 0, length), g.slice(rows, 1, length, 2 * length))
@@ -65,7 +67,7 @@ def extremum(g: Emitter, op: Reduction) -> Value:
 
 @rule(LogicalReduction)
 def logical_reduction(g: Emitter, op: LogicalReduction) -> Value:
-    if not _length(op):
+    if same(_length(op), 0):
         return g.full(isinstance(op, ops.AllOpIr), DType.BOOL, op.out.shape)
     flags = as_number(g, g.cast(op.x, DType.BOOL))
     return g("Greater", _reduced(g, "ReduceMax" if isinstance(op, ops.AnyOpIr) else "ReduceMin", flags, op), 0)

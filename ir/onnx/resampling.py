@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ir import ops
+from ir.dim import ceil_div, dims_in, maximum, minimum, same, surely
 from ir.dtype import DType
 from ir.onnx.arithmetic import sinusoid, with_number
 from ir.onnx.emitter import LONG_SUM, Emitter, Value, rule
@@ -36,7 +37,7 @@ def _adaptive_taps(g: Emitter, size: int, count: int) -> Taps:
     index = g.reshape(g.range(count), (count, 1))
     starts = g("Div", g("Mul", index, size), count)
     ends = g("Div", g("Add", g("Mul", index, size), size + count - 1), count)
-    width = -(-(size + count - math.gcd(size, count)) // count)
+    width = ceil_div(size + count - (1 if dims_in(size, count) else math.gcd(size, count)), count)
     sources = g("Add", starts, g.range(width))
     weights = g("Reciprocal", g.cast(g("Sub", ends, starts), DType.F64))
     return Taps(g("Where", g("Less", sources, ends), sources, size), weights, width)
@@ -48,7 +49,7 @@ def _interpolation_taps(options: InterpolateOptions, g: Emitter, size: int, coun
         positions = g("Add", g("Mul", index, 2 * size), size * (options.mode == "nearest_exact"))
         return Taps(g("Div", positions, 2 * count), None, 1)
     if options.align_corners:
-        centres = g("Div", g.cast(g("Mul", index, size - 1), DType.F64), max(count - 1, 1))
+        centres = g("Div", g.cast(g("Mul", index, size - 1), DType.F64), maximum(count - 1, 1))
     else:
         centres = g("Div", g.cast(g("Add", g("Mul", index, 2 * size), size - count), DType.F64), 2 * count)
     if options.mode == "bilinear":
@@ -88,7 +89,8 @@ _FILTERS = {"bilinear": lambda g, distance: g("Sub", 1, distance), "bicubic": _c
 def _steps(start: Shape, end: Shape) -> list[tuple[Shape, int]]:
     """Each axis to resize, with the shape before that. Those that shrink come first, which saves memory."""
     steps, shape = [], list(start)
-    for axis in sorted((axis for axis, size in enumerate(start) if size != end[axis]), key=lambda a: end[a] / start[a]):
+    axes = [axis for axis, size in enumerate(start) if not same(size, end[axis])]
+    for axis in sorted(axes, key=lambda axis: 1 if dims_in(start[axis], end[axis]) else end[axis] / start[axis]):
         steps.append((tuple(shape), axis))
         shape[axis] = end[axis]
     return steps
@@ -131,11 +133,12 @@ def _resampled_backward(g: Emitter, grad: TensorIr, target: Shape, taps_of: Taps
 def adaptive_avg_pool(g: Emitter, op: AdaptiveAvgPool) -> Value:
     pairs = list(zip(op.x.shape[2:], op.output_size, strict=True))
     kernel = [size // count for size, count in pairs]
-    if not any(size % count for size, count in pairs):
-        if op.x.dtype is DType.F32 and math.prod(kernel) <= LONG_SUM:
-            if math.prod(op.output_size) == 1:
+    if all(same(size % count, 0) for size, count in pairs):
+        if op.x.dtype is DType.F32 and surely(math.prod(kernel) <= LONG_SUM):
+            if same(math.prod(op.output_size), 1):
                 return g("GlobalAveragePool", op.x)
-            return g("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
+            if not dims_in(kernel):
+                return g("AveragePool", op.x, kernel_shape=kernel, strides=kernel)
         axes = [number for pair in zip(op.output_size, kernel, strict=True) for number in pair]
         windows = g.reshape(g.cast(op.x, DType.F64), (*op.x.shape[:2], *axes))
         sums = g("ReduceSum", windows, g.constant(range(3, len(axes) + 2, 2)))
@@ -150,8 +153,8 @@ def adaptive_avg_pool_backward(g: Emitter, op: AdaptiveAvgPoolBackward) -> Value
 
 @rule(ops.InterpolateOpIr)
 def interpolate(g: Emitter, op: ops.InterpolateOpIr) -> Value:
-    is_short = max(op.x.shape[2:]) <= 256  # Resize computes its positions in f32, which is too coarse on a long axis.
-    if op.options.mode == "bilinear" and op.x.dtype is DType.F32 and is_short and min(op.output_size) > 1:
+    is_short = surely(maximum(*op.x.shape[2:]) <= 256)  # Resize's positions are in f32, too coarse on a long axis.
+    if op.options.mode == "bilinear" and op.x.dtype is DType.F32 and is_short and surely(minimum(*op.output_size) > 1):
         placing = "align_corners" if op.options.align_corners else "half_pixel"
         g.guard(lambda: g("Not", g("Less", g("Abs", g("ReduceSum", op.x)), math.inf)))
         return g(

@@ -1,6 +1,7 @@
 """Ops that move elements, convert them, or make them from numbers."""
 
 from ir import ops
+from ir.dim import possibly, same
 from ir.dtype import DType
 from ir.onnx.arithmetic import as_number, with_number
 from ir.onnx.emitter import Emitter, Value, rule
@@ -8,7 +9,7 @@ from ir.onnx.emitter import Emitter, Value, rule
 
 @rule(ops.ReshapeOpIr)
 def reshape(g: Emitter, op: ops.ReshapeOpIr) -> Value:
-    return g.reshape(op.x, op.shape)
+    return g.reshape(op.x, op.out.shape)
 
 
 @rule(ops.PermuteOpIr)
@@ -18,7 +19,7 @@ def permute(g: Emitter, op: ops.PermuteOpIr) -> Value:
 
 @rule(ops.ExpandOpIr)
 def expand(g: Emitter, op: ops.ExpandOpIr) -> Value:
-    return g("Expand", op.x, g.constant(op.shape))
+    return g("Expand", op.x, g.constant(op.out.shape))
 
 
 @rule(ops.SliceOpIr)
@@ -28,7 +29,7 @@ def take_slice(g: Emitter, op: ops.SliceOpIr) -> Value:
 
 @rule(ops.ConcatOpIr)
 def concat(g: Emitter, op: ops.ConcatOpIr) -> Value:
-    return g("Concat", *(part for part in op.tensors if part.size), axis=op.dim)
+    return g("Concat", *(part for part in op.tensors if possibly(part.size > 0)), axis=op.dim)
 
 
 @rule(ops.FlipOpIr)
@@ -41,7 +42,7 @@ def flip(g: Emitter, op: ops.FlipOpIr) -> Value:
 
 @rule(ops.PadOpIr)
 def pad(g: Emitter, op: ops.PadOpIr) -> Value:
-    if not op.x.size:
+    if same(op.x.size, 0):
         return g.full(op.value, op.x.dtype, op.out.shape)
     x = as_number(g, g.cast(op.x, op.x.dtype.compute))  # ONNX Runtime's own widening would skip a rounding to f16.
     return g.pad(x, op.padding, op.value.value, op.mode)

@@ -1,6 +1,7 @@
 """Which elements of one axis an interpolation or a pool reads, and with what weights, for any runner to use."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,10 +67,11 @@ def interpolation_taps(size: int, count: int, options: InterpolateOptions) -> Ta
     return Taps(targets[inside.ravel()], sources[inside], weights[inside])
 
 
-def cubic(distance: Array, a: float = CUBIC_SLOPE) -> Array:
+def cubic(distance: Any, a: float = CUBIC_SLOPE, where: Callable[..., Any] = np.where) -> Any:
+    """For an array, or for a tensor with its own ``where``."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.asarray(np.where(distance <= 1, near, far))
+    return where(distance <= 1, near, far)
 
 
 def _lanczos(distance: Array) -> Array:

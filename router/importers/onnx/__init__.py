@@ -14,17 +14,18 @@ __all__ = ["from_onnx"]
 
 
 def from_onnx(
-    model: "str | os.PathLike[str] | ModelProto", shapes: Mapping[str, int | Sequence[int]] | None = None
+    model: "str | os.PathLike[str] | ModelProto", shapes: Mapping[str, int | str | Sequence[int | str]] | None = None
 ) -> Graph:
     """The graph of an ONNX file or ``onnx.ModelProto``, of opset 11 or later.
 
     Args:
-        shapes: Binds the sizes that the model leaves open: a shape for an input's name, or a number for the name of a
-            symbolic size, as in ``{"input_ids": (8, 128)}`` or ``{"batch_size": 8}``.
+        shapes: Binds sizes that the model leaves open: a shape for an input's name, or a size for the name of a
+            symbolic size, as in ``{"input_ids": (8, 128)}`` or ``{"batch_size": 8}``. A size may be a string or an
+            ``ir.Dim``. Those that are not bound become named sizes, from 1 up.
 
     Raises:
         FormatError: The file is not an ONNX model, or is damaged.
-        InvalidOpError: A size is left unbound, or the sizes do not fit the model.
+        InvalidOpError: The sizes do not fit the model.
         UnsupportedOpError: Some nodes cannot be imported. It lists them all.
     """
     require("onnx")

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from ir.dim import surely
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, along, axis_of, direct, rule
+from router.importers.onnx.table import Node, along, axis_of, direct, recorder, rule
 from router.importers.rules import widened
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
@@ -66,9 +65,9 @@ def _over_axis(function: Callable[[Tensor, int], Tensor], node: Node, x: Tensor,
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
-    if not x.size:
+    if surely(x.size == 0):
         return x
-    return cast(ops.argmax(x, axis, keepdim=True) == along(np.arange(x.shape[axis]), axis, x.ndim), x.dtype)
+    return cast(ops.argmax(x, axis, keepdim=True) == along(recorder().arange(x.shape[axis]), axis, x.ndim), x.dtype)
 
 
 for _name, _function in (("Softmax", ops.softmax), ("LogSoftmax", ops.log_softmax), ("Hardmax", _hardmax)):

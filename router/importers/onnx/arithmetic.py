@@ -17,7 +17,7 @@ def binary(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Tensor],
     """``function``, given a number in place of one operand where that is a scalar constant of the other's dtype."""
 
     def apply(lhs: Tensor, rhs: Tensor) -> Tensor:
-        if lhs.dtype is not rhs.dtype or (recorder().knows(lhs) and recorder().knows(rhs)):
+        if lhs.dtype is not rhs.dtype or (recorder().follows(lhs) and recorder().follows(rhs)):
             return function(lhs, rhs)
         return function(number_or_tensor(lhs), number_or_tensor(rhs))
 

@@ -1,7 +1,9 @@
 """Attention. What this rule refuses, such as a sliding window, is imported from the op's function body."""
 
 from ir import DType
+from ir.dim import same, surely
 from router import ops
+from router.capturing import require
 from router.importers.movement import permute
 from router.importers.onnx.table import Node, recorder, rule
 from router.importers.rules import Refusal
@@ -42,10 +44,11 @@ def attention(
 
     mask = bias = None
     if attn_mask is not None:
-        if attn_mask.shape[-1] != keys:
+        if surely(attn_mask.shape[-1] != keys):
             raise Refusal("its mask is shorter than its keys")
+        require(attn_mask.shape[-1] == keys)
         mask, bias = (~attn_mask, None) if attn_mask.dtype is DType.BOOL else (None, attn_mask)
-    aligned = past + length == keys  # ONNX counts from the past's end, and we from the last key.
+    aligned = same(past + length, keys)  # ONNX counts from the past's end, and we from the last key.
     if is_causal and not aligned:
         future = recorder().arange(keys) > recorder().arange(past, past + length)[:, None]
         mask = future if mask is None else mask | future

@@ -8,7 +8,7 @@ from typing import Any
 from ir import DType
 from router import ops
 from router.importers.movement import subscript
-from router.importers.onnx.table import Node, axis_of, constant, integer, rule, static
+from router.importers.onnx.table import Node, axis_of, constant, fixed, integer, rule, static
 from router.importers.rules import Refusal
 from router.tensor import Tensor
 
@@ -33,7 +33,7 @@ def branch(node: Node, condition: Tensor, *, then_branch: Subgraph, else_branch:
 def loop(
     node: Node, count: Tensor | None = None, condition: Tensor | None = None, *state: Any, body: Subgraph
 ) -> tuple[Any, ...]:
-    limit = math.inf if count is None else integer(count, "trip count")
+    limit = math.inf if count is None else fixed(integer(count, "trip count"), "trip count")
     keep_going = constant(True) if condition is None else condition
     iterations: list[list[Tensor]] = []
     while len(iterations) < limit and static(keep_going, "condition").item():
@@ -62,7 +62,7 @@ def scan(
     zeros = itertools.repeat(0)
     columns = []
     for x, axis, backwards in zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros, strict=False):
-        if x.shape[axis] > MAX_ITERATIONS:
+        if fixed(x.shape[axis], "number of steps") > MAX_ITERATIONS:
             raise Refusal(f"it has more than {MAX_ITERATIONS:,} iterations to unroll")
         columns.append(
             [subscript(x, axis_of(axis, x.ndim), step) for step in range(x.shape[axis])][:: -1 if backwards else 1]

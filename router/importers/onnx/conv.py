@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ir.dim import maximum, minimum
 from router import ops
 from router.importers.onnx.table import Node, rule
 from router.importers.onnx.window import halves, spatial_rank, window_options
@@ -36,10 +37,10 @@ def conv_transpose(
         wanted = output_shape[-count:] or [size * step for size, step in zip(x.shape[2:], strides, strict=True)]
         axes = zip(x.shape[2:], weight.shape[2:], strides, dilations, extra, wanted, strict=True)
         totals = [(size - 1) * step + (taps - 1) * gap + 1 + more - out for size, taps, step, gap, more, out in axes]
-        if min(totals) < 0 and not output_shape:
+        if not output_shape and minimum(*totals) < 0:
             raise Refusal(f"runtimes disagree on {auto_pad} with a kernel shorter than its stride")
-        options["padding"] = [halves(max(total, 0), auto_pad) for total in totals]
-        extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
+        options["padding"] = [halves(maximum(total, 0), auto_pad) for total in totals]
+        extra = [more - minimum(total, 0) for more, total in zip(extra, totals, strict=True)]
     function = (ops.conv_transpose1d, ops.conv_transpose2d, ops.conv_transpose3d)[count - 1]
     return function(x, weight, bias, padding_out=extra, groups=group, **options)
 

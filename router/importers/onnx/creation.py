@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ir import DType, InvalidOpError
+from ir.dim import dims_in
 from ir.dtype import Array
-from router.importers.onnx.table import Node, constant, direct, dtype_of, ints, recorder, rule, static
+from router.importers.onnx.table import Node, constant, direct, dtype_of, ints, numbers, recorder, rule
 from router.shorthands import cast
 from router.tensor import Tensor
 
-direct(Size=lambda x: constant(x.size, DType.I64))
+direct(Size=lambda x: recorder().from_sizes(x.size))
 
 
 @rule("Constant")
@@ -33,7 +34,7 @@ def constant_node(
 
 @rule("Shape")
 def shape_of(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return constant(x.shape[start:end], DType.I64)
+    return recorder().from_sizes(x.shape[start:end])
 
 
 @rule("ConstantOfShape")
@@ -44,8 +45,8 @@ def constant_of_shape(node: Node, shape: Tensor, *, value: Array | None = None) 
 
 @rule("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    first, end, step = (static(bound, "bounds").item() for bound in (start, limit, delta))
-    if (end - first) * step < 0:
+    (first,), (end,), (step,) = (numbers(bound, "bounds") for bound in (start, limit, delta))
+    if not dims_in((first, end, step)) and (end - first) * step < 0:
         return recorder().zeros((0,), start.dtype)
     return recorder().arange(first, end, step, start.dtype)
 

@@ -7,6 +7,7 @@ import onnx
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
 from ir import DType, InvalidOpError
+from ir.onnx.model import declared
 from router.importers.onnx.table import dtype_of
 from router.tensor import Tensor
 
@@ -72,4 +73,5 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 def _type_of(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy), value.shape)
+    kind = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
+    return onnx.helper.make_tensor_type_proto(kind, declared(value.shape))

@@ -5,20 +5,26 @@ import itertools
 import math
 
 from ir import DType, InvalidOpError
+from ir.dim import dims_in, maximum, possibly
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, rule
+from router.importers.onnx.table import Node, recorder, rule
 from router.importers.rules import Refusal
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
 
 
+def _number(size: int, like: Tensor) -> Tensor | int:
+    """A size that can take part in arithmetic with floats."""
+    return recorder().full((), size, like.dtype) if dims_in(size) else size
+
+
 def _positions(unit: Tensor, size: int, align_corners: int, padding_mode: str) -> Tensor:
     """Coordinates from -1 to 1, as positions along an axis."""
     low, extent = (0, size - 1) if align_corners else (-0.5, size)
-    positions = (unit + 1) * (extent / 2) + low
-    if padding_mode == "reflection" and extent:
-        positions = low + extent - abs((positions - low) % (2 * extent) - extent)
+    positions = (unit + 1) * (_number(extent, unit) / 2) + low
+    if padding_mode == "reflection" and possibly(extent > 0):
+        positions = _number(extent, unit) + low - abs((positions - low) % maximum(2 * extent, 1) - extent)
     return ops.clamp(positions, -1, size) if padding_mode == "zeros" else formulas.hardtanh(positions, 0, size - 1)
 
 

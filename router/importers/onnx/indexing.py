@@ -23,9 +23,9 @@ def _wrapped(indices: Tensor, size: Any) -> Tensor:
 
 def _flat(indices: Tensor, sizes: Sequence[int]) -> Tensor:
     """The positions, in a flattened tensor of ``sizes``, of the tuples in the last axis. One out of range gives -1."""
-    limits = np.array(sizes, np.int64)
+    limits = recorder().from_sizes(sizes)
     positions = _wrapped(cast(indices, DType.I64), limits)
-    strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], np.int64)
+    strides = recorder().from_sizes([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
     return ops.where(ops.all((positions >= 0) & (positions < limits), -1), ops.sum(positions * strides, -1), -1)
 
 
@@ -38,7 +38,7 @@ def _scatter(reduction: str) -> Callable[[Tensor, int, Tensor, Tensor], Tensor]:
 @rule("Gather")
 def gather(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.ndim)
-    if not indices.shape and recorder().knows(indices):
+    if not indices.shape and recorder().follows(indices):
         return subscript(x, axis, integer(indices, "index"))
     indices = _wrapped(indices, x.shape[axis])
     if axis == 0 and x.ndim == 2 and x.dtype.is_float:

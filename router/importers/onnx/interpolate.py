@@ -6,64 +6,76 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from ir import InterpolateOptions, InvalidOpError
-from ir.dtype import Array
+from ir import DType, InterpolateOptions, InvalidOpError
+from ir.dim import dims_in, maximum, minimum, same
 from ir.ops.resampling import cubic, interpolation_taps
 from router import ops
+from router.capturing import require
 from router.importers.movement import take
-from router.importers.onnx.table import Node, axis_of, constant, rule, static
+from router.importers.onnx.table import Node, axis_of, constant, fixed, integer, ints, recorder, rule, static
 from router.importers.rules import Refusal
-from router.shorthands import cast
+from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class _Axis:
-    """``size`` elements become ``count``. ``scale`` is their ratio before ``count`` was rounded."""
+    """``size`` elements become ``count``.
+
+    ``scale`` is their ratio before ``count`` was rounded, or None if that is a ratio of named sizes.
+    """
 
     dim: int
     size: int
     count: int
-    scale: float
+    scale: float | None
 
-    def centres(self, transformation: str) -> Array:
-        """Where in the input each element of the output lies."""
-        index, length = np.arange(self.count), self.size * self.scale
+    def centres(self, transformation: str) -> Tensor:
+        """Where in the input each element of the output lies, in f64."""
+        index = cast(recorder().arange(self.count), DType.F64)
         match transformation:
-            case "pytorch_half_pixel" if self.count == 1:
-                return np.zeros(1)
-            case "half_pixel" | "pytorch_half_pixel":
+            case "half_pixel":
                 return self._unscaled(index + 0.5) - 0.5
-            case "half_pixel_symmetric":
-                return self._unscaled(index + 0.5) - 0.5 + self.size / 2 * (1 - self.count / length)
-            case "tf_half_pixel_for_nn":
-                return self._unscaled(index + 0.5)
+            case "pytorch_half_pixel":  # A single element lies at 0.
+                return self.centres("half_pixel") * minimum(self.count - 1, 1)
+            case "half_pixel_symmetric" if self.scale is None:
+                return self.centres("half_pixel")
+            case "half_pixel_symmetric" if self.scale is not None:
+                size = recorder().full((), self.size, DType.F64)
+                return self.centres("half_pixel") + size / 2 * (1 - self.count / (size * self.scale))
+            case "tf_half_pixel_for_nn":  # An axis that keeps its size stays as it is.
+                return index if self.scale is None and self.size == self.count else self._unscaled(index + 0.5)
             case "asymmetric":
                 return self._unscaled(index)
-            case "align_corners" if self.count == 1:
-                return np.zeros(1)
             case "align_corners":
-                return index * (self.size - 1) / (self.count - 1)
+                return index * (self.size - 1) / maximum(self.count - 1, 1)
         raise Refusal(f"the coordinate transformation {transformation!r} is not supported")
 
     @property
+    def is_named(self) -> bool:
+        return bool(dims_in((self.size, self.count)))
+
+    @property
     def is_exact(self) -> bool:
+        if self.scale is None or self.is_named:
+            return self.scale is None or self.scale.is_integer()
         return math.isclose(self.size * self.scale, self.count, rel_tol=1e-7)
 
-    def _unscaled(self, positions: Array) -> Array:
+    def _unscaled(self, positions: Tensor) -> Tensor:
         """Whole numbers and halves must come out exactly, since they decide which element is nearest."""
-        if self.is_exact:
-            return np.asarray(positions * self.size / self.count)
-        unscaled = positions.astype(np.float32) / np.float32(self.scale)  # The scale's own precision.
-        return np.asarray(unscaled, np.float64)
+        if self.scale is None or self.is_exact:
+            return positions * self.size / self.count
+        return cast(cast(positions, DType.F32) / self.scale, DType.F64)  # The scale's own precision.
 
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda centres: np.ceil(centres - 0.5),
-    "round_prefer_ceil": lambda centres: np.floor(centres + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "round_prefer_floor": lambda centres: ops.ceil(centres - 0.5),
+    "round_prefer_ceil": lambda centres: ops.floor(centres + 0.5),
+    "floor": ops.floor,
+    "ceil": ops.ceil,
 }
+_NEAREST = {("asymmetric", "floor"): "nearest", ("half_pixel", "round_prefer_ceil"): "nearest_exact"}
+"""The mode of ours that reads the same elements at any size."""
 
 
 @rule("Resize")
@@ -94,12 +106,12 @@ def resize(
     is_image = x.ndim == 4 and x.dtype.is_float and all(axis.dim >= 2 for axis in changed)
 
     if mode == "nearest":
-        rounded = _ROUNDINGS[nearest_mode]
-        sources = {axis: rounded(centres[axis]).astype(np.int64).clip(0, axis.size - 1) for axis in changed}
+        sources = {axis: _positions(_ROUNDINGS[nearest_mode](centres[axis]), axis) for axis in changed}
         for ours in ("nearest", "nearest_exact") if is_image else ():
-            options = InterpolateOptions(ours, False)
-            taps = {axis: interpolation_taps(axis.size, axis.count, options) for axis in changed}
-            if all(np.array_equal(sources[axis], taps[axis].sources) for axis in changed):
+            at_any_size = _NEAREST.get((transformation, nearest_mode)) == ours
+            if all(
+                at_any_size and one.is_exact if one.is_named else _reads(ours, one, sources[one]) for one in changed
+            ):
                 return ops.interpolate(x, shape[2:], mode=ours)
         for axis in changed:
             x = ops.index_select(x, axis.dim, sources[axis])
@@ -109,41 +121,72 @@ def resize(
         raise Refusal(f"runtimes round the {mode} mode differently for integers")
     plain = not (antialias or exclude_outside) and (mode == "linear" or (mode == "cubic" and cubic_coeff_a == -0.75))
     usual = transformation in ("half_pixel", "pytorch_half_pixel", "align_corners")
-    if is_image and plain and usual and all(axis.is_exact and axis.count > 1 for axis in changed):
+    if is_image and plain and usual and all(axis.is_exact and not same(axis.count, 1) for axis in changed):
+        for axis in changed if transformation == "pytorch_half_pixel" else ():
+            require(axis.count >= minimum(axis.size, 2))
         return ops.interpolate(x, shape[2:], mode=f"bi{mode}", align_corners=transformation == "align_corners")
     radius = {"linear": 1, "cubic": 2}[mode]
     y = cast(x, x.dtype.compute)
     for axis in changed:
-        shrink = min(axis.scale, 1) if antialias else 1
-        reach = math.ceil(radius / shrink)
-        positions = np.floor(centres[axis]).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
-        distances = abs(positions - centres[axis][:, None]) * shrink
-        curve = 1 - distances if mode == "linear" else cubic(distances, cubic_coeff_a)
-        weights = np.where(distances < radius, curve, 0)
+        shrink = min(axis.scale or _ratio(axis.count, axis.size), 1) if antialias else 1
+        reach, middles = math.ceil(radius / shrink), centres[axis][:, None]
+        positions = ops.floor(middles) + np.arange(1.0 - reach, reach + 1)
+        distances = abs(positions - middles) * shrink
+        curve = 1 - distances if mode == "linear" else cubic(distances, cubic_coeff_a, ops.where)
+        weights = ops.where(distances < radius, curve, 0)
         if exclude_outside:
-            weights = weights * ((positions >= 0) & (positions < axis.size))
-        y = _weighted(y, axis.dim, positions.clip(0, axis.size - 1), weights / weights.sum(1, keepdims=True))
+            weights = weights * cast((positions >= 0) & (positions < axis.size), DType.F64)
+        y = _weighted(y, axis.dim, _positions(positions, axis), weights / ops.sum(weights, 1, keepdim=True))
     return cast(y, x.dtype)
 
 
 def _axes(x: Tensor, dims: list[int], scales: Tensor | None, sizes: Tensor | None, policy: str) -> list[_Axis]:
-    lengths = np.array([x.shape[dim] for dim in dims])
+    lengths = [x.shape[dim] for dim in dims]
     if sizes is not None and sizes.size:
-        counts = static(sizes, "sizes")
-        ratios = counts / lengths
+        counts = ints(sizes, "sizes")
+        pairs = list(zip(counts, lengths, strict=True))
+        ratios = [1.0 if same(*pair) else None if dims_in(pair) else _ratio(*pair) for pair in pairs]
         if policy != "stretch":
-            ratios[:] = {"not_larger": min, "not_smaller": max}[policy](ratios)
-            counts = np.floor(ratios * lengths + 0.5)
+            ratio = {"not_larger": min, "not_smaller": max}[policy](_ratio(*pair) for pair in pairs)
+            ratios, counts = [ratio] * len(dims), [math.floor(ratio * length + 0.5) for length in lengths]
     elif scales is not None and scales.size:
-        ratios = static(scales, "scales")
-        counts = np.floor(ratios * lengths.astype(ratios.dtype))  # In f32, as ONNX's shape inference has it.
+        ratios = static(scales, "scales").tolist()
+        counts = [_scaled(*pair) for pair in zip(lengths, ratios, strict=True)]
     else:
         raise InvalidOpError("it needs scales or sizes")
-    columns = zip(dims, lengths, counts, ratios, strict=True)
-    return [_Axis(dim, int(size), int(count), float(ratio)) for dim, size, count, ratio in columns]
+    return [_Axis(*row) for row in zip(dims, lengths, counts, ratios, strict=True)]
 
 
-def _weighted(x: Tensor, dim: int, positions: Array, weights: Array) -> Tensor:
+def _ratio(count: int, size: int) -> float:
+    count, size = fixed(count, "scale"), fixed(size, "scale")
+    return count / size if size else math.inf
+
+
+def _scaled(size: int, scale: float) -> int:
+    """In f32, as ONNX's shape inference has it."""
+    if dims_in(size) and scale.is_integer():
+        return size * int(scale)
+    return integer(cast(recorder().full((), size, DType.F32) * scale, DType.I64), "result's shape")
+
+
+def _computed(x: Tensor) -> Tensor:
+    """As a constant if it can be, however large."""
+    return constant(recorder().value(x)) if recorder().knows(x) else x
+
+
+def _positions(whole: Tensor, axis: _Axis) -> Tensor:
+    return _computed(ops.clamp(cast(whole, DType.I64), 0, axis.size - 1))
+
+
+def _reads(mode: str, axis: _Axis, sources: Tensor) -> bool:
+    """Whether that mode of ours reads these elements."""
+    taps = interpolation_taps(axis.size, axis.count, InterpolateOptions(mode, False))
+    return np.array_equal(recorder().value(sources), taps.sources)
+
+
+def _weighted(x: Tensor, dim: int, positions: Tensor, weights: Tensor) -> Tensor:
     """For each row of ``positions``, the sum of those elements along ``dim`` times that row of ``weights``."""
     taps = take(x, dim, positions)
-    return ops.sum(taps * constant(weights.reshape(positions.shape + (1,) * (x.ndim - dim - 1)), x.dtype), dim + 1)
+    return ops.sum(
+        taps * _computed(cast(reshape(weights, positions.shape + (1,) * (x.ndim - dim - 1)), x.dtype)), dim + 1
+    )

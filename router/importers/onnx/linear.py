@@ -5,7 +5,9 @@ import math
 import string
 from collections.abc import Sequence
 
-from ir import InvalidOpError
+from ir import InvalidOpError, MatmulOpIr
+from ir.dim import same
+from ir.ops import check
 from router import ops
 from router.importers.movement import permute
 from router.importers.onnx.table import Node, recorder, rule
@@ -34,7 +36,7 @@ def gemm(
 ) -> Tensor:
     a, b = ops.transpose(a, -1, -2) if transA and a.ndim > 1 else a, b.T if transB else b
     c = c if beta else None
-    if a.dtype.is_half and alpha == 1 and (c is None or (beta == 1 and c.shape == b.shape[1:])):
+    if a.dtype.is_half and alpha == 1 and (c is None or (beta == 1 and same(c.shape, b.shape[1:]))):
         return ops.linear(a, b, c)
     return _scaled_product(node, a, b, c, alpha, beta)
 
@@ -91,7 +93,8 @@ def _summed(x: Tensor, labels: str, needed: str) -> tuple[Tensor, str]:
 
 def _contracted(lhs: Tensor, left: str, rhs: Tensor, right: str, needed: str) -> tuple[Tensor, str]:
     sizes = dict(zip(left, lhs.shape, strict=True))
-    sizes |= {label: size for label, size in zip(right, rhs.shape, strict=True) if sizes.get(label, 1) == 1}
+    for label, size in zip(right, rhs.shape, strict=True):
+        (sizes[label],) = check.broadcast(MatmulOpIr, lhs=(sizes.get(label, 1),), rhs=(size,))
     batch = [label for label in left if label in right and label in needed]
     inner = [label for label in left if label in right and label not in needed]
     rows, columns = [label for label in left if label not in right], [label for label in right if label not in left]

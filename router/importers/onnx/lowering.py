@@ -10,13 +10,14 @@ import attrs
 import onnx
 
 from ir import Graph, InvalidOpError, OpstreamError, Origin, Spec, UnsupportedOpError
+from ir.dim import UndecidedError
 from ir.families import import_families
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
 from router.importers.onnx.sizes import bind_sizes
-from router.importers.onnx.table import RULES, Node, dtype_of, recorder
+from router.importers.onnx.table import RULES, Node, dtype_of, needs_numbers, recorder
 from router.importers.rules import Refusal
 from router.origins import attributed_to
 from router.shorthands import cast, wide
@@ -66,7 +67,7 @@ def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
     names = [info.name for info in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
     if not all(isinstance(name, str) for name in names):
         raise model.damaged("a name is not UTF-8")
-    sizes = bind_sizes(inputs, shapes)
+    sizes = bind_sizes(inputs, shapes, model.noted_sizes())
     lowering, folding = _Lowering(model), FoldingCapture()
     with folding:
         frame = _Frame(collections.ChainMap(), opsets)
@@ -175,8 +176,11 @@ class _Lowering:
             _signature(rule).bind(node, *inputs, **attributes)
         except TypeError:
             raise Refusal(f"it is not supported with {len(inputs)} inputs") from None
-        result = rule(Node(frame.opsets[""], list(node.output)), *inputs, **attributes)
-        results = result if isinstance(result, tuple) else (result,)
+        try:
+            result = rule(Node(frame.opsets[""], list(node.output)), *inputs, **attributes)
+        except UndecidedError as error:
+            raise needs_numbers("what it does", error.dims) from None
+        results = [recorder().folded(value) for value in (result if isinstance(result, tuple) else (result,))]
         if any(node.output[len(results) :]):
             raise Refusal(f"it is not supported with {len(node.output)} outputs")
         return results

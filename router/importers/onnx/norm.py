@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from ir.dim import same
 from router import ops
 from router.importers import formulas
 from router.importers.onnx.table import Node, axis_of, dtype_of, recorder, rule
@@ -47,7 +46,7 @@ def layer_norm(
     axis = axis_of(axis, x.ndim)
     sizes, width = x.shape[axis:], math.prod(x.shape[axis:])
     rows = reshape(x, (*x.shape[:axis], width))
-    if all(one.shape == sizes for one in (scale, bias) if one is not None):
+    if all(same(one.shape, sizes) for one in (scale, bias) if one is not None):
         shift = None if bias is None else reshape(bias, (width,))
         y = reshape(ops.layer_norm(rows, reshape(scale, (width,)), shift, epsilon=epsilon), x.shape)
     else:
@@ -64,14 +63,14 @@ def rms_norm(
     node: Node, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     sizes = x.shape[axis_of(axis, x.ndim) :]
-    if scale.shape == sizes and scale.dtype is x.dtype:
+    if same(scale.shape, sizes) and scale.dtype is x.dtype:
         return ops.rms_norm(x, sizes, scale, epsilon)
     return cast(cast(ops.rms_norm(wide(x), sizes, None, epsilon), scale.dtype.compute) * wide(scale), scale.dtype)
 
 
 @rule("InstanceNormalization")
 def instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    return ops.group_norm(x, x.shape[1], scale, bias, epsilon)
+    return ops.group_norm(x, scale.size, scale, bias, epsilon)
 
 
 @rule("GroupNormalization")
@@ -79,7 +78,7 @@ def group_norm(
     node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     if node.opset < 21:  # Before that, there is a scale and a bias for each group.
-        groups = np.arange(num_groups).repeat(x.shape[1] // num_groups)
+        groups = recorder().arange(x.shape[1]) // (x.shape[1] // num_groups)
         scale, bias = scale[groups], bias[groups]
     return ops.group_norm(x, num_groups, scale, bias, epsilon)
 

@@ -5,20 +5,21 @@ from typing import Any
 import numpy as np
 
 from ir import DType
+from ir.dim import same
 from router import ops
 from router.importers.onnx.conv import conv
-from router.importers.onnx.table import Node, along, axis_of, dtype_of, rule
+from router.importers.onnx.table import Node, along, axis_of, dtype_of, recorder, rule
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
 
 def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A per-tensor, per-axis or per-block scale or zero point, shaped to broadcast against ``x``."""
-    if parameter.size == 1:
+    if same(parameter.size, 1):
         return reshape(parameter, ())
     axis = axis_of(axis, x.ndim)
     if block_size:
-        return ops.index_select(parameter, axis, np.arange(x.shape[axis]) // block_size)
+        return ops.index_select(parameter, axis, recorder().arange(x.shape[axis]) // block_size)
     return along(parameter, axis, x.ndim)  # type: ignore[no-any-return]
 
 

@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from ir import FormatError, InvalidOpError
+from ir import FormatError, InvalidOpError, OpstreamError
 from ir.codec.sniff import why_not_a_stream
+from ir.dim import dims_in
 from ir.dtype import Array
+from ir.onnx.model import noted_sizes
 from ir.tensor import as_shape
 from ir.text import printable
 from router.importers.onnx.table import dtype_of
@@ -27,6 +29,13 @@ class Model:
 
     def damaged(self, why: str) -> FormatError:
         return FormatError(printable(f"{self.path or 'the model'} is damaged: {why}"))
+
+    def noted_sizes(self) -> dict[str, int]:
+        try:
+            dims_in(*(sizes := noted_sizes(self.proto)).values())
+        except (ValueError, TypeError, ArithmeticError, RecursionError, OpstreamError) as error:
+            raise self.damaged(f"its metadata on named sizes cannot be read: {error}") from None
+        return sizes
 
     def array(self, tensor: Any) -> Array:
         """The value of a ``TensorProto``."""

@@ -7,7 +7,7 @@ import attrs
 
 from router import ops
 from router.importers.movement import subscript
-from router.importers.onnx.table import Node, recorder, rule, static
+from router.importers.onnx.table import Node, fixed, recorder, rule, static
 from router.importers.rules import Refusal, widened
 from router.tensor import Tensor
 
@@ -93,6 +93,7 @@ def _unrolled(
         raise Refusal("input_forget is not supported")
     x = ops.transpose(x, 0, 1) if layout else x
     (steps, batch, _), count = x.shape, len(default_activations)
+    steps = fixed(steps, "number of steps")
     if lengths is not None and recorder().knows(lengths) and (static(lengths, "lengths") == steps).all():
         lengths = None
     initial = (h, c) if cell_of is _lstm else (h,)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ir import DType
+from ir.dim import surely
 from router import ops
 from router.importers import formulas
 from router.importers.movement import subscript
@@ -22,7 +23,7 @@ def _extreme(function: Reducer, *, lowest: bool) -> Reducer:
     """``function``, which over no elements gives the dtype's lowest or highest value."""
 
     def reduce(x: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
-        if all(x.shape[dim] for dim in dims):
+        if not any(surely(x.shape[dim] == 0) for dim in dims):
             return function(x, dims, keepdim=keepdim)
         ends: Any = (-math.inf, math.inf) if x.dtype.is_float else (False, True)
         if x.dtype.is_integer:

@@ -2,7 +2,7 @@
 
 from ir import DType
 from router import ops
-from router.importers.onnx.table import Node, constant, direct, integer, rule, static
+from router.importers.onnx.table import Node, constant, direct, integer, ints, rule
 from router.tensor import Tensor
 
 direct(
@@ -33,7 +33,7 @@ def erase(node: Node, items: list[Tensor], position: Tensor | int = -1) -> list[
 @rule("SplitToSequence")
 def split(node: Node, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     if sizes is not None:
-        return list(ops.split(x, static(sizes, "sizes").tolist(), axis))
+        return list(ops.split(x, ints(sizes, "sizes") if sizes.shape else integer(sizes, "sizes"), axis))
     return [part if keepdims else ops.squeeze(part, axis) for part in ops.split(x, 1, axis)]
 
 

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ir import DType, InvalidOpError
+from ir import DType, ExpandOpIr, InvalidOpError
+from ir.dim import ceil_div, dims_in, maximum, minimum, same, surely
+from ir.ops import check
+from ir.tensor import MAX_SIZE
 from router import ops
+from router.capturing import require
 from router.importers.movement import permute, subscript
-from router.importers.onnx.table import Ints, Node, axis_of, direct, dtype_of, ints, recorder, rule, static
+from router.importers.onnx.table import Ints, Node, axis_of, direct, dtype_of, fixed, ints, recorder, rule, static
 from router.importers.rules import Refusal
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
@@ -17,7 +19,7 @@ from router.tensor import Tensor
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)  # To ONNX Runtime these mean "to the end", in either direction.
 
 direct(
-    Expand=lambda x, shape: expand(x, np.broadcast_shapes(x.shape, tuple(ints(shape, "shape")))),
+    Expand=lambda x, shape: expand(x, check.broadcast(ExpandOpIr, x=x.shape, shape=tuple(ints(shape, "shape")))),
     Identity=lambda x: x,
 )
 
@@ -44,7 +46,15 @@ def dropout(
 
 @rule("Reshape")
 def reshape_to(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(ints(shape, "shape"))])
+    """A 0 stands for the size of ``x`` on that axis, and -1 for what is left. A named size must mean itself."""
+    sizes = ints(shape, "shape")
+    for axis, size in enumerate(sizes):
+        if dims_in(size):
+            is_literal = allowzero or axis >= x.ndim or same(size, x.shape[axis])
+            require(size >= (0 if is_literal else minimum(x.shape[axis], 1)))
+        elif size == 0 and not allowzero:
+            sizes[axis] = x.shape[axis]
+    return reshape(x, sizes)
 
 
 @rule("Flatten")
@@ -56,8 +66,10 @@ def flatten(node: Node, x: Tensor, *, axis: int = 1) -> Tensor:
 @rule("Squeeze")
 def squeeze(node: Node, x: Tensor, axes: Ints | None = None) -> Tensor:
     gone = {axis_of(axis, x.ndim) for axis in ints(axes, "axes")}
-    if any(x.shape[axis] != 1 for axis in gone):
+    if any(surely(x.shape[axis] != 1) for axis in gone):
         raise InvalidOpError(f"axes {sorted(gone)} of shape {x.shape} do not all have size 1")
+    for axis in gone:
+        require(x.shape[axis] == 1)
     return reshape(x, [size for axis, size in enumerate(x.shape) if (axis not in gone if gone else size != 1)])
 
 
@@ -84,7 +96,7 @@ def split_up(
     node: Node, x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[Tensor, ...]:
     size, count = x.shape[axis_of(axis, x.ndim)], num_outputs or len(node.outputs)
-    each = -(-size // count)
+    each = ceil_div(size, count)
     return ops.split(x, ints(split, "sizes") or [each] * (count - 1) + [size - each * (count - 1)], axis)
 
 
@@ -98,11 +110,16 @@ def slice_of(
         raise InvalidOpError("its starts, ends, axes and steps differ in length")
     for dim, start, end, step in zip(dims, first, last, strides, strict=True):
         axis = axis_of(dim, x.ndim)
-        if step < 0 and end in _OPEN_ENDS:
-            end = -x.shape[axis] - 1
-        # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
-        x = subscript(x, axis, slice(max(start, -x.shape[axis]), end, step))
+        x = subscript(x, axis, _as_python(start, end, fixed(step, "step"), x.shape[axis]))
     return x
+
+
+def _as_python(start: int, end: int, step: int, size: int) -> slice:
+    """The slice that takes the same elements in Python. A bound beyond any size is left open."""
+    if step < 0:  # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
+        start = start if surely(start >= 0) else maximum(start, -size)
+    is_open = any(same(end, far) for far in _OPEN_ENDS) or surely((end if step > 0 else -end) >= MAX_SIZE)
+    return slice(start, None if is_open else end, max(-MAX_SIZE, min(step, MAX_SIZE)))
 
 
 @rule("Tile")
@@ -130,19 +147,30 @@ def pad(
         axis = axis_of(dim, x.ndim)
         size = x.shape[axis]
         # A negative amount crops, even padding.
-        x = subscript(x, axis, slice(max(-begin, 0), end if end < 0 else None))
-        pairs[axis] = max(begin + min(size + end, 0), 0), max(end + min(size + begin, 0), 0)
-    if not any(map(any, pairs)):
+        x = subscript(x, axis, slice(maximum(-begin, 0), None if surely(end >= 0) else maximum(size + end, 0)))
+        pairs[axis] = maximum(begin + minimum(size + end, 0), 0), maximum(end + minimum(size + begin, 0), 0)
+    padded = [axis for axis, pair in enumerate(pairs) if not same(pair, (0, 0))]
+    if not padded:
         return x
-    if mode == "wrap" or (mode == "reflect" and any(max(pair) >= n for pair, n in zip(pairs, x.shape, strict=True))):
-        for axis, pair in enumerate(pairs):
-            x = ops.index_select(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode)) if any(pair) else x
+    too_short = any(surely(maximum(*pair) >= size) for pair, size in zip(pairs, x.shape, strict=True))
+    if mode == "wrap" or (mode == "reflect" and too_short):
+        for axis in padded:
+            x = ops.index_select(x, axis, _repeated_positions(x.shape[axis], *pairs[axis], mode))
         return x
     if mode != "constant" or value is None or not value.size:
         return ops.pad(x, pairs, mode)
     if recorder().knows(value):
         return ops.pad(x, pairs, mode, static(value, "value").item())
     return ops.where(ops.pad(recorder().ones(x.shape, DType.BOOL), pairs), ops.pad(x, pairs), reshape(value, ()))
+
+
+def _repeated_positions(size: int, begin: int, end: int, mode: str) -> Tensor:
+    """Which element each position of a padded axis holds, however often the axis has to be wrapped or reflected."""
+    require(size > 0)
+    positions = recorder().arange(-begin, size + end)
+    if mode == "wrap":
+        return positions % size
+    return size - 1 - abs(positions % maximum(2 * size - 2, 1) - (size - 1))
 
 
 @rule("Trilu")

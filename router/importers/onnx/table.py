@@ -4,7 +4,7 @@ A rule gets the node, then its inputs by position and its attributes by name, so
 is refused. It returns a value, or a tuple of them. A value is a tensor, or a list of tensors for a sequence.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from ir import DType, InvalidOpError
+from ir.dim import dims_in
 from ir.dtype import Array
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.rules import Refusal, RuleTable, plain
@@ -60,22 +61,45 @@ def static(value: Any, what: str) -> Array:
     """The value of an operand that must be known at import."""
     if not isinstance(value, Tensor):
         return np.asarray(value)
-    if not recorder().knows(value):
-        raise Refusal(f"its {what} must be constant, but the model's inputs decide it")
-    return recorder().value(value)
+    if recorder().knows(value):
+        return recorder().value(value)
+    if names := recorder().deciding_sizes(value):
+        raise needs_numbers(f"its {what}", names)
+    raise Refusal(f"its {what} must be constant, but the model's inputs decide it")
+
+
+def needs_numbers(subject: str, names: Iterable[str]) -> Refusal:
+    """The refusal of something that cannot be done with these named sizes."""
+    listed = " and ".join(map(repr, names))
+    return Refusal(f"{subject} depends on the size {listed}; fix or narrow that with shapes= or --shape")
+
+
+def numbers(value: Any, what: str) -> list[Any]:
+    """The elements of an operand that must be known at import, though they may be named sizes."""
+    follows = isinstance(value, Tensor) and recorder().follows(value)
+    return list((recorder().sizes(value) if follows else static(value, what)).ravel().tolist())
 
 
 def ints(value: Ints | int | None, what: str) -> list[int]:
-    return [] if value is None else [int(one) for one in static(value, what).ravel()]
+    return [] if value is None else [one if dims_in(one) else int(one) for one in numbers(value, what)]
 
 
 def integer(value: Tensor | int, what: str) -> int:
-    return int(static(value, what).item())
+    (number,) = ints(value, what)
+    return number
+
+
+def fixed(size: int, what: str) -> int:
+    """A size that must be a number, as where it counts the steps to unroll."""
+    if names := dims_in(size):
+        raise needs_numbers(f"its {what}", names)
+    return size
 
 
 def number_or_tensor(x: Tensor) -> Any:
-    """An unnamed 0-d constant as a Python number, which becomes a scalar operand. Any other tensor as it is."""
-    return recorder().value(x).item() if not x.shape and x.name is None and recorder().knows(x) else x
+    """An unnamed 0-d constant or size as a number, which becomes a scalar operand. Any other tensor as it is."""
+    number = None if x.shape or x.name is not None else recorder().number(x)
+    return x if number is None else number
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ir import InvalidOpError
+from ir.dim import ceil_div, maximum
 from router.importers.rules import Refusal
 from router.tensor import Tensor
 
@@ -34,8 +35,8 @@ def window_options(
     strides, dilations = strides or [1] * count, dilations or [1] * count
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         axes = zip(x.shape[2:], kernel, strides, dilations, strict=True)
-        totals = [(-(-size // step) - 1) * step + (taps - 1) * gap + 1 - size for size, taps, step, gap in axes]
-        padding = [halves(max(total, 0), auto_pad) for total in totals]
+        totals = [(ceil_div(size, step) - 1) * step + (taps - 1) * gap + 1 - size for size, taps, step, gap in axes]
+        padding = [halves(maximum(total, 0), auto_pad) for total in totals]
     elif auto_pad not in ("NOTSET", "VALID", ""):
         raise InvalidOpError(f"auto_pad cannot be {auto_pad!r}")
     elif auto_pad == "VALID" or not pads:

@@ -32,7 +32,7 @@ def test_json(opstream):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["model.onnx", "dense.ops"], "unbound: 'batch'"),
+        (["model.onnx", "dense.ops", "--shape", "rows=1"], "'rows' names no input"),
         (["gone.onnx", "dense.ops"], "can't read gone.onnx"),
         (["dense.ops", "out.ops"], "an opstream stream already"),
         (["model.onnx", "model.onnx", "--shape", "batch=1"], "the file being read"),
@@ -68,7 +68,6 @@ def test_other_commands_take_a_model(opstream, line):
 def test_a_model_takes_its_open_sizes_from_the_stream_that_it_is_compared_with(opstream):
     opstream("import", "model.onnx", "out.ops", "--shape", "batch=5")
     assert opstream("diff", "model.onnx", "out.ops").stdout == "no differences\n"
-    assert "unbound: 'batch'" in opstream("inspect", "model.onnx", status=2).stderr
     assert "--shape is for an ONNX model" in opstream("inspect", "out.ops", "--shape", "batch=5").stderr
 
 

@@ -101,12 +101,13 @@ def test_sizes_are_bound_by_input_or_by_symbol(shapes):
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        (None, r"unbound: 'batch', 'length'\. The model takes x\[batch,length,4\], z\[batch,1\]"),
-        ({"z": (2, 1)}, r"unbound: 'length'\."),
+        ({"x": ("n", 5, 4), "z": (3, 1)}, "'batch' is n already"),
+        ({"x": (2, 5, "width")}, "does not fit the input x"),
+        ({"batch": "no name"}, "'batch': .*like a variable's"),
         ({"x": (2, 5, 4), "z": (3, 1)}, "'batch' is 2 already"),
         ({"x": (2, 5, 3)}, "does not fit the input x"),
         ({"x": (2, 5)}, "does not fit the input x"),
-        ({"w": (2,)}, "'w' names no input"),
+        ({"w": (2,)}, r"'w' names no input.* takes x\[batch,length,4\], z\[batch,1\]"),
         ({"batch": (2, 3)}, "takes one number"),
         ({"x": (-1, 5, 4)}, "'x': .*negative"),
         ([(2, 5, 4)], "must be a dict"),
@@ -117,9 +118,9 @@ def test_bad_sizes_are_named(shapes, message):
         router.from_onnx(dense(), shapes)
 
 
-def test_a_size_without_a_name_is_named_by_its_axis():
-    with pytest.raises(ir.InvalidOpError, match="axis 1 of 'x'"):
-        router.from_onnx(parsed("(float[2, ?] x) => (float[] y) { y = Relu(x) }"))
+def test_an_input_without_a_rank_needs_a_shape():
+    with pytest.raises(ir.InvalidOpError, match="how many axes these inputs have: 'x'"):
+        router.from_onnx(parsed("(float[] x) => (float[] y) { y = Relu(x) }"))
 
 
 def test_all_unknown_ops_are_listed_with_their_places():
