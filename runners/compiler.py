@@ -20,6 +20,7 @@ from runners.interpreter import Values
 from runners.kernels import Call, Kernel
 from runners.plan import Plan, StepPlan
 from runners.table import KERNEL_FOR, KernelTable
+from runners.updates import Ownership, UpdatingPlan, find_updates
 
 
 class GraphCompiler(Target):
@@ -93,12 +94,26 @@ class GraphCompiler(Target):
         return self._table.bind_op(op)
 
     def _steps(self, graph: Graph, constants: Values, owned: Collection[int]) -> Plan:
-        """A plan that may write over the ``owned`` inputs."""
-        return StepPlan(graph.ops, self._calls(graph, constants, owned), constants, _output_ids(graph))
+        """A plan that may always write over the ``owned`` inputs, and over others when nothing else can see them."""
+        steps = graph.ops, self._calls(graph, constants, owned), constants, _output_ids(graph)
+        if (ownership := self._ownership()) and (updates := find_updates(graph, constants, self._can_overwrite)):
+            return UpdatingPlan(*steps, updates, ownership)
+        return StepPlan(*steps)
+
+    def _ownership(self) -> Ownership | None:
+        """What tells whether a plan alone has a value, if anything can."""
+        return Ownership()
+
+    def _can_overwrite(self, op: OpIr) -> bool:
+        """Whether the op's call takes ``out``, and gives either that or new memory."""
+        kernel = self._kernel(op)
+        return kernel is not None and kernel.in_place and bool(op.outputs[0].shape) and self._works_in_place(op)
 
     def _works_in_place(self, op: OpIr) -> bool:
         """For an op whose kernel can. A widened one has only copies of its inputs to write over."""
-        return not any(tensor.dtype.is_half for tensor in op.inputs)
+        kernel = self._kernel(op)
+        is_native = kernel is not None and kernel.built_in and not kernel.widens
+        return is_native or not any(tensor.dtype.is_half for tensor in op.inputs)
 
     def _calls(self, graph: Graph, constants: Values, owned: Collection[int] = ()) -> Iterator[Call]:
         """Binds each op, so that it writes over an input where that is at its last use and nothing else can see it.
@@ -114,7 +129,7 @@ class GraphCompiler(Target):
             else:
                 out = op.outputs[0]
                 spare = [x for x in last if x.id in exclusive and (x.shape, x.dtype) == (out.shape, out.dtype)]
-                if spare and kernel.in_place and out.shape and self._works_in_place(op):
+                if spare and self._can_overwrite(op):
                     call = _overwriting(call, op.inputs.index(spare[0]), len(op.inputs))
                 exclusive.update(tensor.id for tensor in op.outputs)
             yield call
@@ -126,5 +141,5 @@ def _output_ids(graph: Graph) -> list[int]:
 
 def _overwriting(call: Call, position: int, count: int) -> Call:
     if count == 1:
-        return lambda x: call(x, out=x)
-    return lambda *values: call(*values, out=values[position])
+        return lambda x, out=None: call(x, out=x)
+    return lambda *values, out=None: call(*values, out=values[position] if out is None else out)

@@ -192,7 +192,7 @@ class LocalSession(Session):
             prepared = self._prepared[command.key]
             if isinstance(prepared, Failure):
                 self._failures.update(dict.fromkeys([tensor.id for tensor in command.outputs], attrs.evolve(prepared)))
-            elif getattr(prepared.plan, "consumes_inputs", False):
+            elif self._is_consumed(prepared, command, frees):
                 with interrupts_deferred():  # Without its inputs, the replay could not be resumed.
                     self._run(prepared, command, frees)
             else:
@@ -203,6 +203,13 @@ class LocalSession(Session):
             self._prepared.pop(command.key, None)
         elif type(command) is Fail:
             self._failures.update({tensor.id: command.failure for tensor in command.outputs})
+
+    def _is_consumed(self, prepared: _Prepared, command: Run, frees: Collection[int]) -> bool:
+        """Whether the plan could write over some of the inputs that are dropped after this replay."""
+        if (consumes := getattr(prepared.plan, "consumes", None)) is None:
+            return False
+        dropped, pairs = self._values.keys() & frees, zip(prepared.inputs, command.inputs, strict=False)
+        return bool(consumes({handle: self._values[tensor.id] for handle, tensor in pairs if tensor.id in dropped}))
 
     def _gather(self, inner: Iterable[int], outer: Iterable[TensorIr]) -> tuple[Values, Failures]:
         """The values and failures of this session's handles ``outer``, under a graph's ids ``inner``."""

@@ -13,7 +13,7 @@ from runners.inductor.compiling import Compiled, compile_function
 from runners.interpreter import Failures, Values
 from runners.plan import Plan
 from runners.torch.arrays import DTYPES
-from runners.torch.compiler import TorchCompiler
+from runners.torch.compiler import PARTIAL_WRITES, TorchCompiler
 from runners.torch.function import GraphFunction
 from runners.torch.runner import TorchRunner
 
@@ -41,6 +41,9 @@ class InductorRunner(TorchRunner):
 
 
 class _InductorCompiler(TorchCompiler):
+    def _ownership(self) -> None:
+        """A trace has no memory to ask about."""
+
     def _steps(self, graph: Graph, constants: Values, owned: Collection[int]) -> Plan:
         steps = super()._steps(graph, constants, owned)
         if unfit := next((op for op in graph.ops if not self._is_traceable(op)), None):
@@ -73,7 +76,7 @@ class _InductorCompiler(TorchCompiler):
 
     def _works_in_place(self, op: OpIr) -> bool:
         """Inductor reuses its own memory. It must be told only of the inputs that it may write over."""
-        return isinstance(op, ir.DynamicUpdateSliceOpIr)
+        return isinstance(op, PARTIAL_WRITES)
 
 
 class _CompiledPlan:

@@ -23,7 +23,8 @@ _MOST_LAYOUTS = 4
 class Compiled:
     """A function from the values of ``fused.inputs`` to those of its outputs, with f32 in place of half precision.
 
-    It also takes the ``Weights`` of a step, so all the steps of one form can share it.
+    It also takes the ``Weights`` of a step, so all the steps of one form can share it. The result may go over
+    ``out``, if only elementwise ops read that.
 
     Args:
         constants: The layouts of the inputs that are the same at each call, by position.
@@ -35,15 +36,19 @@ class Compiled:
     ) -> None:
         self._fused, self._pool, self._constants, self._make_fallback = fused, pool, constants, fallback
         self._given = [position for position in range(len(fused.inputs)) if position not in constants]
+        leading = fused.ops[0].inputs if lowering_for(type(fused.ops[0])) else ()
+        self._read_often = [position for position in self._given if fused.inputs[position] in leading]
         self._programs: LruCache[tuple[Any, ...], Program | None] = LruCache(_MOST_LAYOUTS)
         self._fallback: Call | None = None
 
     def __call__(self, weights: Weights, *values: Any, out: Array | None = None) -> Any:
+        if out is not None and any(values[position] is out for position in self._read_often):
+            out = None
         arrays = [aligned(values[position]) for position in self._given]
         layout = tuple([array.strides for array in arrays])
         if (program := self._programs.lookup(layout)) is None and layout not in self._programs:
             self._programs.store(layout, program := self._program(arrays))
-        results = None if program is None else program.run(arrays, weights)
+        results = None if program is None else program.run(arrays, weights, out)
         if results is None:
             self._fallback = self._fallback or self._make_fallback(self._fused)
             return self._fallback(*values)

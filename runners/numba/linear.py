@@ -16,24 +16,24 @@ def _product(builder: Builder, left: View, right: View, epilogue: Epilogue, grou
     multiply(builder, left, right, epilogue, group_axes)
 
 
-@lowering(ir.LinearOpIr, takes_epilogue=True)
+@lowering(ir.LinearOpIr, takes_epilogue=True, in_place=True)
 def linear(builder: Builder, op: ir.OpIr, x: View, weight: View, bias: View | None, *, fuse: Fuse) -> View:
     epilogue = fuse(Epilogue.into(View.empty(op.outputs[0].shape, x.dtype)).plus(bias))
     _product(builder, x, weight, epilogue)
     return epilogue.out
 
 
-@lowering(ir.LinearXBackwardOpIr, takes_epilogue=True)
+@lowering(ir.LinearXBackwardOpIr, takes_epilogue=True, in_place=True)
 def linear_x_backward(builder: Builder, op: ir.OpIr, weight: View, output_grad: View, *, fuse: Fuse) -> View:
     return linear(builder, op, output_grad, weight.transpose(1, 0), None, fuse=fuse)
 
 
-@lowering(ir.LinearWeightBackwardOpIr, takes_epilogue=True)
+@lowering(ir.LinearWeightBackwardOpIr, takes_epilogue=True, in_place=True)
 def linear_weight_backward(builder: Builder, op: ir.OpIr, x: View, output_grad: View, *, fuse: Fuse) -> View:
     return linear(builder, op, x[None].moved(-1, 0), output_grad[None], None, fuse=fuse)
 
 
-@lowering(ir.MatmulOpIr, takes_epilogue=True)
+@lowering(ir.MatmulOpIr, takes_epilogue=True, in_place=True)
 def matmul(builder: Builder, op: ir.MatmulOpIr, lhs: View, rhs: View, *, fuse: Fuse) -> View:
     if rhs.ndim == 1 or lhs.dtype.kind != "f":
         raise NotCompilableError

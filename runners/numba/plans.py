@@ -18,7 +18,7 @@ from runners.numba.compiler.program import Weights
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import View, operand_at
 from runners.numba.elementwise import is_fusible
-from runners.numba.table import lowering_for, takes_epilogue
+from runners.numba.table import lowering_for, takes_epilogue, works_in_place
 from runners.runner import Runner
 
 CALL_COST = 2048  # The arithmetic that takes as long as one call of NumPy.
@@ -71,6 +71,12 @@ class NumbaCompiler(GraphCompiler):
 
     def _can_compile(self, op: OpIr) -> bool:
         return self.is_built_in(op) and all(tensor.size for tensor in op.inputs + op.outputs)
+
+    def _can_overwrite(self, op: OpIr) -> bool:
+        if type(op) is not Fused:
+            return super()._can_overwrite(op)
+        is_half = any(tensor.dtype.is_half for tensor in op.inputs + op.outputs)
+        return not is_half and (is_fusible(op.ops[0]) or works_in_place(type(op.ops[0])))
 
     def _bind(self, op: OpIr, constants: Values) -> Call:
         return self.bind_fused(op, constants) if type(op) is Fused else super()._bind(op, constants)

@@ -18,18 +18,23 @@ L = TypeVar("L", bound=Lowering)
 
 _LOWERINGS: dict[type[OpIr], Lowering] = {}
 _WITH_EPILOGUE: set[Lowering] = set()
+_IN_PLACE: set[Lowering] = set()
 
 
-def lowering(*op_classes: type[OpIr], takes_epilogue: bool = False) -> Callable[[L], L]:
+def lowering(*op_classes: type[OpIr], takes_epilogue: bool = False, in_place: bool = False) -> Callable[[L], L]:
     """Registers a lowering for some ops, or for whole families.
 
     With ``takes_epilogue``, elementwise ops can be fused after the op: the lowering gets a ``Fuse``, as ``fuse``.
+    With ``in_place`` too, the result may go over an operand of those: the code applies the epilogue once to each
+    element, and does not call for the fallback.
     """
 
     def register(function: L) -> L:
         _LOWERINGS.update(dict.fromkeys(op_classes, function))
         if takes_epilogue:
             _WITH_EPILOGUE.add(function)
+        if in_place:
+            _IN_PLACE.add(function)
         return function
 
     return register
@@ -42,3 +47,7 @@ def lowering_for(op_class: type[OpIr]) -> Lowering | None:
 
 def takes_epilogue(op_class: type[OpIr]) -> bool:
     return lowering_for(op_class) in _WITH_EPILOGUE
+
+
+def works_in_place(op_class: type[OpIr]) -> bool:
+    return lowering_for(op_class) in _IN_PLACE

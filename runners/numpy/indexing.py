@@ -55,16 +55,29 @@ def gather(op: ir.GatherOpIr, x: Array, index: Array) -> Array:
     return x.take(_flat_indices(index, op.dim, x.shape))
 
 
-@kernel(ir.ScatterOpIr, ir.ScatterAddOpIr)
-def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Array, index: Array, src: Any) -> Array:
-    flat = _flat_indices(index, op.dim, x.shape).reshape(-1)
-    values = src[tuple(map(slice, index.shape))].reshape(-1) if isinstance(src, np.ndarray) else x.dtype.type(src)
-    out = x.flatten()
-    if isinstance(op, ir.ScatterAddOpIr):
-        out = as_accumulator(op, out)
-        np.add.at(out, flat, np.asarray(values, out.dtype))
+def _source(x: Array, index: Array, src: Any) -> Any:
+    return src[tuple(map(slice, index.shape))] if isinstance(src, np.ndarray) else x.dtype.type(src)
+
+
+@kernel(ir.ScatterOpIr, widen=False, in_place=True)
+def scatter(op: ir.ScatterOpIr, x: Array, index: Array, src: Any, out: Array | None = None) -> Array:
+    source = _source(x, index, src)
+    out = x if out is x and x.flags.c_contiguous and src is not x and index is not x else x.copy()
+    varying = {axis for axis, stride in enumerate(index.strides) if stride and index.shape[axis] > 1}
+    if index.size and varying <= {op.dim}:
+        # One list of positions for all the other axes, as for a cache's slots.
+        line = index[(0,) * op.dim + (slice(None),) + (0,) * (x.ndim - op.dim - 1)]
+        check_range(line, x.shape[op.dim])
+        out[tuple([line if axis == op.dim else slice(size) for axis, size in enumerate(index.shape)])] = source
     else:
-        out[flat] = values
+        out.reshape(-1)[_flat_indices(index, op.dim, x.shape).reshape(-1)] = np.reshape(source, -1)
+    return out
+
+
+@kernel(ir.ScatterAddOpIr)
+def scatter_add(op: ir.ScatterAddOpIr, x: Array, index: Array, src: Any) -> Array:
+    flat, out = _flat_indices(index, op.dim, x.shape).reshape(-1), as_accumulator(op, x.flatten())
+    np.add.at(out, flat, np.asarray(_source(x, index, src), out.dtype).reshape(-1))
     return out.reshape(x.shape).astype(x.dtype, copy=False)
 
 
@@ -73,8 +86,10 @@ def dynamic_slice(op: ir.DynamicSliceOpIr, x: Array, start: Array) -> Array:
     return part_of(x, op.dim, _slice_at(start, op.length, x.shape[op.dim]))
 
 
-@kernel(ir.DynamicUpdateSliceOpIr, widen=False)
-def dynamic_update_slice(op: ir.DynamicUpdateSliceOpIr, x: Array, update: Array, start: Array) -> Array:
-    out = x.copy()
+@kernel(ir.DynamicUpdateSliceOpIr, widen=False, in_place=True)
+def dynamic_update_slice(
+    op: ir.DynamicUpdateSliceOpIr, x: Array, update: Array, start: Array, out: Array | None = None
+) -> Array:
+    out = x if out is x else x.copy()
     out[(slice(None),) * op.dim + (_slice_at(start, update.shape[op.dim], x.shape[op.dim]),)] = update
     return out

@@ -20,6 +20,9 @@ from runners.torch.cuda_graph import CudaGraphPlan
 from runners.torch.faults import error_of, record_of, with_errors
 from runners.torch.function import GraphFunction
 from runners.torch.interpolate import needs_taps
+from runners.torch.ownership import Loans
+
+PARTIAL_WRITES = ir.DynamicUpdateSliceOpIr, ir.ScatterOpIr
 
 
 class TorchCompiler(GraphCompiler):
@@ -61,10 +64,12 @@ class TorchCompiler(GraphCompiler):
     def share_memory(self, value: Tensor, source: Tensor) -> bool:
         return value.untyped_storage().data_ptr() == source.untyped_storage().data_ptr()
 
+    def _ownership(self) -> Loans | None:
+        """A CUDA graph keeps its state in buffers of its own."""
+        return Loans() if self._device.type == "cpu" and not self._cuda_graphs else None
+
     def _works_in_place(self, op: OpIr) -> bool:
-        kernel = self._kernel(op)
-        is_native = kernel is not None and kernel.built_in and (not kernel.widens or self._keeps_half(op))
-        return is_native or super()._works_in_place(op)
+        return super()._works_in_place(op) or (self.is_built_in(op) and self._keeps_half(op))
 
     def _calls(self, graph: Graph, constants: Values, owned: Collection[int] = ()) -> Iterator[Call]:
         """Tells the slices that no output can be a view of, which so need no copy."""
@@ -86,7 +91,7 @@ class TorchCompiler(GraphCompiler):
 
 
 def _caches(graph: Graph, constants: Values) -> set[int]:
-    """The inputs that only an update of a slice reads. In a buffer of the plan's own, that needs no copy."""
+    """The inputs that only a write to a part of them reads. In a buffer of the plan's own, that needs no copy."""
     readers = sole_readers(graph.ops, [tensor.id for tensor in graph.outputs.values()])
-    updated = {op.x.id for op in graph.ops if isinstance(op, ir.DynamicUpdateSliceOpIr) and op.x.id in readers}
+    updated = {op.x.id for op in graph.ops if isinstance(op, PARTIAL_WRITES) and op.x.id in readers}
     return {tensor.id for tensor in graph.inputs.values() if tensor.id in updated and tensor.id not in constants}

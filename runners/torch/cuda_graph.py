@@ -57,8 +57,7 @@ class CudaGraphPlan:
         self._may_capture = self._may_lend = True
         self._last_outputs = weakref.WeakValueDictionary[int, Tensor]()
 
-    @property
-    def consumes_inputs(self) -> bool:
+    def consumes(self, dropped: Values) -> bool:
         """Asks the session to let go of the inputs that it would free after the replay."""
         return bool(self._graph and self._graph.state.inputs)
 

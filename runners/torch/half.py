@@ -44,7 +44,7 @@ def keeps_half(op: OpIr) -> bool:
             return isinstance(exponent, Scalar) and exponent.value in (2, 3)
         case ir.FloorDivOpIr() | ir.RemainderOpIr() | ir.ErfOpIr():
             return False
-    return isinstance(op, Elementwise | ir.ScatterOpIr) and _has_exact_numbers(op)
+    return isinstance(op, Elementwise) and _has_exact_numbers(op)
 
 
 def _has_exact_numbers(op: OpIr) -> bool:

@@ -26,17 +26,31 @@ def gather(op: ir.GatherOpIr, x: Tensor, index: Tensor) -> Tensor:
     return x.gather(op.dim, in_range(op, index, x.shape[op.dim]))
 
 
-@kernel(ir.ScatterOpIr, ir.ScatterAddOpIr, running_sum=True)
-def scatter(op: ir.ScatterOpIr | ir.ScatterAddOpIr, x: Tensor, index: Tensor, src: Any) -> Tensor:
-    index = in_range(op, index, x.shape[op.dim])
-    if not isinstance(src, Tensor):
-        src = as_tensor(src, op.out.dtype.compute, x.device).to(x.dtype).expand(index.shape)
-    if isinstance(op, ir.ScatterAddOpIr):
-        return x.scatter_add(op.dim, index, src)
+def _source(op: ir.OpIr, x: Tensor, index: Tensor, src: Any) -> Tensor:
+    if isinstance(src, Tensor):
+        return src
+    return as_tensor(src, op.outputs[0].dtype.compute, x.device).to(x.dtype).expand(index.shape)
+
+
+@kernel(ir.ScatterAddOpIr, running_sum=True)
+def scatter_add(op: ir.ScatterAddOpIr, x: Tensor, index: Tensor, src: Any) -> Tensor:
+    return x.scatter_add(op.dim, in_range(op, index, x.shape[op.dim]), _source(op, x, index, src))
+
+
+@kernel(ir.ScatterOpIr, widen=False, in_place=True)
+def scatter(op: ir.ScatterOpIr, x: Tensor, index: Tensor, src: Any, out: Tensor | None = None) -> Tensor:
+    shape, size, src = index.shape, x.shape[op.dim], _source(op, x, index, src)
+    # Without the copies that a broadcast stands for, the table below is one line of ``x``, not all of it.
+    index = index[
+        tuple(slice(None) if stride or axis == op.dim else slice(1) for axis, stride in enumerate(index.stride()))
+    ]
+    index = in_range(op, index, size)
     # A GPU writes repeated indices in any order, so each of them is given the value of the last.
     order = torch.ones_like(index, dtype=torch.int32).cumsum(op.dim, dtype=torch.int32) - 1
-    last = order.new_zeros(x.shape).scatter_reduce_(op.dim, index, order, "amax").gather(op.dim, index)
-    return x.scatter(op.dim, index, src.gather(op.dim, last.long()))
+    table = order.new_zeros((*index.shape[: op.dim], size, *index.shape[op.dim + 1 :]))
+    last = table.scatter_reduce_(op.dim, index, order, "amax").gather(op.dim, index)
+    write = x.scatter_ if out is x else x.scatter
+    return write(op.dim, index.expand(shape), src.gather(op.dim, last.long().expand(shape)))
 
 
 @kernel(ir.DynamicSliceOpIr, widen=False)

@@ -5,16 +5,14 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from runners.interpreter import Values
 from runners.torch.faults import record_of, with_errors
+from runners.torch.ownership import loan_of
 
 
 class StateBuffers:
     """Lends each buffer out as an output, and takes it back as an input, if nothing else can still see it.
-
-    A loan is a storage of its own over the buffer's memory, and so lives for as long as any view of it does.
 
     Args:
         inputs: For the position of each output that is state, the handle of the input that it becomes.
@@ -52,7 +50,7 @@ class StateBuffers:
         return False
 
     def _lend(self, handle: int) -> Tensor:
-        loan = from_dlpack(to_dlpack(self._buffers[handle]))
+        loan = loan_of(self._buffers[handle])
         self._loans.append(weakref.ref(loan.untyped_storage()))
         return loan
 

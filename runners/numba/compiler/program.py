@@ -96,8 +96,8 @@ class Program:
                 self._scratch.append((slot, self._scratch_bytes))
                 self._scratch_bytes += buffer.size + -buffer.size % _ALIGNMENT
 
-    def run(self, arrays: Sequence[Array], weights: "Weights") -> list[Array] | None:
-        """The results in new memory, or None if a kernel called for the fallback."""
+    def run(self, arrays: Sequence[Array], weights: "Weights", out: Array | None = None) -> list[Array] | None:
+        """The results, or None if a kernel called for the fallback. One that is laid out like ``out`` goes there."""
         addresses = type(self._addresses).from_buffer_copy(self._addresses)
         try:
             for slot, weight in self._weights:
@@ -108,8 +108,12 @@ class Program:
             addresses[slot] = arrays[index].ctypes.data
         results = []
         for view, slot, strides in self._results:
-            memory, skipped, addresses[slot] = _aligned(view.buffer.size)
-            results.append(np.ndarray(view.shape, view.dtype, memory, skipped, strides))
+            if out is not None and out.flags.aligned and View.of(out, view.buffer) == view:
+                addresses[slot] = out.ctypes.data
+                results.append(out)
+            else:
+                memory, skipped, addresses[slot] = _aligned(view.buffer.size)
+                results.append(np.ndarray(view.shape, view.dtype, memory, skipped, strides))
         if self._scratch:
             _memory, _, start = _scratch(self._scratch_bytes)
             for slot, offset in self._scratch:
