@@ -1,12 +1,11 @@
 """Gives a graph's named sizes their values."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
-from ir import polynomial
 from ir.dim import (
     RELATIONS,
     Condition,
@@ -17,7 +16,6 @@ from ir.dim import (
     dims_in,
     evaluate,
     expressions_in,
-    of_terms,
     possibly,
     surely,
 )
@@ -25,51 +23,12 @@ from ir.errors import CaptureError, InvalidOpError
 from ir.graph_data import GraphData
 from ir.op import OpIr, schema_of, stamp
 from ir.origin import Origin
+from ir.readings import readings
 from ir.tensor import Shape, TensorIr, as_shape
 from ir.text import printable
 from ir.unknown import Unknown
 
 G = TypeVar("G", bound=GraphData)
-
-
-class Reading(NamedTuple):
-    """Where a named size is read: an input has ``times * dim + rest`` along ``axis``."""
-
-    dim: Dim
-    input: str
-    axis: int
-    times: int
-    rest: int
-
-
-def readings(inputs: Mapping[str, TensorIr]) -> list[Reading]:
-    """A reading for each named size, whose ``rest`` needs only those before it. Raises if the inputs leave one open."""
-    dims = dims_in(*inputs.values())
-    axes = [(name, axis, size) for name, x in inputs.items() for axis, size in enumerate(x.shape) if type(size) is Dim]
-    axes.sort(key=lambda entry: not entry[2].name.isidentifier())
-    found: dict[str, Reading] = {}
-    for _ in range(polynomial.MAX_DEPTH):
-        for name, axis, size in axes:
-            unknown = [dim for key, dim in dims_in(size).items() if key not in found]
-            if len(unknown) == 1 and (times := dict(size.terms).get(unknown[0].terms[0][0])):
-                rest = of_terms(polynomial.add(size.terms, unknown[0].terms, -times))
-                if unknown[0].name not in dims_in(rest):
-                    found[unknown[0].name] = Reading(unknown[0], name, axis, times, rest)
-        if len(found) == len(dims):
-            return list(found.values())
-    name = next(name for name in dims if name not in found)
-    raise CaptureError(
-        f"the inputs' shapes do not tell the size {name}; it needs an axis such as {name} or 2*{name} + 1"
-    )
-
-
-def check_known(dims: Mapping[str, Dim], values: Iterable[object]) -> None:
-    """Raises unless each named size in ``values`` is one of ``dims``."""
-    if expressions := expressions_in(values):
-        for name, dim in dims_in(expressions).items():
-            if name not in dims:
-                raise CaptureError(f"the named size {name} has no value here: it is not the size of a captured input")
-            dims_in(dims[name], dim)
 
 
 def sizes_from(

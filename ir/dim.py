@@ -110,7 +110,7 @@ def _comparison(relation: str) -> Any:
             return answers.pop() if len(answers) == 1 else Condition(self, relation, of_terms(terms_of(other)))
         if not isinstance(other, float | np.floating):
             return NotImplemented
-        if not abs(other) < polynomial.MAX_VALUE:
+        if not abs(float(other)) < polynomial.MAX_VALUE:
             return RELATIONS[relation](0, float(other))
         if relation in ("==", "!=") and not float(other).is_integer():
             return relation == "!="
@@ -142,6 +142,7 @@ class Dim(_Integer):
     __slots__ = ("_hash", "terms")
     __array_ufunc__ = None
     terms: Polynomial
+    _hash: int
 
     def __new__(cls, name: str, min: int = 1, max: int | None = None) -> "Dim":
         if not isinstance(name, str) or not name.isidentifier() or not name.isprintable() or len(name) > MAX_NAME:
@@ -185,7 +186,7 @@ class Dim(_Integer):
         return self // other, self % other
 
     def __neg__(self) -> int:
-        return 0 - self
+        return of_terms(polynomial.add((), self.terms, -1))
 
     def __pos__(self) -> int:
         return self
@@ -314,7 +315,7 @@ def expressions_in(values: Any) -> list[Dim]:
     """Each Dim in a sequence of the things that ``dims_in`` takes."""
     found = []
     for value in values:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _PLAIN:
             continue
         if kind is Dim:

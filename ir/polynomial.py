@@ -218,7 +218,7 @@ def _too_long() -> InvalidOpError:
 
 def text(a: Polynomial) -> str:
     """The expression as Python, with the terms that are added before those that are subtracted."""
-    parts = []
+    parts: list[str] = []
     for factors, coefficient in sorted(a, key=lambda term: term[1] < 0):
         is_alone = len(factors) == 1 and (coefficient == 1 or (coefficient == -1 and bool(parts)))
         words = [_atom_text(atom) if is_alone or atom.kind != "//" else f"({_atom_text(atom)})" for atom in factors]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from ir.binding import check_known, readings
 from ir.dim import same
 from ir.errors import InvalidOpError, check_type
 from ir.graph_data import Constant, GraphData
 from ir.op import OpIr, schema_of
+from ir.readings import check_known, readings
 from ir.tensor import TensorIr
 from ir.unknown import Unknown
 

@@ -11,13 +11,14 @@ import attrs
 import numpy as np
 
 from ir import Constant, DType, Graph, InvalidOpError, OpIr, ReshapeOpIr, Spec, TensorIr
-from ir.binding import bound, check_known, readings, sizes_from
+from ir.binding import bound, sizes_from
 from ir.dim import Condition, dims_in, recording, same
 from ir.dtype import Array
 from ir.errors import check_type
 from ir.graph_data import Source
 from ir.op import stamp
 from ir.passes.renumber import renumbered
+from ir.readings import check_known, readings
 from ir.tensor import Shape
 from ir.tree import Tree, unique_name
 from ir.weights import shared

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ir import Dim, DType, InvalidOpError, OpIr
-from ir.binding import check_known
 from ir.ops.elementwise import Elementwise
+from ir.readings import check_known
 from ir.tensor import as_number
 from router.arrays import literal_dtype
 from router.numbers import RuntimeNumber, as_runtime_number, ops_with_numbers, takes_numbers

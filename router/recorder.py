@@ -8,12 +8,13 @@ from typing import Any
 
 import ir
 from ir import Constant, Dim, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
-from ir.binding import bound, check_known, sizes_from
+from ir.binding import bound, sizes_from
 from ir.dim import same
 from ir.dtype import Array, DTypeLike
 from ir.errors import WrongTypeError
 from ir.op import schema_of, stamp
 from ir.options import Sizes
+from ir.readings import check_known
 from ir.tensor import Number, default_dtype
 from ir.verify import verify_op
 from router.arguments import bind_inputs, check_stateless

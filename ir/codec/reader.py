@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from ir.binding import check_known, readings
 from ir.codec.op_types import Record, defined, tensor_from
 from ir.codec.records import RecordReader
 from ir.dim import RELATIONS, Condition, Dim
@@ -11,6 +10,7 @@ from ir.dtype import Array
 from ir.errors import CaptureError, FormatError, InvalidOpError
 from ir.graph_data import Constant, Source, StoredValue
 from ir.op import OpIr
+from ir.readings import check_known, readings
 from ir.tensor import TensorIr
 from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
 from ir.verify import verify_state
