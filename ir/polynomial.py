@@ -157,7 +157,8 @@ def bounds(a: Polynomial, effort: int = 3) -> tuple[int, int]:
 
 
 def _opened_bounds(a: Polynomial, effort: int) -> tuple[int, int] | None:
-    for atom, coefficient, others in sorted(_linear_atoms(a), key=lambda found: found[0].kind == "//"):
+    """Opens the most deeply nested atom, since it may hold the others."""
+    for atom, coefficient, others in sorted(_linear_atoms(a), key=lambda found: -_depth(found[0])):
         if atom.kind in ("min", "max") and len(atom.operands) <= _FEW:
             lows, highs = zip(*(bounds(add(others, one, coefficient), effort) for one in atom.operands), strict=True)
             pick = max if (atom.kind == "max") == (coefficient > 0) else min
@@ -167,6 +168,12 @@ def _opened_bounds(a: Polynomial, effort: int) -> tuple[int, int] | None:
             slack = -coefficient * (divisor - 1)
             return -(-(low + min(slack, 0)) // divisor), (high + max(slack, 0)) // divisor
     return None
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _depth(atom: Atom) -> int:
+    operands = () if atom.kind == "name" else atom.operands
+    return 1 + max((_depth(inner) for operand in operands for factors, _ in operand for inner in factors), default=0)
 
 
 @functools.lru_cache(maxsize=1 << 12)
