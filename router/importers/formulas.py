@@ -9,7 +9,6 @@ from typing import Any
 
 from router import ops
 from router.gradients.variants import CUSTOM_BACKWARD, HARDTANH, variant
-from router.importers.movement import subscript
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
 
@@ -99,11 +98,14 @@ def norm(x: Tensor, order: float, total: Callable[[Tensor], Tensor]) -> Tensor:
 def dft(re: Tensor, im: Tensor | None, axis: int, n: int, inverse: bool = False) -> tuple[Tensor, Tensor]:
     """All ``n`` frequencies of a real or complex signal, as real and imaginary parts. The inverse is not scaled."""
 
+    def mirrored(part: Tensor) -> Tensor:
+        """The upper frequencies are the conjugates of the lower."""
+        return ops.flip(ops.slice(part, axis, 1, (n + 1) // 2), axis)
+
     def of_real(signal: Tensor) -> tuple[Tensor, Tensor]:
         cos, sin = ops.rfft(signal, axis, n)
-        mirror = slice((n - 1) // 2, 0, -1)  # The upper frequencies are the conjugates of the lower.
-        sin = ops.concat([sin, -subscript(sin, axis, mirror)], axis)
-        return ops.concat([cos, subscript(cos, axis, mirror)], axis), -sin if inverse else sin
+        sin = ops.concat([sin, -mirrored(sin)], axis)
+        return ops.concat([cos, mirrored(cos)], axis), -sin if inverse else sin
 
     if im is None:
         return of_real(re)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from ir import DType
+from ir.dim import maximum, minimum, possibly, same
 from ir.dtype import Array
 from router import ops
 from router.shorthands import reshape
@@ -21,15 +21,25 @@ def subscript(x: Tensor, axis: int, index: slice | int) -> Tensor:
 
 def put_slice(x: Tensor, source: Tensor, axis: int, part: slice) -> Tensor:
     """``x`` with ``source`` in place of a slice, whose step is positive."""
-    size = x.shape[axis]
-    start, end, step = part.indices(size)
-    if step == 1:
-        before = [ops.slice(x, axis, 0, start)] if start else []
-        after = [ops.slice(x, axis, max(start, end), size)] if max(start, end) < size else []
+    size, count, step = x.shape[axis], source.shape[axis], 1 if part.step is None else part.step
+    start = slice_start(part.start, size)
+    if same(step, 1):
+        before = [ops.slice(x, axis, 0, start)] if possibly(start > 0) else []
+        after = [ops.slice(x, axis, start + count, size)] if possibly(start + count < size) else []
         return ops.concat([*before, source, *after], axis)
-    positions = np.arange(size)
-    positions[part] = size + np.arange(source.shape[axis])
-    return ops.index_select(ops.concat([x, source], axis), axis, positions)
+    written = positions(x, count)
+    chosen = ops.scatter(positions(x, size), 0, written * step + start, written + size)
+    return ops.index_select(ops.concat([x, source], axis), axis, chosen)
+
+
+def slice_start(start: int | None, size: int) -> int:
+    """Where a slice with a positive step starts, between 0 and ``size``."""
+    return 0 if start is None else maximum(start + size, 0) if start < 0 else minimum(start, size)
+
+
+def positions(like: Tensor, count: int) -> Tensor:
+    """The integers from 0 up to ``count``, recorded where ``like`` is."""
+    return like.client.arange(count, dtype=DType.I64)
 
 
 def take(x: Tensor, axis: int, indices: Tensor | Array) -> Tensor:

@@ -18,12 +18,15 @@ Values: TypeAlias = Literal["read", "modules", "all"]
 def from_torch(module: Any, /, *args: Any, **kwargs: Any) -> Graph:
     """The graph of ``module(*args, **kwargs)``, for inputs of these shapes and dtypes, with a copy of the weights.
 
-    Tensors and arrays among the arguments become inputs, named after the parameters of ``forward``; other arguments are
-    fixed in the graph. Each weight is a constant with the name, shape and layout that it has in the module.
+    Tensors, arrays and ``ir.Spec``s among the arguments become inputs, named after the parameters of ``forward``; other
+    arguments are fixed in the graph. Each weight is a constant with its name, shape and layout in the module.
+
+    A spec's named sizes stay open, over as much of their ranges as the model allows. ``module`` may also be a
+    ``torch.export.ExportedProgram``, whose dynamic sizes become named ones, from 2 up. It needs no arguments.
 
     Raises:
         UnsupportedOpError: Lists every op that cannot be imported, and where it is.
-        CaptureError: ``torch.export`` cannot trace the module.
+        CaptureError: ``torch.export`` cannot trace the module, or the module fixes a named size.
     """
     require("torch")
     from router.importers.torch.module import import_module

@@ -1,14 +1,14 @@
 """Attention, and the fused kernels that eager PyTorch picks for it."""
 
+import math
 from typing import Any
 
-import numpy as np
-
 from ir import DType
+from ir.dim import maximum, same
 from router import ops
 from router.gradients.transform import vjp
 from router.importers.rules import Refusal
-from router.importers.torch.table import Call, cast, constant, meta_like, rule
+from router.importers.torch.table import Call, Expected, arange, cast, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
@@ -28,7 +28,7 @@ def _attention(
     mask: Tensor | None,
     dropout: float,
     is_causal: bool,
-    scale: float | None,
+    scale: float | Tensor | None,
     grouped: bool,
 ) -> Tensor:
     if dropout:
@@ -39,10 +39,10 @@ def _attention(
         x = reshape(x, (1,) * (max(len(batch), 1) + 3 - x.ndim) + x.shape)
         if heads is None and len(batch) < 2:
             return x
-        x = expand(x, (*(batch or [1]), heads or x.shape[-3], *x.shape[-2:]))
-        return reshape(x, (int(np.prod(batch)), *x.shape[-3:]))
+        x = expand(x, (*(batch or [1]), x.shape[-3] if heads is None else heads, *x.shape[-2:]))
+        return reshape(x, (math.prod(batch), *x.shape[-3:]))
 
-    key_heads = max((1, 1, *one.shape)[-3] for one in (key, value))
+    key_heads = maximum(*((1, 1, *one.shape)[-3] for one in (key, value)))
     query = four_axes(cast(query, call.dtype), heads)
     key, value = (four_axes(cast(one, call.dtype), key_heads) for one in (key, value))
     masked = bias = None
@@ -50,10 +50,13 @@ def _attention(
         masked = four_axes(ops.logical_not(mask))
     elif mask is not None:
         bias = four_axes(cast(mask, call.dtype))
+    if isinstance(scale, Tensor):  # A float that was computed from named sizes.
+        query, scale = query * cast(scale, call.dtype), 1.0
     queries, keys = query.shape[2], key.shape[2]
+    is_causal = is_causal and not same((queries, keys), (1, 1))
     # PyTorch aligns the first query with the first key. We align the last ones, as does its flash kernel for CUDA.
-    if is_causal and queries != keys and not call.name.startswith(_ALIGNED_AT_THE_END):
-        later = constant(np.arange(keys) > np.arange(queries)[:, None])
+    if is_causal and not same(queries, keys) and not call.name.startswith(_ALIGNED_AT_THE_END):
+        later = arange(keys) > arange(queries)[:, None]
         masked, is_causal = later if masked is None else masked | later, False
     return reshape(ops.attention(query, key, value, masked, bias, scale=scale, is_causal=is_causal), call.shape)
 
@@ -74,7 +77,7 @@ def _kernel(call: Call, query: Tensor, key: Tensor, value: Tensor, *rest: Any) -
 @rule(" ".join(f"{kernel}_backward" for kernel in _KERNELS))
 def _kernel_backward(call: Call, grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Any:
     """It computes the scores again, so it needs nothing that the kernel saved."""
-    (mask, options), forward = _options(call, rest), Call(call.op, meta_like(grad))
+    (mask, options), forward = _options(call, rest), Call(call.op, Expected.like(grad))
 
     def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = mask) -> Tensor:
         return _attention(forward, query, key, value, mask, *options)

@@ -16,8 +16,8 @@ from ir.passes.pipeline import simplified
 from router.capturing import capture
 from router.errors import CaptureError
 from router.importers.torch.backend_state import BackendState, CachedWeight
+from router.importers.torch.inputs import spec_of
 from router.importers.torch.lowering import Weight, lower
-from router.importers.torch.module import spec_of
 from router.importers.torch.origins import Paths, pin_origin
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.tensor import Tensor

@@ -4,18 +4,21 @@ import math
 from typing import Any
 
 from ir import DType
+from ir.dim import Dim
 from router import ops
 from router.importers import formulas
 from router.importers.torch.arithmetic import atan2
-from router.importers.torch.table import RULES, Call, Complex, as_complex, cast, complex_rule, rule
+from router.importers.torch.table import RULES, Call, Complex, as_complex, cast, complex_rule, full, rule
 from router.shorthands import expand
 from router.tensor import Tensor
 
 
 def _scaled(z: Complex, size: int, normalization: int) -> Complex:
     """``normalization`` is the power of ``sqrt(size)`` to divide by."""
-    factor = size ** (-normalization / 2)
-    return Complex(z.re * factor, z.im * factor) if normalization else z
+    if not normalization:
+        return z
+    factor = (full((), size, z.re.dtype) if isinstance(size, Dim) else size) ** (-normalization / 2)
+    return Complex(z.re * factor, z.im * factor)
 
 
 @complex_rule("_fft_c2c")
@@ -103,7 +106,7 @@ def _add(call: Call, x: Any, y: Any, alpha: float) -> Complex:
 def _to_copy(call: Call, z: Complex, *_: Any) -> Complex | Tensor:
     if call.dtype is DType.BOOL:
         return cast(z.re, DType.BOOL) | cast(z.im, DType.BOOL)  # type: ignore[no-any-return]
-    return z if call.first.is_complex() else z.re
+    return z if call.first.dtype.is_complex else z.re
 
 
 @complex_rule("copy")

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ir import DType
+from ir.dim import dims_in, maximum, minimum, same, surely
 from ir.dtype import Array
 from router import ops
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
-from router.importers.movement import permute, wrap_negative
+from router.importers.movement import permute, put_slice, wrap_negative
 from router.importers.rules import Refusal, plain
-from router.importers.torch.table import Call, along_an_axis, cast, constant, full, rule
+from router.importers.torch.table import Call, along_an_axis, arange, cast, constant, full, rule
 from router.shorthands import expand, reshape, wide
 from router.tensor import Tensor
 from runners.torch.arrays import to_numpy
@@ -65,7 +66,7 @@ def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor,
 @rule("gather")
 @along_an_axis
 def _gather(call: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
-    return ops.gather(x, dim, index) if index.size else full(call.shape, 0, call.dtype)
+    return ops.gather(x, dim, index) if not same(index.size, 0) else full(call.shape, 0, call.dtype)
 
 
 @rule("scatter.src scatter.value")
@@ -94,32 +95,37 @@ def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tens
 
 @rule("diagonal_scatter")
 def _diagonal_scatter(call: Call, x: Tensor, source: Tensor, *options: int) -> Tensor:
-    return put(x, np.arange(x.size).reshape(x.shape).diagonal(*options), source)
+    return put(x, diagonal(reshape(arange(x.size), x.shape), *options), source)
 
 
-def put(x: Tensor, positions: Array, source: Tensor) -> Tensor:
+def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    first, second = first % x.ndim, second % x.ndim
+    x = permute(x, [*(dim for dim in range(x.ndim) if dim not in (first, second)), first, second])
+    *others, rows, columns = x.shape
+    row, column = maximum(-offset, 0), maximum(offset, 0)
+    steps = arange(maximum(minimum(rows - row, columns - column), 0))
+    return ops.index_select(reshape(x, (*others, rows * columns)), -1, steps * (columns + 1) + (row * columns + column))
+
+
+def put(x: Tensor, positions: Tensor, source: Tensor) -> Tensor:
     """``x`` with the elements of ``source`` at these flat positions."""
-    flat = reshape(cast(source, x.dtype), (source.size,))
-    return reshape(ops.scatter(reshape(x, (x.size,)), 0, constant(positions.ravel()), flat), x.shape)
+    flat, positions, source = (reshape(one, (one.size,)) for one in (x, positions, cast(source, x.dtype)))
+    return reshape(ops.scatter(flat, 0, positions, source), x.shape)
+
+
+def from_start(index: int, size: int) -> int:
+    """An index that may count from the end of an axis, counted from its start."""
+    return index if surely(index >= 0) else index + size if surely(index < 0) else index % size
 
 
 @rule("slice_scatter")
 def _slice_scatter(call: Call, x: Tensor, source: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
-    if source.shape == x.shape:
-        return source
-    size, source = x.shape[dim], cast(source, x.dtype)
-    start, end, step = slice(start, end, step).indices(size)
-    if step == 1:
-        parts = [ops.slice(x, dim, 0, start), source, ops.slice(x, dim, max(start, end), size)]
-        return ops.concat([part for part in parts if part.shape[dim]], dim)
-    positions = np.arange(size)
-    positions[start:end:step] = size + np.arange(source.shape[dim])
-    return ops.index_select(ops.concat([x, source], dim), dim, constant(positions))
+    return source if same(source.shape, x.shape) else put_slice(x, cast(source, x.dtype), dim, slice(start, end, step))
 
 
 @rule("select_scatter")
 def _select_scatter(call: Call, x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
-    index %= x.shape[dim]
+    index = from_start(index, x.shape[dim])
     return _slice_scatter(call, x, ops.unsqueeze(source, dim % x.ndim), dim, index, index + 1, 1)
 
 
@@ -140,7 +146,7 @@ class _AdvancedIndex:
         self.block = reshape(self.moved, (math.prod(before), count, math.prod(after)))
 
         sizes, values = [x.shape[dim] for dim in dims], [call.value_of(index) for index in given.values()]
-        if all(value is not None for value in values):
+        if all(value is not None for value in values) and not dims_in(sizes):
             positions = _positions(values, sizes)
             flat, self.takes_all = constant(positions), np.array_equal(positions.ravel(), np.arange(count))
         else:
@@ -187,7 +193,7 @@ def _index_put(
     (dim, mask), *more = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if mask.dtype is DType.BOOL and not more:
         rest = x.ndim - dim - mask.ndim
-        if math.prod(values.shape[: max(values.ndim - rest, 0)]) == 1:  # One value for all selected positions.
+        if same(math.prod(values.shape[: max(values.ndim - rest, 0)]), 1):  # One value for all selected positions.
             values = reshape(values, values.shape[max(values.ndim - rest, 0) :])
             return ops.where(reshape(mask, mask.shape + (1,) * rest), x + values if accumulate else values, x)
     advanced = _AdvancedIndex(call, x, indices)
@@ -197,12 +203,12 @@ def _index_put(
     index = expand(reshape(advanced.index, (1, shape[1], 1)), shape)
     overwrite = ops.scatter if call.is_part_of("index_fill") else _overwrite  # That counts a repeated index once.
     written = (ops.scatter_add if accumulate else overwrite)(advanced.block, 1, index, source)
-    return ops.permute(reshape(written, advanced.moved.shape), np.argsort(advanced.order).tolist())
+    return permute(reshape(written, advanced.moved.shape), np.argsort(advanced.order).tolist())
 
 
 @rule("masked_scatter")
 def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    if not source.size:
+    if same(source.size, 0):
         return expand(x, call.shape)
     mask = expand(mask, call.shape)
     positions = ops.maximum(ops.cumsum(ops.reshape(mask, -1), 0) - 1, 0)

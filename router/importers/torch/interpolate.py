@@ -1,14 +1,18 @@
 """Resizing. Where PyTorch samples other positions than we do, they are found by running it on a probe."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 import torch
 
+from ir import DType
+from ir.dim import dims_in, same
 from router import ops
+from router.capturing import require
 from router.importers.rules import Refusal
-from router.importers.torch.table import RULES, Call, cast, constant, full, input_gradient, rule
+from router.importers.torch.table import RULES, Call, arange, cast, constant, full, input_gradient, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES, to_numpy
@@ -36,6 +40,8 @@ def _planar(call: Call, x: Tensor, mode: Any, align_corners: bool = False) -> Te
 @rule(" ".join(f"{name}{rank}d.vec" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)))
 def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
     exact, ours, sources = "exact" in call.name, True, {}
+    if dims_in((x.shape[2:], call.shape[2:])):
+        return _nearest_for_any_size(call, x, exact, factors)
     for dim in range(2, x.ndim):
         old, new = x.shape[dim], call.shape[dim]
         probe = torch.arange(old, dtype=DTYPES[x.dtype.compute] if x.dtype.is_float else torch.float32)
@@ -48,22 +54,53 @@ def _nearest(call: Call, x: Tensor, size: Any, factors: Any) -> Tensor:
     return x
 
 
+def _nearest_for_any_size(call: Call, x: Tensor, exact: bool, factors: Any) -> Tensor:
+    """With no size to probe at, it repeats PyTorch's arithmetic, which rounds unless the ratio is a power of two."""
+    sizes = list(zip(x.shape[2:], call.shape[2:], factors or [None] * (x.ndim - 2), strict=True))
+    if any(factor and factor > 1 and factor % 1 for *_, factor in sizes):
+        raise Refusal("with named sizes, a scale_factor above 1 must be whole; pass size instead")
+    doubles = all(any(same(old * 2**power, new) for power in range(6)) for old, new, _ in sizes)
+    if doubles and x.ndim <= 4 and x.dtype.is_float:
+        return _planar(call, x, "nearest")
+    dtype = x.dtype.compute if x.dtype.is_float else DType.F32
+    for dim, (old, new, factor) in enumerate(sizes, 2):
+        scale = 1 / factor if factor else full((), old, dtype) / full((), new, dtype)
+        sources = cast((arange(new, dtype=dtype) + 0.5 * exact) * scale, DType.I64)
+        x = ops.index_select(x, dim, ops.minimum(sources, old - 1))
+    return x
+
+
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec upsample_bicubic2d.vec")
 @rule("_upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec")
 def _smooth(call: Call, x: Tensor, size: Any, align_corners: bool, factors: Any) -> Tensor:
     if not x.dtype.is_float:
         raise Refusal("PyTorch resizes integers in fixed point, which is not imported; convert them to floats")
-    name = call.name
-    sizes = zip(x.shape[2:], factors or (), call.shape[2:], strict=False)
-    whole = align_corners or all(math.isclose(old * factor, new) for old, factor, new in sizes)
+    name, is_named = call.name, dims_in((x.shape[2:], call.shape[2:]))
+    if is_named and "_aa" in name:
+        raise Refusal("antialiasing is not imported for named sizes")
+    sizes = list(zip(x.shape[2:], () if align_corners else factors or (), call.shape[2:], strict=False))
+    for old, factor, new in sizes if is_named else ():
+        numerator, denominator = float(factor).as_integer_ratio()
+        require(old * numerator == new * denominator)
+    whole = is_named or all(math.isclose(old * factor, new) for old, factor, new in sizes)
     if whole and x.ndim <= 4 and "_aa" not in name:
         return _planar(call, x, "bicubic" if "cubic" in name else "bilinear", align_corners)
+    if is_named:
+        return _trilinear(cast(x, x.dtype.compute), call.shape, align_corners)
     x = cast(x, x.dtype.compute)
     for dim in range(2, x.ndim):
         identity = torch.eye(x.shape[dim], dtype=DTYPES[x.dtype])
         weights = constant(to_numpy(_resize_axis(call, identity, dim, align_corners, factors)))
         x = ops.transpose(ops.matmul(ops.transpose(x, dim, -1), weights), dim, -1)
     return x
+
+
+def _trilinear(x: Tensor, shape: tuple[int, ...], align_corners: bool) -> Tensor:
+    """Each plane, and then the depth."""
+    (batch, channels, depth), (height, width) = x.shape[:3], shape[3:]
+    resize = functools.partial(ops.interpolate, mode="bilinear", align_corners=align_corners)
+    planes = resize(reshape(x, (batch, channels * depth, *x.shape[3:])), (height, width))
+    return reshape(resize(reshape(planes, (batch, channels, depth, height * width)), (shape[2], height * width)), shape)
 
 
 _RESIZES = [name.removesuffix(".vec") for name in RULES if "upsample" in name]

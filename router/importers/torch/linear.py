@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ir.dim import same
 from router import ops
 from router.importers.torch.table import Call, cast, rule
 from router.shorthands import reshape, wide
@@ -15,7 +16,7 @@ def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 
 def _affine(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-    if x.dtype.is_float and matrix.ndim == 2 and (bias is None or bias.shape == matrix.shape[1:]):
+    if x.dtype.is_float and matrix.ndim == 2 and (bias is None or same(bias.shape, matrix.shape[1:])):
         return ops.linear(x, matrix, bias)
     return ops.matmul(x, matrix) if bias is None else ops.matmul(wide(x), wide(matrix)) + cast(bias, x.dtype.compute)
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from ir import DType
+from ir.dim import Dim, surely
 from router import ops
 from router.importers.rules import Refusal
-from router.importers.torch.table import RULES, Call, cast, constant, dtype_of, full, meta_like, rule, wrapped
+from router.importers.torch.table import RULES, Call, cast, constant, dtype_of, full, rule, wrapped
 from router.shorthands import reshape
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES
@@ -17,11 +18,18 @@ from runners.torch.arrays import DTYPES
 _MOST_PAIRS = 1 << 28
 
 
+def _promoted_like(value: Any) -> Any:
+    """A value that PyTorch's type promotion treats like this one."""
+    if isinstance(value, Tensor):
+        return torch.empty((1,) * value.ndim, dtype=DTYPES[value.dtype], device="meta")
+    return 1 if isinstance(value, Dim) else value
+
+
 def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def compare(call: Call, *pair: Any) -> Tensor:
-        x, y = (meta_like(one) if isinstance(one, Tensor) else one for one in pair)
+        x, y = map(_promoted_like, pair)
         dtype = dtype_of(torch.result_type(x, y))
-        if dtype.is_half and not isinstance(pair[1], Tensor):  # PyTorch rounds the number first.
+        if dtype.is_half and not isinstance(pair[1], Tensor | Dim):  # PyTorch rounds the number first.
             return function(pair[0], torch.tensor(y, dtype=DTYPES[dtype]).item())
         return function(*(wrapped(one, DType.U8 if dtype is DType.BOOL else dtype) for one in pair))
 
@@ -86,7 +94,7 @@ def _where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @rule("isin.Tensor_Tensor")
 def _isin(call: Call, x: Tensor, candidates: Tensor, _: bool, invert: bool) -> Tensor:
-    if x.size * candidates.size > _MOST_PAIRS:
+    if surely(x.size * candidates.size > _MOST_PAIRS):
         raise Refusal("it is imported by comparing every pair of elements, and there are too many")
     pairs = _comparison(ops.equal)(call, reshape(x, (*x.shape, 1)), reshape(candidates, (candidates.size,)))
     return ops.logical_not(ops.any(pairs, -1)) if invert else ops.any(pairs, -1)

@@ -10,17 +10,24 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.node import Node, map_aggregate
 
-from ir import InvalidOpError, Origin, UnsupportedOpError
+from ir import DType, InvalidOpError, Origin, UnsupportedOpError
+from router import ops
+from router.errors import CaptureError
 from router.importers.rules import Refusal
 from router.importers.torch import table
+from router.importers.torch.overloads import name_of
 from router.importers.torch.patterns import restore_gelus
-from router.importers.torch.table import Call, Complex, arguments_of, dtype_of, has_rule, rule_for
+from router.importers.torch.symbols import DATA_DEPENDENT, size_of, symbols_of
+from router.importers.torch.table import Call, Complex, Expected, arguments_of, dtype_of, has_rule, rule_for
 from router.origins import attributed_to
 from router.tensor import Tensor
 
 _PLACES_SHOWN = 3
 _RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
-_DATA_DEPENDENT = "its result's size, or a Python number, depends on the data"
+_TAKING_FLOATS = ("add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "clamp", "full", "full_like")
+_TAKING_FLOATS += ("fill", "scalar_tensor", "linspace", "scaled_dot_product_attention")
+_FLOAT_OPS: dict[str, Callable[..., Tensor]] = {"truediv": ops.div, "min": ops.minimum, "max": ops.maximum}
+_FLOAT_OPS |= {name: getattr(ops, name) for name in ("add", "sub", "mul", "pow", "neg", "abs", "sqrt")}
 
 
 @attrs.frozen(eq=False)
@@ -60,6 +67,10 @@ class _Failed:
 class _Lowering:
     def __init__(self, values: dict[Node, Any], tensor_of: Callable[[Weight], Tensor]) -> None:
         self._values, self._tensor_of = values, tensor_of
+        inputs = [(node.meta["val"], value) for node, value in values.items() if isinstance(value, Tensor)]
+        self._symbols = symbols_of(
+            (size for theirs, _ in inputs for size in theirs.shape), (size for _, ours in inputs for size in ours.shape)
+        )
         self._tensors: dict[int, Any] = {}  # For weights and folded values, by their identity.
         self._known: dict[int, torch.Tensor] = {}  # The folded values, by the identity of their tensors.
         self._refused: dict[tuple[str, str], list[Origin]] = {}
@@ -68,9 +79,9 @@ class _Lowering:
         with attributed_to(origin):
             try:
                 self._values[node] = self._result(node)
-            except (Refusal, InvalidOpError) as error:
+            except (Refusal, InvalidOpError, CaptureError) as error:
                 self._refused.setdefault((_name_of(node), str(error)), []).append(origin)
-                self._values[node] = _dummy(node.meta.get("val"))
+                self._values[node] = self._dummy(node.meta.get("val"))
 
     def outputs(self, nodes: Sequence[Any]) -> list[Any]:
         try:
@@ -102,7 +113,11 @@ class _Lowering:
             return parts[index]
         if isinstance(target, torch._ops.HigherOrderOperator):
             raise Refusal("unknown op" if _wrapped_op(node) else "a graph has no control flow")
-        call = Call(target, expected, node, self._known)
+        if isinstance(expected, torch.SymInt):
+            return size_of(expected, self._symbols)
+        if isinstance(expected, torch.SymBool):
+            raise Refusal("a comparison of sizes, or of data, is used as a Python value; compare tensors instead")
+        call = Call(target, None, node, self._known)
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         if is_random and not rule_for(target):
             raise Refusal(table.RANDOM_IN_TRAINING if call.is_part_of("dropout") else _RANDOM)
@@ -113,12 +128,30 @@ class _Lowering:
             except (RuntimeError, LookupError, ArithmeticError) as error:
                 raise Refusal(f"it fails in PyTorch too: {str(error).splitlines()[0]}") from None
             return folded.zero_() if str(target).startswith("aten.empty") else folded
-        if not _is_static(expected):
-            raise Refusal(_DATA_DEPENDENT)
-
+        if isinstance(expected, torch.SymFloat) and not isinstance(target, torch._ops.OpOverload):
+            return _float_arithmetic(target, *map(self._argument, node.args))
+        call = attrs.evolve(call, expected=self._expected(expected))
         if not has_rule(target):
             raise Refusal("unknown op")
+        floats = [one for one in node.all_input_nodes if isinstance(one.meta.get("val"), torch.SymFloat)]
+        if name_of(target) not in _TAKING_FLOATS and any(isinstance(self._values[one], Tensor) for one in floats):
+            raise Refusal("it takes a float that is computed from a named size, which only arithmetic can")
         return call.apply(*(map_aggregate(one, self._argument) for one in arguments_of(target, node.args, node.kwargs)))
+
+    def _expected(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(None if one is None else self._expected(one) for one in value)
+        if not isinstance(value, torch.Tensor):
+            raise Refusal(DATA_DEPENDENT)
+        return Expected(tuple(size_of(size, self._symbols) for size in value.shape), value.dtype)
+
+    def _dummy(self, value: Any) -> Any:
+        """A dummy result for a refused op, so that the ops after it are checked too."""
+        if isinstance(value, list | tuple):
+            return tuple(map(self._dummy, value))
+        with contextlib.suppress(Refusal, InvalidOpError):
+            return table.full(self._expected(value).shape, 0, dtype_of(value.dtype))
+        return _Failed
 
     def _argument(self, argument: Any) -> Any:
         return self._tensor(self._values[argument]) if isinstance(argument, Node) else argument
@@ -154,17 +187,12 @@ def _is_known(value: Any) -> bool:
     return isinstance(value, torch.Tensor | int | float)
 
 
-def _is_static(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(one is None or _is_static(one) for one in value)
-    return isinstance(value, torch.Tensor) and all(type(size) is int for size in value.shape)
-
-
-def _dummy(expected: Any) -> Any:
-    """A dummy result for a refused op, so that the ops after it are checked too."""
-    if isinstance(expected, list | tuple):
-        return tuple(map(_dummy, expected))
-    with contextlib.suppress(Refusal, InvalidOpError):
-        if _is_static(expected):
-            return table.full(expected.shape, 0, dtype_of(expected.dtype))
-    return _Failed
+def _float_arithmetic(function: Any, *operands: Any) -> Tensor:
+    """Python's arithmetic on floats that come from named sizes, as ops on 0-d tensors."""
+    name = function.__name__.removeprefix("_").removeprefix("sym_")
+    tensors = [one if isinstance(one, Tensor) else table.full((), one, DType.F64) for one in operands]
+    if name == "float":
+        return tensors[0]
+    if name not in _FLOAT_OPS:
+        raise Refusal("it is not imported for a float that is computed from a named size")
+    return _FLOAT_OPS[name](*tensors)

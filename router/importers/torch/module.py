@@ -2,112 +2,117 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ir import Graph, InvalidOpError, Spec
+from ir import Graph
+from ir.dim import dims_in
 from ir.passes.pipeline import simplified
-from ir.state import with_explicit_state
-from ir.tree import Tree, map_leaves
-from router.arrays import as_array
-from router.capturing import capture, name_arguments
+from ir.tensor import Shape
+from ir.tree import Tree
+from router.capturing import capture, require
 from router.errors import CaptureError
-from router.importers.rules import Refusal
 from router.importers.torch.autograd import Cuts
+from router.importers.torch.exported import Exported
 from router.importers.torch.fingerprint import fingerprint
+from router.importers.torch.guards import Guard, Guards
+from router.importers.torch.inputs import Inputs, is_cache
 from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.origins import origin_of
+from router.importers.torch.sizes import Region, graph_for_all_sizes
 from router.importers.torch.snapshot import Snapshot, registered
 from router.importers.torch.state import Assignments, State, refuse_changes
-from router.importers.torch.table import constant, dtype_of
+from router.importers.torch.table import constant
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
+from router.origins import attributed_to
 from router.tensor import Tensor
-from runners.torch.arrays import from_numpy, to_numpy
+from runners.torch.arrays import to_numpy
 
 _PREFIX = "module."
 
 
 def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
+    examples: list[Shape] = []
+    if isinstance(module, ExportedProgram):
+        exported = Exported(module)
+        module, examples, (args, kwargs) = exported.module, exported.examples, exported.arguments(args, kwargs)
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
-        raise CaptureError(f"from_torch takes a torch.nn.Module that is not scripted, not a {type(module).__name__}")
+        kind = type(module).__name__
+        raise CaptureError(
+            f"from_torch takes a torch.nn.Module that is not scripted, or an ExportedProgram, not a {kind}"
+        )
     module = getattr(module, "_orig_mod", module)  # From inside torch.compile's wrapper.
-    specs, examples = {}, []
-    arguments = {}
-    for place, name, value in name_arguments(module.forward, args, kwargs):
-        arguments[place] = map_leaves(functools.partial(_as_example, name), value)
-        leaves: list[Any] = []
-        Tree.of(arguments[place], leaves)
-        if any(map(_is_cache, leaves)):
-            raise CaptureError(f"the argument {name!r} is a cache, which a graph cannot change; leave it out")
-        if tensors := [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]:
-            examples += tensors
-            specs[name] = _specs(name, arguments[place])
-        else:
-            arguments[place] = value
-
-    return _checked_graph(module, arguments, examples, specs)
+    return _checked_graph(module, Inputs(module, args, kwargs), examples)
 
 
 def _checked_graph(
-    module: torch.nn.Module,
-    arguments: dict[int | str, Any],
-    examples: list[torch.Tensor],
-    specs: dict[str, Any],
-    settled: Collection[str] = (),
+    module: torch.nn.Module, inputs: Inputs, examples: list[Shape], settled: Collection[str] = ()
 ) -> Graph:
     """An assignment to anything but the state is harmless if a trace of the second call gives the same graph."""
-    first, second = Assignments(settled), Assignments(settled)
-    graph, state = _graph(_Flat(module, arguments, first), first, examples, specs)
-    if first.others:
-        again, _ = _graph(_Flat(module, arguments, second, state), second, examples, specs)
-        if once := set(first.buffers) - set(second.buffers):
-            return _checked_graph(module, arguments, examples, specs, once.union(settled))
-        differs = fingerprint(with_explicit_state(again)) != fingerprint(with_explicit_state(graph))
-        refuse_changes(first.others if differs else [name for name in second.others if name in registered(module)])
+
+    def imported(state: Collection[str] | None) -> tuple[Graph, _Trace]:
+        return graph_for_all_sizes(
+            functools.partial(_Trace, module, inputs, settled, state), inputs.shapes({}), examples
+        )
+
+    graph, trace = imported(None)
+    if (first := trace.assigned).others:
+        again, trace = imported([one.name for one in trace.state.weights.values()])
+        if once := set(first.buffers) - set(trace.assigned.buffers):
+            return _checked_graph(module, inputs, examples, once.union(settled))
+        differs = fingerprint(again) != fingerprint(graph)
+        refuse_changes(
+            first.others if differs else [name for name in trace.assigned.others if name in registered(module)]
+        )
     return graph
 
 
-def _as_example(name: str, leaf: Any) -> Any:
-    """An array as a tensor, with the array's strides if a tensor can have them."""
-    if not isinstance(leaf, np.ndarray):
-        return leaf
-    try:
-        tensor = from_numpy(as_array(leaf).copy())
-    except InvalidOpError as error:
-        raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None
-    if any(stride < 0 or stride % leaf.itemsize for stride in leaf.strides):
-        return tensor
-    return tensor.new_empty_strided(leaf.shape, [stride // leaf.itemsize for stride in leaf.strides])
+class _Trace:
+    """A module, traced with the named sizes that ``region`` leaves open, on examples whose sizes are ``hints``."""
 
-
-def _graph(
-    flat: "_Flat", assigned: Assignments, examples: list[torch.Tensor], specs: dict[str, Any]
-) -> tuple[Graph, list[str]]:
-    """The graph, and the buffers that are its state."""
-    module = flat.module
-    program = trace(flat, examples, type(module).__name__, gradients=True)
-    check_writes(examples, changed_inputs(program))
-    state = State(program, module, assigned, _PREFIX)
-
-    def forward(**inputs: Any) -> Any:
-        handles: list[Tensor] = []
-        Tree.of(inputs, handles)
-        copy = functools.cache(_copy)
-        outputs = lower(program, _placeholders(program, module, handles, state), copy, origin_of)
-        state.keep(outputs, copy)
-        kinds = [spec.kind for spec in program.graph_signature.output_specs]
-        return flat.nesting().build(
-            out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        inputs: Inputs,
+        settled: Collection[str],
+        state: Collection[str] | None,
+        region: Region,
+        hints: Region,
+    ) -> None:
+        self._module, self._inputs, self.assigned = module, inputs, Assignments(settled)
+        flat, shapes, examples = (
+            _Flat(module, inputs, self.assigned, state),
+            inputs.shapes(region),
+            inputs.examples(hints),
         )
+        guards = Guards(shapes, hints) if dims_in(shapes) else None
+        self._program = trace(flat, examples, type(module).__name__, gradients=True, guards=guards)
+        check_writes(examples, changed_inputs(self._program))
+        self.guards = guards.found() if guards else []
+        self.state, self._nesting = State(self._program, module, self.assigned, _PREFIX), flat.nesting()
 
-    return simplified(capture(forward, **specs), "eliminate_common_subexpressions"), [
-        one.name for one in state.weights.values()
-    ]
+    def graph(self, region: Region, conditions: Sequence[Guard] = ()) -> Graph:
+        program = self._program
+
+        def forward(**inputs: Any) -> Any:
+            handles: list[Tensor] = []
+            Tree.of(inputs, handles)
+            for guard in conditions:
+                with attributed_to(guard.origin):
+                    require(guard.at(region))
+            copy = functools.cache(_copy)
+            outputs = lower(program, _placeholders(program, self._module, handles, self.state), copy, origin_of)
+            self.state.keep(outputs, copy)
+            kinds = [spec.kind for spec in program.graph_signature.output_specs]
+            return self._nesting.build(
+                out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
+            )
+
+        return simplified(capture(forward, **self._inputs.specs(region)), "eliminate_common_subexpressions")
 
 
 class _Flat(torch.nn.Module):
@@ -120,7 +125,7 @@ class _Flat(torch.nn.Module):
     def __init__(
         self,
         module: torch.nn.Module,
-        arguments: dict[int | str, Any],
+        inputs: Inputs,
         assigned: Assignments,
         state: Collection[str] | None = None,
     ) -> None:
@@ -129,11 +134,7 @@ class _Flat(torch.nn.Module):
         result: list[Tree] = []  # Outside the module, whose attributes export puts back as they were.
 
         def run(function: Callable[..., Any], tensors: Iterable[torch.Tensor]) -> Any:
-            rest = iter(tensors)
-            given = map_leaves(lambda leaf: next(rest) if isinstance(leaf, torch.Tensor) else leaf, arguments)
-            args = [given[place] for place in sorted(place for place in given if isinstance(place, int))]
-            kwargs = {place: value for place, value in given.items() if isinstance(place, str)}
-            return _plain(function(*args, **kwargs))
+            return _plain(inputs.call(function, tensors))
 
         def on_cloned_state(*args: Any, **kwargs: Any) -> Any:
             clones = {name: tensor.clone() for name, tensor in registered(module).items() if name in (state or ())}
@@ -161,48 +162,25 @@ class _Flat(torch.nn.Module):
         return self.call(*tensors)
 
 
-def _is_cache(value: object) -> bool:
-    return any(kind.__name__.endswith("Cache") for kind in type(value).__mro__)
-
-
 def _plain(value: Any) -> Any:
     """A result as tensors in tuples, lists and dicts, without its caches."""
     if value is None or isinstance(value, torch.Tensor):
         return value
-    if _is_cache(value):
+    if is_cache(value):
         return None
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if not _is_cache(item)}
+        return {key: _plain(item) for key, item in value.items() if not is_cache(item)}
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_plain, value))
     if isinstance(value, int | float):
         return torch.tensor(value)
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return torch.full((), value)  # type: ignore[call-overload]
     raise CaptureError(
         f"forward returns a {type(value).__name__}, but a graph gives tensors in tuples, lists and dicts"
     )
-
-
-def spec_of(name: str, example: torch.Tensor) -> Spec:
-    try:
-        if example.layout is not torch.strided or example.is_nested:
-            raise Refusal("it is sparse or nested; pass a dense tensor")
-        return Spec(tuple(example.shape), dtype_of(example.dtype))
-    except Refusal as error:
-        raise CaptureError(f"the example for {name!r} cannot be an input: {error}") from None
-
-
-def _specs(name: str, value: Any) -> Any:
-    """The argument with a spec for each tensor. What is not a tensor is left out of a dict, and None elsewhere."""
-    if isinstance(value, torch.Tensor):
-        return spec_of(name, value)
-    if isinstance(value, Mapping):
-        return {key: spec for key, item in value.items() if (spec := _specs(name, item)) is not None}
-    if isinstance(value, list | tuple):
-        items = [_specs(name, item) for item in value]
-        return getattr(type(value), "_make", type(value))(items)
-    return None
 
 
 def _placeholders(program: ExportedProgram, module: torch.nn.Module, inputs: list[Tensor], state: State) -> list[Any]:

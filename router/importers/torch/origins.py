@@ -1,5 +1,6 @@
 """The origin of a traced op: its file, line and module in the user's model."""
 
+import itertools
 import os
 import re
 import traceback
@@ -13,6 +14,7 @@ from ir import Origin
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _TRACER = ("<eval_with_key>", os.path.dirname(__file__) + os.sep)
 _LIBRARIES = (*_TRACER, os.path.dirname(torch.__file__) + os.sep)
+_EXPORT, _LAYERS = (os.path.dirname(str(package.__file__)) + os.sep for package in (torch.export, torch.nn))
 _CONTAINERS = {"_modules", "_parameters", "_buffers"}
 
 
@@ -29,9 +31,21 @@ def users_line(error: BaseException) -> str:
     return f" (at {os.path.basename(theirs[-1].filename)}:{theirs[-1].lineno})" if theirs else ""
 
 
-def pin_origin(node: Any) -> None:
-    """Stores the node's origin, so that the ops made by tracing it again keep that origin."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), __name__: _location(node)}
+def running_line(frame: Any = None) -> Origin:
+    """The line of ``frame``, or else the traced model's innermost line outside PyTorch, or else in ``torch.nn``."""
+    if isinstance(frame, traceback.FrameSummary):
+        return Origin(os.path.basename(frame.filename), frame.lineno or 0)
+    stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
+    inside = list(itertools.takewhile(lambda frame: not frame[0].startswith(_EXPORT), stack))
+    theirs = [frame for frame in inside if os.path.isfile(frame[0]) and not frame[0].startswith(_LIBRARIES)]
+    file, line = (theirs or [frame for frame in inside if frame[0].startswith(_LAYERS)] or [("", 0)])[0]
+    return Origin(os.path.basename(file), line)
+
+
+def pin_origin(node: Any, *outer: str) -> None:
+    """Stores the node's origin, so that the ops made by tracing it again keep it, inside the modules ``outer``."""
+    file, line, path = _location(node)
+    node.meta["custom"] = {**node.meta.get("custom", {}), __name__: (file, line, [*outer, *path])}
 
 
 class Paths:

@@ -3,14 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
-
+from ir.dim import ceil_div, same
 from router import ops
 from router.gradients.variants import FIRST, variant
 from router.importers import formulas
 from router.importers.movement import take
 from router.importers.rules import Refusal, widened
-from router.importers.torch.table import Call, full, input_gradient, rule
+from router.importers.torch.table import Call, arange, full, input_gradient, rule
 from router.shorthands import reshape
 from router.tensor import Tensor
 
@@ -64,10 +63,9 @@ def _adaptive_max_pool(call: Call, x: Tensor, sizes: list[int]) -> tuple[Tensor]
     A short window repeats its last element, to be as long as the others.
     """
     for dim, size in reversed(list(enumerate(sizes, x.ndim - len(sizes)))):
-        edges = np.arange(size + 1) * x.shape[dim]
-        starts, ends = edges[:-1] // size, -(-edges[1:] // size)
-        positions = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
-        windows = take(x, dim, positions)
+        old, edges = x.shape[dim], arange(size + 1)[:, None] * x.shape[dim]
+        longest = ceil_div(old, size) + (not same(old % size, 0))
+        windows = take(x, dim, ops.minimum(edges[:-1] // size + arange(longest), (edges[1:] - 1) // size))
         with variant(FIRST):
             x = ops.max(windows, dim + 1)
     return (x,)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ir import DType
+from ir.dim import possibly
+from ir.tensor import MAX_SIZE
 from router import ops
 from router.gradients.variants import FIRST, variant
 from router.importers import formulas
@@ -98,7 +100,7 @@ def _cumsum(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
 def _cumprod(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     """Each step doubles the number of factors in every element."""
     x, reach = cast(x, call.dtype.compute), 1
-    while x.shape and reach < x.shape[dim]:
+    while x.shape and reach < MAX_SIZE and possibly(reach < x.shape[dim]):
         products = ops.slice(x, dim, reach) * ops.slice(x, dim, 0, -reach)
         x, reach = ops.concat([ops.slice(x, dim, 0, reach), products], dim), 2 * reach
     return x

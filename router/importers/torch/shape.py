@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from ir import DType
+from ir.dim import Dim, maximum, minimum, possibly, same, surely
 from ir.dtype import Array
+from ir.tensor import MAX_SIZE
 from router import ops
+from router.capturing import require
 from router.importers import formulas
 from router.importers.movement import permute, take
 from router.importers.rules import Refusal, plain
-from router.importers.torch.indexing import put
-from router.importers.torch.table import Call, arange, cast, folded, full, input_gradient, rule
+from router.importers.torch.indexing import diagonal, from_start, put
+from router.importers.torch.table import Call, arange, cast, constant, folded, full, input_gradient, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
@@ -31,7 +35,19 @@ def _detach(call: Call, x: Tensor) -> Tensor:
     return ops.stop_gradient(x) if x.dtype.is_float and call.node else x
 
 
-@rule("view.default _unsafe_view squeeze unsqueeze")
+@rule("squeeze")
+def _squeeze(call: Call, x: Tensor, dims: int | list[int] | None = None) -> Tensor:
+    """A graph's ranks are fixed, so a named size that PyTorch has kept must not be 1."""
+    axes = range(x.ndim) if dims is None or not x.shape else [dims] if isinstance(dims, int) else dims
+    for axis in axes:
+        if not same(x.shape[axis], 1):
+            require(x.shape[axis] != 1)
+    if sum(same(x.shape[axis], 1) for axis in axes) != x.ndim - len(call.shape):
+        raise Refusal("the rank of its result depends on a named size; squeeze only the axes that are always 1")
+    return reshape(x, call.shape)
+
+
+@rule("view.default _unsafe_view unsqueeze")
 def _view(call: Call, x: Tensor, *_: Any) -> Tensor:
     return reshape(x, call.shape)
 
@@ -74,25 +90,31 @@ def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> Tenso
 @rule("linspace.default logspace.default hann_window hamming_window blackman_window")
 def _computed_by_pytorch(call: Call, *arguments: Any) -> Any:
     """Factories whose decompositions are missing, or round integers otherwise than their kernels."""
-    return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
+    if not any(isinstance(one, Dim | Tensor) for one in arguments):
+        return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
+    if not call.name.startswith("linspace") or not call.dtype.is_float:
+        raise Refusal("it is not imported for named sizes; compute it outside the model, and pass it as an input")
+    start, end, count = *(cast(one, DType.F64) for one in arguments[:2]), call.shape[0]
+    return arange(count, dtype=DType.F64) / maximum(count - 1, 1) * (end - start) + start
 
 
 @rule("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
-    if call.shape == x.shape:
+    if same(call.shape, x.shape):
         return x
-    return ops.slice(x, dim, *slice(start, end, min(step, x.shape[dim])).indices(x.shape[dim]))
+    end = None if end is None or surely(end >= MAX_SIZE) else end
+    return ops.slice(x, dim, start, end, minimum(step, MAX_SIZE))
 
 
 @rule("select.int")
 def _select(call: Call, x: Tensor, dim: int, index: int) -> Tensor:
-    index %= x.shape[dim]
+    index = from_start(index, x.shape[dim])
     return reshape(ops.slice(x, dim, index, index + 1), call.shape)
 
 
 @rule("cat")
 def _cat(call: Call, tensors: list[Tensor], dim: int) -> Tensor:
-    parts = [cast(part, call.dtype) for part in tensors if 0 not in part.shape]
+    parts = [cast(part, call.dtype) for part in tensors if not same(part.size, 0)]
     if not parts:
         return full(call.shape, 0, call.dtype)
     return parts[0] if len(parts) == 1 else ops.concat(parts, dim)
@@ -108,7 +130,7 @@ def _repeat(call: Call, x: Tensor, repeats: list[int]) -> Tensor:
     sizes = (1,) * (len(repeats) - x.ndim) + x.shape
     x = reshape(x, sizes)
     for dim, times in enumerate(repeats):
-        if times != 1:
+        if not same(times, 1):
             before, after = x.shape[:dim], x.shape[dim + 1 :]
             rows = reshape(x, (math.prod(before), 1, sizes[dim] * math.prod(after)))
             x = reshape(ops.expand(rows, (-1, times, -1)), (*before, times * sizes[dim], *after))
@@ -118,10 +140,10 @@ def _repeat(call: Call, x: Tensor, repeats: list[int]) -> Tensor:
 def _pad(x: Tensor, amounts: list[int], mode: Any, value: Any = 0) -> Tensor:
     """``amounts`` start from the last axis, and a negative one crops."""
     pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
-    x = ops.pad(x, [(max(begin, 0), max(end, 0)) for begin, end in pairs], mode, cast(value, x.dtype))
+    x = ops.pad(x, [(maximum(begin, 0), maximum(end, 0)) for begin, end in pairs], mode, cast(value, x.dtype))
     for dim, (begin, end) in enumerate(pairs):
-        if begin < 0 or end < 0:
-            x = ops.slice(x, dim, max(-begin, 0), x.shape[dim] + min(end, 0))
+        if possibly(minimum(begin, end) < 0):
+            x = ops.slice(x, dim, maximum(-begin, 0), x.shape[dim] + minimum(end, 0))
     return x
 
 
@@ -145,7 +167,7 @@ def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     if not x.shape:
         return reshape(x, (1,))[:size]
     dim %= x.ndim
-    windows = take(x, dim, np.arange(call.shape[dim])[:, None] * step + np.arange(size))
+    windows = take(x, dim, arange(call.shape[dim])[:, None] * step + arange(size))
     return permute(windows, [*range(dim + 1), *range(dim + 2, len(call.shape)), dim + 1])
 
 
@@ -164,7 +186,7 @@ def _unfold_backward(call: Call, windows: Tensor, shape: list[int], dim: int, si
 
 @rule("diagonal")
 def _diagonal(call: Call, x: Tensor, *options: int) -> Tensor:
-    return take(reshape(x, (x.size,)), 0, np.arange(x.size).reshape(x.shape).diagonal(*options))
+    return diagonal(x, *options)
 
 
 @rule("as_strided")
@@ -177,7 +199,7 @@ def _write_strided(call: Call, x: Tensor, source: Tensor, size: list[int], strid
     positions = _strided_positions(call, size, stride, offset)
     if np.unique(positions).size < positions.size:
         raise Refusal("it writes through a view whose elements overlap; write to a clone of the view")
-    return put(x, positions, source)
+    return put(x, constant(positions), source)
 
 
 def _strided_positions(call: Call, size: list[int], stride: list[int], offset: int | None) -> Array:
@@ -185,6 +207,8 @@ def _strided_positions(call: Call, size: list[int], stride: list[int], offset: i
     if call.node is None:
         raise Refusal("its result depends on how its argument lies in memory")
     source = call.node.args[0].meta["val"]
+    if any(isinstance(one, torch.SymInt | Dim) for one in (*source.shape, *source.stride(), *size, *stride, offset)):
+        raise Refusal("it is not imported for named sizes; use slices, expand or unfold")
     addresses = torch.arange(source.untyped_storage().nbytes() // source.element_size())
     elements = torch.full_like(addresses, -1)
     own = addresses.as_strided(source.shape, source.stride(), source.storage_offset()).flatten()

@@ -12,8 +12,10 @@ import numpy as np
 import torch
 
 from ir import DType
+from ir.dim import Dim, differ
 from ir.tree import map_leaves
 from router import shorthands
+from router.capturing import require
 from router.gradients.transform import vjp
 from router.importers.rules import Refusal, Rule, RuleTable
 from router.tensor import Tensor, active_capture
@@ -35,11 +37,23 @@ class Complex:
 
 
 @attrs.frozen
+class Expected:
+    """The shape and dtype of a result of PyTorch's. Unlike a meta tensor, it can hold named sizes."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    @staticmethod
+    def like(x: Tensor) -> "Expected":
+        return Expected(x.shape, DTYPES[x.dtype])
+
+
+@attrs.frozen
 class Call:
     """A call of an ATen op. ``shape`` and ``dtype`` are those of its first result.
 
     Attributes:
-        expected: PyTorch's result, or a tuple of them. Only shapes and dtypes count.
+        expected: PyTorch's result or an ``Expected``, or a tuple of them. Only shapes and dtypes count.
         node: The node of an exported graph, or None for a call that PyTorch has run eagerly.
     """
 
@@ -105,23 +119,21 @@ def conformed(result: Any, expected: Any) -> Any:
     """A rule's result in the dtype of PyTorch's."""
     if result is None or expected is None:
         return None
-    if expected.is_complex():
-        z, part = as_complex(result), torch.empty(expected.shape, dtype=expected.dtype.to_real(), device="meta")
+    if expected.dtype.is_complex:
+        z, part = as_complex(result), Expected(expected.shape, expected.dtype.to_real())
         return Complex(conformed(z.re, part), conformed(z.im, part))
-    if result.shape != tuple(expected.shape):
+    if differ(result.shape, tuple(expected.shape)):
         raise Refusal(f"its result would have shape {list(result.shape)}, and PyTorch's has {list(expected.shape)}")
-    return cast(result, dtype_of(expected.dtype))
+    for ours, theirs in zip(result.shape, expected.shape, strict=True):
+        require(ours == theirs)
+    return cast(shorthands.reshape(result, expected.shape), dtype_of(expected.dtype))
 
 
 def input_gradient(forward: str, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
     """The gradient for ``x`` through the rule of the op ``forward``, given that of the op's result."""
     name, _, overload = forward.partition(".")
-    call = Call(getattr(getattr(torch.ops.aten, name), overload or "default"), meta_like(grad))
+    call = Call(getattr(getattr(torch.ops.aten, name), overload or "default"), Expected.like(grad))
     return vjp(lambda x: call.apply(x, *options), [x], grad)[0]
-
-
-def meta_like(x: Tensor) -> torch.Tensor:
-    return torch.empty(x.shape, dtype=DTYPES[x.dtype], device="meta")
 
 
 def rule_for(target: Any, table: RuleTable = RULES) -> Callable[..., Any] | None:
@@ -171,7 +183,7 @@ def folded(value: torch.Tensor) -> Any:
     return shorthands.expand(constant(to_numpy(core)), value.shape)
 
 
-def arange(start: float, end: float, step: float, dtype: DType) -> Tensor:
+def arange(start: float, end: float | None = None, step: float = 1, dtype: DType = DType.I64) -> Tensor:
     return _recorder().arange(start, end, step, dtype)  # type: ignore[no-any-return]
 
 
@@ -183,8 +195,8 @@ def cast(value: Any, dtype: DType) -> Any:
     """A tensor, a number or None, in ``dtype``. Like PyTorch, it refuses a number that an integer cannot hold."""
     if isinstance(value, Tensor):
         return shorthands.cast(value, dtype)
-    if value is None:
-        return None
+    if value is None or (isinstance(value, Dim) and dtype is not DType.BOOL):
+        return value
     if dtype.is_integer:
         limits = np.iinfo(dtype.numpy)
         if not (limits.min or -limits.max) <= value <= limits.max:  # PyTorch takes -1 for the u8 255.

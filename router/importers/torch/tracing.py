@@ -1,5 +1,6 @@
 """Traces a module with ``torch.export``, and decomposes the ops that we have no rule for."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Sequence
@@ -15,27 +16,43 @@ from ir.families import import_families
 from router.errors import CaptureError
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
-from router.importers.torch.origins import users_line
+from router.importers.torch.guards import Guards
+from router.importers.torch.origins import origin_of, users_line
 from router.importers.torch.table import has_rule, rule_for
-from router.importers.torch.views import rewrite_written_expands
+from router.importers.torch.views import rewrite_written_expands, written_copies
 
 import_families("router.importers.torch")
 
 _ROUNDS = 4
 
 
-def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, *, gradients: bool) -> ExportedProgram:
+def trace(
+    module: torch.nn.Module,
+    examples: Sequence[torch.Tensor],
+    name: str,
+    *,
+    gradients: bool,
+    guards: Guards | None = None,
+) -> ExportedProgram:
     """A program without in-place ops. ``module`` takes tensors and gives a tuple of them.
 
     With ``gradients``, it starts with them enabled, so that a block without them can be told from the rest.
+    With ``guards``, their named sizes are left open.
     """
-    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+    watching = guards.watching(module) if guards else contextlib.nullcontext()
+    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), watching:
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
             # New tensors, since export would take one that is given twice for one input.
             fresh = tuple(map(laid_out_like, examples))
             with torch.set_grad_enabled(gradients):
-                program = torch.export.export(module, fresh, strict=False)
+                program = torch.export.export(
+                    module, fresh, dynamic_shapes=guards and guards.dynamic_shapes, strict=False
+                )
+            program.example_inputs = None  # Or decomposing would check the guards in Python, which adds stricter ones.
+            if guards:
+                for copy in written_copies(program.graph):
+                    guards.assume_at_least(2, copy.all_input_nodes[0].meta["val"].shape, origin_of(copy))
             _prepare(program.graph_module)
             return _decomposed(program)
         except OpstreamError:

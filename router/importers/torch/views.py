@@ -1,4 +1,4 @@
-"""Writes through ``expand``, which export turns into ``old + (new - old)``: that loses small and infinite values."""
+"""Writes through views that export would get wrong."""
 
 from typing import Any
 
@@ -14,10 +14,12 @@ _EXPANDS = (aten.expand.default, aten.expand_as.default, aten.broadcast_to.defau
 
 
 def rewrite_written_expands(graph: torch.fx.Graph) -> None:
-    """Where a graph writes through an ``expand``, makes that a plain view if it repeats nothing, or refuses."""
-    for write in graph.nodes:
-        is_write = _aliasing(write) and _aliasing(write).is_write and torch.Tag.inplace_view not in write.target.tags
-        view = write.args[0] if is_write else None
+    """Where a graph writes through an ``expand``, makes that a plain view if it repeats nothing, or refuses.
+
+    Export turns such a write into ``old + (new - old)``, which loses small and infinite values.
+    """
+    for write in filter(_is_write, graph.nodes):
+        view = write.args[0]
         while isinstance(view, Node) and _aliasing(view) and _shares_memory(view, view.args[0]):
             source: Any = view.args[0]
             if view.target in _EXPANDS:
@@ -28,6 +30,29 @@ def rewrite_written_expands(graph: torch.fx.Graph) -> None:
                     )
                 view.target, view.args, view.kwargs = aten.view.default, (source, list(view.meta["val"].shape)), {}
             view = source
+
+
+def written_copies(graph: torch.fx.Graph) -> list[Node]:
+    """Ops such as ``reshape`` that made a copy, where it or its source is written to later.
+
+    If an axis has size 1 they may give a view instead, and the write would then reach both.
+    """
+    found, written = [], set()
+    for node in reversed(graph.nodes):
+        if _is_write(node):
+            written |= _memories(node.args[0])
+        elif _aliasing(node) and len(memories := _memories(node, node.args[0])) == 2 and memories & written:
+            found += [node] * (node.meta["val"].dtype == node.args[0].meta["val"].dtype)
+    return found
+
+
+def _is_write(node: Any) -> bool:
+    return bool(_aliasing(node) and _aliasing(node).is_write and torch.Tag.inplace_view not in node.target.tags)
+
+
+def _memories(*nodes: Any) -> set[torch.UntypedStorage]:
+    values = [node.meta.get("val") for node in nodes if isinstance(node, Node)]
+    return {one.untyped_storage() for one in values if isinstance(one, torch.Tensor)}
 
 
 def _aliasing(node: Any) -> Any:
