@@ -7,6 +7,7 @@ compares, sorts and hashes by structure. A simplification relies on the named si
 import collections
 import functools
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -151,9 +152,20 @@ def bounds(a: Polynomial, effort: int = 3) -> tuple[int, int]:
             corners = [end * bound for end in (least, most) for bound in _atom_bounds(atom)]
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
-    if effort and len(a) > 1 and a[1][0] and (opened := _opened_bounds(a, effort - 1)):
-        return max(low, opened[0]), min(high, opened[1])
+    if effort and len(a) > 1 and a[1][0] and (closer := _factored_bounds(a, effort) or _opened_bounds(a, effort - 1)):
+        return max(low, closer[0]), min(high, closer[1])
     return low, high
+
+
+def _factored_bounds(a: Polynomial, effort: int) -> tuple[int, int] | None:
+    """For terms with a common factor: ``m*n - m`` is ``m`` times ``n - 1``."""
+    if not set(a[0][0]).intersection(*(factors for factors, _ in a)):
+        return None
+    terms = [(collections.Counter(factors), coefficient) for factors, coefficient in a]
+    common = functools.reduce(operator.and_, (factors for factors, _ in terms))
+    rest = of_terms((tuple((factors - common).elements()), coefficient) for factors, coefficient in terms)
+    corners = [x * y for x in bounds(((tuple(common.elements()), 1),)) for y in bounds(rest, effort)]
+    return min(corners), max(corners)
 
 
 def _opened_bounds(a: Polynomial, effort: int) -> tuple[int, int] | None:

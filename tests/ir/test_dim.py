@@ -117,3 +117,9 @@ def test_a_dim_is_a_value():
 def test_a_bad_name_or_range_is_refused(arguments):
     with pytest.raises(ir.InvalidOpError, match="size"):
         Dim(*arguments)
+
+
+def test_a_common_factor_does_not_hide_which_size_is_larger():
+    batch, length = Dim("batch"), Dim("length")
+    assert (batch * length >= batch) is True
+    assert str(maximum(8 * batch, 8 * batch * length * length)) == "8*batch*length*length"
