@@ -4,6 +4,7 @@ import html
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ir.dim import described
 from ir.graph_data import GraphData
 from ir.text import Printer, format_bytes, printable
 
@@ -19,11 +20,16 @@ def graph_html(graph: GraphData) -> str:
         return f"{printable(name)}: {tensor}"
 
     inputs = [named(name, tensor) for name, tensor in graph.inputs.items()]
-    constants = [named(name, constant.ir) for name, constant in graph.constants.items()]
+    sizes = [*map(described, graph.dims.values()), *map(str, graph.conditions)]
+    weights = {name: constant for name, constant in graph.constants.items() if name not in graph.state}
+    constants = [named(name, constant.ir) for name, constant in weights.items()]
+    state = [f"{named(name, tensor)}, next {printer.name(tensor)}" for name, tensor in graph.state.items()]
     outputs = [f"{named(name, tensor)} = {printer.name(tensor)}" for name, tensor in graph.outputs.items()]
-    size = format_bytes(sum(constant.nbytes for constant in graph.constants.values()))
+    size = format_bytes(sum(constant.nbytes for constant in weights.values()))
     sections = [
         _section(f"inputs ({len(inputs):,})", inputs),
+        _section(f"named sizes ({len(graph.dims):,})", sizes) if sizes else "",
+        _section(f"state ({len(state):,})", state) if state else "",
         _section(f"constants ({len(constants):,}; {size})", constants, is_open=False),
         _section(f"ops ({len(graph.ops):,})", graph.ops, printer.line),
         _section(f"outputs ({len(outputs):,})", outputs),

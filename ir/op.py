@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import attrs
 
+from ir.dim import maximum
 from ir.errors import InvalidOpError
 from ir.origin import Origin
 from ir.schema import LISTS, Role, Schema
@@ -96,7 +97,7 @@ class OpIr(metaclass=_OpClass):
     @property
     def flops(self) -> int:
         """The arithmetic operations in the op, with a multiply-add as two. By default, one for each element."""
-        return max(tensor.size for tensor in self.inputs + self.outputs)
+        return maximum(*[tensor.size for tensor in self.inputs + self.outputs])
 
     @property
     def scratch_bytes(self) -> int:

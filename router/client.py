@@ -18,6 +18,7 @@ from ir.dtype import Array
 from ir.errors import WrongTypeError
 from ir.files import as_path
 from ir.graph import check_graph
+from router.concrete import concrete
 from router.errors import ClosedError
 from router.graph_cache import GraphCache, without_constants
 from router.recorder import BaseClient, Recorder
@@ -144,7 +145,7 @@ class Client(BaseClient):
         """Each op's runner, the reason for that choice, and the bytes copied to it. This runs no ops."""
         check_graph("explain", graph)
         with self._recorder.lock:
-            return explain(graph, self._recorder.routing.placer)
+            return explain(concrete(graph), self._recorder.routing.placer)
 
     def close(self) -> None:
         """Frees the client's tensors. Ops that are still queued never run."""

@@ -49,7 +49,8 @@ class Convolving(Spatial):
 
     @property
     def flops(self: Any) -> int:
-        return int(2 * self.out.size * math.prod(self.weight.shape[1:]))
+        count: int = 2 * self.out.size * math.prod(self.weight.shape[1:])
+        return count
 
     def _unpadded_shape(self: Any) -> Shape:
         return tuple(self.x.shape)

@@ -48,7 +48,8 @@ class Transposed(Convolving):
 
     @property
     def flops(self: Any) -> int:
-        return int(2 * self.x.size * math.prod(self.weight.shape[1:]))
+        count: int = 2 * self.x.size * math.prod(self.weight.shape[1:])
+        return count
 
     def _unpadded_shape(self: Any) -> Shape:
         batch, channels, *sizes = self.x.shape

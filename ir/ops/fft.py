@@ -11,7 +11,7 @@ from ir.tensor import NewHandle, TensorIr
 
 
 def _flops(n: int, signals: int) -> int:
-    return 5 * signals * n * n.bit_length() // 2
+    return 5 * signals * n * int(n).bit_length() // 2
 
 
 @attrs.frozen

@@ -85,7 +85,8 @@ class SlidingPool(Spatial):
 
     @property
     def flops(self: Any) -> int:
-        return int(self.out.size * math.prod(self.options.kernel_size))
+        count: int = self.out.size * math.prod(self.options.kernel_size)
+        return count
 
 
 @attrs.frozen

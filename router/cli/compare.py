@@ -8,10 +8,11 @@ from pathlib import Path
 import attrs
 import click
 
+import ir
 from router.cli import options
 from router.cli.destination import check_destination
 from router.cli.failures import BadInputError, Status
-from router.cli.inputs import Inputs
+from router.cli.inputs import Inputs, warn_of_state
 from router.cli.jsonform import mismatch_json, op_json, print_json
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph, open_graphs
@@ -65,8 +66,10 @@ def command(
         paths = file, other
         graphs = open_graphs(paths, recover=recover, max_memory=max_memory)
         # The files are read in the dtypes of the wider inputs, so that neither stream gets values rounded twice.
-        side = max((0, 1), key=lambda side: sum(tensor.nbytes for tensor in graphs[side].inputs.values()))
+        side = max((0, 1), key=lambda side: _width(graphs[side]))
         arrays = Inputs(graphs[side], paths[side], inputs, all_needed=False).read()
+        for path, graph in dict(zip(paths, graphs, strict=True)).items():
+            warn_of_state(graph, path)
         with progress_bar("Comparing") as progress:
             runner = runners[0] if runners else "numpy"
             streams = compare_streams(
@@ -80,10 +83,10 @@ def command(
 
     if len(runners) not in (1, 2):
         raise BadInputError("name the two runners, as in --runner numpy --runner torch, or a second stream")
-    graph = open_graph(file, recover=recover, max_memory=max_memory)
+    given = Inputs(open_graph(file, recover=recover, max_memory=max_memory), file, inputs, all_needed=False)
+    graph = given.concrete_graph()
     if not graph.stored:
         runners = ("numpy", *runners)[-2:]
-    given = Inputs(graph, file, inputs, all_needed=False)
     if reproducer:
         check_destination(reproducer, [".ops"], given.sources)
     arrays = given.read()
@@ -105,6 +108,12 @@ def command(
             print_lines([f"Saved a reproducer. To try a runner on it: {line} SPEC"])
     if not report.ok:
         sys.exit(Status.DIFFERENT)
+
+
+def _width(graph: ir.Graph) -> tuple[int, int]:
+    """The bytes of one element of each input: of the floats, and of all."""
+    dtypes = [tensor.dtype for tensor in graph.inputs.values()]
+    return sum(dtype.itemsize for dtype in dtypes if dtype.is_float), sum(dtype.itemsize for dtype in dtypes)
 
 
 def _report_json(report: Comparison) -> dict[str, object]:

@@ -52,8 +52,9 @@ def command(
     Stored values are used where the stream has them, and the rest are computed. An op must meet each kind of option
     that is given. With none, all ops are listed.
     """
-    graph = open_graph(file, recover=recover, max_memory=max_memory)
-    given, printer, known_as = Inputs(graph, file, inputs, all_needed=False), Printer(graph), labels(graph)
+    given = Inputs(open_graph(file, recover=recover, max_memory=max_memory), file, inputs, all_needed=False)
+    graph = given.concrete_graph()
+    printer, known_as = Printer(graph), labels(graph)
     chosen = positions(graph, indices or None, scopes, step, backward)
     tensors = {printer.name(tensor): tensor for index in chosen for tensor in graph.ops[index].outputs}
     found, rows, last = [], [], None

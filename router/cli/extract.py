@@ -43,8 +43,8 @@ def command(
 
     It holds the real values of their inputs and outputs, so "replay OUT --check" tries a runner on them alone.
     """
-    graph = open_graph(file, recover=recover, max_memory=max_memory)
-    given = Inputs(graph, file, inputs, all_needed=False)
+    given = Inputs(open_graph(file, recover=recover, max_memory=max_memory), file, inputs, all_needed=False)
+    graph = given.concrete_graph()
     chosen = positions(graph, indices or None, scopes, step, backward)
     check_destination(out, [".ops"], given.sources)
     with progress_bar("Computing") as progress:

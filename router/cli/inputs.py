@@ -8,11 +8,13 @@ import attrs
 import numpy as np
 
 import ir
+from ir.dim import dims_in
 from ir.dtype import Array
 from ir.tensor import Shape
 from router.cli.array_reader import UNNAMED, Contents, StoredArray, list_arrays
 from router.cli.failures import BadInputError, warn
 from router.cli.paths import is_same_file, user_path
+from router.concrete import concrete
 
 _MAX_LISTED = 12
 
@@ -29,7 +31,7 @@ class Input:
 
     def read(self, rows: slice | None = None) -> Array:
         """The array, or some rows of it, in the input's dtype."""
-        if rows is None and self.stored.shape != self.tensor.shape:
+        if rows is None and self.stored.shape != self.tensor.shape and not dims_in(self.tensor.shape):
             raise self._error(f"has the shape {list(self.stored.shape)}; a graph's shapes are fixed")
         array, dtype = self.stored.read(rows), self.tensor.dtype
         if array.dtype.name == dtype.numpy.name:
@@ -75,7 +77,7 @@ class Inputs:
     """
 
     def __init__(self, graph: ir.Graph, stream: Path, assignments: Sequence[str], *, all_needed: bool = True) -> None:
-        self._wanted, self._stream = graph.inputs, stream
+        self._graph, self._wanted, self._stream = graph, graph.inputs, stream
         self._files: dict[Path, Contents] = {}
         self.by_name: dict[str, Input] = {}
         for assignment in assignments:
@@ -91,6 +93,16 @@ class Inputs:
 
     def read(self) -> dict[str, Array]:
         return {name: found.read() for name, found in self.by_name.items()}
+
+    @property
+    def stored(self) -> dict[str, StoredArray]:
+        return {name: found.stored for name, found in self.by_name.items()}
+
+    def concrete_graph(self) -> ir.Graph:
+        """The graph for one run on these arrays, which are not read."""
+        graph = concrete(self._graph, self.stored)
+        warn_of_state(self._graph, self._stream)
+        return graph
 
     def random_note(self) -> list[str]:
         return [f"These inputs are random, since no --input gave them: {_quoted(self.missing)}"] if self.missing else []
@@ -124,6 +136,11 @@ class Inputs:
 
     def _takes(self) -> str:
         return f"the graph takes {_typed(self._wanted) or 'no inputs'}"
+
+
+def warn_of_state(graph: ir.Graph, stream: Path) -> None:
+    if graph.state:
+        warn(f"{stream} has state, so this is its first call, from the start values")
 
 
 def shapes_in_files(names: Sequence[str], assignments: Sequence[str]) -> dict[str, Shape]:

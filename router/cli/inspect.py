@@ -13,12 +13,13 @@ from ir.text import Printer, format_bytes, format_count
 from router.cli import options
 from router.cli.failures import BadInputError, warn
 from router.cli.jsonform import print_json, tensor_json
-from router.cli.outputs import port_rows
+from router.cli.outputs import port_rows, size_rows, sizes_json
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
+from router.concrete import shape_flags
 from router.tools.dot import to_dot
 from router.tools.selection import select_ops, why_none
-from router.tools.summary import Summary, origin_json, summarize
+from router.tools.summary import Summary, flops_of, format_cost, origin_json, summarize
 
 _MAX_IN_HEADER = 24
 
@@ -60,26 +61,34 @@ def command(
     if dot:
         click.echo(to_dot(graph, **filters).encode(), nl=False)  # DOT is UTF-8 in any locale.
     elif as_json:
-        report = _summary_json(summarize(graph, **filters))
+        report = _summary_json(summarize(graph, **filters)) | sizes_json(graph)
         if list_ops:
             report["ops"] = _ops_json(graph, chosen)
         print_json(report)
     elif list_ops:
         printer = Printer(graph)
-        print_lines([printer.header(most=_MAX_IN_HEADER)])
+        print_lines([printer.header(most=_MAX_IN_HEADER), *(f"  {' '.join(row)}" for row in size_rows(graph))])
         print_lines(f"  {printer.numbered(index)}" for index, _ in chosen)
+        made = {tensor.id for _, op in chosen for tensor in op.outputs}
+        updated = (name for name, tensor in graph.state.items() if tensor.id in made or len(chosen) == len(graph.ops))
+        print_lines(f"  {printer.update(name)}" for name in updated)
     else:
-        _print_summary(summarize(graph, **filters), len(graph.ops))
+        _print_summary(summarize(graph, **filters), graph)
 
 
-def _print_summary(summary: Summary, all_ops: int) -> None:
+def _print_summary(summary: Summary, graph: ir.Graph) -> None:
+    all_ops, peak = len(graph.ops), summary.peak_bytes
     facts = [
-        *port_rows(summary.inputs, summary.outputs),
+        *port_rows(graph),
+        *size_rows(graph),
         ("ops", f"{all_ops:,}" if summary.op_count == all_ops else f"{summary.op_count:,} of {all_ops:,}"),
-        ("FLOPs", format_count(summary.flops)),
+        ("FLOPs", format_cost(summary.flops, format_count)),
         ("constants", f"{summary.constant_count:,} ({format_bytes(summary.constant_bytes)})"),
-        ("peak memory", f"{format_bytes(summary.peak_bytes)} of inputs and results"),
+        ("peak memory", "varies" if peak is None else f"{format_bytes(peak)} of inputs and results"),
     ]
+    if graph.state:
+        size = sum(tensor.nbytes for tensor in graph.state.values())
+        facts.insert(-1, ("all state", f"{len(graph.state):,} ({format_bytes(size)})"))
     if summary.step_count:
         facts.append(("steps", f"{summary.step_count:,}"))
     if summary.backward_count:
@@ -90,11 +99,15 @@ def _print_summary(summary: Summary, all_ops: int) -> None:
         kinds = ", ".join(f"{count:,} {name}" for name, count in summary.stand_ins.items())
         facts.append(("stand-in ops", f"{sum(summary.stand_ins.values()):,}" + f" ({kinds})" * bool(kinds)))
     print_table(("", ""), facts)
-    if summary.totals:
+    rows = [(total.name, f"{total.count:,}", format_cost(total.flops, format_count)) for total in summary.totals]
+    print_lines([""] if rows else [])
+    if graph.dims:
+        print_table(("op", "count", "FLOPs"), rows, right=("count",))
+        print_lines(["", f"For the costs as numbers, give the sizes, as in {shape_flags(graph)}"])
+    elif rows:
         all_flops = summary.flops or 1
-        rows = ((t.name, f"{t.count:,}", format_count(t.flops), f"{t.flops / all_flops:.1%}") for t in summary.totals)
-        print()
-        print_table(("op", "count", "FLOPs", "share"), rows, right=("count", "FLOPs", "share"))
+        shared = ((*row, f"{(t.flops or 0) / all_flops:.1%}") for row, t in zip(rows, summary.totals, strict=True))
+        print_table(("op", "count", "FLOPs", "share"), shared, right=("count", "FLOPs", "share"))
 
 
 def _summary_json(summary: Summary) -> dict[str, object]:
@@ -127,7 +140,7 @@ def _ops_json(graph: ir.Graph, ops: Iterable[tuple[int, ir.OpIr]]) -> list[dict[
             "outputs": [tensor_json(printer.name(tensor), tensor) for tensor in op.outputs],
             "scalars": [value for value in attrs.astuple(op, recurse=False) if isinstance(value, Scalar)],
             "attributes": op.attributes,
-            "flops": op.flops,
+            "flops": flops_of(op),
             "origin": origin_json(op),
         }
         for index, op in ops

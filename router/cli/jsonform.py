@@ -13,7 +13,10 @@ from router.tools.summary import origin_json
 
 
 def print_json(report: Mapping[str, object]) -> None:
-    """Print `report` as strict JSON. It has no NaN or infinity, so those become "nan", "inf" and "-inf"."""
+    """Print `report` as strict JSON. It has no NaN or infinity, so those become "nan", "inf" and "-inf".
+
+    A size that is not a number becomes its expression.
+    """
     print(json.dumps(_plain(report), allow_nan=False))
 
 
@@ -32,7 +35,7 @@ def mismatch_json(mismatch: Mismatch) -> dict[str, object]:
 def _plain(value: object) -> object:
     if isinstance(value, Scalar):
         value = value.value
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, ir.Dim) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

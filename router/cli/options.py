@@ -54,7 +54,7 @@ def _keep_shapes(context: click.Context, _parameter: click.Parameter, given: Ite
 
 
 def file(command: _Command) -> _Command:
-    """The stream or ONNX model that a command reads, with the `--shape` that `open_graph` needs for a model."""
+    """The stream or ONNX model that a command reads, with the `--shape` that `open_graph` gives it."""
     return click.argument("file", type=PATH)(shapes(command))
 
 
@@ -64,7 +64,7 @@ shapes = click.option(
     metavar="NAME=SIZES",
     expose_value=False,
     callback=_keep_shapes,
-    help="For an ONNX model, an input's shape, as in input_ids=8,128, or a symbolic size, as in batch_size=8.",
+    help="A number for a named size, as in batch=8, or the shape of an input that has some, as in input_ids=8,128.",
 )
 runner = click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to use.")
 routes = click.option(

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import ir
+from ir.dim import described
 from ir.dtype import Array
 from router.cli.jsonform import print_json, tensor_json
 from router.cli.terminal import print_lines, print_table, shortened
@@ -54,13 +55,33 @@ def print_written(graph: ir.Graph, path: Path, *, as_json: bool) -> None:
     sides = {"inputs": graph.inputs, "outputs": graph.outputs}
     if as_json:
         ports = {side: [tensor_json(name, one) for name, one in tensors.items()] for side, tensors in sides.items()}
-        print_json({"file": str(path), "op_count": len(graph.ops), "constant_count": len(graph.constants), **ports})
+        print_json(
+            {"file": str(path), "op_count": len(graph.ops), "constant_count": len(graph.constants)}
+            | ports
+            | sizes_json(graph)
+        )
         return
     print_lines([f"Wrote {len(graph.ops):,} ops and {len(graph.constants):,} constants to {path}."])
-    print_lines(f"  {' '.join(row)}" for row in port_rows(graph.inputs, graph.outputs))
+    print_lines(f"  {' '.join(row)}" for row in (*port_rows(graph), *size_rows(graph)))
 
 
-def port_rows(inputs: Mapping[str, ir.TensorIr], outputs: Mapping[str, ir.TensorIr]) -> list[Sequence[str]]:
-    sides = {"input": inputs, "output": outputs}
+def port_rows(graph: ir.Graph) -> list[Sequence[str]]:
+    sides = {"input": graph.inputs, "output": graph.outputs, "state": graph.state}
     rows = ([(side, f"{name}: {tensor}") for name, tensor in tensors.items()] for side, tensors in sides.items())
     return [row for side in rows for row in shortened(side)]
+
+
+def size_rows(graph: ir.Graph) -> list[Sequence[str]]:
+    """The named sizes with their ranges, and the conditions on them."""
+    conditions = [("condition", f"{one}" + f"    # {one.origin}" * bool(one.origin)) for one in graph.conditions]
+    return [*shortened([("size", described(dim)) for dim in graph.dims.values()]), *shortened(conditions)]
+
+
+def sizes_json(graph: ir.Graph) -> dict[str, object]:
+    """The named sizes, the conditions and the state, each only if the graph has any."""
+    parts = {
+        "dims": [{"name": name, "min": dim.min, "max": dim.max} for name, dim in graph.dims.items()],
+        "conditions": list(map(str, graph.conditions)),
+        "state": [tensor_json(name, tensor) for name, tensor in graph.state.items()],
+    }
+    return {key: listed for key, listed in parts.items() if listed}

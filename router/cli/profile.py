@@ -50,8 +50,8 @@ def command(
     Each op is timed alone on its runner, and then the whole graph as the runner optimises it. Memory is computed from
     shapes: "output" is the size of an op's results, and "live" the peak size of all inputs and results while it runs.
     """
-    graph = open_graph(file, recover=recover, max_memory=max_memory)
-    given = Inputs(graph, file, inputs, all_needed=False)
+    given = Inputs(open_graph(file, recover=recover, max_memory=max_memory), file, inputs, all_needed=False)
+    graph = given.concrete_graph()
     with open_destination(trace, [".json"], given.sources) if trace else nullcontext() as destination:
         arrays = given.read()
         with progress_bar("Profiling") as progress:

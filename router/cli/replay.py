@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 import ir
+from ir.state import first_step
 from ir.text import Printer
 from router import Client
 from router.cli import options
@@ -16,12 +17,13 @@ from router.cli.array_writer import SUFFIXES, ArrayWriter
 from router.cli.batches import Batches
 from router.cli.destination import open_destination
 from router.cli.failures import BadInputError, Status, warn
-from router.cli.inputs import Inputs
+from router.cli.inputs import Inputs, warn_of_state
 from router.cli.jsonform import mismatch_json, op_json, print_json
 from router.cli.outputs import OutputSummary, outputs_json, print_outputs
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines
+from router.concrete import concrete
 from router.tools.checking import check_recording, mismatches, require_expected, wrong_ops
 from router.tools.comparison import Comparison
 from router.tools.mismatch import Mismatch, Tolerance
@@ -73,8 +75,9 @@ def command(
 ) -> None:
     """Run a stream and describe its outputs.
 
-    A graph's shapes are fixed, so --batch-size must be the one that it was captured with. It assumes that no row of
-    the inputs affects another's outputs.
+    --batch-size is any number if the graph's batch is a named size, and otherwise the one that it was captured with.
+    It assumes that no row of the inputs affects another's outputs. State starts from the file's values, and is carried
+    from batch to batch.
     """
     if batch_size and (check or check_finite):
         raise BadInputError("--check and --check-finite look at one run, so they can't be used with --batch-size")
@@ -82,6 +85,8 @@ def command(
         raise BadInputError("--whole is for a run in batches: add --batch-size")
     graph = open_graph(file, recover=recover, max_memory=max_memory)
     if explain:
+        if graph.dims:
+            graph = Inputs(graph, file, inputs, all_needed=False).concrete_graph()
         with Client(runner, routes, strict) as client:
             explanation = client.explain(graph)
         if as_json:
@@ -91,6 +96,9 @@ def command(
         return
     given, tolerance = Inputs(graph, file, inputs), Tolerance(rtol, atol)
     batches = Batches(graph, given.by_name, batch_size, whole) if batch_size else None
+    if not batches:
+        warn_of_state(graph, file)
+        graph = concrete(first_step(graph), given.stored)  # The next state is not among the outputs.
     writer = ArrayWriter(output, batches.outputs if batches else graph.outputs) if output else None
     if check:
         require_expected(graph)
@@ -141,6 +149,7 @@ def command(
         if seconds is not None:
             print_outputs(summaries)
             over = f" over {batches.rows:,} rows in {batches.count:,} batches," if batches else ""
+            over += " carrying the state from each to the next," * bool(graph.state)
             saved = f" Saved the outputs to {output}." if output else ""
             print_lines(["", f"Ran {len(graph.ops):,} ops{over} on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
         print_lines(str(comparison).split("\n") if comparison else _check_lines(graph, wrong) if check else [])

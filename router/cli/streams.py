@@ -10,42 +10,73 @@ import click
 
 import ir
 from ir.codec.sniff import why_not_a_stream
+from ir.dim import dims_in
 from ir.extras import require
 from ir.loading import read_file
 from ir.memory import DefaultLimit, default_memory
 from ir.tensor import Shape
-from router.cli.failures import warn
+from router.cli.failures import BadInputError, warn
 from router.cli.inputs import shapes_in_files
 from router.cli.options import SHAPES
 from router.cli.paths import is_same_file
+from router.concrete import sizes_in
 from router.importers.onnx import from_onnx
 
 
 def open_graph(path: Path, *, recover: bool, max_memory: int | None = None) -> ir.Graph:
     """Load `path`, leaving each weight unread until it is used. Recovery reads them all, to find damage in them too.
 
-    The sizes that an ONNX model leaves open come from the command's `--shape`, or else from its `--input` files.
+    Named sizes take the numbers in the command's `--shape`, or for an ONNX model those in its `--input` files.
     """
     return open_graphs([path], recover=recover, max_memory=max_memory)[0]
 
 
 def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None = None) -> list[ir.Graph]:
     """`open_graph` for files that are to be compared. A model's open sizes may also come from a stream's inputs."""
-    if click.get_current_context().meta.get(SHAPES) and not any(map(is_onnx, paths)):
-        warn(f"--shape is for an ONNX model, and the shapes in {paths[0]} are fixed")
+    given: Mapping[str, Shape] = click.get_current_context().meta.get(SHAPES, {})
+    unused, named = dict(given), set[str]()
     graphs: dict[Path, ir.Graph] = {}
     for path in sorted(paths, key=is_onnx):
         if known := [graph for other, graph in graphs.items() if is_same_file(path, other)]:
             graphs[path] = known[0]  # A pipe can be read only once.
         elif is_onnx(path):
-            graph = from_onnx(path, _shapes(path, next(iter(graphs.values()), None)))
+            graph = from_onnx(path, _shapes(path, unused, next(iter(graphs.values()), None)))
             graphs[path] = attrs.evolve(graph, max_memory=max_memory or DefaultLimit(default_memory()))
         else:
-            graphs[path], damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
+            graph, damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
             if damage:
-                count = len(graphs[path].ops)
+                count = len(graph.ops)
                 warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {count:,} ops before that")
+            graphs[path] = _with_given_sizes(graph, given, unused)
+            named.update(graph.dims)
+    if unused and not any(map(is_onnx, paths)):
+        if named:
+            listed = ", ".join(sorted(named))
+            raise BadInputError(f"--shape: {next(iter(unused))!r} is not an input, nor one of the named sizes {listed}")
+        warn(f"--shape is for an ONNX model or for named sizes, and the shapes in {paths[0]} are fixed")
     return [graphs[path] for path in paths]
+
+
+def _with_given_sizes(graph: ir.Graph, given: Mapping[str, Shape], unused: dict[str, Shape]) -> ir.Graph:
+    """The graph at the named sizes and the inputs' shapes in `given`, which it takes out of `unused`."""
+    if not given or not graph.dims:
+        return graph
+    sizes, shapes = {}, {}
+    for name, shape in given.items():
+        if name in graph.dims and len(shape) == 1:
+            sizes[name] = shape[0]
+        elif name in graph.inputs:
+            shapes[name] = shape
+        elif name in graph.dims:
+            raise BadInputError(f"--shape: {name!r} is one size, so it takes one number, not {list(shape)}")
+        else:
+            continue
+        unused.pop(name, None)
+    found = sizes_in(graph, shapes)
+    for name in found.keys() & sizes.keys():
+        if found[name] != sizes[name]:
+            raise BadInputError(f"--shape gives {name} as both {sizes[name]} and {found[name]}")
+    return graph.with_sizes(**found | sizes)
 
 
 def is_onnx(path: Path) -> bool:
@@ -73,9 +104,8 @@ def weight_files(model: Path) -> set[Path]:
     return files
 
 
-def _shapes(model: Path, other: ir.Graph | None) -> Mapping[str, Shape]:
+def _shapes(model: Path, given: Mapping[str, Shape], other: ir.Graph | None) -> Mapping[str, Shape]:
     context = click.get_current_context()
-    given: Mapping[str, Shape] = context.meta.get(SHAPES, {})
     # With --batch-size, the files have more rows than the graph.
     assignments = () if context.params.get("batch_size") else context.params.get("inputs", ())
     if given or not (assignments or other):
@@ -84,7 +114,9 @@ def _shapes(model: Path, other: ir.Graph | None) -> Mapping[str, Shape]:
     theirs = {name: tensor.shape for name, tensor in other.inputs.items()} if other else {}
     if len(theirs) == len(names) and theirs.keys() != set(names):
         theirs = dict(zip(names, theirs.values(), strict=True))
-    return {name: theirs[name] for name in names if name in theirs} | shapes_in_files(names, assignments)
+    # A size that is named there may be a number in a file.
+    theirs = {name: theirs[name] for name in names if name in theirs and not (assignments and dims_in(theirs[name]))}
+    return theirs | shapes_in_files(names, assignments)
 
 
 def _input_names(model: Path) -> list[str]:

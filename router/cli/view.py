@@ -11,15 +11,17 @@ from router import Client
 from router.cli import options
 from router.cli.destination import open_destination
 from router.cli.failures import BadInputError, warn
-from router.cli.inputs import Inputs
+from router.cli.inputs import Inputs, warn_of_state
 from router.cli.jsonform import print_json
 from router.cli.paths import user_path
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graphs
 from router.cli.terminal import print_lines
+from router.concrete import at_sizes_of, concrete
 from router.tools.comparing import Comparison, compare
 from router.tools.profile import profile
 from router.tools.streams import StreamComparison, compare_streams
+from router.tools.streams.inputs import at_shared_sizes
 from router.tools.view.distributions import value_statistics
 from router.tools.view.overlays import overlays
 from router.tools.view.page import page_of
@@ -73,19 +75,27 @@ def command(
     if against is not None and _is_file(against):
         other, against = user_path(against), None
     is_compared = other is not None or against is not None
-    if inputs and not (timed or values or is_compared):
+    is_run = timed or values or is_compared
+    if inputs and not is_run:
         raise BadInputError("--input is for a run: add --profile or --compare or --values")
     if (rtol, atol) != (None, None) and not is_compared:
         raise BadInputError("--rtol and --atol are for a comparison: add --compare")
     files = [file, other] if other else [file]
     graph, *others = open_graphs(files, recover=recover, max_memory=max_memory)
     given = Inputs(graph, file, inputs, all_needed=False)
+    is_routed = routes or click.get_current_context().get_parameter_source("runner") is not ParameterSource.DEFAULT
+    drawn = at_sizes_of(graph, given.stored)
+    if others:
+        drawn, others[0] = at_shared_sizes(drawn, others[0], given.stored)
+    graph = concrete(drawn) if is_run or is_routed else drawn
+    if is_run:
+        warn_of_state(drawn, file)
     output = output or Path(f"{file.stem}.html")
     routing = timings = None
     comparison: Comparison | StreamComparison | None = None
     with open_destination(output, [".html", ".htm"], [*given.sources, *files[1:]]) as page:
         arrays = given.read()
-        if routes or click.get_current_context().get_parameter_source("runner") is not ParameterSource.DEFAULT:
+        if is_routed:
             with Client(runner, routes) as client:
                 routing = client.explain(graph)
         if timed:
@@ -106,7 +116,7 @@ def command(
         if values:
             with progress_bar("Computing values") as progress:
                 data["values"] = value_statistics(graph, arrays, reference, progress)
-        text = page_of(graph, data, " against ".join(path.name for path in files))
+        text = page_of(drawn, data, " against ".join(path.name for path in files))
         page.write(text.encode())
 
     if comparison is not None and not comparison.ok:

@@ -6,6 +6,7 @@ from ir import Graph, InvalidOpError, UnsupportedOpError
 from ir.dtype import Array
 from ir.graph import check_graph
 from router.client import Client
+from router.concrete import concrete
 from router.tools.comparison import Comparison
 from router.tools.inputs import complete_inputs
 from router.tools.mismatch import Mismatch, Tolerance
@@ -24,6 +25,7 @@ def check(
     """
     check_graph("check", graph)
     require_expected(graph)
+    graph = concrete(graph)
     client, tolerance = client_or_default(client), Tolerance(rtol, atol)
     if report := check_recording(graph, {}, client, tolerance):
         return wrong_ops(report)

@@ -12,6 +12,7 @@ from ir import Graph, InvalidOpError, OpIr, OpstreamError, UnsupportedOpError
 from ir.dtype import Array
 from ir.graph import check_graph
 from router.client import Client
+from router.concrete import concrete
 from router.tools.comparison import Comparison, Finding
 from router.tools.fusion import FusionSearch
 from router.tools.inputs import complete_inputs
@@ -44,6 +45,7 @@ def compare(
     One runner alone is compared with the values that a recording has stored, as ``check`` does.
     """
     check_graph("compare", graph)
+    graph = concrete(graph, inputs)
     counts = (1, 2) if stored_values(graph, inputs) else (2,)
     if isinstance(runners, str) or not isinstance(runners, Sized) or len(runners) not in counts:
         raise InvalidOpError(

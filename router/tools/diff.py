@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import attrs
 
-from ir import Constant, Graph, TensorIr, verify
+from ir import Constant, Dim, Graph, TensorIr, verify
+from ir.dim import described
 from ir.errors import check_type
 from ir.schema import READS, WRITES, Role
 from ir.text import Printer, printable
@@ -17,7 +18,9 @@ from router.tools.stepping import Progress, check_progress
 __all__ = ["Change", "Detail", "Diff", "diff"]
 
 Kind = Literal["added", "removed", "changed", "moved"]
-Subject = Literal["op", "input", "output", "constant", "default value", "recorded value", "graph"]
+Subject = Literal[
+    "op", "input", "output", "constant", "default value", "recorded value", "graph", "size", "condition", "state"
+]
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "moved": ">"}
 
@@ -62,7 +65,7 @@ class Change:
 
 @attrs.frozen(repr=False)
 class Diff:
-    """The changes: to inputs, constants, ops and outputs, in that order. It is false if there are none."""
+    """The changes: to sizes, inputs, constants, ops, outputs and state, in that order. Without any, it is false."""
 
     changes: Sequence[Change]
 
@@ -94,8 +97,9 @@ def diff(a: Graph, b: Graph, *, progress: Progress | None = None) -> Diff:
         check_type(graph, Graph, "diff takes two Graphs, from capture or ir.load")
         verify(graph)
     differ = _Differ(a, b)
-    ops, outputs = list(differ.ops()), list(differ.outputs())  # First, because they pair the constants that they meet.
-    return Diff((*differ.inputs(), *differ.constants(progress), *ops, *outputs))
+    # These come first, because they pair the constants that they meet.
+    ops, outputs = list(differ.ops()), [*differ.outputs(), *differ.state()]
+    return Diff((*differ.sizes(), *differ.inputs(), *differ.constants(progress), *ops, *outputs))
 
 
 class _Differ:
@@ -104,6 +108,25 @@ class _Differ:
         self._matching = Matching(a, b)
         self._printer = functools.cache(lambda side: Printer(side.graph))
         self._shown: set[tuple[Side, int]] = set()  # Tensors that a line already names.
+
+    def sizes(self) -> Iterator[Change]:
+        old, new = ({name: _range(dim) for name, dim in graph.dims.items()} for graph in (self._a, self._b))
+        yield from _one_sided("size", old, new)
+        for name in old:
+            if name in new and old[name] != new[name]:
+                detail = Detail("range", old[name], new[name])
+                yield Change("changed", "size", name, str(detail), details=(detail,))
+        needed, needs = (dict.fromkeys(map(str, graph.conditions)) for graph in (self._a, self._b))
+        yield from (Change("removed", "condition", "", text) for text in needed if text not in needs)
+        yield from (Change("added", "condition", "", text) for text in needs if text not in needed)
+
+    def state(self) -> Iterator[Change]:
+        """A state's start value is compared as a constant."""
+        a, b = self._a.state, self._b.state
+        yield from _one_sided("state", a, b)
+        for name in a:
+            if name in b and (details := tuple(self._operand_details("next value", a[name], b[name]))):
+                yield Change("changed", "state", name, str(details[0]), details=details)
 
     def inputs(self) -> Iterator[Change]:
         yield from self._ports("input", self._a.inputs, self._b.inputs)
@@ -209,6 +232,15 @@ class _Differ:
         self._shown.add((side, value.id))
         name: str = self._printer(side).name(value)
         return f"{name} ({side.graph.ops[side.producers[value.id][0]].name})" if value.id in side.producers else name
+
+
+def _one_sided(subject: Subject, a: Mapping[str, object], b: Mapping[str, object]) -> Iterator[Change]:
+    yield from (Change("removed", subject, name, str(a[name])) for name in a if name not in b)
+    yield from (Change("added", subject, name, str(b[name])) for name in b if name not in a)
+
+
+def _range(dim: Dim) -> str:
+    return described(dim).removeprefix(f"{dim} (").removesuffix(")")
 
 
 def _values(

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import ir
+from ir.dim import described
+from ir.state import with_explicit_state
 from ir.text import Printer, printable
 from router.tools.selection import select_ops
 
@@ -23,14 +25,18 @@ def to_dot(
 ) -> str:
     """Return DOT text with a node for each op, input and output, and a cluster for each scope.
 
-    The keywords choose the ops to draw, as for `select_ops`. No weight is read.
+    The keywords choose the ops to draw, as for `select_ops`. No weight is read. Each state is drawn as an input,
+    and its next value as an output.
     """
+    graph = with_explicit_state(graph)
+    sizes = [*map(described, graph.dims.values()), *map(str, graph.conditions)]
     ops = list(select_ops(graph, names=names, scopes=scopes, step=step, backward=backward))
     lines = [
         "digraph opstream {",
         '  graph [fontname="Helvetica", fontsize=11, labeljust=l, style=rounded, color=gray60];',
         '  node [fontname="Helvetica", fontsize=11, shape=box, style=rounded];',
         "  edge [color=gray40, arrowsize=0.7];",
+        *([f"  sizes [label={_quoted(*sizes)}, shape=plaintext];"] if sizes else []),
         *_op_nodes(graph, ops),
         *_ports_and_edges(graph, ops, whole=len(ops) == len(graph.ops)),
         "}",

@@ -13,6 +13,7 @@ from ir.cost import live_bytes, peak_bytes
 from ir.files import atomic_write
 from ir.graph import check_graph
 from ir.text import format_bytes, format_seconds, printable
+from router.concrete import concrete
 from router.tools.inputs import complete_inputs
 from router.tools.stepping import Progress, check_progress
 from router.tools.summary import origin_json
@@ -142,6 +143,7 @@ def profile(
     if not isinstance(repeats, int) or repeats < 1:
         raise InvalidOpError(f"repeats must be a whole number above 0, not {repeats!r}")
     verify(graph)
+    graph = concrete(graph, inputs)
     routing = RoutingRunner(runner, routes, strict=strict)
     arrays = complete_inputs(graph, inputs, local_runs=int(routing.in_process), device_memory=routing.device_memory)
     routing.placer.check(graph)

@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+import attrs
 import numpy as np
 
 import ir
@@ -47,3 +48,11 @@ def test_a_large_graph_shows_its_two_ends():
     assert "neg(" in lines[0]
     assert "exp(" in lines[-1]
     assert len(graph._repr_html_()) < 40_000
+
+
+def test_named_sizes_and_state():
+    graph = router.capture(lambda x: x.sum(0) + np.ones(2, np.float32), ir.Spec((ir.Dim("rows", max=9), 2)))
+    found = sections(attrs.evolve(graph, state={"constant0": graph.outputs["output"]}))
+    assert found["named sizes (1)"] == ["rows (1 to 9)"]
+    assert found["state (1)"] == ["constant0: f32[2], next %2"]
+    assert found["constants (0; 0 B)"] == []

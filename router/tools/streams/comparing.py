@@ -7,12 +7,13 @@ from ir import DType, Graph
 from ir.graph import check_graph
 from ir.passes.liveness import without_dead_ops
 from router.client import Client
+from router.concrete import concrete
 from router.tools.mismatch import Tolerance
 from router.tools.stepping import Progress, check_progress
 from router.tools.streams.blame import Judge, Step, rounding_limit
 from router.tools.streams.data import DataCheck
 from router.tools.streams.distance import epsilon_of
-from router.tools.streams.inputs import shared_inputs
+from router.tools.streams.inputs import at_shared_sizes, shared_inputs
 from router.tools.streams.lockstep import Lockstep
 from router.tools.streams.pairing import Pairing
 from router.tools.streams.report import Coverage, Row, StreamComparison
@@ -44,6 +45,7 @@ def compare_streams(
     check_graph("compare_streams", a)
     check_graph("compare_streams", b)
     check_progress(progress)
+    a, b = map(concrete, at_shared_sizes(a, b, inputs))
     tolerance, streams = Tolerance(rtol, atol), (Stream(a), Stream(b))
     dtypes = list(map(_coarsest, streams))
     epsilon = max(map(epsilon_of, dtypes))

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import ir
-from ir import TensorIr
+from ir import Graph, TensorIr
+from ir.dim import dims_in
 from ir.dtype import Array
 from router.arrays import as_array, frozen_copy
 from router.client import Client
+from router.concrete import at_sizes_of
 from router.errors import CaptureError
 from router.tools.inputs import complete_inputs
 from router.tools.matching import paired_names
@@ -15,6 +17,28 @@ from router.tools.stepping import run_op
 from router.tools.streams.stream import Stream, is_view, reads_of
 
 _RUNS = 3  # Each stream's own, and that of one on the other's values.
+
+
+def at_shared_sizes(a: Graph, b: Graph, inputs: Mapping[str, Any] | None) -> tuple[Graph, Graph]:
+    """Both graphs at the sizes of ``inputs``, whose names it checks, or else of the other graph's inputs."""
+    known = list({**a.inputs, **b.inputs, **a.state, **b.state})
+    if not isinstance(inputs, Mapping | None):
+        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {known}")
+    given = inputs or {}
+    if unknown := [name for name in given if name not in known]:
+        raise CaptureError(f"there is no input {unknown[0]!r}; the streams take {known or 'none'}")
+
+    def shapes(own: Graph, other: Graph) -> dict[str, Any]:
+        partners = paired_names(own.inputs, other.inputs)
+        theirs = {name: other.inputs[partner] for name, partner in partners.items()}
+        return (
+            {name: tensor for name, tensor in theirs.items() if not dims_in(tensor.shape)}
+            | {name: given[partner] for name, partner in partners.items() if partner in given}
+            | {name: given[name] for name in own.inputs if name in given}
+        )
+
+    a, b = at_sizes_of(a, shapes(a, b)), at_sizes_of(b, shapes(b, a))
+    return at_sizes_of(a, shapes(a, b)), at_sizes_of(b, shapes(b, a))
 
 
 def shared_inputs(
@@ -25,12 +49,7 @@ def shared_inputs(
     Returns:
         The inputs of each stream, and the names of those that are random.
     """
-    known = list({**a.graph.inputs, **b.graph.inputs})
-    if not isinstance(inputs, Mapping | None):
-        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {known}")
-    given = dict(inputs or {})
-    if unknown := [name for name in given if name not in known]:
-        raise CaptureError(f"there is no input {unknown[0]!r}; the streams take {known or 'none'}")
+    given = inputs or {}
     forward = paired_names(a.graph.inputs, b.graph.inputs)
     partners = forward, {new: old for old, new in forward.items()}
     arrays: list[dict[str, Array]] = [{}, {}]

@@ -10,12 +10,14 @@ from typing import Any
 import attrs
 
 import ir
+from ir.dim import described
 from ir.op import variant_of
 from ir.schema import READS
+from ir.state import with_explicit_state
 from ir.text import Printer, format_bytes, format_count, printable
 from ir.unknown import StandIn
 from router.tools.matching import fields_of
-from router.tools.summary import summarize
+from router.tools.summary import bytes_of, flops_of, format_cost, summarize
 from router.tools.view.outline import Group, Node, folded, outline
 
 _MAX_UNGROUPED = 4  # More inputs or outputs than this make a group.
@@ -34,12 +36,15 @@ def tensors_of(graph: ir.Graph) -> dict[int, ir.TensorIr]:
 
 
 def describe(graph: ir.Graph) -> dict[str, object]:
+    """Each state is an input, and its next value an output."""
+    own, graph = graph, with_explicit_state(graph)
     printer, tensors = Printer(graph), tensors_of(graph)
     positions = {handle: place for place, handle in enumerate(tensors)}
     origins = [op.origin or _NO_ORIGIN for op in graph.ops]
     labels = {handle: printable(value.label) for handle, value in graph.stored.items()}
     inputs = [
         {"kind": "input", "name": printable(name), "reads": [], "makes": [positions[tensor.id]]}
+        | ({} if name in own.inputs else {"state": True})
         for name, tensor in graph.inputs.items()
     ]
     ops = [
@@ -51,7 +56,7 @@ def describe(graph: ir.Graph) -> dict[str, object]:
             "makes": [positions[tensor.id] for tensor in op.outputs],
             "call": printer.call(op),
             "options": [(printable(name), printable(str(value))) for name, value in op.attributes.items()],
-            "flops": float(op.flops),
+            "flops": _flops(op),
             "scope": printable(origin.scope),
             "place": printable(origin.place),
             **_marks(op, origin),
@@ -60,12 +65,19 @@ def describe(graph: ir.Graph) -> dict[str, object]:
     ]
     outputs = [
         {"kind": "output", "name": printable(name), "reads": [("", positions[tensor.id])], "makes": []}
+        | ({} if name in own.outputs else {"state": True})
         for name, tensor in graph.outputs.items()
     ]
     return {
-        "facts": _facts(graph),
+        "facts": _facts(own),
+        "sizes": [*map(described, graph.dims.values()), *map(str, graph.conditions)],
         "tensors": [
-            (printer.name(tensor), str(tensor), format_bytes(tensor.nbytes), labels.get(handle, ""))
+            (
+                printer.name(tensor),
+                str(tensor),
+                format_cost(bytes_of(tensor), format_bytes, " B"),
+                labels.get(handle, ""),
+            )
             for handle, tensor in tensors.items()
         ],
         "items": [*inputs, *ops, *outputs],
@@ -81,10 +93,16 @@ def _facts(graph: ir.Graph) -> list[tuple[str, str]]:
     summary = summarize(graph)
     return [
         ("ops", f"{summary.op_count:,}"),
-        ("FLOPs", format_count(summary.flops)),
+        ("FLOPs", "varies" if graph.dims else format_cost(summary.flops, format_count)),
         ("constants", format_bytes(summary.constant_bytes)),
-        ("peak memory", format_bytes(summary.peak_bytes)),
+        ("peak memory", format_cost(summary.peak_bytes, format_bytes)),
+        *([("state", format_bytes(sum(tensor.nbytes for tensor in graph.state.values())))] if graph.state else []),
     ]
+
+
+def _flops(op: ir.OpIr) -> float | str:
+    """A number, which the page can add up, or else text."""
+    return float(flops) if type(flops := flops_of(op)) is int else format_cost(flops, format_count)
 
 
 def _without_variant(op: ir.OpIr) -> ir.Origin:

@@ -8,6 +8,8 @@ import attrs
 
 import ir
 from ir.text import format_bytes, printable
+from router.concrete import at_sizes_of
+from router.errors import CaptureError
 from router.tools.comparison import Comparison, Finding
 from router.tools.profile import Profile
 from router.tools.streams import Row, StreamComparison
@@ -48,7 +50,7 @@ def _between_runners(graph: ir.Graph, report: Comparison) -> dict[str, object]:
 
 
 def _between_streams(graph: ir.Graph, report: StreamComparison) -> dict[str, object]:
-    is_first = graph is report.a or (graph is not report.b and graph.ops == report.a.ops)
+    is_first = graph is report.a or (graph is not report.b and _is_at_some_sizes(report.a, graph))
     own = report.a if is_first else report.b
     _check(graph, "comparison", len(own.ops) == len(graph.ops), enumerate(op.name for op in own.ops))
     points, first = [], report.first
@@ -63,6 +65,14 @@ def _between_streams(graph: ir.Graph, report: StreamComparison) -> dict[str, obj
     rows = [row if row.cause is Cause.SETTINGS else attrs.evolve(row, detail="") for row in report.rows]
     lines = [line for line in str(attrs.evolve(report, rows=rows)).splitlines() if not line.startswith(" ")]
     return _comparison(report.ok, lines, points, findings)
+
+
+def _is_at_some_sizes(compared: ir.Graph, graph: ir.Graph) -> bool:
+    """Whether `compared` has the ops of `graph`, with numbers for its named sizes."""
+    try:
+        return at_sizes_of(graph, compared.inputs).ops == compared.ops
+    except CaptureError:
+        return False
 
 
 def _comparison(

@@ -13,6 +13,7 @@ import ir
 from ir.errors import check_type
 from ir.graph import check_graph
 from ir.text import printable
+from router.concrete import at_sizes_of, concrete
 from router.tools.comparison import Comparison
 from router.tools.profile import Profile
 from router.tools.streams import StreamComparison
@@ -43,7 +44,8 @@ def view(
             `graph` may be either of the two streams.
         title: The page's heading.
         values: Whether to show each tensor's range, NaN count and histogram. What is not stored is computed on NumPy.
-        inputs: The inputs for `values`. Those that are not given, and have no default, are random.
+        inputs: The inputs for `values`. Those that are not given, and have no default, are random. With named
+            sizes, the page shows the graph at the sizes of these.
     """
     check_graph("view", graph)
     check_type(routing, Explanation | None, "routing is what client.explain gives")
@@ -56,7 +58,8 @@ def view(
         raise ir.InvalidOpError("view: inputs are for computing values; add values=True")
     data = overlays(graph, routing, profile, comparison)
     if values:
-        data["values"] = value_statistics(graph, inputs)
+        graph = at_sizes_of(graph, inputs)
+        data["values"] = value_statistics(concrete(graph, inputs), inputs)
     return page_of(graph, data, title)
 
 

@@ -172,3 +172,30 @@ def test_any_rewiring_is_noticed():
 def test_it_takes_graphs(dense):
     with pytest.raises(ir.InvalidOpError, match=r"from capture or ir\.load, not a str"):
         router.diff(dense.graph, "other.ops")
+
+
+def test_ranges_and_conditions_are_differences(encoder):
+    assert router.diff(encoder.graph, ir.loads(ir.dumps(encoder.graph))).same
+    assert list(map(str, router.diff(encoder.graph, encoder.captured(length=ir.Dim("length", 2), most=50)))) == [
+        "~ size length: range 1 to 16 -> 2 or more",
+        "- condition: batch*length <= 100",
+        "+ condition: batch*length <= 50",
+    ]
+
+
+def test_a_named_size_against_a_number(encoder):
+    changes = list(router.diff(encoder.graph, encoder.graph.with_sizes(length=5)))
+    assert str(changes[0]) == "- size length: 1 to 16"
+    assert "~ input mask: type f32[batch,length] -> f32[batch,5]" in map(str, changes)
+    assert {change.kind for change in changes if change.subject == "op"} == {"changed"}
+    assert [str(detail) for detail in changes[-1].details] == ["rhs length -> 5.0"]
+
+
+def test_state_is_a_difference(running_total):
+    graph = running_total()
+    assert router.diff(graph, running_total()).same
+    assert str(router.diff(graph, attrs.evolve(graph, state={}))) == "- state total: f32[2]"
+    other = attrs.evolve(graph, state={"total": graph.ops[1].out})
+    assert str(router.diff(graph, other)) == "~ state total: next value %3 (add) -> %2 (sum)"
+    (change,) = router.diff(graph, running_total(start=(10, 21)))
+    assert (change.name, change.delta.max_abs) == ("total", 1)

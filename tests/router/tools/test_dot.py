@@ -53,3 +53,9 @@ def test_names_are_shown_as_text(name, shown):
     text = to_dot(ir.Graph(graph.ops, {name: graph.inputs["x"]}, graph.outputs))
     texts = [element.text for element in ElementTree.fromstring(render(text, "svg")).iterfind(".//{*}text")]
     assert sorted(texts) == sorted([shown, shown, "add", "output", *["f32[2]"] * 3])
+
+
+def test_named_sizes_and_state(running_total):
+    text = to_dot(running_total())
+    assert {("total", "add"), ("add", "next.total")} <= structure(text)[0]
+    assert b"batch (1 or more)" in render(text, "svg")

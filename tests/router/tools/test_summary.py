@@ -2,8 +2,12 @@ import numpy as np
 
 import ir
 import router
+from ir.dim import evaluate
 from router import ops
 from router.tools.summary import OpTotal, summarize
+from runners.testing.table import ROWS
+from tests.named_sizes import NamedCase
+from tests.table import cases_of
 
 
 def test_totals_put_the_costliest_op_first():
@@ -32,3 +36,14 @@ def test_a_scope_takes_those_under_it_but_not_its_namesakes():
     graph = router.capture(program, ir.Spec((1,), "f32"))
     assert [total.name for total in summarize(graph, scopes=["layer1"]).totals] == ["relu"]
     assert summarize(graph, scopes=["layer*"]).op_count == 2
+
+
+def test_the_flops_of_named_sizes_are_those_of_their_numbers():
+    without = set()
+    for name in ROWS.keys() - {"full", "arange", "split"}:
+        named = NamedCase(next(case for case in cases_of(name) if not case.error), least=1)
+        if (flops := summarize(named.graph()).flops) is None:
+            without.add(name)
+        else:
+            assert evaluate(flops, named.sizes) == named.case.op.flops, name
+    assert without <= {"rfft", "irfft"}

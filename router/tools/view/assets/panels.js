@@ -37,13 +37,17 @@ function itemRow(item, choose, figure = item.kind === "op" ? `#${item.index}` : 
   );
 }
 
-/** For each name among `list`, its count and its share of the time if that is known, or else of the FLOPs. */
+/** The FLOPs of an op with named sizes are text, which cannot be added up. */
+const hasFlops = (list) => list.every((op) => typeof op.flops === "number");
+const flopsOf = (list) => sum(list, (op) => op.flops);
+
+/** For each name among `list`, its count and its share of the time if that is known, or else of the FLOPs, or of the ops. */
 function totals(list, find) {
-  const cost = data.seconds ? secondsOf : (some) => sum(some, (op) => op.flops);
+  const [unit, cost] = data.seconds ? ["time", secondsOf] : hasFlops(list) ? ["FLOPs", flopsOf] : ["count", (some) => some.length];
   const all = cost(list) || 1;
   const rows = [...grouped(list, (op) => op.name)].map(([name, some]) => [name, some.length, cost(some) / all]);
   return section(
-    data.seconds ? "Ops, by time" : "Ops, by FLOPs",
+    `Ops, by ${unit}`,
     rows.sort((a, b) => b[2] - a[2] || b[1] - a[1]).map(([name, count, share]) =>
       html(
         "button",
@@ -69,7 +73,7 @@ function comparisonSection(choose) {
 
 function summaryPanel({ choose, find }) {
   const some = (list, figure = () => undefined) => limited(list, (item) => itemRow(item, choose, figure(item)), 8);
-  const ends = (kind) => some(items.filter((item) => item.kind === kind), typeOf);
+  const ends = (kind, state) => some(items.filter((item) => item.kind === kind && item.state === state), typeOf);
   const slowest = ops.filter((op) => op.seconds).sort((a, b) => b.seconds - a.seconds).slice(0, 5);
   return [
     html("div", { class: "facts" }, data.facts.map(([name, value]) => html("div", {}, html("b", {}, value), name))),
@@ -79,6 +83,8 @@ function summaryPanel({ choose, find }) {
     section("Stand-ins", some(ops.filter((op) => op.standIn))),
     section("Inputs", ends("input")),
     section("Outputs", ends("output")),
+    section("Named sizes", limited(data.sizes, (line) => html("div", {}, html("code", {}, line)), 8)),
+    section("State", ends("input", true)),
     section(`Slowest, of ${formatSeconds(secondsOf(ops))} in all`, slowest.map((op) => itemRow(op, choose, formatSeconds(op.seconds)))),
     totals(ops, find),
   ];
@@ -122,7 +128,7 @@ function measures(node) {
   const seconds = secondsOf(list);
   const error = ["error", errorOf(list) < 0 ? "not compared" : formatError(errorOf(list))];
   return [
-    ["FLOPs", formatCount(sum(list, (op) => op.flops))],
+    ["FLOPs", hasFlops(list) ? formatCount(flopsOf(list)) : list.length === 1 ? list[0].flops : "varies"],
     data.routing && ["runner", [...new Set(list.map((op) => op.route.runner))].join(", ")],
     seconds > 0 && ["time", `${formatSeconds(seconds)}, ${percent(seconds / secondsOf(ops))} of all`],
     ...(node.point ? [["against", node.point.against], ...errorRows(node.point)] : [data.errors && error]),
