@@ -42,7 +42,7 @@ bench: .venv/installed-dev
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet atheris
-	set -e; for target in file server; do $(BIN)/python -m tests.fuzz.run $$target $(FUZZ_SECONDS); done
+	set -e; for target in file sizes server; do $(BIN)/python -m tests.fuzz.run $$target $(FUZZ_SECONDS); done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("opstream needs Python 3.11 or newer: set PYTHON")'

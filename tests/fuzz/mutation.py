@@ -6,14 +6,17 @@ with it.
 
 import contextlib
 import math
+import types
 
 import msgpack
 
-from ir import DType
+from ir import Dim, DType
 from ir.codec.frames import Kind
 from ir.codec.op_types import op_type, tensor_from
+from ir.codec.sizes import SizeReader, packed
 from ir.schema import WRITES, Role
-from tests.fuzz.sketch import joined, parted
+from tests.fuzz import sizes
+from tests.fuzz.sketch import Flag, joined, parted
 
 SIZES = [
     0,
@@ -48,7 +51,11 @@ def mutated(sketch, random):
     places = list(_places(records))
     # Most values only say what the rest mean, so half of the changes go to what ops and tensors are made of.
     core = list(_places([record for frame in records for record in frame if _is_core(record)])) or places
-    for _ in range(random.choice([1, 1, 2, 3]) if places else 0):
+    named = [(holder, key) for holder, key in places if isinstance(holder[key], msgpack.ExtType)]
+    is_resized = named and random.random() < 0.6
+    if is_resized:
+        _change_size(named, core, random)
+    for _ in range(random.choice([0, 0, 0, 1] if is_resized else [1, 1, 2, 3]) if places else 0):
         holder, key = random.choice(random.choice([places, core]))
         with contextlib.suppress(LookupError):  # An earlier change has taken the place away.
             _change(holder, key, random, places)
@@ -58,7 +65,7 @@ def mutated(sketch, random):
         with contextlib.suppress(Exception):  # What cannot be mended is a good input too.
             _mend(frames)
     if random.random() < 0.1:
-        flags = random.choice([0, 1, 2, 3, random.randrange(16)])
+        flags = random.choice([0, 1, 2, 3, random.randrange(16)]) | flags & Flag.FORMAT_2 * (random.random() < 0.8)
     return joined(flags, [(kind, _packed(payload)) for kind, payload in frames])
 
 
@@ -76,6 +83,11 @@ def _packed(payload):
 
 def _copy(value, **options):
     return msgpack.unpackb(_packed([value]), unicode_errors="surrogatepass", **options)[0]
+
+
+def _read(value):
+    """As the reader of a file sees it."""
+    return _copy(value, use_list=False, ext_hook=SizeReader(types.SimpleNamespace(version=2)))
 
 
 def _is_core(record):
@@ -107,6 +119,18 @@ def _change(holder, key, random, places):
         holder[key] = _alike(old, random.choice(SIZES), random)
 
 
+def _change_size(named, core, random):
+    """Changes a named size wherever it stands, or else puts an expression in place of one size or option."""
+    others = [holder[key] for holder, key in named]
+    new = sizes.changed(old := random.choice(others), others, random)
+    if random.random() < 0.4:
+        chosen = [(holder, key) for holder, key in named if holder[key] == old]
+    else:
+        chosen = [random.choice(random.choice([named, [one for one in core if type(one[0][one[1]]) is int] or named]))]
+    for holder, key in chosen:
+        holder[key] = new
+
+
 def _stretch(places, random):
     """Changes one or two sizes in every shape that has them, so that operands still fit together."""
     shapes = []
@@ -114,8 +138,8 @@ def _stretch(places, random):
         match holder:
             case [int(), str(), list(shape)] if all(type(size) is int for size in shape):
                 shapes.append(shape)
-    sizes = sorted({size for shape in shapes for size in shape})
-    changes = dict(zip(random.sample(sizes, len(sizes)), [random.choice(SIZES), random.choice([0, 1])], strict=False))
+    found = sorted({size for shape in shapes for size in shape})
+    changes = dict(zip(random.sample(found, len(found)), [random.choice(SIZES), random.choice([0, 1])], strict=False))
     for shape in shapes:
         shape[:] = [changes.get(size, size) for size in shape]
 
@@ -156,7 +180,7 @@ def _mend(frames):
                     fields = [(field, Role(role)) for field, role in fields]
                     types.append((op_type(name, fields), [role for _, role in fields]))
                 case ["input" | "constant", _, tensor] | ["upload", tensor, _]:
-                    announced = tensors[tensor[0]] = tensor_from(_copy(tensor, use_list=False))
+                    announced = tensors[tensor[0]] = tensor_from(_read(tensor))
                     if record[0] == "upload" and record[2] is not None:
                         record[2] = _resized(record[2], announced)
                 case [int(index), _, *values]:
@@ -170,7 +194,7 @@ def _mend_op(kind, roles, values, tensors):
     given, claims = [], []
     for role, value in zip(roles, values, strict=True):
         if role not in WRITES or value is None:
-            given.append(_copy(value, use_list=False))
+            given.append(_read(value))
         else:
             claims += value if role is Role.OUTPUTS else [value]
             given.append(list(map(_AnyOutput, value)) if role is Role.OUTPUTS else _AnyOutput(value))
@@ -181,7 +205,7 @@ def _mend_op(kind, roles, values, tensors):
 
 def _restate(claims, tensors):
     for claim, tensor in zip(claims, tensors, strict=True):
-        claim[1:] = str(tensor.dtype), list(tensor.shape)
+        claim[1:] = str(tensor.dtype), [packed(size) if type(size) is Dim else size for size in tensor.shape]
 
 
 def _resized(data, tensor):

@@ -1,8 +1,9 @@
-"""Fuzzes one target with atheris: `python -m tests.fuzz.run file|server SECONDS [libFuzzer's options or inputs]`.
+"""Fuzzes one target with atheris: `python -m tests.fuzz.run file|sizes|server SECONDS [libFuzzer's options or inputs]`.
 
 The corpus and each failing input are kept in build/fuzz. Name such an input to run it alone.
 """
 
+import functools
 import random
 import sys
 from pathlib import Path
@@ -14,8 +15,20 @@ with atheris.instrument_imports(include=["ir", "router", "runners"], exclude=["r
 from tests.fuzz import seeds
 from tests.fuzz.mutation import mutated
 
-TARGETS = {"file": (targets.file_reader, seeds.files), "server": (targets.server, seeds.conversations)}
 HANG_SECONDS = 20
+
+
+@functools.cache
+def report_limit(limit):
+    print(f"reached a limit: {limit}", file=sys.stderr)
+
+
+file_reader = functools.partial(targets.file_reader, report_limit)
+TARGETS = {
+    "file": (file_reader, seeds.files),
+    "sizes": (file_reader, seeds.files_with_named_sizes),
+    "server": (targets.server, seeds.conversations),
+}
 
 
 def mutate(sketch, max_size, seed):

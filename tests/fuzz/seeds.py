@@ -18,6 +18,7 @@ from runners.errors import Failure
 from runners.remote.messages import Message, write_message
 from runners.remote.wire import PROTOCOL
 from tests.fuzz.sketch import Flag, Sketcher, joined
+from tests.named_sizes import NamedCase
 
 CASES_AN_OP = 3
 Pair = collections.namedtuple("Pair", ["values", "rest"])
@@ -34,11 +35,22 @@ def cases():
 
 
 def files():
-    for turn, graph in enumerate([*(_graph(case, bound=turn % 2) for turn, case in enumerate(cases())), *_programs()]):
+    yield from _files([*(_graph(case, bound=turn % 2) for turn, case in enumerate(cases())), *_programs()])
+    yield from files_with_named_sizes()
+
+
+def files_with_named_sizes():
+    """A file for each op that reads a tensor, and one that has conditions and state too."""
+    one_each = {case.name: case for case in reversed(cases()) if case.inputs and case.name != "split"}
+    return _files([*(NamedCase(case).graph() for case in one_each.values()), _decoder()])
+
+
+def _files(graphs):
+    for turn, graph in enumerate(graphs):
         records = RecordWriter(sketcher := Sketcher())
         write_graph(graph, records)
         records.end()
-        yield joined(turn % 4 | Flag.FORMAT_2 * bool(graph.stored), sketcher.frames)
+        yield joined(turn % 4 | Flag.FORMAT_2 * bool(graph.stored or graph.dims or graph.state), sketcher.frames)
 
 
 def conversations():
@@ -64,6 +76,21 @@ def _graph(case, *, bound):
     inputs, outputs = _named(case.op.inputs), _named(case.op.outputs, "out")
     values = dict(zip(inputs, map(ir.Constant, case.op.inputs, case.inputs), strict=True))
     return ir.Graph([case.op], {}, outputs, values) if bound else ir.Graph([case.op], inputs, outputs, defaults=values)
+
+
+def _decoder():
+    """Sizes in inputs, options and scalars, a condition on them, and a cache."""
+    length = ir.Dim("length", max=8)
+
+    def step(x, mask):
+        router.capturing.require(x.shape[0] * length <= 24)
+        pooled = ops.split(ops.avg_pool1d(x, 2, ceil_mode=True), 1, 1)[0][:, :, :3].reshape(-1)
+        cache = ops.dynamic_update_slice(np.zeros(8, np.float32), x.sum((0, 1)), np.int64(0), 0)
+        return {"y": pooled / mask.shape[0] + mask[: length + 1].sum(), "cache": cache}
+
+    graph = router.capture(step, ir.Spec(("batch", 2, length)), ir.Spec((ir.Dim("past", min=0) + 2 * length,)))
+    name = next(name for name, constant in graph.constants.items() if constant.shape == (8,))
+    return attrs.evolve(graph, state={name: graph.outputs["cache"]})
 
 
 def _programs():

@@ -11,10 +11,15 @@ from pathlib import Path
 from unittest import mock
 
 import ir
+import router
+from ir.polynomial import MAX_DEPTH, MAX_NODES
+from ir.tree import Tree
 from router import Client
+from router.concrete import concrete
+from router.tools.dot import to_dot
 from router.tools.inputs import complete_inputs
-from router.tools.stepping import run_graph
 from router.tools.summary import summarize
+from router.tools.view.description import describe
 from runners import NumpyRunner
 from runners.remote.limits import Limits
 from runners.remote.server import Server
@@ -22,6 +27,8 @@ from tests.fuzz.sketch import Flag, parted, stream_of
 
 MEMORY_LIMIT = 8 << 20
 MAX_ALLOCATED = MEMORY_LIMIT + (24 << 20)  # A thread's blocks for kernels to work in are not part of the limit.
+SIZE_LIMITS = (f"nested more than {MAX_DEPTH} deep", f"more than {MAX_NODES} parts", "does not fit 64 bits")
+"""How a size's expression is refused, for each of its limits."""
 
 
 @contextlib.contextmanager
@@ -44,8 +51,12 @@ def no_large_allocation():
 
 
 @contextlib.contextmanager
-def file_reader():
-    """Loads a file. What loads must be a sound graph, which can be printed, summed up, saved again and replayed."""
+def file_reader(on_limit=lambda limit: None):
+    """Loads a file. What loads must be a sound graph, which can be printed, summed up, saved again and replayed.
+
+    Args:
+        on_limit: Called with each of ``SIZE_LIMITS`` that a file is refused for.
+    """
 
     def target(sketch):
         flags, stream = Flag(parted(sketch)[0]), stream_of(sketch)
@@ -59,12 +70,19 @@ def file_reader():
             except ir.FormatError as error:
                 if not str(error).isprintable():
                     raise
+                for limit in SIZE_LIMITS:
+                    if limit in str(error):
+                        on_limit(limit)
                 return False
             assert str(graph).replace("\n", "").isprintable()
             summarize(graph)
             saved = ir.dumps(graph)
             assert ir.dumps(ir.loads(saved)) == saved
-            _replay(graph)
+            if graph.dims or graph.state:
+                describe(graph), to_dot(graph), graph._repr_html_()
+                assert router.diff(graph, graph).same
+            for size in (0, 3, 1000) if graph.dims else (0,):
+                _replay(graph, {name: max(dim.min, min(size, dim.max or size)) for name, dim in graph.dims.items()})
         return True
 
     with tracing(), tempfile.TemporaryDirectory() as folder:
@@ -72,11 +90,17 @@ def file_reader():
         yield target
 
 
-def _replay(graph):
+def _replay(graph, sizes):
+    """The client gets the graph as it is, and finds the sizes in the inputs."""
     with Client() as client:
         try:
-            for tensor in run_graph(client, graph, complete_inputs(graph, None)).values():
-                tensor.numpy()
+            arrays = complete_inputs(concrete(graph.with_sizes(**sizes) if sizes else graph), None)
+            inputs = {name: arrays[name] for name in graph.inputs}
+            step = router.stateful(graph, client)
+            for _ in range(1 + bool(graph.state)):
+                Tree.of(step(**inputs), tensors := [])
+                for tensor in (*tensors, *step.state.values()):
+                    tensor.numpy()
         except ir.OpstreamError as error:
             if "MemoryError" in str(error):
                 raise

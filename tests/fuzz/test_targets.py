@@ -30,6 +30,14 @@ def test_seeds_are_accepted_and_mutants_get_past_the_checksums(open_target, sket
     assert 0.05 < sum(accepted) / len(accepted) < 0.95
 
 
+def test_mutants_reach_each_limit_on_a_size():
+    chance, reached = random.Random(0), set()
+    with targets.file_reader(reached.add) as target:
+        for sketch in seeds.files_with_named_sizes():
+            target(mutated(sketch, chance))
+    assert reached == set(targets.SIZE_LIMITS)
+
+
 @both
 @pytest.mark.parametrize(
     ("fault", "error"), [(lambda: next(iter(())), RuntimeError), (lambda: bytearray(1 << 26), AssertionError)]
