@@ -20,7 +20,7 @@ from ir.dim import (
     surely,
 )
 from ir.errors import CaptureError, InvalidOpError
-from ir.graph_data import GraphData
+from ir.graph_data import Constant, GraphData
 from ir.op import OpIr, schema_of, stamp
 from ir.origin import Origin
 from ir.readings import readings
@@ -29,6 +29,10 @@ from ir.text import printable
 from ir.unknown import Unknown
 
 G = TypeVar("G", bound=GraphData)
+
+
+class SharedConstants(dict[str, Constant]):
+    """The constants of a bound graph, which its other sizes have too. A client uploads them once for all."""
 
 
 def sizes_from(
@@ -88,14 +92,15 @@ def _listed(sizes: Mapping[str, int], subject: object) -> str:
 def bound(graph: G, sizes: Mapping[str, Any]) -> G:
     """``graph`` with numbers, or other sizes, in place of some named sizes. Its handles and constants stay."""
     dims = graph.dims
-    binder = _Binder({name: _checked(dims, name, size) for name, size in sizes.items()})
+    binder = Binder({name: _checked(dims, name, size) for name, size in sizes.items()})
     ranges = [limit for name, size in binder.sizes.items() for limit in _in_range(dims[name], size)]
     conditions = [one for one in (*ranges, *map(binder.condition, graph.conditions)) if not surely(one)]
     inputs = {name: binder.input(tensor) for name, tensor in graph.inputs.items()}
     ops = [binder.op(index, op) for index, op in enumerate(graph.ops)]
     outputs = {name: binder.substituted(tensor) for name, tensor in graph.outputs.items()}
     state = {name: binder.substituted(tensor) for name, tensor in graph.state.items()}
-    return attrs.evolve(graph, ops=ops, inputs=inputs, outputs=outputs, state=state, conditions=tuple(conditions))
+    fields = {"inputs": inputs, "outputs": outputs, "state": state, "constants": SharedConstants(graph.constants)}
+    return attrs.evolve(graph, ops=ops, conditions=tuple(conditions), **fields)
 
 
 def _checked(dims: Mapping[str, Dim], name: str, size: object) -> int:
@@ -109,18 +114,19 @@ def _checked(dims: Mapping[str, Dim], name: str, size: object) -> int:
     return number
 
 
-class _Binder:
+class Binder:
     """Runs each op's ``create`` again, so every check that a named size left open is made, as it would be live."""
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self.sizes = sizes
         self._tensors: dict[int, TensorIr] = {}
+        self._shapes: dict[Shape, Shape] = {}
         self._values: dict[object, int] = {}
 
     def substituted(self, value: Any) -> Any:
         kind = type(value)
         if kind is TensorIr:
-            return self._tensors.get(value.id, value)
+            return self._tensors.get(value.id) or self._resized(value)
         if kind is Dim:
             if value.terms not in self._values:
                 self._values[value.terms] = evaluate(value, self.sizes)
@@ -173,5 +179,6 @@ class _Binder:
         return type(op)(*self.substituted(schema_of(type(op)).declared(op)), origin=op.origin)
 
     def _resized(self, tensor: TensorIr) -> TensorIr:
-        self._tensors[tensor.id] = TensorIr(tensor.id, as_shape(self.substituted(tensor.shape)), tensor.dtype)
-        return self._tensors[tensor.id]
+        if (shape := self._shapes.get(tensor.shape)) is None:
+            shape = self._shapes[tensor.shape] = as_shape(self.substituted(tensor.shape))
+        return self._tensors.setdefault(tensor.id, TensorIr(tensor.id, shape, tensor.dtype))

@@ -40,10 +40,10 @@ _recording = _Recording()
 
 
 @contextlib.contextmanager
-def recording(find_origin: Callable[[], Origin | None] = lambda: None) -> Iterator[None]:
+def recording(find_origin: Callable[[], Origin | None] | None = lambda: None) -> Iterator[None]:
     """Inside, ops are being chosen for all sizes, so ``==`` raises where the answer depends on them.
 
-    Elsewhere sizes are only data, and ``==`` says whether two are the same expression.
+    Elsewhere, or given None, sizes are only data, and ``==`` says whether two are the same expression.
     """
     outer, _recording.find_origin = _recording.find_origin, find_origin
     try:

@@ -256,7 +256,7 @@ class Capture(Recorder, BaseClient):
             origin = comparison.origin or caller_origin()
             self._conditions.setdefault(str(comparison), attrs.evolve(comparison, origin=origin))
 
-    def sized(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Graph, tuple[TensorIr, ...]]:
+    def _sized(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Graph, tuple[TensorIr, ...]]:
         """What the graph needs of this capture's named sizes becomes this capture's conditions."""
         if graph.dims or self.dims:
             shapes = {name: x.shape for name, x in zip(graph.inputs, inputs, strict=True)}
@@ -271,6 +271,7 @@ class Capture(Recorder, BaseClient):
 
     def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
         """Inlines the graph."""
+        graph, inputs = self._sized(graph, inputs)
         if graph.max_memory is not None:
             self._limits.append(graph.max_memory)
         handles = {inner.id: outer for inner, outer in zip(graph.inputs.values(), inputs, strict=True)}

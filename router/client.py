@@ -14,19 +14,21 @@ import attrs
 import numpy as np
 
 from ir import Constant, DType, Graph, InvalidOpError, OpIr, TensorIr
+from ir.binding import SharedConstants, sizes_from
 from ir.dtype import Array
 from ir.errors import WrongTypeError
 from ir.files import as_path
 from ir.graph import check_graph
+from ir.template import Binding, Template
 from router.concrete import concrete
 from router.errors import ClosedError
-from router.graph_cache import GraphCache, without_constants
+from router.graph_cache import GraphCache, Prepared, Shapes, Shared, without_constants
 from router.recorder import BaseClient, Recorder
 from router.tensor import HeldTensor, Tensor, own_handle, recorder_of
 from runners.commands import Batch, Command, Define, Run, Upload
 from runners.device_array import AnyArray, ArrayT
 from runners.errors import ExecutionError
-from runners.footprint import check_replay
+from runners.footprint import check_replay, fits_easily
 from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
 from runners.recording import RecordingSession
@@ -194,8 +196,9 @@ class OpQueue(Recorder):
     def _submit(self, *, more: bool) -> None:
         self.check_open()
         self.collect()
-        if self.graphs.expired:
-            self._commands += self.graphs.forget_expired()
+        self._commands += self.graphs.forget_expired()
+        while self.graphs.released:
+            self._released.append(self.graphs.released.popleft())
         batch = Batch(self._commands, self._released)
         try:
             self._commands, self._released, self._queued_bytes = [], [], 0
@@ -262,29 +265,72 @@ class OpQueue(Recorder):
                 self.flush()
 
     def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
-        constants = None
-        while True:
-            with self.lock:
-                key = self.graphs.key_of(graph)
-                if key is None and constants is not None:
-                    bare = without_constants(graph)
-                    with interrupts_deferred():
-                        key = self.graphs.add(graph)
-                        self._commands.append(Define(key, bare, tuple(map(own_handle, constants))))
-                if key is not None:
-                    outputs = tuple([TensorIr(self.new_id(), out.shape, out.dtype) for out in graph.outputs.values()])
-                    tensors = self.tensors_for(outputs)
-                    self._enqueue(Run(key, inputs, outputs), len(graph.ops), 0)
-                    return tensors
-            self.routing.placer.check(graph)
-            if self.routing.in_process:
-                check_replay(graph, self.routing.device_memory)
-            # Outside the lock: this may wait for another client's lock.
-            constants = [self.from_constant(name, constant) for name, constant in graph.constants.items()]
+        shapes = tuple([tensor.shape for tensor in inputs])
+        with self.lock:
+            if prepared := self.graphs.find(graph, shapes):
+                return self._run(graph, prepared, inputs)
+            shared = self.graphs.shared_by_sizes(graph)
+        source = self._checked(graph, shapes, shared.template if shared else None)
+        tensors: list[Tensor] = []  # They keep their handles until the graph is defined.
+        if shared is None:  # Outside the lock: this may wait for another client's lock.
+            shared = self._uploaded(graph, source.template if isinstance(source, Binding) else None, tensors)
+        with self.lock:
+            if (prepared := self.graphs.find(graph, shapes)) is None:
+                with interrupts_deferred():
+                    prepared = self.graphs.add(graph, shapes, tuple(source.outputs.values()), shared)
+                    self._commands.append(Define(prepared.key, source, shared.handles))
+            return self._run(graph, prepared, inputs)
+
+    def _run(self, graph: Graph, prepared: Prepared, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
+        outputs = tuple([TensorIr(self.new_id(), out.shape, out.dtype) for out in prepared.outputs])
+        tensors = self.tensors_for(outputs)
+        self._enqueue(Run(prepared.key, inputs, outputs), len(graph.ops), 0)
+        return tensors
+
+    def _checked(self, graph: Graph, shapes: Shapes, template: Template | None) -> Graph | Binding:
+        """What the runner is to prepare. Raises if the sizes are wrong, no runner takes an op, or memory is short."""
+        binding = None
+        if template or graph.dims:
+            sizes = sizes_from(graph, dict(zip(graph.inputs, shapes, strict=True)))
+            binding = Binding(template or Template(without_constants(graph)), sizes)
+            if self._surely_runs(graph, binding):
+                return binding
+            graph = graph.with_sizes(**sizes)
+        self.routing.placer.check(graph)
+        if self.routing.in_process:
+            check_replay(graph, self.routing.device_memory)
+        return binding or without_constants(graph)
+
+    def _surely_runs(self, graph: Graph, binding: Binding) -> bool:
+        """Whether one op of each form is enough to show that a runner takes them all, and that they fit."""
+        routing = self.routing
+        if routing.placer.rules or not all(routing.placer.place(op).runner for op in binding.distinct_ops):
+            return False
+        return not routing.in_process or fits_easily(binding, graph.max_memory, routing.device_memory)
+
+    def _uploaded(self, graph: Graph, template: Template | None, tensors: list[Tensor]) -> Shared:
+        """Sends the constants that the runner lacks. Those that no other size will need are added to ``tensors``."""
+        has_other_sizes = template is not None or isinstance(graph.constants, SharedConstants)
+        handles, kept = [], []
+        for name, constant in graph.constants.items():
+            if not (held := has_other_sizes and self.graphs.held(constant)):
+                tensors.append(tensor := self.from_constant(name, constant))
+                if has_other_sizes and self._own_tensor(constant) is None:
+                    # The cache takes the handle over, since a Tensor there would keep its client alive.
+                    with self.lock, interrupts_deferred():
+                        held = self.graphs.hold(constant, self.live.pop(own_handle(tensor).id))
+            handles.append(held.handle if held else own_handle(tensor))
+            kept += [held] if held else []
+        return Shared(template, tuple(handles), kept)
+
+    def _own_tensor(self, constant: Constant) -> Tensor | None:
+        source = constant.source
+        return source.tensor if isinstance(source, HeldTensor) and recorder_of(source.tensor) is self else None
 
     def from_constant(self, name: str, constant: Constant) -> Tensor:
-        if isinstance(source := constant.source, HeldTensor) and recorder_of(source.tensor) is self:
-            return source.tensor
+        if (tensor := self._own_tensor(constant)) is not None:
+            return tensor
+        source = constant.source
         # A user may change a writable array between graphs, so it is left writable, and the runner does not share it.
         return self.from_array(source.view() if isinstance(source, np.ndarray) else constant.numpy(), name)
 

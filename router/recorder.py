@@ -8,7 +8,6 @@ from typing import Any
 
 import ir
 from ir import Constant, Dim, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
-from ir.binding import bound, sizes_from
 from ir.dim import same
 from ir.dtype import Array, DTypeLike
 from ir.errors import WrongTypeError
@@ -62,15 +61,7 @@ class Recorder(abc.ABC):
     def call(self, graph: Graph, values: Iterable[Any]) -> tuple[Tensor, ...]:
         """Replays ``graph`` on tensors or arrays that match its inputs."""
         inputs = [value if isinstance(value, Tensor) else self.from_operand(value) for value in values]
-        return self.replay(*self.sized(graph, tuple(map(self.handle_of, inputs))))
-
-    def sized(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Graph, tuple[TensorIr, ...]]:
-        """The graph with its named sizes bound to those of ``inputs``, and the inputs for that graph."""
-        if graph.dims:
-            graph = bound(
-                graph, sizes_from(graph, {name: x.shape for name, x in zip(graph.inputs, inputs, strict=True)})
-            )
-        return graph, inputs
+        return self.replay(graph, tuple(map(self.handle_of, inputs)))
 
     def as_tensor(self, value: Any) -> Tensor:
         return value if isinstance(value, Tensor) else self.from_operand(value)

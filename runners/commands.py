@@ -6,6 +6,7 @@ from typing import TypeAlias
 import attrs
 
 from ir import Graph, OpIr, TensorIr
+from ir.template import Binding
 from runners.device_array import AnyArray
 from runners.errors import Failure
 
@@ -32,12 +33,19 @@ class Define:
 
     The graph has no constants of its own: its first inputs are bound to the values of ``inputs`` at each run. So
     weights reach a runner as any tensor does, and graphs can share them.
+
+    One size of a graph with named sizes comes as a ``Binding``. Its ops are made only if ``graph`` is asked for, and
+    all the bindings of a template have the same ``inputs``.
     """
 
     key: int
-    graph: Graph
+    source: Graph | Binding
     inputs: tuple[TensorIr, ...]
     outputs = ()
+
+    @property
+    def graph(self) -> Graph:
+        return self.source.graph if isinstance(self.source, Binding) else self.source
 
     def __str__(self) -> str:
         return "preparing a graph"

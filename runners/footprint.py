@@ -1,5 +1,6 @@
 """How much memory a graph takes to prepare and to run, estimated from shapes."""
 
+import operator
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -8,6 +9,7 @@ from ir import Graph, OpIr
 from ir.memory import DefaultLimit
 from ir.passes.folding import is_foldable
 from ir.passes.liveness import last_uses, without_dead_ops
+from ir.template import Binding
 from ir.text import format_bytes
 from runners.errors import ExecutionError, Failure
 
@@ -52,6 +54,18 @@ def check_replay(graph: Graph, device_memory: int | None) -> None:
     if graph.max_memory is not None:
         ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
         _check(graph, ops, graph.max_memory, device_memory, held=0, runners=1)
+
+
+def fits_easily(binding: Binding, limit: int | None, device_memory: int | None) -> bool:
+    """Whether a replay would pass ``check_replay`` even if it folded every result, and freed none."""
+    if limit is None:
+        return True
+    ops = binding.distinct_ops
+    sizes = [sum([tensor.nbytes for tensor in op.outputs]) for op in ops]
+    results = sum(map(operator.mul, sizes, binding.template.counts))
+    copies = sum([tensor.nbytes for tensor in binding.outputs.values()])
+    scratch = max([op.scratch_bytes for op in ops], default=0)
+    return 2 * (results + copies) + scratch <= min(limit, device_memory or limit)
 
 
 def check_steps(graph: Graph, made_inputs: int, runners: int = 1, device_memory: int | None = None) -> None:

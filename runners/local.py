@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
+from ir.template import Binding, Template
 from ir.weights import cache_of
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.device_array import AnyArray
@@ -24,6 +26,8 @@ from runners.session import Session, Usage
 from runners.table import KernelTable
 
 Prepare: TypeAlias = Callable[[Graph, Values], Plan]
+PrepareTemplate: TypeAlias = Callable[[Graph, Values], Callable[[Binding], Plan] | None]
+"""Does for a graph with named sizes what holds for all of them, if it can. That leaves little to do for each size."""
 
 _MAX_UNREPORTED = 100
 
@@ -42,8 +46,9 @@ class _Prepared:
 class LocalSession(Session):
     """Runs each batch as it comes. What Ctrl-C cuts short is resumed by the next call."""
 
-    def __init__(self, table: KernelTable, prepare: Prepare) -> None:
-        self._table, self._prepare = table, prepare
+    def __init__(self, table: KernelTable, prepare: Prepare, prepare_template: PrepareTemplate | None = None) -> None:
+        self._table, self._prepare, self._prepare_template = table, prepare, prepare_template
+        self._templates = weakref.WeakKeyDictionary[Template, Callable[[Binding], Plan] | None]()
         self._share = cache_of(table).upload
         self._values: Values = {}
         self._failures: Failures = {}
@@ -108,7 +113,7 @@ class LocalSession(Session):
         return Usage(self._executed, len(sizes), sum(sizes))
 
     def close(self) -> None:
-        for held in (self._values, self._failures, self._unreported, self._prepared, self._batches):
+        for held in (self._values, self._failures, self._unreported, self._prepared, self._templates, self._batches):
             held.clear()
         self._steps = None
 
@@ -222,14 +227,22 @@ class LocalSession(Session):
         return values, failures
 
     def _define(self, command: Define) -> None:
-        inputs = [tensor.id for tensor in command.graph.inputs.values()]
-        outputs = [tensor.id for tensor in command.graph.outputs.values()]
+        graph = command.source.template.graph if isinstance(command.source, Binding) else command.source
+        inputs, outputs = ([tensor.id for tensor in named.values()] for named in (graph.inputs, graph.outputs))
         try:
             constants, failures = self._gather(inputs, command.inputs)
-            plan = self._prepare(command.graph, dict(constants))
+            plan = self._from_template(command.source, constants) or self._prepare(command.graph, dict(constants))
             self._prepared[command.key] = _Prepared(plan, inputs[len(command.inputs) :], outputs, constants, failures)
         except Exception as error:
             self._prepared[command.key] = Failure.of(command, error)
+
+    def _from_template(self, source: Graph | Binding, constants: Values) -> Plan | None:
+        if not (isinstance(source, Binding) and self._prepare_template):
+            return None
+        if source.template not in self._templates:
+            self._templates[source.template] = self._prepare_template(source.template.graph, dict(constants))
+        plans = self._templates[source.template]
+        return plans and plans(source)
 
     def _run(self, prepared: _Prepared, command: Run, donated: Collection[int]) -> None:
         """The session lets go of the ``donated`` handles first, so that the plan can tell that it alone has them."""

@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from ir import Graph, OpIr, PermuteOpIr, TransposeOpIr
+from ir.dim import possibly
 from ir.ops.shape import Reshaping
 from ir.passes.liveness import last_uses
 from runners.interpreter import Failures, Step, Values, interpret
@@ -77,7 +78,7 @@ class Update:
 def find_updates(graph: Graph, constants: Collection[int], can_overwrite: Callable[[OpIr], bool]) -> list[Update]:
     """Follows each input that is like an output, through reshapes and through the ops that could write over it."""
     outputs = graph.outputs.values()
-    kinds = {(tensor.size, tensor.dtype) for tensor in outputs if tensor.nbytes >= MIN_BYTES}
+    kinds = {(tensor.size, tensor.dtype) for tensor in outputs if possibly(tensor.nbytes >= MIN_BYTES)}
     sources = {x.id: x.id for x in graph.inputs.values() if x.id not in constants and (x.size, x.dtype) in kinds}
     if not sources:
         return []

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from ir.dim import expressions_in
 from ir.op import OpIr
 from ir.passes.computation import Computation
 from ir.passes.liveness import last_uses
@@ -13,8 +14,9 @@ def is_foldable(op: OpIr, constants: Container[int]) -> bool:
     """Whether ``op`` reads only constants, and its outputs are small or take no more bytes than its inputs.
 
     Folded results are kept for as long as the graph, so a broadcast, or a cast of an int8 weight to f32, stays an op.
+    So does one with a named size.
     """
-    if not all(tensor.id in constants for tensor in op.inputs):
+    if not all(tensor.id in constants for tensor in op.inputs) or expressions_in([op]):
         return False
     return sum(out.nbytes for out in op.outputs) <= max(_SMALL_BYTES, sum(tensor.nbytes for tensor in op.inputs))
 

@@ -53,11 +53,13 @@ class NumbaCompiler(GraphCompiler):
             if tensor.id in constants
         }
         layouts = {position: View.of(array, operand_at(position)) for position, array in arrays.items()}
-        form = form_of(fused.ops), *layouts.values()
-        shared = self._by_form.get(form) or self._by_form.setdefault(form, self._compile(fused, layouts))
-        call = functools.partial(shared, Weights(arrays, self._pool, self.derive))
+        call = functools.partial(self._shared(fused, layouts), Weights(arrays, self._pool, self.derive))
         is_half = any(tensor.dtype.is_half for tensor in fused.inputs + fused.outputs)
         return widened(call, fused, _cast, unread=constants.keys()) if is_half else call
+
+    def _shared(self, fused: Fused, layouts: Mapping[int, View]) -> Call:
+        form = form_of(fused.ops), *layouts.values()
+        return self._by_form.get(form) or self._by_form.setdefault(form, self._compile(fused, layouts))
 
     def _readable(self, value: Array, dtype: DType) -> Array:
         """A constant as the compiled code reads it: aligned, and not in half precision."""

@@ -2,27 +2,32 @@
 
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numba.core import config
 
-from ir import OpIr, TensorIr
+from ir import Graph, OpIr, TensorIr
 from ir.lru import LruCache
 from ir.op import schema_of
 from ir.passes.fusion import Fused
+from ir.template import Binding
 from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
+from runners.interpreter import Values
 from runners.kernels import Call
+from runners.local import LocalSession
 from runners.numba.compiled import Compiled
 from runners.numba.compiler.threads import pool_of
 from runners.numba.compiler.views import View
 from runners.numba.elementwise import FUSIBLE
 from runners.numba.plans import CALL_COST, NumbaCompiler
 from runners.numba.table import lowering_for
+from runners.numba.templates import TemplateCompiler
 from runners.numpy import NumpyRunner
-from runners.plan import StepPlan, as_call
+from runners.plan import Plan, StepPlan, as_call
 from runners.runner import Runner
+from runners.session import Session
 
 _MOST_THREADS = 1024
 _MOST_LIVE = 256
@@ -70,6 +75,22 @@ class NumbaRunner(NumpyRunner):
             renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
             self._live.store(form, call := self._graph_compiler().bind_fused(Fused.of([renumbered]), {}))
         return call
+
+    def open(self) -> Session:
+        """A subclass may have its own way to prepare a graph, and gets one with numbers for each size."""
+        return LocalSession(self, self.prepare, self._prepare_template if type(self) is NumbaRunner else None)
+
+    def _prepare_template(self, graph: Graph, constants: Values) -> Callable[[Binding], Plan] | None:
+        compiler = TemplateCompiler(self, pool_of(self._threads), self._least_work, self._at_size)
+        return compiler.plans(graph, constants, self.graph_passes)
+
+    def _at_size(self, fused: Fused, constants: Mapping[int, View]) -> Call:
+        """As ``_compiled``, for ops that were fused before it was known whether they are large enough, or empty."""
+        compiler = self._graph_compiler()
+        if compiler.is_worth_fusing(fused.ops):
+            return self._compiled(fused, constants)
+        call = self._on_numpy(fused)
+        return lambda weights, *values, out=None: call(*values)
 
     def _graph_compiler(self) -> NumbaCompiler:
         return NumbaCompiler(self, pool_of(self._threads), self._least_work, self._compiled)
