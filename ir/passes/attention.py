@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from ir import ops
+from ir.dim import same
 from ir.dtype import Array
 from ir.op import OpIr
 from ir.passes.computation import Computation
@@ -46,14 +47,14 @@ def _without_mask(op: ops.AttentionOpIr, known: Callable[[TensorIr], Array | Non
     if not hidden.any():
         return attrs.evolve(op, mask=None)
     queries, keys = op.scores_shape[2:]
-    if hidden.shape[-2:] == (queries, keys) and (hidden != np.tri(queries, keys, keys - queries, bool)).all():
+    if same(hidden.shape[-2:], (queries, keys)) and (hidden != np.tri(queries, keys, keys - queries, bool)).all():
         return attrs.evolve(op, mask=None, options=attrs.evolve(op.options, is_causal=True))
     return op
 
 
 def _with_shared_heads(op: ops.AttentionOpIr, makers: Mapping[int, OpIr]) -> ops.AttentionOpIr:
     key, value = _before_repeat(op.key, makers), _before_repeat(op.value, makers)
-    return attrs.evolve(op, key=key, value=value) if key and value and key.shape[1] == value.shape[1] else op
+    return attrs.evolve(op, key=key, value=value) if key and value and same(key.shape[1], value.shape[1]) else op
 
 
 def _before_repeat(repeated: TensorIr, makers: Mapping[int, OpIr]) -> TensorIr | None:
@@ -67,4 +68,4 @@ def _before_repeat(repeated: TensorIr, makers: Mapping[int, OpIr]) -> TensorIr |
         return None
     batch, heads, copies, *rest = expand.out.shape
     wanted = (batch, heads, *rest), (batch, heads, 1, *rest), (batch, heads * copies, *rest)
-    return split.x if (split.x.shape, split.out.shape, repeated.shape) == wanted else None
+    return split.x if same((split.x.shape, split.out.shape, repeated.shape), wanted) else None

@@ -1,18 +1,22 @@
 """Attention in tiles: a few vectors of queries against a block of keys at a time, with an online softmax.
 
 The whole matrix of scores is never stored. Each lane is a query, so the softmax needs no sums across lanes, and keys
-and values are read in place.
+and values are read in place. A decoder's step has too few queries for that, so there each lane is a feature. Both
+kernels skip the blocks that the mask hides, such as a cache's empty slots.
 """
 
+import contextlib
 import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import ir
-from runners.numba.compiler.flow import span, unrolled
+from runners.numba.compiler.flow import span, unrolled, vectors, when
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import exp_nonpositive, max_of, min_of, multiply_add, tanh
-from runners.numba.compiler.memory import Lanes, MemRef
+from runners.numba.compiler.maths import exp_nonpositive, max_of, min_of, multiply_add, reduce_lanes, tanh
+from runners.numba.compiler.memory import Index, Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
-from runners.numba.compiler.values import Value, Variable, constant, where
+from runners.numba.compiler.values import INDEX, Value, Variable, constant, typed, where
 from runners.numba.compiler.views import View, cdiv
 from runners.numba.loops import unit_stride
 from runners.numba.product import tile_height, tile_sums, tile_width
@@ -21,6 +25,7 @@ from runners.sums import LONG_SUM
 
 _KEYS = 96  # In a block. Any tile's height divides it.
 _GATHERED = 8  # Queries at a time. A gather of a whole tile's takes long to compile.
+_MIN_QUERIES, _MIN_HEADS = 4, 8  # For a tile: so many queries, or one for each of so many heads that share their keys.
 _MAX_FEATURES = 512  # The kernel keeps its queries and its results on the stack.
 
 
@@ -39,6 +44,12 @@ def attention(
         raise NotCompilableError
     # Laid out as [batch, length, heads, dim], since the next op nearly always merges the heads.
     out = View.empty(op.out.shape, query.dtype, (0, 2, 1, 3))
+    if queries < _MIN_QUERIES and (queries > 1 or heads < _MIN_HEADS * shared):
+        rows = [view and view.broadcast_to(op.scores_shape).split(1, shared) for view in (mask, attn_bias)]
+        arrays = [query.split(1, shared), key, value, out.split(1, shared)]
+        static = {"features": (features, value.shape[3]), "causal": op.options.is_causal and queries > 1}
+        builder.launch(_attend_one, arrays[0].shape[:4], arrays, *rows, float(op.scale), op.options.softcap, **static)
+        return out
 
     def across_lanes(view: View) -> View:
         """As ``[batch, key heads, heads that share one, keys or features, queries]``."""
@@ -91,18 +102,15 @@ def _attend(
     peak, norm = (Variable(constant(start, dtype, width)) for start in (-math.inf, 0))
     visible = min_of(first + width + keys - queries, keys) if causal else keys
 
-    for start in span(0, visible, _KEYS):
-        count = min_of(visible - start, _KEYS)
+    def is_shown(start: Value, count: Value) -> Value:
+        assert mask is not None
+        return _any_false(((mask[*task[:3], start + index, lanes], lanes) for index in span(0, count)), width)
+
+    for start, count in _blocks(visible, mask and is_shown):
         _score(key.shifted(start * key.strides[0]), count, q_tile, scores, features[0], width)
         before = Variable(peak)
         for index in span(0, count):
-            score = scores[index, whole]
-            if softcap is not None:
-                score = tanh(score / softcap.to(dtype)) * softcap.to(dtype)
-            if bias is not None:
-                score += bias[*task[:3], start + index, lanes]
-            if mask is not None:
-                score = where(mask[*task[:3], start + index, lanes], -math.inf, score)
+            score = _adjusted(scores[index, whole], (*task[:3], start + index, lanes), mask, bias, softcap)
             if causal:
                 masked = max_of(start + index - (first + keys - queries), 0)
                 score = where(whole.numbers < min_of(masked, width).to(whole.numbers.dtype), -math.inf, score)
@@ -121,6 +129,90 @@ def _attend(
     for lane in span(0, present):
         for feature in unrolled(0, features[1], 4):
             out[feature, first + lane] = sums[feature, lane]
+
+
+def _attend_one(
+    task: list[Value],
+    arrays: list[MemRef],
+    mask: MemRef | None,
+    bias: MemRef | None,
+    scale: Value,
+    softcap: Value | None,
+    *,
+    features: tuple[int, int],
+    causal: bool,
+) -> None:
+    """One query of one head."""
+    query, key, value, out = (ref.part(*task[: 4 if len(ref.shape) == 5 else 2]) for ref in arrays)
+    dtype, width, keys = query.dtype, TARGET.lanes(query.dtype), key.shape[0]
+    reads, writes = (_pieces(count, width) for count in features)
+    scaled = [lanes.masked((query[lanes] * scale.to(dtype)).splat(width), 0) for lanes in reads]
+    scores, sums = MemRef.local(dtype, _KEYS), [Variable(constant(0, dtype, width)) for _ in writes]
+    peak, norm = (Variable(constant(start, dtype)) for start in (-math.inf, 0))
+    visible = task[3] + 1 + keys - arrays[0].shape[3] if causal else keys
+
+    def is_shown(start: Value, count: Value) -> Value:
+        assert mask is not None
+        return _any_false(((mask[*task, lanes], lanes) for lanes in vectors(start, start + count, width)), width)
+
+    for start, count in _blocks(visible, mask and is_shown):
+        for index in span(0, count):
+            terms = [
+                part * lanes.masked(key[start + index, lanes], 0) for part, lanes in zip(scaled, reads, strict=True)
+            ]
+            scores[index] = reduce_lanes("fadd", sum(terms[1:], terms[0]))
+        peaks = Variable(peak.splat(width))
+        for lanes in vectors(0, count, width):
+            place = *task, Lanes(start + lanes.start, width, lanes.count)
+            scores[lanes] = score = _adjusted(scores[lanes], place, mask, bias, softcap)
+            peaks.set(max_of(lanes.masked(score, -math.inf), peaks))
+        top = reduce_lanes("fmax", peaks)
+        shift, added = where(top.equals(-math.inf), 0, top), Variable(constant(0, dtype, width))
+        for lanes in vectors(0, count, width):
+            scores[lanes] = found = exp_nonpositive(scores[lanes] - shift)
+            added += lanes.masked(found, 0)
+        parts = [Variable(constant(0, dtype, width)) for _ in writes]
+        for index in span(0, count):
+            for part, lanes in zip(parts, writes, strict=True):
+                part.set(multiply_add(scores[index], value[start + index, lanes], part))
+        rescale = exp_nonpositive(peak - shift)
+        for total, part in zip([norm, *sums], [reduce_lanes("fadd", added), *parts], strict=True):
+            total.set(multiply_add(total, rescale, part))
+        peak.set(top)
+
+    for total, lanes in zip(sums, writes, strict=True):
+        out[lanes] = where(norm.equals(0), 0, total * (1 / norm))
+
+
+def _pieces(count: int, width: int) -> list[Lanes]:
+    """The vectors that make up so many elements."""
+    starts = range(0, count, width)
+    return [Lanes(start, width, typed(count - start, INDEX) if start + width > count else None) for start in starts]
+
+
+def _blocks(keys: Index, is_shown: Callable[[Value, Value], Value] | None) -> Iterator[tuple[Value, Value]]:
+    """A loop over the blocks that show a key, with the start and the length of each."""
+    for start in span(0, keys, _KEYS):
+        count = min_of(keys - start, _KEYS)
+        with when(is_shown(start, count)) if is_shown else contextlib.nullcontext():
+            yield start, count
+
+
+def _any_false(loop: Iterable[tuple[Value, Lanes]], width: int) -> Value:
+    found = Variable(constant(0, ir.DType.F32.numpy, width))
+    for flags, lanes in loop:
+        found.set(where(lanes.masked(flags, True), found, 1))
+    return reduce_lanes("fmax", found) > 0
+
+
+def _adjusted(
+    score: Value, place: tuple[Any, ...], mask: MemRef | None, bias: MemRef | None, softcap: Value | None
+) -> Value:
+    if softcap is not None:
+        score = tanh(score / softcap.to(score.dtype)) * softcap.to(score.dtype)
+    if bias is not None:
+        score = score + bias[place]
+    return score if mask is None else where(mask[place], -math.inf, score)
 
 
 def _score(key: MemRef, count: Value, q_tile: MemRef, scores: MemRef, features: int, width: int) -> None:

@@ -22,10 +22,16 @@ def attention(
     out = np.zeros((batch, queries, heads, value.shape[3]), query.dtype).swapaxes(1, 2)
     if not keys or not out.size:
         return out
+    if mask is not None and mask.shape[-1:] == (keys,) and not op.options.is_causal:
+        # A cache's empty slots come last.
+        keys -= int(mask.reshape(-1, keys).all(0)[::-1].argmin())
+        key, value, mask = key[:, :, :keys], value[:, :, :keys], mask[..., :keys]
+        attn_bias = attn_bias if attn_bias is None or not attn_bias.ndim else attn_bias[..., :keys]
+    shape = (batch, heads, queries, keys)
     grid = (batch, key.shape[1], heads // key.shape[1], queries)  # Query heads that share a key head are adjacent.
     query, results = query.reshape(*grid, -1), out.reshape(*grid, -1)
-    masks = None if mask is None or not mask.any() else np.broadcast_to(mask, op.scores_shape).reshape(*grid, keys)
-    biases = None if attn_bias is None else np.broadcast_to(attn_bias, op.scores_shape).reshape(*grid, keys)
+    masks = None if mask is None or not mask.any() else np.broadcast_to(mask, shape).reshape(*grid, keys)
+    biases = None if attn_bias is None else np.broadcast_to(attn_bias, shape).reshape(*grid, keys)
 
     for block in blocks(grid, max(_BLOCK_BYTES // (keys * out.itemsize), _MIN_ROWS)):
         last_visible = np.arange(queries)[block[3]] + keys - queries

@@ -19,7 +19,7 @@ class NumpyRunner(Runner):
     """Runs every op with NumPy alone."""
 
     _kernels = KERNELS
-    graph_passes = (*Runner.graph_passes, "fold_batch_norms", "pack_weights")
+    graph_passes = (*Runner.graph_passes, "simplify_attention", "fold_batch_norms", "pack_weights")
     needs_fallback = False
 
     def __init_subclass__(cls) -> None:

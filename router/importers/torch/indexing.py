@@ -197,12 +197,15 @@ def _index_put(
             values = reshape(values, values.shape[max(values.ndim - rest, 0) :])
             return ops.where(reshape(mask, mask.shape + (1,) * rest), x + values if accumulate else values, x)
     advanced = _AdvancedIndex(call, x, indices)
-    shape = (advanced.block.shape[0], advanced.index.shape[0], advanced.block.shape[2])
-    values = reshape(values, values.shape[max(values.ndim - len(advanced.shape), 0) :])
-    source = reshape(expand(values, advanced.shape), shape)
-    index = expand(reshape(advanced.index, (1, shape[1], 1)), shape)
     overwrite = ops.scatter if call.is_part_of("index_fill") else _overwrite  # That counts a repeated index once.
-    written = (ops.scatter_add if accumulate else overwrite)(advanced.block, 1, index, source)
+    write = ops.scatter_add if accumulate else overwrite
+    values = expand(reshape(values, values.shape[max(values.ndim - len(advanced.shape), 0) :]), advanced.shape)
+    if not more and mask.ndim == 1:  # As in index_copy_. With no reshapes around it, a CUDA graph writes in place.
+        index = reshape(advanced.index, tuple(size if axis == dim else 1 for axis, size in enumerate(values.shape)))
+        return write(x, dim, expand(index, values.shape), values)
+    shape = (advanced.block.shape[0], advanced.index.shape[0], advanced.block.shape[2])
+    index = expand(reshape(advanced.index, (1, shape[1], 1)), shape)
+    written = write(advanced.block, 1, index, reshape(values, shape))
     return permute(reshape(written, advanced.moved.shape), np.argsort(advanced.order).tolist())
 
 

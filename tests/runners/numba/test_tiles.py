@@ -79,6 +79,17 @@ def attentions(draw):
     )
 
 
+def decoding_steps(draw):
+    """A few queries, and a mask that hides whole blocks of keys."""
+    keys, (features, values) = draw.size(300, 400), draw.choice((64, 64), (20, 7))
+    window = (np.arange(keys) < 100) | (np.arange(keys) > draw.size(100, 250))
+    for queries, ratio in ((1, 3), (1, 8), (3, 2), (40, 1)):
+        arrays = {"query": draw(2, 2 * ratio, queries, features), "key": draw(2, 2, keys, features)}
+        arrays |= {"value": draw(2, 2, keys, values), "attn_bias": draw.maybe(draw(queries, keys))}
+        mask = window | draw.mask(2, 1, queries, keys)
+        yield testing.Case("attention", arrays | {"mask": mask, "is_causal": draw.flag(), "softcap": draw.maybe(2.0)})
+
+
 def rows(draw):
     x, dim = 5 + draw(3, 12, draw.choice(33, 300, 2500)), draw.size(0, 2)
     for name in ("softmax", "log_softmax", "sum", "mean"):
@@ -103,7 +114,7 @@ def ffts(draw):
         yield testing.Case("irfft", {"re": re, "im": im, "dim": dim})
 
 
-FAMILIES = [ffts, convs, depthwise_convs, products, pools, attentions, rows, deformable_convs]
+FAMILIES = [ffts, convs, depthwise_convs, products, pools, attentions, decoding_steps, rows, deformable_convs]
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 6))])
