@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from ir.dim import dims_in
+from ir.dim import dims_in, possibly, surely
 from ir.dtype import DType
 from ir.onnx.conv import convolved
 from ir.onnx.emitter import LONG_SUM, Emitter, Value, pads, rule
@@ -28,9 +28,20 @@ def _padding(op: MaxPool | MaxPoolWithIndices | AvgPool) -> Pairs:
     return window.padding if dims_in(read) and not op.options.ceil_mode else read
 
 
+def _planes(shape: Shape) -> Shape:
+    return (shape[0] * shape[1], 1, *shape[2:])
+
+
 @rule(MaxPool, MaxPoolWithIndices)
 def max_pool(g: Emitter, op: MaxPool | MaxPoolWithIndices) -> list[Value]:
-    window, x, padding = window_of(op.options), g.value(op.x), _padding(op)
+    """ONNX Runtime's pools take an empty batch, but not a lack of channels."""
+    if surely(op.x.shape[1] > 0):
+        return _max_pool(g, op, g.value(op.x))
+    return [g.reshape(out, op.out.shape) for out in _max_pool(g, op, g.reshape(op.x, _planes(op.x.shape)))]
+
+
+def _max_pool(g: Emitter, op: MaxPool | MaxPoolWithIndices, x: Value) -> list[Value]:
+    window, padding = window_of(op.options), _padding(op)
     # ONNX Runtime's kernel drops NaN, and starts from the lowest finite number. This mean costs it no change of layout.
     mean = "GlobalAveragePool" if op.x.dtype is DType.F32 else "ReduceSum"
     g.guard(lambda: g("Not", g("Less", g("Abs", g(mean, op.x)), math.inf)))
@@ -80,8 +91,8 @@ def avg_pool(g: Emitter, op: AvgPool) -> Value:
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.out.shape[2:]
     counts_padding = op.options.count_include_pad
     padding, area = _padding(op), math.prod(window.kernel)
-    if dims_in(padding, area) or area > LONG_SUM:
-        planes, ones = (math.prod(op.x.shape[:2]), 1, *sizes), g.full(1, op.x.dtype, (1, 1, *window.kernel))
+    if dims_in(padding, area) or area > LONG_SUM or possibly(op.x.shape[1] == 0):
+        planes, ones = _planes(op.x.shape), g.full(1, op.x.dtype, (1, 1, *window.kernel))
         sums = convolved(
             g, g.reshape(op.x, planes), planes, ones, attrs.evolve(window, padding=padding), limit=LONG_SUM
         )
@@ -97,7 +108,7 @@ def avg_pool_backward(g: Emitter, op: AvgPoolBackward) -> Value:
     window, sizes, positions = window_of(op.options), op.x.shape[2:], op.output_grad.shape[2:]
     scaled = _averaged(g, g.value(op.output_grad), op.options, sizes, positions)
     groups = 1 if dims_in(op.x.shape[1]) else op.x.shape[1]
-    planes = scaled if groups > 1 else g.reshape(scaled, (math.prod(op.x.shape[:2]), 1, *positions))
+    planes = scaled if groups > 1 else g.reshape(scaled, _planes(op.output_grad.shape))
     ones = g.full(1, op.x.dtype, (groups, 1, *window.kernel))
     out = g("ConvTranspose", planes, ones, strides=window.stride, group=groups)
     out = g.pad(out, ((0, 0), (0, 0), *((0, step) for step in window.stride)))

@@ -52,7 +52,8 @@ def product(g: Emitter, op: ops.ProdOpIr) -> Value:
     for _ in range((min(bounds(length)[1], MAX_SIZE) - 1).bit_length()):
         rows = g.pad(rows, ((0, 0), (0, length % 2)), 1)
         length = (length + 1) // 2
-        rows = g("Mul", g.slice(rows, 1, 0, length), g.slice(rows, 1, length, 2 * length))
+        pairs = g.reshape(rows, (op.out.size, length, 2))
+        rows = g("Mul", *(g("Gather", pairs, g.constant(which), axis=2) for which in (0, 1)))
     return g.reshape(rows, op.out.shape)
 
 

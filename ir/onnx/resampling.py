@@ -89,7 +89,7 @@ _FILTERS = {"bilinear": lambda g, distance: g("Sub", 1, distance), "bicubic": _c
 def _steps(start: Shape, end: Shape) -> list[tuple[Shape, int]]:
     """Each axis to resize, with the shape before that. Those that shrink come first, which saves memory."""
     steps, shape = [], list(start)
-    axes = [axis for axis, size in enumerate(start) if not same(size, end[axis])]
+    axes = [axis for axis, size in enumerate(start[2:], 2) if not same(size, end[axis])]
     for axis in sorted(axes, key=lambda axis: 1 if dims_in(start[axis], end[axis]) else end[axis] / start[axis]):
         steps.append((tuple(shape), axis))
         shape[axis] = end[axis]
@@ -134,7 +134,7 @@ def adaptive_avg_pool(g: Emitter, op: AdaptiveAvgPool) -> Value:
     pairs = list(zip(op.x.shape[2:], op.output_size, strict=True))
     kernel = [size // count for size, count in pairs]
     if all(same(size % count, 0) for size, count in pairs):
-        if op.x.dtype is DType.F32 and surely(math.prod(kernel) <= LONG_SUM):
+        if op.x.dtype is DType.F32 and surely(math.prod(kernel) <= LONG_SUM) and surely(op.x.shape[1] > 0):
             if same(math.prod(op.output_size), 1):
                 return g("GlobalAveragePool", op.x)
             if not dims_in(kernel):

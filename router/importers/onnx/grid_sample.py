@@ -5,7 +5,7 @@ import itertools
 import math
 
 from ir import DType, InvalidOpError
-from ir.dim import dims_in, maximum, possibly
+from ir.dim import dims_in, maximum, possibly, surely
 from router import ops
 from router.importers import formulas
 from router.importers.onnx.table import Node, recorder, rule
@@ -46,7 +46,7 @@ def grid_sample(
     if not x.dtype.is_float:
         raise Refusal(f"it is not supported for {x.dtype}")
     batch, channels, *sizes = x.shape
-    if grid.shape[-1] != len(sizes):
+    if surely(grid.shape[-1] != len(sizes)):
         raise InvalidOpError(f"a grid of shape {grid.shape} does not fit {len(sizes)} spatial axes")
     count, dtype = math.prod(grid.shape[1:-1]), x.dtype.compute
     units = reshape(cast(grid, dtype), (batch, 1, count, len(sizes)))  # The last axis has its coordinate first.

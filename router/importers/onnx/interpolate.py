@@ -8,11 +8,12 @@ import numpy as np
 
 from ir import DType, InterpolateOptions, InvalidOpError
 from ir.dim import dims_in, maximum, minimum, same
+from ir.dtype import Array
 from ir.ops.resampling import cubic, interpolation_taps
 from router import ops
 from router.capturing import require
 from router.importers.movement import take
-from router.importers.onnx.table import Node, axis_of, constant, fixed, integer, ints, recorder, rule, static
+from router.importers.onnx.table import Node, axis_of, fixed, integer, ints, recorder, rule, static
 from router.importers.rules import Refusal
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
@@ -169,22 +170,22 @@ def _scaled(size: int, scale: float) -> int:
     return integer(cast(recorder().full((), size, DType.F32) * scale, DType.I64), "result's shape")
 
 
-def _computed(x: Tensor) -> Tensor:
-    """As a constant if it can be, however large."""
-    return constant(recorder().value(x)) if recorder().knows(x) else x
+def _computed(x: Tensor) -> Tensor | Array:
+    """As an array if it can be, however large."""
+    return recorder().value(x) if recorder().knows(x) else x
 
 
-def _positions(whole: Tensor, axis: _Axis) -> Tensor:
+def _positions(whole: Tensor, axis: _Axis) -> Tensor | Array:
     return _computed(ops.clamp(cast(whole, DType.I64), 0, axis.size - 1))
 
 
-def _reads(mode: str, axis: _Axis, sources: Tensor) -> bool:
+def _reads(mode: str, axis: _Axis, sources: Tensor | Array) -> bool:
     """Whether that mode of ours reads these elements."""
     taps = interpolation_taps(axis.size, axis.count, InterpolateOptions(mode, False))
-    return np.array_equal(recorder().value(sources), taps.sources)
+    return np.array_equal(sources, taps.sources)
 
 
-def _weighted(x: Tensor, dim: int, positions: Tensor, weights: Tensor) -> Tensor:
+def _weighted(x: Tensor, dim: int, positions: Tensor | Array, weights: Tensor) -> Tensor:
     """For each row of ``positions``, the sum of those elements along ``dim`` times that row of ``weights``."""
     taps = take(x, dim, positions)
     return ops.sum(

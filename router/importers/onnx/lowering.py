@@ -10,7 +10,8 @@ import attrs
 import onnx
 
 from ir import Graph, InvalidOpError, OpstreamError, Origin, Spec, UnsupportedOpError
-from ir.dim import UndecidedError
+from ir.dim import UndecidedError, dims_in
+from ir.errors import CaptureError
 from ir.families import import_families
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
@@ -125,6 +126,7 @@ class _Lowering:
                 LookupError,
                 ArithmeticError,
                 AttributeError,
+                CaptureError,
                 ExecutionError,
             ) as error:
                 # All but Refusal come from operands or attributes that break the op's definition.
@@ -164,6 +166,8 @@ class _Lowering:
 
     def _by_rule(self, node: Any, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
         if (rule := RULES.get(node.op_type)) is None:
+            if named := dims_in([one.shape for one in inputs if isinstance(one, Tensor)]):
+                raise needs_numbers("ONNX's definition of it", named)
             raise Refusal("ONNX does not define it for these operands")
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]

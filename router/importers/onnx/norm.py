@@ -5,7 +5,7 @@ import math
 from ir.dim import same
 from router import ops
 from router.importers import formulas
-from router.importers.onnx.table import Node, axis_of, dtype_of, recorder, rule
+from router.importers.onnx.table import Node, axis_of, dtype_of, fixed, recorder, rule
 from router.importers.rules import Refusal, widened
 from router.shorthands import cast, reshape, wide
 from router.tensor import Tensor
@@ -70,7 +70,7 @@ def rms_norm(
 
 @rule("InstanceNormalization")
 def instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    return ops.group_norm(x, scale.size, scale, bias, epsilon)
+    return ops.group_norm(x, fixed(scale.size, "number of channels"), scale, bias, epsilon)
 
 
 @rule("GroupNormalization")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ir import DType
-from ir.dim import surely
+from ir.dim import dims_in, one_if_positive, possibly, surely
 from router import ops
 from router.importers import formulas
 from router.importers.movement import subscript
@@ -23,14 +23,22 @@ def _extreme(function: Reducer, *, lowest: bool) -> Reducer:
     """``function``, which over no elements gives the dtype's lowest or highest value."""
 
     def reduce(x: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
-        if not any(surely(x.shape[dim] == 0) for dim in dims):
-            return function(x, dims, keepdim=keepdim)
         ends: Any = (-math.inf, math.inf) if x.dtype.is_float else (False, True)
         if x.dtype.is_integer:
             ends = np.iinfo(x.dtype.numpy).min, np.iinfo(x.dtype.numpy).max
-        return recorder().full(ops.sum(x, dims, keepdim=keepdim).shape, ends[not lowest], x.dtype)
+        if any(surely(x.shape[dim] == 0) for dim in dims):
+            return recorder().full(ops.sum(x, dims, keepdim=keepdim).shape, ends[not lowest], x.dtype)
+        if empty := [dim for dim in dims if _may_be_given_empty(x.shape[dim])]:
+            padding = [(0, one_if_positive(1 - size) if axis in empty else 0) for axis, size in enumerate(x.shape)]
+            x = ops.pad(x, padding, value=ends[not lowest])
+        return function(x, dims, keepdim=keepdim)
 
     return reduce
+
+
+def _may_be_given_empty(size: int) -> bool:
+    """Any other size that can be 0, such as ``length - 1``, is not worth a copy. A replay refuses it then."""
+    return possibly(size == 0) and any(dim.min == 0 for dim in dims_in(size).values())
 
 
 _max = _extreme(ops.max, lowest=True)
