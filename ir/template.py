@@ -34,8 +34,8 @@ class Template:
         self.counts = list(collections.Counter(self._first.values()).values())
         self.varying = [index for index in self.firsts if dims_in(graph.ops[index])]
 
-    def first_like(self, op: OpIr) -> int:
-        return self._first[id(op)]
+    def first_like(self, op: OpIr) -> int | None:
+        return self._first.get(id(op))
 
 
 class Binding:
@@ -54,8 +54,9 @@ class Binding:
         return [self._firsts.get(index) or self.template.graph.ops[index] for index in self.template.firsts]
 
     def op(self, op: OpIr) -> OpIr:
-        """One of the template's ops, at these sizes."""
-        index = self.template.first_like(op)
+        """One of the template's ops, or one that a pass has made of them, at these sizes."""
+        if (index := self.template.first_like(op)) is None:
+            return self._binder.op(0, op)
         if (bound := self._firsts.get(index)) is None:
             return op
         if op is self.template.graph.ops[index]:

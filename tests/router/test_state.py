@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
+from torch.nn import functional
 
+import ir
 import router
-from router import CaptureError, Client
+from router import CaptureError, Client, ops
 from router.errors import ClosedError
 from runners import ExecutionError
 from tests.states import history, with_state
@@ -51,6 +54,26 @@ def test_states_may_swap_or_share_a_value(anywhere):
 
     step = router.stateful(with_state(rotate, {"a": ROW, "b": ROW * 10, "c": ROW * 0}, ROW), anywhere)
     assert [step(ROW)[0].item() for _ in range(6)] == [0, 10, 2, 11, 3, 12]
+
+
+def test_a_cache_takes_any_number_of_tokens_at_a_time(anywhere, normal):
+    def attend(state, x):
+        slots = state["seen"] + x.client.arange(x.shape[2])
+        keys = ops.scatter(state["keys"], 2, slots[:, None].expand(x[:, :2].shape), x[:, :2])
+        repeated = keys[:, :, None].expand((1, 2, 2, 256, 16)).reshape((1, 4, 256, 16))
+        out = ops.attention(x, repeated, repeated, mask=x.client.arange(256) > slots[:, None])
+        return out, {"keys": keys, "seen": state["seen"] + x.shape[2]}
+
+    start = {"keys": np.zeros((1, 2, 256, 16), np.float32), "seen": np.array(0)}
+    graph = with_state(attend, start, ir.Spec((1, 4, ir.Dim("length", max=100), 16)))
+    step, x = router.stateful(ir.loads(ir.dumps(graph)), anywhere), normal(1, 4, 120, 16)
+    parts = [step(part).numpy() for part in np.split(x, [100, 101, 102, 105], 2)]
+    query, keys = torch.tensor(x), torch.tensor(x[:, :2])
+    expected = functional.scaled_dot_product_attention(query, keys, keys, is_causal=True, enable_gqa=True)
+    np.testing.assert_allclose(np.concatenate(parts, 2), expected, atol=1e-5)
+    with pytest.raises(CaptureError, match="length=120"):
+        step(x)
+    assert step.state["seen"].item() == 120
 
 
 def test_a_refused_call_leaves_the_state_as_it_was(client):
