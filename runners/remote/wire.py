@@ -59,6 +59,7 @@ class Wire:
         self.writer = RecordWriter(FrameWriter(channel.write), table_entries=TABLE_ENTRIES)
         self.send(*greeting)
         self.reader = RecordReader(FrameReader(channel, max_records=HANDSHAKE_BYTES), table_entries=TABLE_ENTRIES)
+        self.reader.frames.version = 1  # Whatever the peer says, a connection has no named sizes and no state.
         self.records = iter(self.reader)
 
     def send(self, *record: object) -> None:

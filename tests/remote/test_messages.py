@@ -6,6 +6,7 @@ import socket
 import numpy as np
 import pytest
 
+import ir
 from ir.codec.frames import MAX_RECORDS_BYTES, Kind
 from tests.remote.peer import Peer
 
@@ -59,6 +60,30 @@ def test_a_bad_record(peer, reason):
     peer.writer.flush()
     peer.writer.add("commit", 9, None)
     assert reason in peer.refusal()
+
+
+N = ir.Dim("n")
+GRAPH = [("define", 0, ()), ("input", "x", (0, "f32", (2,)))]
+OF_FORMAT_2 = {
+    "upload": [("upload", (1, "f32", (N,)), None)],
+    "result": [("type", "teleport", RELU[2][1:]), (0, None, (1, "f32", (2 * N + 1,)))],
+    "failure": [("fail", ((1, "f32", (N,)),), "execution", "", False)],
+    "input": [("define", 0, ()), ("input", "x", (0, "f32", (N,)))],
+    "condition": [*GRAPH, ("condition", (N, "<", 3), "", None)],
+    "state": [*GRAPH, ("state", "x", 0)],
+}
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+@pytest.mark.parametrize("part", OF_FORMAT_2)
+def test_named_sizes_and_state_are_refused(server, part, format_version):
+    with Peer(server.port, format_version=format_version) as peer:
+        peer.join()
+        for record in OF_FORMAT_2[part]:
+            peer.writer.add(*record)
+        peer.writer.add("commit", 1, None)
+        assert ("out of place" if part == "state" else "holds a named size") in peer.refusal()
+    assert "Traceback" not in server.log
 
 
 @pytest.mark.parametrize(

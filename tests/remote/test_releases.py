@@ -8,14 +8,19 @@ import secrets
 import socket
 from unittest import mock
 
+import attrs
 import msgpack
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
+import ir
+import router
 from ir.codec.frames import MAGIC, FrameReader, FrameWriter, Kind
+from router import Client, ops
 from runners import NumpyRunner
 from runners.remote.limits import Limits
-from tests.golden.conversations import GOLDEN, MAX_MEMORY, PROGRAMS, TOKEN
+from tests.golden.conversations import GOLDEN, MAX_MEMORY, PROGRAMS, TOKEN, WEIGHT
 from tests.remote.proxy import Proxy
 from tests.servers import serving
 
@@ -172,3 +177,27 @@ def test_the_old_server_hears_what_it_did_and_is_understood(program, monkeypatch
             PROGRAMS[program](proxy)
         for said, expected in zip(heard.result(), golden, strict=True):
             assert_same(commands(said), expected)
+
+
+def outline(record):
+    """What an old server must know to take a record: its kind and the types of its parts, or all of a table entry."""
+    if record[0] == "type":
+        return record
+    if record[0] == "commit":
+        return "commit", record[2] and record[2][0]
+    return "op" if type(record[0]) is int else (record[0], *map(type, record[1:]))
+
+
+def test_named_sizes_and_state_need_nothing_that_the_old_server_lacks(server, proxy_to):
+    start = np.zeros(2, np.float32)
+    pure = router.capture(lambda x: ops.linear(x, WEIGHT).sum(0) * x.shape[0] + start, ir.Spec(("batch", 3)))
+    graph = attrs.evolve(pure, state={"constant1": pure.outputs["output"]})
+    proxy, total = proxy_to(server), start
+    with Client(proxy.address) as client:
+        step = router.stateful(graph, client)
+        for rows in (1, 4, *[2] * 10):  # A size that returns may take another path.
+            total = total + WEIGHT.sum(0) * rows * rows
+            assert_array_equal(step(np.ones((rows, 3), np.float32)).numpy(), total)
+    said = list(records(opened(bytes(proxy.up))))
+    assert set(map(outline, said)) <= set(map(outline, vocabulary()))
+    assert "ExtType" not in repr(said)
