@@ -160,6 +160,7 @@ class _Differ:
             next_i, next_j = i + 1, j + 1
 
     def constants(self, progress: Progress | None) -> Iterator[Change]:
+        self._matching.pair_unread_constants()
         pairs = self._matching.constants
         for done, (old, new) in enumerate(pairs, 1):
             before, after = self._a.constants[old], self._b.constants[new]

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ir import Graph, OpIr, TensorIr
@@ -81,6 +81,15 @@ class Side:
                 readers[producer[0]].append(slot)
         return [(*own, tuple(read_by)) for own, read_by in zip(found, readers, strict=True)]
 
+    def unread_constants(self, paired: Container[str]) -> list[tuple[Hashable, str]]:
+        """The label and name of each unnamed constant that no op reads, and that is not yet paired."""
+        unread = self.unnamed - {tensor.id for op in self.graph.ops for tensor in op.inputs}
+        return [
+            (self.labels[handle], name)
+            for handle, name in self.constants.items()
+            if handle in unread and name not in paired
+        ]
+
     def sources_of(self, tensor: TensorIr) -> Iterator[int | None]:
         """The handles that reach ``tensor`` through unpaired ops alone; and None if there are too many to tell."""
         waiting, seen = collections.deque([tensor.id]), {tensor.id}
@@ -146,6 +155,15 @@ class Matching:
             for by_position in (False, True)
             for x, y in candidates
         )
+
+    def pair_unread_constants(self) -> None:
+        """Pairs the unnamed constants that no op or output has led to, if they hold the same bytes."""
+        waiting = collections.defaultdict(collections.deque[str])
+        for label, name in self.a.unread_constants({old for old, _ in self.constants}):
+            waiting[label].append(name)
+        for label, name in self.b.unread_constants({new for _, new in self.constants}):
+            if waiting[label]:
+                self.constants[waiting[label].popleft(), name] = None
 
     def _is_pair(self, old: int, new: int, *, by_position: bool) -> bool:
         """With ``by_position``, constants that are not paired by name are paired even if their values differ."""

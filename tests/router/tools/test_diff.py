@@ -199,3 +199,11 @@ def test_state_is_a_difference(running_total):
     assert str(router.diff(graph, other)) == "~ state total: next value %3 (add) -> %2 (sum)"
     (change,) = router.diff(graph, running_total(start=(10, 21)))
     assert (change.name, change.delta.max_abs) == ("total", 1)
+
+
+def test_a_numbered_constant_that_nothing_reads_is_paired_by_its_value():
+    graph = router.capture(lambda x: x + ONES, X)
+    unread = attrs.evolve(graph, ops=[], outputs={"output": graph.inputs["x"]})
+    assert router.diff(unread, unread).same
+    other = attrs.evolve(unread, constants={"constant0": attrs.evolve(unread.constants["constant0"], source=-ONES)})
+    assert [change.kind for change in router.diff(unread, other)] == ["removed", "added"]
