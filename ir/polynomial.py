@@ -83,9 +83,10 @@ def _exact_quotient(a: Polynomial, b: Polynomial) -> Polynomial | None:
         return add((), a, unit)
     quotient: Polynomial = ()
     needed, leading = collections.Counter(b[0][0]), b[0][1]
+    longest = 2 * len(a) + len(b)  # A remainder that keeps growing would take long, and hardly vanish.
     for _ in range(_FEW * len(a)):
         factors, coefficient = collections.Counter(a[0][0]), a[0][1]
-        if coefficient % leading or not needed <= factors:
+        if coefficient % leading or not needed <= factors or len(a) > longest:
             return None
         term = ((tuple((factors - needed).elements()), coefficient // leading),)
         quotient, a = add(quotient, term), add(a, multiply(term, b), -1)

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -23,6 +25,7 @@ SECONDS = 60
 CAP = "import resource; resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))"
 # Each thread and each of malloc's arenas takes address space, and their numbers would follow the machine's cores.
 LEAN = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
+RELU = ["type", "relu", [["x", "input"], ["out", "output"]]]
 DOT = np.ones((1, 1, 2, 2), np.float32)
 
 
@@ -48,7 +51,39 @@ def long_paths():
     return [records(["parameters", ["dict", ["k" * 8 * MIB], [leaves]]])]
 
 
+def named(name="n", least=1):
+    return [[[["name", [name, least, 2**59]]], 1]]
+
+
+def combined(kind, *operands):
+    return [[[[kind, operands]], 1]]
+
+
+def quotients(count):
+    return [term for divisor in range(count) for term in combined("//", named(), [[[], divisor + 2]])]
+
+
+def deep(depth):
+    """Minima and maxima, by turns, of which none simplifies."""
+    return combined(("min", "max")[depth % 2], deep(depth - 1), named(f"n{depth}")) if depth else named()
+
+
+def with_size(terms, *more, names=("n",)):
+    """Records in which handle 0 has that size, and other inputs tell the names."""
+    inputs = [["input", name, [100 + n, "u8", [size_of(named(name))]]] for n, name in enumerate(names)]
+    return [records(*inputs, ["input", "x", [0, "u8", [size_of(terms)]]], *more)]
+
+
+def size_of(terms):
+    return msgpack.ExtType(1, msgpack.packb(terms))
+
+
 PAST_A_LIMIT = {
+    "nested more than 16 deep": lambda: with_size(deep(17)),
+    "more than 1024 parts": lambda: with_size(quotients(147)),
+    "does not fit 64 bits": lambda: with_size([[named()[0][0], 2**63]]),
+    "a size's name must be": lambda: with_size(named("n" * 129)),
+    "claims the outputs": lambda: with_size(quotients(146), RELU, [0, None, 0, [1, "u8", [5]]]),
     "past the limit of 16777216": lambda: [(RECORDS, bytes(16 * MIB + 1))],
     "exceeds max_array_len": lambda: [records([0] * (MIB + 1))],
     "claims more than its frame holds": lambda: [(RECORDS, b"\xdd\x00\x10\x00\x00" * 1000 + bytes(MIB))],
@@ -71,9 +106,29 @@ PAST_A_LIMIT = {
 
 @pytest.mark.parametrize("message", PAST_A_LIMIT)
 def test_a_file_past_a_limit_of_the_format(tmp_path, message):
-    (tmp_path / "file.ops").write_bytes(stream(*PAST_A_LIMIT[message]()))
+    (tmp_path / "file.ops").write_bytes(stream(*PAST_A_LIMIT[message](), version=2))
     status, text = capped("inspect", tmp_path / "file.ops")
     assert (status, message in text) == (2, True), text
+
+
+def test_sizes_at_the_limits_load():
+    names = ["n", *(f"n{depth}" for depth in range(1, 17))]
+    for terms in (deep(16), quotients(146), [[named()[0][0], 2**63 - 1]]):
+        assert list(ir.loads(stream(*with_size(terms, names=names), version=2)).dims) == names
+
+
+def test_a_value_past_64_bits_is_refused_when_its_sizes_are_given(tmp_path):
+    (tmp_path / "file.ops").write_bytes(stream(*with_size([[named()[0][0] * 500, 1]]), version=2))
+    status, text = capped("inspect", tmp_path / "file.ops", "--shape", f"n={2**59}")
+    assert (status, "does not fit 64 bits" in text) == (2, True), text
+
+
+def test_a_division_that_leaves_ever_more_terms_is_given_up(monkeypatch):
+    n, others = ir.Dim("a"), [ir.Dim(f"b{number}") for number in range(40)]
+    dividend, divisor = n**40 + sum(n // number for number in range(2, 32)), n + sum(others)
+    monkeypatch.setattr(ir.polynomial, "multiply", multiply := mock.Mock(wraps=ir.polynomial.multiply))
+    assert str(dividend // divisor) == f"({dividend})//({divisor})"
+    assert multiply.call_count < 10
 
 
 def terabyte(client):

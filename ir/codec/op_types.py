@@ -72,10 +72,19 @@ class OpType:
                 raise
             raise FormatError(f"{self._class.name} lists fewer outputs than its rule gives") from None
         found_outputs = [(tensor.id, tensor.dtype, tensor.shape) for tensor in op.outputs]
-        if found_outputs != outputs and differ(found_outputs, outputs):  # An expression has many forms.
+        if found_outputs != outputs and not _may_be_another_form(found_outputs, outputs):
             inferred = ", ".join(map(str, op.outputs))
-            raise FormatError(f"{op.name} claims the outputs {outputs!r:.200}, but its rule gives {inferred}")
+            raise FormatError(f"{op.name} claims the outputs {outputs!r:.200}, but its rule gives {inferred:.200}")
         return op
+
+
+def _may_be_another_form(inferred: list[Record], claimed: list[Record]) -> bool:
+    """Another release may simplify a size's expression differently.
+
+    The two must be of like length, or each short record could add megabytes to the graph's text.
+    """
+    lengths = [len(repr([shape for *_, shape in tensors])) for tensors in (inferred, claimed)]
+    return lengths[0] <= 8 * lengths[1] + 256 and not differ(inferred, claimed)
 
 
 class UnknownOpType:
