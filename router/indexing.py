@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ir import Dim, InvalidOpError
-from ir.dim import possibly, same
+from ir.dim import possibly, same, surely
 from ir.ops.shape import from_front
 from router import ops
 from router.arrays import as_array
@@ -66,12 +66,12 @@ def _expand_ellipsis(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _element(x: Tensor, axis: int, position: int) -> Tensor:
     size = x.shape[axis]
-    limits = position >= -size, position < size
+    limits = size >= -position, size > position
     if not all(map(possibly, limits)):
         raise BadIndexError(f"index {position} is out of range for axis {axis}, which has size {size}")
     for limit in limits:
         require(limit, "slice")
-    first = from_front(position, size)
+    first = position if surely(position != -1) else from_front(position, size)
     return _sliced(x, axis, slice(first, first + 1))
 
 

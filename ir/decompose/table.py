@@ -95,7 +95,9 @@ def _finished(build: Builder, op: OpIr, results: Sequence[TensorIr]) -> list[OpI
     for result, out in zip(results, op.outputs, strict=True):
         result = build.cast(result, out.dtype)
         assert not differ(result.shape, out.shape), f"the decomposition of {op.name} gives {result}, not {out}"
-        if result in op.inputs or result.id in renamed or not same(result.shape, out.shape):
+        if not same(result.shape, out.shape):  # Other expressions for the same named sizes.
+            result = build(ops.ExpandOpIr, result, out.shape)
+        elif result in op.inputs or result.id in renamed:
             result = build(ops.ReshapeOpIr, result, out.shape)
         renamed[result.id] = out
     return [step.rewired(lambda tensor: renamed.get(tensor.id, tensor)) for step in build.ops]

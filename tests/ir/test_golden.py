@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ir
+import router
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -48,3 +49,26 @@ def test_a_recording_of_format_version_2(client, mmap):
     marks = {(op.origin.step, op.origin.backward) for op in graph.ops if op.origin.scope == "0"}
     assert marks == {(1, False), (1, True), (2, False), (2, True)}
     assert graph.ops[-1].name == "aten.linalg_cholesky_ex"
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_named_sizes_of_format_version_2(client, normal, mmap):
+    graph = ir.load(GOLDEN / "v2_sizes.ops", mmap=mmap)
+    assert graph.dims == {"batch": ir.Dim("batch"), "length": ir.Dim("length", 0, 64), "rows": ir.Dim("rows")}
+    for batch, length, rows in [(1, 2, 3), (4, 7, 4), (2, 64, 1)]:
+        x, y = normal(batch, length, 3), normal(rows)
+        out = client.run(graph, x, y)
+        assert_allclose(out["last"].numpy(), x[:, -2] @ np.arange(6).reshape(3, 2) * y[:, None], atol=1e-5)
+        pairs = x[:, : length // 2 * 2].reshape(batch, -1, 6).sum(2) / length
+        assert_allclose(out["pairs"].numpy(), pairs, atol=1e-5)
+        assert out["positions"].tolist() == list(range(length - 1, -1, -2))
+    with pytest.raises(router.CaptureError, match=r"length=1 does not suit slice at named\.py:8"):
+        client.run(graph, normal(1, 1, 3), y)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_state_of_format_version_2(client, mmap):
+    """It adds its input's rows to a total, from [1, 2], counts its calls from 10, and gives twice the total."""
+    step = router.stateful(ir.load(GOLDEN / "v2_state.ops", mmap=mmap), client)
+    assert [step(np.ones((rows, 2), np.float32)).tolist() for rows in (3, 1)] == [[8, 10], [10, 12]]
+    assert {name: value.tolist() for name, value in step.state.items()} == {"total": [5, 6], "calls": 12}
