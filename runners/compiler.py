@@ -34,7 +34,7 @@ class GraphCompiler(Target):
         ops = run_passes(passes, Computation(graph.ops, _output_ids(graph), constants, self))
         read = [*(tensor for op in ops for tensor in op.inputs), *graph.outputs.values()]
         bound = {f"constant {tensor.id}": tensor for tensor in read if tensor.id in constants}
-        return Graph(ops, bound | free, graph.outputs)
+        return type(graph)(ops, bound | free, graph.outputs)
 
     def plan(self, graph: Graph, constants: Values) -> Plan:
         """For a graph that is optimized."""

@@ -1,11 +1,13 @@
 """A graph made ready to run many times."""
 
-from collections.abc import Collection, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from ir import OpIr
 from ir.passes.fusion import Fused
 from ir.passes.liveness import last_uses
+from runners.errors import RefusedError
 from runners.interpreter import Failures, Step, Values, interpret
 from runners.kernels import Call
 
@@ -37,6 +39,25 @@ class StepPlan:
     def run(self, values: Values, failures: Failures) -> None:
         values.update(self._constants)
         interpret(self._steps, values, failures)
+
+
+class TieredPlan:
+    """For a size that may never come back: ``first``, and from the second run on what ``prepare`` gives, if any."""
+
+    def __init__(self, first: Plan, prepare: Callable[[], Plan | None]) -> None:
+        self.op_count = first.op_count
+        self._plan, self._prepare, self._runs = first, prepare, 0
+
+    @property
+    def consumes(self) -> Callable[[Values], bool] | None:
+        return getattr(self._plan, "consumes", None)
+
+    def run(self, values: Values, failures: Failures) -> None:
+        self._runs += 1
+        if self._runs == 2:
+            with contextlib.suppress(RefusedError):  # A server may have no room for the faster plan.
+                self._plan = self._prepare() or self._plan
+        self._plan.run(values, failures)
 
 
 def as_call(op: OpIr, plan: Plan) -> Call:

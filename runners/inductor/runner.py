@@ -1,21 +1,29 @@
 """The runner, and its plans."""
 
+import collections
 import logging
 from collections.abc import Collection
+from typing import TypeAlias
 
 import torch
 
 import ir
 from ir import Graph, OpIr
+from ir.template import SizedGraph
+from ir.tensor import Shape
 from ir.text import printable
 from runners.compiler import GraphCompiler
 from runners.inductor.compiling import Compiled, compile_function
 from runners.interpreter import Failures, Values
-from runners.plan import Plan
+from runners.plan import Plan, TieredPlan
 from runners.torch.arrays import DTYPES
 from runners.torch.compiler import PARTIAL_WRITES, TorchCompiler
 from runners.torch.function import GraphFunction
 from runners.torch.runner import TorchRunner
+
+MAX_COMPILED_SIZES = 16
+
+_CompiledSizes: TypeAlias = dict[int, set[tuple[Shape, ...]]]  # The shapes of inputs, by a hash of the ops' names.
 
 _log = logging.getLogger("opstream.inductor")
 
@@ -29,6 +37,7 @@ class InductorRunner(TorchRunner):
     def __init__(self, device: str | torch.device = "cpu", *, tf32: bool = False) -> None:
         super().__init__(device, tf32=tf32)
         self._defers = True  # A trace has no values to check, even on the CPU.
+        self._compiled_sizes: _CompiledSizes = collections.defaultdict(set)
 
     @property
     def name(self) -> str:
@@ -37,10 +46,28 @@ class InductorRunner(TorchRunner):
         return "inductor" if self._device.type == "cpu" else f"inductor:{self._device}"
 
     def _graph_compiler(self) -> GraphCompiler:
-        return _InductorCompiler(self, self._device, self._keeps_half, cuda_graphs=self._uses_cuda_graphs)
+        compiler = _InductorCompiler(self, self._device, self._keeps_half, cuda_graphs=self._uses_cuda_graphs)
+        compiler.compiled_sizes = self._compiled_sizes
+        return compiler
 
 
 class _InductorCompiler(TorchCompiler):
+    compiled_sizes: _CompiledSizes
+
+    def plan(self, graph: Graph, constants: Values) -> Plan:
+        if not isinstance(graph, SizedGraph):
+            return super().plan(graph, constants)
+        return TieredPlan(super()._steps(graph, constants, ()), lambda: self._plan_of_size(graph, constants))
+
+    def _plan_of_size(self, graph: Graph, constants: Values) -> Plan | None:
+        """PyTorch never unloads compiled code, so only a few sizes of a graph get any."""
+        sizes = self.compiled_sizes[hash(tuple(op.name for op in graph.ops))]
+        shapes = tuple(tensor.shape for tensor in graph.inputs.values() if tensor.id not in constants)
+        if shapes not in sizes and len(sizes) >= MAX_COMPILED_SIZES:
+            return None
+        sizes.add(shapes)
+        return super().plan(graph, constants)
+
     def _ownership(self) -> None:
         """A trace has no memory to ask about."""
 

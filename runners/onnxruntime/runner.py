@@ -3,15 +3,21 @@
 import functools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from ir import DType, Graph, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
+from ir.forms import form_of
+from ir.lru import LruCache
 from ir.passes.renumber import renumbered
+from ir.template import SizedGraph
 from ir.text import printable
+from ir.weights import SHARED_BYTES
 from runners.compiler import GraphCompiler
 from runners.cpus import cpu_count
 from runners.errors import BadRunnerError
@@ -20,12 +26,13 @@ from runners.kernels import Call
 from runners.numpy import NumpyRunner
 from runners.onnxruntime.kernels import has_kernel
 from runners.onnxruntime.model import Model, emitted, onnxruntime
-from runners.plan import Plan
+from runners.plan import Plan, TieredPlan
 from runners.runner import Runner
 from runners.table import KERNEL_FOR
 
 _SUFFIX = "ExecutionProvider"
 _MOST_LIVE = 128
+_MOST_FORMS = 512
 _WORTH_THREADS = 1 << 22  # FLOPs
 _NUMPY = NumpyRunner()
 
@@ -55,6 +62,7 @@ class OnnxRuntimeRunner(Runner):
         self._provider, self._threads = available[self._short], threads
         self._options = ({"use_tf32": "0"} if self._short == "cuda" else {}) | dict(options or {})
         self._live_model = functools.lru_cache(_MOST_LIVE)(self._model_of_op)
+        self._objections = LruCache[Hashable, str](_MOST_FORMS)
 
     @property
     def name(self) -> str:
@@ -64,6 +72,11 @@ class OnnxRuntimeRunner(Runner):
     def declines(self, op: OpIr) -> str | None:
         if KERNEL_FOR[type(self), type(op)]:
             return None
+        if (reason := self._objections.lookup(form := form_of([op]))) is None:
+            self._objections.store(form, reason := self._objection(op) or "")
+        return reason or None
+
+    def _objection(self, op: OpIr) -> str | None:
         if any(tensor.dtype is DType.BF16 for tensor in op.inputs + op.outputs):
             return "ONNX Runtime does not compute in bf16"
         if any(not tensor.size for tensor in op.inputs + op.outputs):
@@ -92,11 +105,18 @@ class OnnxRuntimeRunner(Runner):
         return _OnnxCompiler(self, functools.partial(self._model, threads=self._threads))
 
     def _model(
-        self, ops: Sequence[OpIr], outputs: Sequence[TensorIr], constants: Values, threads: int, *, live: bool = False
+        self,
+        ops: Sequence[OpIr],
+        outputs: Sequence[TensorIr],
+        constants: Values,
+        threads: int,
+        *,
+        live: bool = False,
+        lean: bool = False,
     ) -> "_Attempt":
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
-        if live:  # There are many of these, and each would keep memory and spin its threads.
+        if live or lean:  # There are many of these, and each would keep memory and spin its threads.
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         fallback = f"{ops[0].name} runs on numpy" if live else f"a graph of {len(ops)} ops runs op by op"
@@ -135,7 +155,7 @@ class _Attempt:
 
 
 class _OnnxCompiler(GraphCompiler):
-    def __init__(self, runner: Runner, model: Callable[[Sequence[OpIr], Sequence[TensorIr], Values], _Attempt]) -> None:
+    def __init__(self, runner: Runner, model: Callable[..., _Attempt]) -> None:
         super().__init__(runner)
         self._model = model
 
@@ -144,20 +164,49 @@ class _OnnxCompiler(GraphCompiler):
         return super()._evaluator(op) if self._kernel(op) else _NUMPY.bind_op(op)
 
     def plan(self, graph: Graph, constants: Values) -> Plan:
-        """ONNX Runtime packs its own copy of the weights, so equal graphs share a session."""
         steps = super().plan(graph, constants)
         if not graph.ops or any(self._kernel(op) or not self.takes(op) for op in graph.ops):
             return steps
+        if not isinstance(graph, SizedGraph):
+            return self._model_plan(graph, constants, steps, {})
+        # A size's session takes the large weights as inputs. It is slower, but has no copy of them.
+        large = {handle: value for handle, value in constants.items() if value.nbytes >= SHARED_BYTES}
+        fed = {handle: self.transform(np.ascontiguousarray, [value]) for handle, value in large.items()}
+        lean = self._model_plan(graph, constants, steps, fed, lean=True)
+        if not large:
+            return lean
+        copy: _PackedCopy = self.derive(_PackedCopy, [max(large.values(), key=np.size)], _PackedCopy)
+
+        def packed() -> Plan | None:
+            if copy.model() is not None:
+                return None
+            plan = self._model_plan(graph, constants, steps, {})
+            copy.model = weakref.ref(plan.model)
+            return plan
+
+        return TieredPlan(lean, packed)
+
+    def _model_plan(
+        self, graph: Graph, constants: Values, steps: Plan, fed: Values, *, lean: bool = False
+    ) -> "_ModelPlan":
+        """ONNX Runtime packs its own copy of the constants that are not ``fed``, so equal graphs share a session."""
         made = {tensor.id for op in graph.ops for tensor in op.outputs}
         computed = {name: tensor for name, tensor in graph.outputs.items() if tensor.id in made}
         plain = renumbered(Graph(graph.ops, graph.inputs, computed))
         ids = {ours.id: its.id for ours, its in zip(graph.inputs.values(), plain.inputs.values(), strict=True)}
-        weights = {its: constants[ours] for ours, its in ids.items() if ours in constants}
+        given = {ours: its for ours, its in ids.items() if ours in fed or ours not in constants}
+        weights = {its: constants[ours] for ours, its in ids.items() if ours not in given}
         outputs = dict(zip([tensor.id for tensor in computed.values()], plain.outputs.values(), strict=True))
-        build = functools.partial(self._model, plain.ops, list(outputs.values()), weights)
-        model = self.derive((repr(plain.ops), *outputs.values(), *weights), list(weights.values()), build)
-        given = {ours: its for ours, its in ids.items() if ours not in constants}
-        return _ModelPlan(model, given, list(outputs), constants, steps, steps.op_count)
+        build = functools.partial(self._model, plain.ops, list(outputs.values()), weights, lean=lean)
+        model = self.derive((repr(plain.ops), lean, *outputs.values(), *weights), list(weights.values()), build)
+        return _ModelPlan(model, given, list(outputs), constants | fed, steps, steps.op_count)
+
+
+@attrs.define(eq=False)
+class _PackedCopy:
+    """Finds the one session, among those of a graph's sizes, that has packed the weights: the first to run twice."""
+
+    model: Callable[[], _Attempt | None] = lambda: None
 
 
 @attrs.define
@@ -167,13 +216,13 @@ class _ModelPlan:
     model: _Attempt
     inputs: Mapping[int, int]  # From the graph's ids to the model's.
     outputs: Sequence[int]
-    constants: Values  # Some may be outputs.
+    constants: Values  # Some may be the model's inputs, and some the graph's outputs.
     steps: Plan
     op_count: int
 
     def run(self, values: Values, failures: Failures) -> None:
+        values.update(self.constants)
         if failures or (results := self.model({its: values[ours] for ours, its in self.inputs.items()})) is None:
             self.steps.run(values, failures)
         else:
-            values.update(self.constants)
             values.update(zip(self.outputs, results, strict=True))

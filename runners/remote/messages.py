@@ -10,6 +10,7 @@ from ir.codec.op_types import Record, defined, tensor_from, tensor_record
 from ir.codec.reader import GraphReader
 from ir.codec.records import RecordReader, RecordWriter, array_from, decoding
 from ir.codec.writer import write_graph
+from ir.template import SizedGraph
 from runners.budget import HANDLE_BYTES, OP_BYTES, BudgetedSession
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.errors import Failure
@@ -56,7 +57,7 @@ def _write_command(command: Command, records: RecordWriter) -> None:
         case Run():
             records.add("run", command.key, inputs, outputs)
         case Define():
-            records.add("define", command.key, inputs)
+            records.add("define_size" if isinstance(command.graph, SizedGraph) else "define", command.key, inputs)
             write_graph(command.graph, records)
         case Forget():
             records.add("forget", command.key)
@@ -140,8 +141,9 @@ class MessageReader:
                 if (_signature(run.inputs), _signature(run.outputs)) != self._graphs[key]:
                     raise FormatError(f"a run's inputs or outputs are not those of graph {key}")
                 return run
-            case ("define", int(key), tuple(bound)) if key not in self._graphs:
-                return self._define(key, self._defined(bound), records, stream)
+            case ("define" | "define_size" as kind, int(key), tuple(bound)) if key not in self._graphs:
+                graph = self._graph(Graph if kind == "define" else SizedGraph, records, stream)
+                return self._define(key, graph, self._defined(bound))
             case ("forget", int(key)):
                 return Forget(key)
             case ("fail", tuple(outputs), str(kind), str(text), bool(reported)) if len(text) <= _MAX_MESSAGE_LENGTH:
@@ -161,14 +163,16 @@ class MessageReader:
         self._pending += tensor.nbytes
         return Upload(tensor, self._account.budget.uploads.deduplicated(array_from(records.frames.payload(), tensor)))
 
-    def _define(self, key: int, bound: tuple[TensorIr, ...], records: RecordReader, stream: Iterator[Record]) -> Define:
+    def _graph(self, kind: type[Graph], records: RecordReader, stream: Iterator[Record]) -> Graph:
         reader = GraphReader(records, _no_data)
         for record in stream:
             reader.take(record)
             self._charge(OP_BYTES + HANDLE_BYTES * len(reader.ops[-1].outputs if type(record[0]) is int else ()))
             if record[0] == "result":
                 break
-        graph = Graph(**reader.fields())
+        return kind(**reader.fields())
+
+    def _define(self, key: int, graph: Graph, bound: tuple[TensorIr, ...]) -> Define:
         inputs = _signature(graph.inputs.values())
         if inputs[: len(bound)] != _signature(bound):
             raise FormatError(f"the tensors bound to graph {key} are not its first inputs")

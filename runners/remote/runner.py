@@ -12,10 +12,11 @@ from typing import Any
 
 import attrs
 
-from ir import OpIr, TensorIr
+from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
+from ir.template import SizedGraph
 from ir.text import format_bytes
-from runners.commands import Batch, Command, Fail, Run, Upload
+from runners.commands import Batch, Command, Define, Fail, Run, Upload
 from runners.errors import BadRunnerError, Failure, RefusedError, RemoteError
 from runners.remote.address import Address
 from runners.remote.credentials import client_context, token_from
@@ -134,7 +135,8 @@ class RemoteSession(RequestSession):
 
     def submit(self, batch: Batch, *, more: bool = False) -> None:
         with self._own_lock():
-            pending = Batch([*self._pending.commands, *batch.commands], [*self._pending.dropped, *batch.dropped])
+            commands = batch.commands if self._link.welcome.get("can_define_size") else map(_unmarked, batch.commands)
+            pending = Batch([*self._pending.commands, *commands], [*self._pending.dropped, *batch.dropped])
             if large := pending.upload_bytes >= _LARGE:
                 pending = Batch(list(map(self._within_limit, pending.commands)), pending.dropped)
             self._pending, batch.taken = pending, True
@@ -200,6 +202,13 @@ class RemoteSession(RequestSession):
             return command
         problem = f"{command} has {format_bytes(command.tensor.nbytes)}, past the limit of {format_bytes(limit)}"
         return Fail(command.outputs, Failure(f"{problem} that --max-frame and --max-memory set", RefusedError))
+
+
+def _unmarked(command: Command) -> Command:
+    """For a server of the first release, to which each size of a graph is a graph like any other."""
+    if type(command) is not Define or not isinstance(graph := command.graph, SizedGraph):
+        return command
+    return Define(command.key, Graph(graph.ops, graph.inputs, graph.outputs), command.inputs)
 
 
 def _keep_alive(link: Link, lock: threading.RLock, abandoned: threading.Event) -> None:

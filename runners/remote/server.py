@@ -210,6 +210,7 @@ class Server:
                 "runner": self._runner.name,
                 "max_tensor_bytes": self._max_tensor_bytes,
                 "can_leave": True,
+                "can_define_size": True,
             }
             if not terms["session"]:
                 welcome |= {"session": client.id, "secret": client.secret}

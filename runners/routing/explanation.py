@@ -9,7 +9,7 @@ import attrs
 from ir import Graph, OpIr
 from ir.passes.liveness import without_dead_ops
 from ir.text import format_bytes, printable
-from runners.routing.partitions import hoist_constant_ops
+from runners.routing.hoisting import hoist_constant_ops
 from runners.routing.placement import Placer
 from runners.runner import Runner
 

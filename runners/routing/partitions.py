@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Sequence
 import attrs
 
 from ir import Graph, OpIr, TensorIr
-from ir.passes.folding import is_foldable
 from runners.runner import Runner
 
 Placed = tuple[OpIr, Runner]
@@ -22,24 +21,12 @@ class Partition:
     inputs: tuple[TensorIr, ...]
     outputs: tuple[TensorIr, ...]
 
-    def graph(self) -> Graph:
-        return Graph(self.ops, _numbered(self.constants + self.inputs), _numbered(self.outputs))
+    def graph(self, kind: type[Graph]) -> Graph:
+        return kind(self.ops, _numbered(self.constants + self.inputs), _numbered(self.outputs))
 
 
 def _numbered(tensors: Iterable[TensorIr]) -> dict[str, TensorIr]:
     return {str(position): tensor for position, tensor in enumerate(tensors)}
-
-
-def hoist_constant_ops(placed: Sequence[Placed], constants: set[int]) -> tuple[list[Placed], list[Placed]]:
-    """The ops on constants alone, whose results join ``constants`` and so need cross only once; then the rest."""
-    once: list[Placed] = []
-    rest: list[Placed] = []
-    several = len({runner for _, runner in placed}) > 1  # One runner folds them itself.
-    for op, runner in placed:
-        if constant := several and is_foldable(op, constants):
-            constants.update(tensor.id for tensor in op.outputs)
-        (once if constant else rest).append((op, runner))
-    return once, rest
 
 
 def partitioned(

@@ -4,7 +4,7 @@ import concurrent.futures
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -13,6 +13,7 @@ from ir import Graph, OpIr, OpstreamError, TensorIr
 from ir.builder import temporary_handle
 from ir.dtype import Array
 from ir.passes.liveness import without_dead_ops
+from ir.template import SizedGraph
 from ir.text import printable
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.device_array import AnyArray, ArrayT
@@ -20,8 +21,9 @@ from runners.errors import BadRunnerError, ExecutionError, Failure, RemoteError
 from runners.forks import after_fork
 from runners.interrupts import interrupts_deferred
 from runners.routing.failures import TransferFailures
+from runners.routing.hoisting import SharedResults, hoist_constant_ops, recipes_of
 from runners.routing.lane import Lane, start_all
-from runners.routing.partitions import Partition, Placed, hoist_constant_ops, partitioned
+from runners.routing.partitions import Partition, Placed, partitioned
 from runners.routing.placement import Placer
 from runners.runner import Runner
 from runners.session import Session, Usage
@@ -33,6 +35,7 @@ log = logging.getLogger("opstream.routing")
 class _RoutedGraph:
     """A graph as partitions, each with its key on its runner. ``whole``: one has all its inputs and outputs."""
 
+    recipes: Sequence[str]  # Of the hoisted results that it shares with other sizes.
     inputs: Sequence[TensorIr]
     partitions: Sequence[tuple[int, Partition]]
     outputs: Sequence[TensorIr]
@@ -57,6 +60,7 @@ class RoutingSession(Session):
         self._copies: dict[int, list[Lane]] = {}
         self._unplaced: dict[int, Upload] = {}  # Uploads that no op has read yet, and so have no runner.
         self._graphs: dict[int, _RoutedGraph | Failure] = {}
+        self._shared = SharedResults()
         self._keys = itertools.count()
         self._temporaries: list[int] = []
         self._running: list[concurrent.futures.Future[None]] = []
@@ -218,9 +222,10 @@ class RoutingSession(Session):
             except OpstreamError as error:
                 self._graphs[command.key] = Failure.of(command, error)
         elif isinstance(command, Forget):
-            routed = self._graphs.pop(command.key, None)
-            for key, part in routed.partitions if isinstance(routed, _RoutedGraph) else ():
-                self._enqueue(part.runner, Forget(key))
+            if isinstance(routed := self._graphs.pop(command.key, None), _RoutedGraph):
+                self._temporaries += self._shared.release(routed.recipes)
+                for key, part in routed.partitions:
+                    self._enqueue(part.runner, Forget(key))
         else:
             self._enqueue(self._placer.default, command)
 
@@ -273,18 +278,36 @@ class RoutingSession(Session):
         inputs, outputs = list(command.graph.inputs.values()), list(command.graph.outputs.values())
         handles = {inner.id: outer for inner, outer in zip(inputs, command.inputs, strict=False)}
         ops = without_dead_ops(command.graph.ops, [tensor.id for tensor in outputs])
-        once, rest = hoist_constant_ops([step for op in ops for step in self._placed(op)], set(handles))
-        for op, runner in once:
-            handles.update(self._temporaries_for(op.outputs))
-            self._enqueue(runner, op.rewired(lambda tensor: handles[tensor.id]))
-        parts, free = partitioned(rest, handles, outputs, self._placer.default), inputs[len(command.inputs) :]
+        once, rest = hoist_constant_ops([step for op in ops for step in self._placed(op)], constants := set(handles))
+        parts, free = partitioned(rest, constants, outputs, self._placer.default), inputs[len(command.inputs) :]
+        wanted = {tensor.id for part in parts for tensor in part.constants} - handles.keys()
+        recipes = recipes_of(once, handles) if isinstance(command.graph, SizedGraph) else {}
+        shared = {inner: recipes[inner] for inner in wanted & recipes.keys()}
+        self._hoist(once, wanted, shared, handles)
         if whole := len(parts) == 1 and {*parts[0].inputs} == {*free} and len(parts[0].outputs) == len(outputs):
             parts = [attrs.evolve(parts[0], inputs=tuple(free), outputs=tuple(outputs))]
         partitions = [(next(self._keys), part) for part in parts]
         for key, part in partitions:
-            constants = tuple(handles[tensor.id] for tensor in part.constants)
-            self._enqueue(part.runner, Define(key, part.graph(), constants))
-        return _RoutedGraph(free, partitions, outputs, whole)
+            bound = tuple(handles[tensor.id] for tensor in part.constants)
+            self._enqueue(part.runner, Define(key, part.graph(type(command.graph)), bound))
+        return _RoutedGraph(list(shared.values()), free, partitions, outputs, whole)
+
+    def _hoist(
+        self, once: Sequence[Placed], wanted: set[int], shared: Mapping[int, str], handles: dict[int, TensorIr]
+    ) -> None:
+        """Adds the ``wanted`` results of those ops to ``handles``. Another size may have made the ``shared`` ones."""
+        known = {
+            inner: self._shared.handles[recipe] for inner, recipe in shared.items() if recipe in self._shared.handles
+        }
+        needed = set(map(id, without_dead_ops([op for op, _ in once], wanted - known.keys())))
+        for op, runner in once:
+            if id(op) in needed:
+                handles.update(self._temporaries_for(op.outputs))
+                self._enqueue(runner, op.rewired(lambda tensor: handles[tensor.id]))
+        handles.update(known)
+        handles.update({inner: self._shared.hold(recipe, handles[inner]) for inner, recipe in shared.items()})
+        lasting = {handles[inner].id for inner in shared}
+        self._temporaries = [handle for handle in self._temporaries if handle not in lasting]
 
     def _dispatch_run(self, command: Run) -> None:
         routed = self._graphs[command.key]

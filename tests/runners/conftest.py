@@ -1,5 +1,8 @@
+import gc
 import logging
+import tracemalloc
 
+import numpy as np
 import pytest
 
 
@@ -24,3 +27,15 @@ def no_fallback(caplog):
     yield
     ours = [one for one in caplog.get_records("call") if one.name.startswith(("runners", "opstream"))]
     assert not [one.getMessage() for one in ours if one.levelno > logging.INFO]
+
+
+@pytest.fixture
+def allocated():
+    """Gives the MiB that NumPy holds. Cycles are not collected, since freeing must not wait for that."""
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    yield lambda: sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(arrays).traces) / 2**20
+    tracemalloc.stop()
+    gc.enable()

@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import tracemalloc
 
 import attrs
 import numpy as np
@@ -15,20 +14,6 @@ import runners
 from router import Client, ops
 from router.arrays import frozen_copy
 from runners.specs import resolve
-
-MIB = 1 << 20
-
-
-@pytest.fixture
-def allocated():
-    """Gives the MiB that NumPy holds. Cycles are not collected, since freeing must not wait for that."""
-    gc.collect()
-    gc.disable()
-    tracemalloc.start()
-    arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
-    yield lambda: sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(arrays).traces) / MIB
-    tracemalloc.stop()
-    gc.enable()
 
 
 def copied(graph):

@@ -13,6 +13,7 @@ import runners
 from router import Client, ops
 from runners import DaskRunner, ExecutionError, RemoteError
 from tests.clusters import Cluster, eventually
+from tests.sized_layers import SizedLayers
 
 
 def test_a_stream_stays_on_one_worker(cluster, dense):
@@ -104,3 +105,15 @@ def test_a_worker_refuses_what_would_get_it_killed():
         with pytest.raises(ExecutionError, match="--memory-limit"):
             client.ones((1 << 15, 1 << 15)).sum().item()
         assert client.ones((4,)).sum().item() == 4
+
+
+def test_a_graph_with_named_sizes_keeps_one_copy_of_its_weights_on_the_worker(cluster):
+    layers = SizedLayers(128)
+    with Client(cluster.spec) as client:
+        for rows in (1, 5, 2, 5):
+            layers.check(client, rows)
+        client.sync()
+        assert client.stats().stored_bytes == layers.weight.nbytes
+    inputs = [layers.input(rows) for rows in (3, 1, 4, 3)]
+    for x, found in zip(inputs, router.map(layers.graph, inputs, cluster.spec), strict=True):
+        assert_array_equal(found, layers.expected(x))
