@@ -10,14 +10,15 @@ import attrs
 import onnx
 
 from ir import Graph, InvalidOpError, OpstreamError, Origin, Spec, UnsupportedOpError
-from ir.dim import UndecidedError, dims_in
+from ir.dim import UndecidedError, dims_in, same
 from ir.errors import CaptureError
 from ir.families import import_families
+from ir.tensor import Shape
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
-from router.importers.onnx.sizes import bind_sizes
+from router.importers.onnx.sizes import bind_sizes, narrowed
 from router.importers.onnx.table import RULES, Node, dtype_of, needs_numbers, recorder
 from router.importers.rules import Refusal
 from router.origins import attributed_to
@@ -69,9 +70,20 @@ def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
     if not all(isinstance(name, str) for name in names):
         raise model.damaged("a name is not UTF-8")
     sizes = bind_sizes(inputs, shapes, model.noted_sizes())
-    lowering, folding = _Lowering(model), FoldingCapture()
+    folding = FoldingCapture()
+    try:
+        return _record(model, inputs, sizes, folding)
+    except (InvalidOpError, UnsupportedOpError):
+        # Narrower ranges decide more comparisons, and keep short the expressions that would grow with each layer.
+        if same(narrower := narrowed(sizes, folding.ops), sizes):
+            raise
+    return _record(model, inputs, narrower, FoldingCapture())
+
+
+def _record(model: Model, inputs: Sequence[Any], sizes: Mapping[str, Shape], folding: FoldingCapture) -> Graph:
+    graph, lowering = model.proto.graph, _Lowering(model)
     with folding:
-        frame = _Frame(collections.ChainMap(), opsets)
+        frame = _Frame(collections.ChainMap(), _opsets(model.proto))
         for info in inputs:
             try:
                 if not info.type.HasField("tensor_type"):

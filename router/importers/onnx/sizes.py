@@ -1,13 +1,16 @@
 """Resolves the shapes of a model's inputs."""
 
+import bisect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ir import Dim, InvalidOpError, Spec
-from ir.dim import bounds, described, dims_in, evaluate, same, surely
+from ir import Dim, InvalidOpError, OpIr, Spec
+from ir.dim import bounds, described, dims_in, evaluate, possibly, same, surely
+from ir.ops.conv import Conv
+from ir.ops.pool import AvgPool, MaxPool
 from ir.tensor import Shape
 from ir.text import printable
 from ir.tree import unique_name
@@ -67,6 +70,22 @@ def bind_sizes(inputs: Sequence[Any], shapes: Mapping[str, Any], noted: Mapping[
             for axis, size in enumerate(sizes or ())
         )
     return given
+
+
+def narrowed(shapes: Mapping[str, Shape], ops: Sequence[OpIr]) -> dict[str, Shape]:
+    """``shapes``, without the small values of their named sizes at which a convolution's or pool's window cannot fit."""
+    dims = dims_in(*shapes.values())
+    for size in (size for op in ops if isinstance(op, Conv | AvgPool | MaxPool) for size in op.outputs[0].shape[2:]):
+        if len(names := list(dims_in(size))) == 1:
+            dims[names[0]] = _narrowed(dims[names[0]], size)
+    return {name: tuple(evaluate(size, dims) for size in shape) for name, shape in shapes.items()}
+
+
+def _narrowed(dim: Dim, positions: int) -> Dim:
+    def may_fit(most: int) -> bool:
+        return possibly(evaluate(positions, {dim.name: Dim(dim.name, dim.min, most)}) > 0)
+
+    return Dim(dim.name, bisect.bisect(range(bounds(dim)[1]), False, dim.min, key=may_fit), dim.max)
 
 
 def _identifier(text: str) -> str:
