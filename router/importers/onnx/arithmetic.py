@@ -28,10 +28,18 @@ def _variadic(function: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
     return lambda *operands: functools.reduce(binary(function), operands)
 
 
+def _are_named_sizes(*operands: Tensor) -> bool:
+    is_signed = operands[0].dtype in (DType.I32, DType.I64)
+    return is_signed and all(map(recorder().follows, operands)) and not all(map(recorder().knows, operands))
+
+
 def _div(lhs: Tensor, rhs: Tensor) -> Tensor:
     """Integers are rounded towards zero."""
     if lhs.dtype.is_float:
         return binary(ops.div)(lhs, rhs)
+    if _are_named_sizes(lhs, rhs):  # This form makes a far shorter expression.
+        quotient = ops.maximum(lhs, 0) // abs(rhs) - ops.maximum(-lhs, 0) // abs(rhs)
+        return ops.where(rhs < 0, -quotient, quotient)
     return lhs // rhs + cast((lhs % rhs != 0) & ((lhs < 0) != (rhs < 0)), lhs.dtype)
 
 
@@ -84,6 +92,8 @@ direct(
 
 @rule("Mod")
 def mod(node: Node, lhs: Tensor, rhs: Tensor, *, fmod: int = 0) -> Tensor:
+    if fmod and _are_named_sizes(lhs, rhs):
+        return lhs - _div(lhs, rhs) * rhs
     return formulas.fmod(lhs, rhs) if fmod else lhs % rhs
 
 

@@ -65,11 +65,11 @@ def evaluate(op: OpIr, inputs: Sequence[Sizes | Array]) -> list[Sizes]:
     limits = [limit for one in inputs if isinstance(one, Sizes) for limit in one.limits]
     try:
         arrays = _computed(op, inputs)
-    except (ArithmeticError, OpstreamError):  # Such as a division by zero, which is left for the replay to report.
+    except (ArithmeticError, OpstreamError):  # As after a division by zero, or an expression that is too long.
         return []
     if bound := _EXACT_BELOW.get(op.outputs[0].dtype):
         numerators = [_ratio(one)[0] for array in arrays for one in array.flat]
-        limits += [(size, bound) for size in numerators if not surely(abs(size) < bound)]
+        limits += [(size, bound) for size in numerators if not (surely(size < bound) and surely(size > -bound))]
     return [Sizes(array, tuple(dict.fromkeys(limits))) for array in arrays]
 
 
@@ -108,7 +108,7 @@ def _mapped(function: Callable[..., Any], *arrays: Array) -> Array:
 def _elements(value: Sizes | Array | Scalar) -> Array:
     if isinstance(value, Sizes):
         return value.elements
-    return _mapped(_exact, np.array(value.value if isinstance(value, Scalar) else value.tolist(), object))
+    return _mapped(_exact, np.array(value.value if isinstance(value, Scalar) else value, object))
 
 
 def _exact(number: Any) -> Any:
@@ -158,7 +158,9 @@ def _unequal(a: int, b: int = 0) -> int:
     return _less(a, b) + _less(b, a)
 
 
-def _truncated(number: Any) -> int:
+def _truncated(number: _Ratio | int) -> int:
+    if not isinstance(number, _Ratio):
+        return number
     numerator, denominator = _ratio(number)
     return maximum(numerator, 0) // denominator - maximum(-numerator, 0) // denominator
 

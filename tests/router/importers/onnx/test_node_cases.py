@@ -83,11 +83,15 @@ def check(case, models):
     return "right, with constant operands" if bound else "right"
 
 
-@pytest.mark.recent_reference
-def test_each_case_is_right_or_refused_and_the_manual_has_the_counts():
+@pytest.fixture(scope="module")
+def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
+        return collect_testcases(None)
+
+
+@pytest.mark.recent_reference
+def test_each_case_is_right_or_refused_and_the_manual_has_the_counts(cases):
     models = {case.name: case.model for case in cases}
     counts, wrong = collections.Counter(), {}
     for case in cases:
@@ -102,3 +106,55 @@ def test_each_case_is_right_or_refused_and_the_manual_has_the_counts():
     assert f"onnx {onnx.__version__} ships {len(cases):,} node tests" in manual
     rows = re.findall(r"^\| ([a-z, ]+) \| ([\d,]+) \|", manual, re.MULTILINE)
     assert {outcome: int(count.replace(",", "")) for outcome, count in rows} == counts
+
+
+def outputs_of(graph, arrays):
+    result = router.Client().run(graph, **arrays)
+    return [tensor.numpy().astype("f8") for tensor in (result.values() if isinstance(result, dict) else [result])]
+
+
+def check_with_named_sizes(case):
+    """Each distinct size gets a name. The reference is the model imported at the sizes that are tried."""
+    arrays = dict(zip([info.name for info in case.model.graph.input], map(as_array, case.data_sets[0][0]), strict=True))
+    inputs = imported(case.model, arrays)[0].inputs
+    model = with_initializers(case.model, {name: array for name, array in arrays.items() if name not in inputs})
+    for info in [info for info in model.graph.input if info.name in inputs]:
+        for dim, size in zip(info.type.tensor_type.shape.dim, arrays[info.name].shape, strict=False):
+            dim.dim_param = f"n{size}"
+    own = {f"n{size}": size for tensor in inputs.values() for size in tensor.shape}
+    try:
+        graph = ir.loads(ir.dumps(router.from_onnx(model, {name: ir.Dim(name, 0) for name in own})))
+    except ir.UnsupportedOpError as error:
+        assert re.search(r"depends on the size 'n\d+'.*shapes=", str(error))
+        return "refused"
+    for sizes in [own, *(own | {name: other} for name, size in own.items() for other in (0, 1, 2 * size + 1))]:
+        given = {name: np.resize(arrays[name], [sizes[f"n{size}"] for size in x.shape]) for name, x in inputs.items()}
+        try:
+            found = outputs_of(graph, given)
+        except ir.OpstreamError:
+            assert sizes is not own
+            continue
+        try:
+            wanted = outputs_of(router.from_onnx(model, sizes), given)
+        except ir.InvalidOpError:  # A node that nothing needs may be invalid, as a Reshape to -1 of nothing is.
+            assert 0 in sizes.values()
+            continue
+        for actual, expected in zip(found, wanted, strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol, strict=True)
+    return "right"
+
+
+@pytest.mark.recent_reference
+@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_each_case_is_right_or_refused_with_named_sizes(cases, every):
+    one_per_op = {case.model.graph.node[0].op_type: case for case in cases[::-1] if len(case.model.graph.node) == 1}
+    counts, wrong = collections.Counter(), {}
+    for case in [case for case in cases if "expanded" not in case.name] if every else one_per_op.values():
+        try:
+            counts[check_with_named_sizes(case)] += 1
+        except ir.UnsupportedOpError:
+            continue
+        except Exception as error:
+            wrong[case.name] = error
+    assert wrong == {}
+    assert counts["right"] > 3 * counts["refused"]
