@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from ir import Dim, Graph, InvalidOpError
+from ir import Dim, Graph, InvalidOpError, TensorIr
 from ir.binding import readings, sizes_from
 from ir.state import with_explicit_state
 from ir.tensor import Shape
@@ -24,7 +24,7 @@ def concrete(graph: Graph, inputs: Mapping[str, Any] | None = None) -> Graph:
     if dims := graph.dims:
         raise CaptureError(
             f"this needs a number for each named size, and no input gives {', '.join(dims)}; use "
-            f"graph.with_sizes({', '.join(example_sizes(graph))}), or on the command line {shape_flags(graph)}"
+            f"graph.with_sizes({', '.join(_example_sizes(graph))}), or on the command line {shape_flags(graph)}"
         )
     return with_explicit_state(graph)
 
@@ -37,36 +37,32 @@ def at_sizes_of(graph: Graph, inputs: Mapping[str, Any] | None) -> Graph:
         raise CaptureError(f"inputs is a dict of arrays by name, with the keys {list(graph.inputs)}")
     if unknown := [name for name in inputs if name not in graph.inputs and name not in graph.state]:
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
-    sizes = sizes_in(graph, {name: _shape_of(graph, name, inputs[name]) for name in graph.inputs if name in inputs})
+    given = {name: tensor for name, tensor in graph.inputs.items() if name in inputs}
+    shapes = {name: _checked_shape(name, tensor, inputs[name]) for name, tensor in given.items()}
+    try:
+        readings(given)
+    except CaptureError:  # They tell only a sum of sizes, say.
+        return graph
+    sizes = sizes_from(attrs.evolve(graph, inputs=given), shapes)
     return graph.with_sizes(**sizes) if sizes else graph
 
 
-def sizes_in(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
-    """The named sizes that the shapes of some inputs determine."""
-    inputs = {name: graph.inputs[name] for name in shapes}
-    for name, tensor in inputs.items():
-        shape = shapes[name]
-        axes = zip(tensor.shape, shape, strict=False)
-        if len(shape) != tensor.ndim or any(type(size) is not Dim and size != given for size, given in axes):
-            raise CaptureError(f"the input {name!r} must be {tensor}, but has the shape {list(shape)}")
-    try:
-        readings(inputs)
-    except CaptureError:  # They tell only a sum of sizes, say.
-        return {}
-    return sizes_from(attrs.evolve(graph, inputs=inputs), shapes)
-
-
-def example_sizes(graph: Graph) -> list[str]:
+def _example_sizes(graph: Graph) -> list[str]:
     """Each named size with a value in its range, as in ``batch=8``."""
     return [f"{name}={max(dim.min, min(_EXAMPLE_SIZE, dim.max or _EXAMPLE_SIZE))}" for name, dim in graph.dims.items()]
 
 
 def shape_flags(graph: Graph) -> str:
-    return " ".join(f"--shape {example}" for example in example_sizes(graph))
+    return " ".join(f"--shape {example}" for example in _example_sizes(graph))
 
 
-def _shape_of(graph: Graph, name: str, value: Any) -> Shape:
+def _checked_shape(name: str, wanted: TensorIr, value: Any) -> Shape:
+    """Its named sizes are checked when they are bound."""
     try:
-        return tuple((value if hasattr(value, "shape") else as_array(value)).shape)
+        shape = tuple((value if hasattr(value, "shape") else as_array(value)).shape)
     except InvalidOpError as error:
-        raise CaptureError(f"the input {name!r} must be {graph.inputs[name]}, but {error}") from None
+        raise CaptureError(f"the input {name!r} must be {wanted}, but {error}") from None
+    axes = zip(wanted.shape, shape, strict=False)
+    if len(shape) != wanted.ndim or any(type(size) is not Dim and size != given for size, given in axes):
+        raise CaptureError(f"the input {name!r} must be {wanted}, but has the shape {list(shape)}")
+    return shape

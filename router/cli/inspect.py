@@ -100,11 +100,13 @@ def _print_summary(summary: Summary, graph: ir.Graph) -> None:
         facts.append(("stand-in ops", f"{sum(summary.stand_ins.values()):,}" + f" ({kinds})" * bool(kinds)))
     print_table(("", ""), facts)
     rows = [(total.name, f"{total.count:,}", format_cost(total.flops, format_count)) for total in summary.totals]
-    print_lines([""] if rows else [])
+    if not rows:
+        return
+    print()
     if graph.dims:
         print_table(("op", "count", "FLOPs"), rows, right=("count",))
         print_lines(["", f"For the costs as numbers, give the sizes, as in {shape_flags(graph)}"])
-    elif rows:
+    else:
         all_flops = summary.flops or 1
         shared = ((*row, f"{(t.flops or 0) / all_flops:.1%}") for row, t in zip(rows, summary.totals, strict=True))
         print_table(("op", "count", "FLOPs", "share"), shared, right=("count", "FLOPs", "share"))

@@ -10,7 +10,7 @@ import click
 
 import ir
 from ir.codec.sniff import why_not_a_stream
-from ir.dim import dims_in
+from ir.dim import differ, dims_in
 from ir.extras import require
 from ir.loading import read_file
 from ir.memory import DefaultLimit, default_memory
@@ -19,7 +19,7 @@ from router.cli.failures import BadInputError, warn
 from router.cli.inputs import shapes_in_files
 from router.cli.options import SHAPES
 from router.cli.paths import is_same_file
-from router.concrete import sizes_in
+from router.concrete import at_sizes_of
 from router.importers.onnx import from_onnx
 
 
@@ -41,14 +41,18 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
             graphs[path] = known[0]  # A pipe can be read only once.
         elif is_onnx(path):
             graph = from_onnx(path, _shapes(path, unused, next(iter(graphs.values()), None)))
+            # A stream may have taken some of the names, which the model has too.
+            graph = _with_given_sizes(graph, {name: given[name] for name in given if name in graph.dims})
             graphs[path] = attrs.evolve(graph, max_memory=max_memory or DefaultLimit(default_memory()))
         else:
             graph, damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
             if damage:
                 count = len(graph.ops)
                 warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {count:,} ops before that")
-            graphs[path] = _with_given_sizes(graph, given, unused)
-            named.update(graph.dims)
+            graphs[path] = _with_given_sizes(graph, given)
+            if dims := graph.dims:
+                named.update(dims)
+                unused = {name: unused[name] for name in unused if name not in dims and name not in graph.inputs}
     if unused and not any(map(is_onnx, paths)):
         if named:
             listed = ", ".join(sorted(named))
@@ -57,26 +61,18 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
     return [graphs[path] for path in paths]
 
 
-def _with_given_sizes(graph: ir.Graph, given: Mapping[str, Shape], unused: dict[str, Shape]) -> ir.Graph:
-    """The graph at the named sizes and the inputs' shapes in `given`, which it takes out of `unused`."""
-    if not given or not graph.dims:
+def _with_given_sizes(graph: ir.Graph, given: Mapping[str, Shape]) -> ir.Graph:
+    """The graph at those named sizes and inputs' shapes in `given` that it has."""
+    if not given or not (dims := graph.dims):
         return graph
-    sizes, shapes = {}, {}
-    for name, shape in given.items():
-        if name in graph.dims and len(shape) == 1:
-            sizes[name] = shape[0]
-        elif name in graph.inputs:
-            shapes[name] = shape
-        elif name in graph.dims:
-            raise BadInputError(f"--shape: {name!r} is one size, so it takes one number, not {list(shape)}")
-        else:
-            continue
-        unused.pop(name, None)
-    found = sizes_in(graph, shapes)
-    for name in found.keys() & sizes.keys():
-        if found[name] != sizes[name]:
-            raise BadInputError(f"--shape gives {name} as both {sizes[name]} and {found[name]}")
-    return graph.with_sizes(**found | sizes)
+    sizes = {name: shape[0] for name, shape in given.items() if name in dims and len(shape) == 1}
+    shapes = {name: ir.Spec(shape) for name, shape in given.items() if name in graph.inputs and name not in sizes}
+    if wrong := [name for name in given if name in dims and name not in sizes | shapes]:
+        raise BadInputError(f"--shape: {wrong[0]!r} is one size, so it takes one number, not {list(given[wrong[0]])}")
+    graph = at_sizes_of(graph.with_sizes(**sizes) if sizes else graph, shapes)
+    if wrong := [name for name in shapes if differ(graph.inputs[name].shape, given[name])]:
+        raise BadInputError(f"--shape: with the other sizes, the input {wrong[0]!r} must be {graph.inputs[wrong[0]]}")
+    return graph
 
 
 def is_onnx(path: Path) -> bool:

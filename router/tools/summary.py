@@ -100,14 +100,6 @@ def flops_of(op: ir.OpIr) -> int | None:
         return None
 
 
-def bytes_of(tensor: ir.TensorIr) -> int | None:
-    """None if the expression would be past the limits."""
-    try:
-        return tensor.nbytes
-    except ir.InvalidOpError:
-        return None
-
-
 def _total(costs: Iterable[int | None]) -> int | None:
     listed = list(costs)
     known = [cost for cost in listed if cost is not None]
@@ -117,11 +109,11 @@ def _total(costs: Iterable[int | None]) -> int | None:
         return None
 
 
-def format_cost(cost: int | None, format_number: Callable[[int], str], unit: str = "") -> str:
+def format_cost(cost: int | None, format_number: Callable[[int], str]) -> str:
     """A number or a short expression, or else that the cost varies."""
     if type(cost) is int:
         return format_number(cost)
-    return "varies" if cost is None or len(str(cost)) > _MAX_EXPRESSION else f"{cost}{unit}"
+    return "varies" if cost is None or len(str(cost)) > _MAX_EXPRESSION else str(cost)
 
 
 def origin_json(op: ir.OpIr) -> dict[str, object] | None:

@@ -39,10 +39,11 @@ def files():
     yield from files_with_named_sizes()
 
 
+@functools.cache
 def files_with_named_sizes():
     """A file for each op that reads a tensor, and one that has conditions and state too."""
     one_each = {case.name: case for case in reversed(cases()) if case.inputs and case.name != "split"}
-    return _files([*(NamedCase(case).graph() for case in one_each.values()), _decoder()])
+    return list(_files([*(NamedCase(case).graph() for case in one_each.values()), _decoder()]))
 
 
 def _files(graphs):

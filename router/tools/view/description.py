@@ -10,14 +10,14 @@ from typing import Any
 import attrs
 
 import ir
-from ir.dim import described
+from ir.dim import described, dims_in
 from ir.op import variant_of
 from ir.schema import READS
 from ir.state import with_explicit_state
 from ir.text import Printer, format_bytes, format_count, printable
 from ir.unknown import StandIn
 from router.tools.matching import fields_of
-from router.tools.summary import bytes_of, flops_of, format_cost, summarize
+from router.tools.summary import flops_of, format_cost, summarize
 from router.tools.view.outline import Group, Node, folded, outline
 
 _MAX_UNGROUPED = 4  # More inputs or outputs than this make a group.
@@ -75,7 +75,7 @@ def describe(graph: ir.Graph) -> dict[str, object]:
             (
                 printer.name(tensor),
                 str(tensor),
-                format_cost(bytes_of(tensor), format_bytes, " B"),
+                _size(tensor),
                 labels.get(handle, ""),
             )
             for handle, tensor in tensors.items()
@@ -98,6 +98,11 @@ def _facts(graph: ir.Graph) -> list[tuple[str, str]]:
         ("peak memory", format_cost(summary.peak_bytes, format_bytes)),
         *([("state", format_bytes(sum(tensor.nbytes for tensor in graph.state.values())))] if graph.state else []),
     ]
+
+
+def _size(tensor: ir.TensorIr) -> str:
+    """With named sizes it would only repeat the shape."""
+    return "" if dims_in(tensor.shape) else format_bytes(tensor.nbytes)
 
 
 def _flops(op: ir.OpIr) -> float | str:

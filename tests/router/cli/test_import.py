@@ -75,3 +75,14 @@ def test_a_model_has_a_memory_limit_and_its_weights_are_not_written_over(opstrea
     onnx.save(router.to_onnx(dense.graph), "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
     assert "being read" in opstream("replay", "m.onnx", "--input", "x.npy", "--output", "weights", status=2).stderr
     assert "past the limit" in opstream("replay", "m.onnx", "--input", "x.npy", "--max-memory", "8", status=3).stderr
+
+
+def test_a_model_keeps_its_open_sizes_named(opstream):
+    assert "size batch (1 or more)" in opstream("import", "model.onnx", "out.ops").stdout
+    for shapes in ([], ["--shape", "batch=3"]):
+        assert opstream("diff", "model.onnx", "out.ops", *shapes).stdout == "no differences\n"
+    np.save("rows.npy", np.float32([[3, -1], [-2, 5], [1, 1]]))
+    assert "agree" in opstream("compare", "out.ops", "model.onnx", "--input", "rows.npy").stdout
+    opstream("export", "out.ops", "again.onnx")
+    opstream("replay", "again.onnx", "--input", "rows.npy", "--batch-size", "2", "--output", "y.npy")
+    assert np.load("y.npy").tolist() == [[3, 0], [0, 5], [1, 1]]

@@ -78,7 +78,8 @@ def test_some_sizes_may_stay_named(opstream):
         ("batch=11 length=10", "batch*length <= 100"),
         ("mask=4", "must be f32[batch,length]"),
         ("x=4,5,2", "must be f32[batch,length,3]"),
-        ("mask=4,5 batch=3", "batch as both 3 and 4"),
+        ("mask=4,5 batch=3", "must be f32[3,length]"),
+        ("mask=4,5 batch=3 length=5", "must be f32[3,5]"),
     ],
 )
 def test_a_wrong_shape_is_explained(opstream, shapes, message):

@@ -288,3 +288,14 @@ def test_a_forked_child_needs_its_own_connection(cluster):
     before, *refusals, own, closed, after = run_forking(program, cluster.spec)
     assert ["fork" in refusal for refusal in refusals] == [True] * 3
     assert (before, own, closed, after) == ("4.0", "2.0", "None", "10.0")
+
+
+def test_batches_of_different_sizes_are_each_held_to_the_memory_limit(cluster):
+    graph = ir.loads(ir.dumps(router.capture(lambda x: (x[:, None] * x).sum(1), ir.Spec(("n",)))), max_memory="1M")
+    batches = [np.arange(size, dtype=np.float32) for size in (3, 1, 7, 3, 1000)]
+    for runner in ("numpy", cluster.spec):
+        results = router.map(graph, batches, runner)
+        for batch in batches[:-1]:
+            assert_array_equal(next(results), batch * batch.sum())
+        with pytest.raises(ExecutionError, match=r"batch 4: .*past the limit"):
+            next(results)
