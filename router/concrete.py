@@ -6,7 +6,8 @@ from typing import Any
 import attrs
 
 from ir import Dim, Graph, InvalidOpError, TensorIr
-from ir.binding import readings, sizes_from
+from ir.binding import sizes_from
+from ir.readings import readings
 from ir.state import with_explicit_state
 from ir.tensor import Shape
 from router.arrays import as_array

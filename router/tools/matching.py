@@ -158,7 +158,7 @@ class Matching:
 
     def pair_unread_constants(self) -> None:
         """Pairs the unnamed constants that no op or output has led to, if they hold the same bytes."""
-        waiting = collections.defaultdict(collections.deque[str])
+        waiting: dict[Hashable, collections.deque[str]] = collections.defaultdict(collections.deque)
         for label, name in self.a.unread_constants({old for old, _ in self.constants}):
             waiting[label].append(name)
         for label, name in self.b.unread_constants({new for _, new in self.constants}):

@@ -11,6 +11,7 @@ import router
 from ir.codec.records import RecordWriter
 from ir.codec.writer import write_graph
 from ir.graph_data import StoredValue
+from ir.template import SizedGraph
 from router import ops
 from runners import testing
 from runners.commands import Batch, Define, Fail, Forget, Run, Upload
@@ -61,7 +62,8 @@ def conversations():
         yield _conversation((Batch([*uploads, case.op]), read), (Batch((), [case.op.outputs[0].id]), ("usage",)))
         if turn % 3 == 0:
             bound, free = case.op.inputs[turn % 2 :], case.op.inputs[: turn % 2]
-            define = Define(0, ir.Graph([case.op], _named(bound + free), _named(case.op.outputs)), bound)
+            kind = SizedGraph if turn % 4 == 0 else ir.Graph
+            define = Define(0, kind([case.op], _named(bound + free), _named(case.op.outputs)), bound)
             run = Batch([Run(0, free, case.op.outputs)])
             yield _conversation((Batch([*uploads, define]), None), (run, ("time",)), (Batch([Forget(0)]), read))
     spoiled = ir.TensorIr(0, (2,), ir.DType.F32)

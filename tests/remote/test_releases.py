@@ -20,6 +20,7 @@ from ir.codec.frames import MAGIC, FrameReader, FrameWriter, Kind
 from router import Client, ops
 from runners import NumpyRunner
 from runners.remote.limits import Limits
+from runners.remote.wire import Wire
 from tests.golden.conversations import GOLDEN, MAX_MEMORY, PROGRAMS, TOKEN, WEIGHT
 from tests.remote.proxy import Proxy
 from tests.servers import serving
@@ -188,13 +189,19 @@ def outline(record):
     return "op" if type(record[0]) is int else (record[0], *map(type, record[1:]))
 
 
-def test_named_sizes_and_state_need_nothing_that_the_old_server_lacks(server, proxy_to):
+def test_named_sizes_and_state_need_nothing_that_the_old_server_lacks(proxy_to, monkeypatch):
+    """Today's server does the work, behind a welcome that offers no more than the old one did."""
+    old_welcome, send = sent("replays.server")[0][1][1], Wire.send
+
+    def send_as_old(wire, kind, *rest):
+        send(wire, kind, *([{key: rest[0][key] for key in old_welcome}] if kind == "welcome" else rest))
+
+    monkeypatch.setattr(Wire, "send", send_as_old)
     start = np.zeros(2, np.float32)
     pure = router.capture(lambda x: ops.linear(x, WEIGHT).sum(0) * x.shape[0] + start, ir.Spec(("batch", 3)))
     graph = attrs.evolve(pure, state={"constant1": pure.outputs["output"]})
-    proxy, total = proxy_to(server), start
-    with Client(proxy.address) as client:
-        step = router.stateful(graph, client)
+    with serving(NumpyRunner()) as server, Client((proxy := proxy_to(server.address)).address) as client:
+        step, total = router.stateful(graph, client), start
         for rows in (1, 4, *[2] * 10):  # A size that returns may take another path.
             total = total + WEIGHT.sum(0) * rows * rows
             assert_array_equal(step(np.ones((rows, 3), np.float32)).numpy(), total)
