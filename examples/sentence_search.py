@@ -4,6 +4,7 @@ The first run imports the model from PyTorch and saves it. The search replays th
 """
 
 import multiprocessing
+import sys
 from pathlib import Path
 
 import click
@@ -19,7 +20,7 @@ from ir.text import printable
 from router import Client, ops
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-BATCH, TOKENS = 8, 64
+BATCH = 32
 SENTENCES = [
     "The bread needs another ten minutes in the oven.",
     "Our train was delayed by snow on the tracks.",
@@ -34,30 +35,32 @@ SENTENCES = [
 
 
 def import_model(path: Path) -> None:
-    """Save the encoder, with the mean over each sentence's tokens after it, as one graph."""
+    """Save the encoder, with the mean over each sentence's tokens after it, as one graph for all sizes."""
     module = require("transformers", "dev").AutoModel.from_pretrained(MODEL)
-    example = np.ones((BATCH, TOKENS), np.int64)
-    encoder = router.from_torch(module, input_ids=example, attention_mask=example)
+    tokens = ir.Spec(("batch", "length"), "i64")
+    encoder = router.from_torch(module, input_ids=tokens, attention_mask=tokens)
 
     def embed(input_ids: router.Tensor, attention_mask: router.Tensor) -> router.Tensor:
         states = input_ids.client.run(encoder, input_ids, attention_mask)["last_hidden_state"]
         total = ops.sum(states * ops.cast(attention_mask, "f32")[..., None], 1)
         return total * ops.rsqrt(ops.sum(total * total, 1, keepdim=True))
 
-    router.capture(embed, example, example).save(path)
+    tokens = ir.Spec(encoder.inputs["input_ids"].shape, "i64")  # With the longest length that the model takes.
+    router.capture(embed, tokens, tokens).save(path)
 
 
 def embeddings(graph: ir.Graph, sentences: list[str]) -> Array:
-    """A vector of length 1 for each sentence. The graph's shapes are fixed, so batches and sentences are padded."""
+    """A vector of length 1 for each sentence. Each batch is padded only to its own longest sentence."""
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.enable_padding(length=TOKENS)
-    encodings = tokenizer.encode_batch(sentences + [""] * (-len(sentences) % BATCH))
-    ids = np.array([one.ids for one in encodings]).reshape(-1, BATCH, TOKENS)
-    masks = np.array([one.attention_mask for one in encodings]).reshape(ids.shape)
+    tokenizer.enable_truncation(graph.dims["length"].max or sys.maxsize)
+    tokenizer.enable_padding()
+    vectors = []
     with Client() as client:
-        vectors = [client.run(graph, *batch).numpy() for batch in zip(ids, masks, strict=True)]
-    return np.concatenate(vectors)[: len(sentences)]
+        for start in range(0, len(sentences), BATCH):
+            batch = tokenizer.encode_batch(sentences[start : start + BATCH])
+            ids, masks = np.array([one.ids for one in batch]), np.array([one.attention_mask for one in batch])
+            vectors.append(client.run(graph, ids, masks).numpy())
+    return np.concatenate(vectors)
 
 
 @click.command(help=__doc__)
@@ -83,7 +86,10 @@ def main(query: str, sentences: tuple[str, ...], model: Path) -> None:
 
     candidates = list(sentences or SENTENCES)
     try:
-        vectors = embeddings(ir.load(model), [query, *candidates])
+        graph = ir.load(model)
+        if "length" not in graph.dims:
+            raise click.BadParameter("it has no size named length; delete it to import again", param_hint="--model")
+        vectors = embeddings(graph, [query, *candidates])
     except ir.OpstreamError as error:
         raise click.BadParameter(str(error), param_hint="--model") from error
     scores = vectors[1:] @ vectors[0]

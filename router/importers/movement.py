@@ -48,6 +48,16 @@ def take(x: Tensor, axis: int, indices: Tensor | Array) -> Tensor:
     return reshape(ops.index_select(x, axis, flat), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
+def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    """As ``np.diagonal``: its axis goes last."""
+    first, second = first % x.ndim, second % x.ndim
+    x = permute(x, [*(dim for dim in range(x.ndim) if dim not in (first, second)), first, second])
+    *others, rows, columns = x.shape
+    row, column = maximum(-offset, 0), maximum(offset, 0)
+    steps = positions(x, maximum(minimum(rows - row, columns - column), 0))
+    return ops.index_select(reshape(x, (*others, rows * columns)), -1, steps * (columns + 1) + (row * columns + column))
+
+
 def wrap_negative(indices: Tensor, size: Any) -> Tensor:
     """Counts negative indices from the end. Our ops refuse them."""
     return ops.where(indices < 0, indices + size, indices)

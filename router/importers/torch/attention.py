@@ -28,7 +28,7 @@ def _attention(
     mask: Tensor | None,
     dropout: float,
     is_causal: bool,
-    scale: float | Tensor | None,
+    scale: float | None,
     grouped: bool,
 ) -> Tensor:
     if dropout:
@@ -50,8 +50,6 @@ def _attention(
         masked = four_axes(ops.logical_not(mask))
     elif mask is not None:
         bias = four_axes(cast(mask, call.dtype))
-    if isinstance(scale, Tensor):  # A float that was computed from named sizes.
-        query, scale = query * cast(scale, call.dtype), 1.0
     queries, keys = query.shape[2], key.shape[2]
     is_causal = is_causal and not same((queries, keys), (1, 1))
     # PyTorch aligns the first query with the first key. We align the last ones, as does its flash kernel for CUDA.

@@ -32,7 +32,7 @@ class Exported:
         self._values = {node.name: node.meta["val"] for node, spec in pairs if spec.kind is InputKind.USER_INPUT}
         self._program = program = copy.copy(program)
         self._symbols = _named_sizes(program, self._values)
-        tensors = [one for one in self._values.values() if isinstance(one, torch.Tensor)]
+        tensors: list[Any] = [one for one in self._values.values() if isinstance(one, torch.Tensor)]
         self.examples = [tuple(size if type(size) is int else size.node.hint for size in one.shape) for one in tensors]
         program.example_inputs = self._nested(self._values.values())  # Without them, the module has no guards.
         self.module = _with_origins(program.module())
@@ -65,9 +65,9 @@ class Exported:
 def _named_sizes(program: ExportedProgram, inputs: dict[str, Any]) -> Symbols:
     """Export has taken each size for at least 2 whatever its range says, and left no sign of a branch on that."""
     found: dict[Any, Dim] = {}
-    tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
+    tensors: dict[str, Any] = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
     for name, axis, size in ((name, *pair) for name, value in tensors.items() for pair in enumerate(value.shape)):
-        for symbol in expression_of(size).free_symbols - found.keys() if isinstance(size, torch.SymInt) else ():
+        for symbol in () if type(size) is int else expression_of(size).free_symbols - found.keys():
             limits = program.range_constraints[symbol]
             low, high = int(limits.lower), int(limits.upper) if limits.upper.is_Integer else None
             while expression_of(size).subs(symbol, low) < 2:

@@ -1,5 +1,6 @@
 """Fourier transforms, and complex tensors as pairs of real ones."""
 
+import itertools
 import math
 from typing import Any
 
@@ -86,6 +87,16 @@ def _parts(call: Call, value: Any) -> tuple[Any, Any]:
 def _mul(call: Call, x: Any, y: Any) -> Complex:
     (a, b), (c, d) = _parts(call, x), _parts(call, y)
     return Complex(a * c - b * d, a * d + b * c)
+
+
+@complex_rule("einsum")
+def _einsum(call: Call, equation: str, operands: list[Any], path: list[int] | None) -> Complex:
+    """A real one for each choice of parts, which is multiplied by a power of ``i``."""
+    sums = [full(call.shape, 0, call.dtype)] * 4
+    for choice in itertools.product(*(enumerate((z.re, z.im)) for z in map(as_complex, operands))):
+        powers, parts = zip(*choice, strict=True)
+        sums[sum(powers) % 4] += RULES["einsum"](call, equation, parts, path)
+    return Complex(sums[0] - sums[2], sums[1] - sums[3])
 
 
 @complex_rule("div.Tensor")

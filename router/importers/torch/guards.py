@@ -5,20 +5,26 @@ trace, which PyTorch's own ONNX exporter uses too, records a guard for every bra
 """
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 import torch
-from torch.fx.experimental import _config
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
 
 from ir import Origin, UnsupportedOpError
 from ir.dim import Dim, evaluate
 from ir.tensor import Shape
 from router.importers.rules import Refusal
-from router.importers.torch.origins import running_line
-from router.importers.torch.symbols import Symbols, compared, comparisons_in, symbols_of
+from router.importers.torch.origins import origin_of, running_line
+from router.importers.torch.substitutes import SUBSTITUTES
+from router.importers.torch.symbols import Symbols, compared, comparisons_in, expression_of, symbols_of
+from router.importers.torch.views import written_copies
+
+_NOWHERE = Origin("", 0)
 
 
 @attrs.frozen
@@ -45,44 +51,55 @@ class Guards(TorchFunctionMode):
         super().__init__()
         self._shapes, self._hints = shapes, hints
         self._symbols: Symbols = {}
-        self._environment: Any = None
+        self._open: dict[Any, Any] = {}  # The inputs' symbolic sizes, by the symbol that each starts as.
         self._origins: list[Origin] = []  # One for each of the environment's guards.
-        self._more: list[tuple[Any, Origin]] = []
+        self._assumed: list[tuple[Any, Origin]] = []
 
     @property
-    def dynamic_shapes(self) -> tuple[Any, ...]:
+    def dynamic_shapes(self) -> tuple[Any, ...] | None:
         """For a ``forward`` that takes ``*tensors``."""
-        auto = torch.export.Dim.AUTO
-        return (tuple({axis: auto for axis, size in enumerate(one) if isinstance(size, Dim)} for one in self._shapes),)
+        axes = [[axis for axis, size in enumerate(shape) if isinstance(size, Dim)] for shape in self._shapes]
+        return (tuple(dict.fromkeys(some, torch.export.Dim.AUTO) for some in axes),) if any(axes) else None
 
     @contextlib.contextmanager
-    def watching(self, module: torch.nn.Module) -> Iterator[None]:
-        """The block traces ``module``, and decomposes the result."""
-        with (
-            _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
-            module.register_forward_pre_hook(self._start),
-            module.register_forward_hook(lambda *_: self.__exit__(None, None, None), always_call=True),  # type: ignore[no-untyped-call]
-        ):
+    def watching(self, inputs: Sequence[torch.Tensor]) -> Iterator[None]:
+        """The block is the traced call, on these inputs."""
+        theirs: list[Any] = [size for tensor in inputs for size in tensor.shape]
+        self._symbols = symbols_of(theirs, (size for shape in self._shapes for size in shape))
+        self._open = {expression_of(size): size for size in theirs if isinstance(size, torch.SymInt)}
+        with self if self._hints else contextlib.nullcontext():
             yield
 
-    def assume_at_least(self, least: int, sizes: Sequence[Any], origin: Origin) -> None:
-        """Adds what PyTorch assumes without a guard."""
-        self._more += [(size.node.expr >= least, origin) for size in sizes if isinstance(size, torch.SymInt)]
+    def add_assumptions(self, program: ExportedProgram) -> None:
+        """Adds what the program may assume without a guard."""
+        for copy in written_copies(program.graph):
+            sizes = [size for size in copy.all_input_nodes[0].meta["val"].shape if isinstance(size, torch.SymInt)]
+            self._assumed += [(expression_of(size) > 1, origin_of(copy)) for size in sizes]
+        for symbol, size in self._open.items():
+            low = high = expression_of(size)  # It differs from the symbol if PyTorch has solved for that.
+            if low == symbol and (limits := program.range_constraints.get(symbol)):
+                low, high = limits.lower, limits.upper if limits.upper.is_Integer else symbol
+            self._assumed += [(symbol >= low, _NOWHERE), (symbol <= high, _NOWHERE)]
+
+    def with_names(self, message: str) -> str:
+        """A message of PyTorch's, with our sizes in place of its symbols."""
+        names = {str(symbol): str(size) for symbol, size in self._symbols.items()}
+        return re.sub(r"\bs\d+\b", lambda match: names.get(match[0], match[0]), message)
 
     def found(self) -> list[Guard]:
-        if self._environment is None:
+        if not self._open:
             return []
         self._attribute()
-        pairs = [*zip((guard.expr for guard in self._environment.guards), self._origins, strict=True), *self._more]
-        asserts = self._environment.deferred_runtime_asserts.values()
-        pairs += [(one.expr, Origin("", 0)) for some in asserts for one in some]
+        pairs = [*zip((guard.expr for guard in self._environment.guards), self._origins, strict=True), *self._assumed]
+        pairs += [(one.expr, _NOWHERE) for some in self._environment.deferred_runtime_asserts.values() for one in some]
         numbers = {symbol: evaluate(size, self._hints) for symbol, size in self._symbols.items()}
         found = []
         for guard, origin in pairs:
             try:
-                if guard.free_symbols <= numbers.keys():  # Any other is about a size that depends on the data.
-                    found += [Guard(one, self._symbols, origin) for one in comparisons_in(guard, numbers)]
-                    found[-1].at(self._hints)
+                if not free_unbacked_symbols(guard):  # Those stand for data, and an op that reads one is refused.
+                    for comparison in comparisons_in(guard, numbers):
+                        found.append(Guard(comparison, self._symbols, origin))
+                        compared(comparison, numbers)
             except Refusal as error:
                 raise UnsupportedOpError(f"this model cannot be imported: {error} (at {origin.place})") from None
         return found
@@ -91,17 +108,25 @@ class Guards(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs or {})
         self._attribute()
-        result = func(*args, **kwargs or {})
+        for size in _squeezed_sizes(func, args, kwargs or {}):
+            bool(size == 1)  # It decides the rank, yet PyTorch adds no guard.
+        result = SUBSTITUTES.get(func, func)(*args, **kwargs or {})
         self._attribute(in_op=True)
         return result
 
-    def _start(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        theirs: list[Any] = [size for tensor in inputs for size in tensor.shape]
-        self._symbols = symbols_of(theirs, (size for shape in self._shapes for size in shape))
-        self._environment = next(size for size in theirs if isinstance(size, torch.SymInt)).node.shape_env
-        self.__enter__()  # type: ignore[no-untyped-call]
+    @property
+    def _environment(self) -> Any:
+        return next(iter(self._open.values())).node.shape_env
 
     def _attribute(self, *, in_op: bool = False) -> None:
         """Gives the newest guards a line. PyTorch knows that of a branch in Python."""
-        for guard in self._environment.guards[len(self._origins) :]:
+        for guard in self._environment.guards[len(self._origins) :] if self._open else ():
             self._origins.append(running_line(None if in_op else guard.sloc.framework_loc))
+
+
+def _squeezed_sizes(func: Any, args: Any, kwargs: Any) -> list[int]:
+    if getattr(func, "__name__", "").partition(".")[0] not in ("squeeze", "squeeze_"):
+        return []
+    x, *rest = list(args) + [kwargs[name] for name in ("input", "dim", "axis") if name in kwargs]
+    axes = rest[0] if rest and isinstance(rest[0], list | tuple) else rest or range(x.ndim)
+    return [x.shape[axis] for axis in axes] if x.ndim else []

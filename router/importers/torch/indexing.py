@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ir import DType
-from ir.dim import dims_in, maximum, minimum, same, surely
+from ir.dim import dims_in, same, surely
 from ir.dtype import Array
 from router import ops
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
-from router.importers.movement import permute, put_slice, wrap_negative
+from router.importers.movement import diagonal, permute, put_slice, wrap_negative
 from router.importers.rules import Refusal, plain
 from router.importers.torch.table import Call, along_an_axis, arange, cast, constant, full, rule
 from router.shorthands import expand, reshape, wide
@@ -96,15 +96,6 @@ def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tens
 @rule("diagonal_scatter")
 def _diagonal_scatter(call: Call, x: Tensor, source: Tensor, *options: int) -> Tensor:
     return put(x, diagonal(reshape(arange(x.size), x.shape), *options), source)
-
-
-def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
-    first, second = first % x.ndim, second % x.ndim
-    x = permute(x, [*(dim for dim in range(x.ndim) if dim not in (first, second)), first, second])
-    *others, rows, columns = x.shape
-    row, column = maximum(-offset, 0), maximum(offset, 0)
-    steps = arange(maximum(minimum(rows - row, columns - column), 0))
-    return ops.index_select(reshape(x, (*others, rows * columns)), -1, steps * (columns + 1) + (row * columns + column))
 
 
 def put(x: Tensor, positions: Tensor, source: Tensor) -> Tensor:

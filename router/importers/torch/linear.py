@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from ir import DType
 from ir.dim import same
 from router import ops
+from router.importers import contraction
 from router.importers.torch.table import Call, cast, rule
 from router.shorthands import reshape, wide
 from router.tensor import Tensor
@@ -24,6 +26,13 @@ def _affine(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
 @rule("mm bmm matmul")
 def _matmul(call: Call, x: Tensor, y: Tensor, *_: Any) -> Tensor:
     return ops.matmul(cast(x, call.dtype), cast(y, call.dtype))
+
+
+@rule("einsum")
+def _einsum(call: Call, equation: str, operands: list[Tensor], path: list[int] | None) -> Tensor:
+    """PyTorch's decomposition takes another way wherever a size is 1."""
+    dtype = DType.I64 if call.dtype is DType.BOOL else call.dtype
+    return contraction.einsum(equation, [cast(one, dtype) for one in operands], path)
 
 
 @rule("addmm")

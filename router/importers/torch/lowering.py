@@ -24,8 +24,8 @@ from router.tensor import Tensor
 
 _PLACES_SHOWN = 3
 _RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
-_TAKING_FLOATS = ("add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "clamp", "full", "full_like")
-_TAKING_FLOATS += ("fill", "scalar_tensor", "linspace", "scaled_dot_product_attention")
+_TAKING_FLOATS = {"add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "clamp"}
+_TAKING_FLOATS |= {"full", "full_like", "fill", "scalar_tensor"}  # Their rules take a 0-d tensor for a number.
 _FLOAT_OPS: dict[str, Callable[..., Tensor]] = {"truediv": ops.div, "min": ops.minimum, "max": ops.maximum}
 _FLOAT_OPS |= {name: getattr(ops, name) for name in ("add", "sub", "mul", "pow", "neg", "abs", "sqrt")}
 

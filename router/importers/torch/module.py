@@ -10,7 +10,6 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from ir import Graph
-from ir.dim import dims_in
 from ir.passes.pipeline import simplified
 from ir.tensor import Shape
 from ir.tree import Tree
@@ -84,15 +83,11 @@ class _Trace:
         hints: Region,
     ) -> None:
         self._module, self._inputs, self.assigned = module, inputs, Assignments(settled)
-        flat, shapes, examples = (
-            _Flat(module, inputs, self.assigned, state),
-            inputs.shapes(region),
-            inputs.examples(hints),
-        )
-        guards = Guards(shapes, hints) if dims_in(shapes) else None
+        guards, examples = Guards(inputs.shapes(region), hints), inputs.examples(hints)
+        flat = _Flat(module, inputs, guards, self.assigned, state)
         self._program = trace(flat, examples, type(module).__name__, gradients=True, guards=guards)
         check_writes(examples, changed_inputs(self._program))
-        self.guards = guards.found() if guards else []
+        self.guards = guards.found()
         self.state, self._nesting = State(self._program, module, self.assigned, _PREFIX), flat.nesting()
 
     def graph(self, region: Region, conditions: Sequence[Guard] = ()) -> Graph:
@@ -126,6 +121,7 @@ class _Flat(torch.nn.Module):
         self,
         module: torch.nn.Module,
         inputs: Inputs,
+        guards: Guards,
         assigned: Assignments,
         state: Collection[str] | None = None,
     ) -> None:
@@ -147,7 +143,7 @@ class _Flat(torch.nn.Module):
             views = list(map(torch.ops.aten.alias, tensors))  # Export cannot follow squeeze_ on an input itself.
             leaves: list[torch.Tensor] = []
             try:
-                with cuts:
+                with guards.watching(tensors), cuts:
                     if state is not None:
                         run(on_cloned_state, (one * one for one in tensors))
                     returned, buffers = assigned.watch(module, lambda: run(module, views))

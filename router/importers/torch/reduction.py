@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ir import DType
-from ir.dim import possibly
-from ir.tensor import MAX_SIZE
+from ir.dim import Dim, possibly
 from router import ops
 from router.gradients.variants import FIRST, variant
 from router.importers import formulas
+from router.importers.rules import Refusal
 from router.importers.torch.table import RULES, Call, along_an_axis, cast, rule
 from router.shorthands import reshape, wide
 from router.tensor import Tensor
@@ -100,9 +100,11 @@ def _cumsum(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
 def _cumprod(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     """Each step doubles the number of factors in every element."""
     x, reach = cast(x, call.dtype.compute), 1
-    while x.shape and reach < MAX_SIZE and possibly(reach < x.shape[dim]):
+    if x.shape and isinstance(size := x.shape[dim], Dim) and size.max is None:
+        raise Refusal(f"its number of steps depends on the size {size}; give that Dim a max")
+    while x.shape and possibly(reach < x.shape[dim]):
         products = ops.slice(x, dim, reach) * ops.slice(x, dim, 0, -reach)
-        x, reach = ops.concat([ops.slice(x, dim, 0, reach), products], dim), 2 * reach
+        x, reach = reshape(ops.concat([ops.slice(x, dim, 0, reach), products], dim), call.shape), 2 * reach
     return x
 
 

@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from ir import DType
-from ir.dim import Dim, maximum, minimum, possibly, same, surely
+from ir.dim import MAX_SIZE, Dim, dims_in, maximum, minimum, possibly, same, surely
 from ir.dtype import Array
-from ir.tensor import MAX_SIZE
 from router import ops
 from router.capturing import require
 from router.importers import formulas
-from router.importers.movement import permute, take
+from router.importers.movement import diagonal, permute, take
 from router.importers.rules import Refusal, plain
-from router.importers.torch.indexing import diagonal, from_start, put
+from router.importers.torch.indexing import from_start, put
 from router.importers.torch.table import Call, arange, cast, constant, folded, full, input_gradient, rule
 from router.shorthands import expand, reshape
 from router.tensor import Tensor
 
 rule("custom_backward")(plain(formulas.custom_backward))
+rule("diagonal")(plain(diagonal))
 rule("permute")(plain(permute))
 rule("split_with_sizes")(plain(ops.split))
 
@@ -57,14 +56,9 @@ def _expand(call: Call, x: Tensor, *_: Any) -> Tensor:
     return expand(x, call.shape)
 
 
-@rule("copy fill.Tensor")
-def _copy(call: Call, x: Tensor, source: Any, *_: Any) -> Tensor:
+@rule("copy fill full full_like")
+def _copy(call: Call, target: Any, source: Any, *_: Any) -> Tensor:
     return expand(source, call.shape) if isinstance(source, Tensor) else full(call.shape, source, call.dtype)
-
-
-@rule("full_like fill.Scalar")
-def _full_like(call: Call, x: Tensor, value: Any, *_: Any) -> Tensor:
-    return full(call.shape, value, call.dtype)
 
 
 @rule("empty_like empty empty_strided empty_permuted zero")
@@ -72,14 +66,9 @@ def _zeros(call: Call, *_: Any) -> Tensor:
     return full(call.shape, 0, call.dtype)
 
 
-@rule("full")
-def _full(call: Call, shape: list[int], value: Any, *_: Any) -> Tensor:
-    return full(shape, value, call.dtype)
-
-
 @rule("scalar_tensor")
 def _scalar(call: Call, value: Any, *_: Any) -> Tensor:
-    return full((), value, call.dtype)
+    return _copy(call, None, value)
 
 
 @rule("arange.start_step")
@@ -90,12 +79,9 @@ def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> Tenso
 @rule("linspace.default logspace.default hann_window hamming_window blackman_window")
 def _computed_by_pytorch(call: Call, *arguments: Any) -> Any:
     """Factories whose decompositions are missing, or round integers otherwise than their kernels."""
-    if not any(isinstance(one, Dim | Tensor) for one in arguments):
-        return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
-    if not call.name.startswith("linspace") or not call.dtype.is_float:
+    if dims_in(arguments):
         raise Refusal("it is not imported for named sizes; compute it outside the model, and pass it as an input")
-    start, end, count = *(cast(one, DType.F64) for one in arguments[:2]), call.shape[0]
-    return arange(count, dtype=DType.F64) / maximum(count - 1, 1) * (end - start) + start
+    return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
 
 
 @rule("slice.Tensor")
@@ -182,11 +168,6 @@ def _unfold_backward(call: Call, windows: Tensor, shape: list[int], dim: int, si
     dim %= len(shape) or 1
     order = [*range(dim + 1), len(shape), *range(dim + 1, len(shape))]
     return reshape(permute(windows, order) if shape else windows, shape)
-
-
-@rule("diagonal")
-def _diagonal(call: Call, x: Tensor, *options: int) -> Tensor:
-    return diagonal(x, *options)
 
 
 @rule("as_strided")

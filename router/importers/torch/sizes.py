@@ -6,14 +6,16 @@ rule out just 1 or 0, the model is traced there too, and the size is allowed if 
 
 import bisect
 import contextlib
+import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
 
 from ir import Graph, OpstreamError, Spec
-from ir.binding import readings
 from ir.dim import Dim, bounds, described, dims_in, evaluate, expressions_in, possibly, surely
+from ir.readings import readings
 from ir.tensor import Shape
 from router.errors import CaptureError
 from router.importers.torch.fingerprint import fingerprint
@@ -22,7 +24,10 @@ from router.importers.torch.guards import Guard
 Region: TypeAlias = dict[str, int]
 """A number, or a Dim with a range, for each name."""
 
+_LOGGER = logging.getLogger("opstream.from_torch")
 _GENERAL = 2  # The least size that is no special case.
+_MOST_ELEMENTS = 1 << 28  # Of an example, whose memory is reserved but never touched.
+_LARGEST_LIMIT = 1 << 31  # A guard for a larger one stays a condition.
 _STEPS = (64, 8, 1)  # An example's sizes are multiples of one of these. Large and round ones suit most models.
 
 
@@ -49,13 +54,16 @@ def graph_for_all_sizes(
         examples: Shapes that the model is known to take, if there are any.
     """
     declared = dims_in(shapes)
-    trace, hints, region = _general_trace(tracer, declared, [*_sizes_of(examples, shapes), *_usual_sizes(declared)])
+    trace, hints, region = _general_trace(tracer, declared, [*_sizes_of(examples, shapes), *_usual_sizes(shapes)])
     conditions = [guard for guard in trace.guards if not surely(guard.at(region))]
     proof = _Proof(tracer, shapes, trace, hints, conditions)
     for name, dim in declared.items():
         low, high = bounds(region[name])
         while dim.min < low <= _GENERAL and proof.covers(region | {name: low - 1}):
             region[name] = Dim(name, low := low - 1, high)
+        if dim.min < low == _GENERAL:
+            places = [_at(guard) for guard in trace.guards if not surely(guard.at(region | {name: 1}))]
+            _LOGGER.warning("%s starts from 2: at 1, the model%s fails or takes another way", name, "".join(places[:1]))
     return trace.graph(region, conditions), trace
 
 
@@ -70,17 +78,18 @@ def _sizes_of(examples: Sequence[Shape], shapes: Sequence[Shape]) -> Iterator[Re
         yield from [sizes] * bool(sizes)
 
 
-def _usual_sizes(declared: dict[str, Dim]) -> Iterator[Region]:
+def _usual_sizes(shapes: Sequence[Shape]) -> Iterator[Region]:
     """Sizes to trace at, best first. They differ from one another, unless the model takes only equal ones."""
     seen: list[Region] = []
     for step, spread in [*((step, 1) for step in _STEPS), *((step, 0) for step in _STEPS[:2])]:
         hints = {}
-        for place, (name, dim) in enumerate(declared.items()):
+        for place, (name, dim) in enumerate(dims_in(shapes).items()):
             low, high = bounds(dim)
             first = max(low, _GENERAL) + step - 1
             choices = range(first - first % step, high + 1, step) or range(max(low, min(_GENERAL, high)), high + 1)
             hints[name] = choices[min(place * spread, len(choices) - 1)]
-        if hints not in seen:
+        is_huge = any(evaluate(math.prod(shape), hints) > _MOST_ELEMENTS for shape in shapes)
+        if hints not in seen and not (is_huge and step > 1):
             seen.append(hints)
             yield hints
 
@@ -114,17 +123,27 @@ def _narrowed(declared: dict[str, Dim], guards: list[Guard], hints: Region) -> R
     }
     for guard in guards:
         for name in dims_in(guard.at(region)):
-            region[name] = _without_failing_ends(guard, region, name, hints[name])
-            if surely(region[name] == hints[name]) and bounds(declared[name])[1] > max(declared[name].min, _GENERAL):
-                raise CaptureError(
-                    f"the model fixes the named size {described(declared[name])} at {hints[name]}, which it was traced "
-                    f"with{f' (at {guard.origin.place})' if guard.origin.place else ''}; use a number for that size. "
-                    "A loop over an axis does this, as do len(x) and int(n) in place of x.shape[0] and n"
-                )
+            before, after = bounds(region[name]), _without_failing_ends(guard, region, name, hints[name])
+            if after != before and (after[0] == after[1] or before[0] < after[0] <= after[1] < before[1]):
+                raise _fixed(declared[name], *after, guard)
+            region[name] = Dim(name, *after)
     return region
 
 
-def _without_failing_ends(guard: Guard, region: Region, name: str, hint: int) -> Dim:
+def _fixed(dim: Dim, low: int, high: int, guard: Guard) -> CaptureError:
+    sizes = f"{low}, the size" if low == high else f"{low} to {high}, around the size"
+    return CaptureError(
+        f"the model{_at(guard)} fixes the named size {described(dim)} at {sizes} that it was traced with; use a number "
+        "for that size. A loop over an axis does this, as do len(x), int(n) and math.sqrt(n), "
+        "but not x.shape[0], n // 2 or n ** 0.5"
+    )
+
+
+def _at(guard: Guard) -> str:
+    return f" at {guard.origin.place}" if guard.origin.place else ""
+
+
+def _without_failing_ends(guard: Guard, region: Region, name: str, hint: int) -> tuple[int, int]:
     """The range of one name, less the sizes at each end for which the guard surely fails. It holds at ``hint``."""
     low, high = bounds(region[name])
 
@@ -132,7 +151,9 @@ def _without_failing_ends(guard: Guard, region: Region, name: str, hint: int) ->
         return not possibly(guard.at(region | {name: Dim(name, low, high) if low < high else low}))
 
     least = next(size for size in range(low, hint + 1) if size == hint or not fails(size, size))
-    return Dim(name, least, hint + bisect.bisect(range(hint + 1, high + 1), False, key=lambda size: fails(size, high)))
+    larger = range(hint + 1, min(high, _LARGEST_LIMIT) + 1)
+    allowed = bisect.bisect(larger, False, key=lambda size: fails(size, high))
+    return least, high if allowed == len(larger) else hint + allowed
 
 
 @attrs.define

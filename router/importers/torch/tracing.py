@@ -1,15 +1,17 @@
 """Traces a module with ``torch.export``, and decomposes the ops that we have no rule for."""
 
 import contextlib
+import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
+from torch.fx.experimental import _config
 
 from ir import OpstreamError
 from ir.families import import_families
@@ -17,9 +19,9 @@ from router.errors import CaptureError
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.guards import Guards
-from router.importers.torch.origins import origin_of, users_line
+from router.importers.torch.origins import users_line
 from router.importers.torch.table import has_rule, rule_for
-from router.importers.torch.views import rewrite_written_expands, written_copies
+from router.importers.torch.views import rewrite_written_expands
 
 import_families("router.importers.torch")
 
@@ -39,26 +41,36 @@ def trace(
     With ``gradients``, it starts with them enabled, so that a block without them can be told from the rest.
     With ``guards``, their named sizes are left open.
     """
-    watching = guards.watching(module) if guards else contextlib.nullcontext()
-    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), watching:
+    dynamic = guards.dynamic_shapes if guards else None
+    oblivious = _config.patch(backed_size_oblivious=bool(dynamic))  # type: ignore[attr-defined]
+    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), oblivious, _unlogged():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
             # New tensors, since export would take one that is given twice for one input.
             fresh = tuple(map(laid_out_like, examples))
             with torch.set_grad_enabled(gradients):
-                program = torch.export.export(
-                    module, fresh, dynamic_shapes=guards and guards.dynamic_shapes, strict=False
-                )
+                program = torch.export.export(module, fresh, dynamic_shapes=dynamic, strict=False)
             program.example_inputs = None  # Or decomposing would check the guards in Python, which adds stricter ones.
             if guards:
-                for copy in written_copies(program.graph):
-                    guards.assume_at_least(2, copy.all_input_nodes[0].meta["val"].shape, origin_of(copy))
+                guards.add_assumptions(program)
             _prepare(program.graph_module)
             return _decomposed(program)
         except OpstreamError:
             raise
         except Exception as error:
-            raise CaptureError(f"torch.export cannot trace {name}: {_cause(error)}{users_line(error)}") from error
+            cause = guards.with_names(_cause(error)) if guards else _cause(error)
+            raise CaptureError(f"torch.export cannot trace {name}: {cause}{users_line(error)}") from error
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """PyTorch logs an op's failure before it raises it, though a trace at other sizes may yet succeed."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def changed_inputs(program: ExportedProgram) -> list[int]:
@@ -135,6 +147,9 @@ def _unknown(program: ExportedProgram) -> set[Any]:
     for node in program.graph.nodes:
         if node.op == "placeholder" or not varying.isdisjoint(node.all_input_nodes):
             varying.add(node)
-            if isinstance(node.target, torch._ops.OpOverload) and not has_rule(node.target) and node.users:
+            is_op = isinstance(node.target, torch._ops.OpOverload) and not isinstance(
+                node.meta.get("val"), torch.SymInt
+            )
+            if is_op and not has_rule(node.target) and node.users:
                 unknown.add(node.target)
     return unknown

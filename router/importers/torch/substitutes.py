@@ -1,0 +1,47 @@
+"""Other ways to compute functions that would fix a named size, or limit it, while they are traced."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_BY_PRODUCT = "use_mm_for_euclid_dist"
+
+
+def _max_pool1d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    **_: Any,
+) -> Tensor:
+    def planar(across: int, along: Any) -> tuple[int, int]:
+        return across, along if isinstance(along, int) else along[0]
+
+    window = planar(1, kernel_size), planar(1, stride or kernel_size), planar(0, padding), planar(1, dilation)
+    return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
+def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    if not dtype.is_floating_point or "out" in options:  # Integers would be rounded otherwise.
+        return torch.linspace(start, end, steps, **options)
+    counts = torch.arange(steps, dtype=torch.float64, device=options.get("device"))
+    return (counts / torch.sym_max(steps - 1, 1) * (end - start) + start).to(dtype)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
+    """By default PyTorch picks a product for over 25 points, which is less exact."""
+    return torch.cdist(x1, x2, p, compute_mode if compute_mode == _BY_PRODUCT else f"donot_{_BY_PRODUCT}")
+
+
+SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
+    functional.max_pool1d: _max_pool1d,
+    torch.max_pool1d: _max_pool1d,
+    torch.linspace: _linspace,
+    torch.cdist: _cdist,
+}
