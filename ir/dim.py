@@ -140,7 +140,7 @@ class Dim(_Integer):
     """
 
     __slots__ = ("_hash", "terms")
-    __array_ufunc__ = None
+    __array_priority__ = 1  # So that a NumPy integer on the left leaves the arithmetic to the Dim.
     terms: Polynomial
     _hash: int
 
@@ -175,6 +175,7 @@ class Dim(_Integer):
     __floordiv__, __rfloordiv__ = _arithmetic(polynomial.floor_divide)
     __mod__, __rmod__ = _arithmetic(_remainder)
     __truediv__ = __rtruediv__ = __rpow__ = _refuse_fraction  # type: ignore[assignment]
+    sqrt = log = _refuse_fraction  # NumPy's functions of these names call them.
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, RELATIONS)
 
     def __pow__(self, exponent: Any, modulus: Any = None) -> Any:

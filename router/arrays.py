@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ir import DType, InvalidOpError
+from ir.dim import dims_in
 from ir.dtype import Array, DTypeLike
 from ir.extras import require
 from ir.tensor import MAX_RANK, Shape
@@ -36,6 +37,8 @@ def as_array(data: Any) -> Array:
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InvalidOpError(f"this {type(data).__name__} cannot be made an array: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype != DType.BF16.numpy:
+        if sizes := dims_in(data):
+            raise InvalidOpError(f"an array cannot hold the named size {next(iter(sizes))}; use client.full((), size)")
         raise InvalidOpError(f"a tensor holds real numbers, but this {type(data).__name__} gives dtype {array.dtype}")
     return array
 

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from types import FrameType
 
 import attrs
+import numpy as np
 
 import ir
 from ir import InvalidOpError, Origin
 
-_PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (__file__, ir.__file__))
+_PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (__file__, ir.__file__, np.__file__))
 
 
 class _ThreadState(threading.local):
@@ -58,7 +59,7 @@ def attributed_to(origin: Origin) -> Iterator[None]:
 
 
 def caller_origin(skip: int = 1) -> Origin | None:
-    """The nearest caller outside this package and ``ir``. The first ``skip`` frames are known to be inside them."""
+    """The nearest caller outside ``router``, ``ir`` and NumPy. The first ``skip`` frames are inside them."""
     if fixed := _thread.fixed:
         return fixed
     frame: FrameType | None = sys._getframe(skip)  # noqa: SLF001  # Python's documented way, and the fastest.

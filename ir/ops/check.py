@@ -183,15 +183,19 @@ def broadcast(op: Op, /, **shapes: Shape) -> Shape:
             result = sizes
             continue
         missing = len(result) - len(sizes)
-        pairs = list(zip((1,) * -missing + result, (1,) * missing + sizes, strict=True))
-        if any(surely(a != b) and surely(a != 1) and surely(b != 1) for a, b in pairs):
+        found: Any = tuple(map(_broadcast_size, (1,) * -missing + result, (1,) * missing + sizes))
+        if None in found:
             listed = " and ".join(f"{name} {list(sizes)}" for name, sizes in shapes.items())
             raise op.invalid(f"the shapes of {listed} do not broadcast")
-        result = tuple([_broadcast_size(a, b) for a, b in pairs])
+        result = found
     return result
 
 
-def _broadcast_size(a: int, b: int) -> int:
+def _broadcast_size(a: int, b: int) -> int | None:
+    if type(a) is int and type(b) is int:
+        return b if a in (1, b) else a if b == 1 else None
+    if surely(a != b) and surely(a != 1) and surely(b != 1):
+        return None
     if surely(a == 1) or (type(b) is int and b != 1):
         return b
     if surely(b == 1) or surely(a != 1) or surely(a == b):

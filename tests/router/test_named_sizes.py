@@ -134,6 +134,8 @@ def test_a_jitted_step_takes_named_sizes_from_the_capture_around_it(client):
         lambda x: x * int(x.shape[0]),
         lambda x: x * x.shape[0] ** -0.5,
         lambda x: x * len(x),
+        lambda x: x / np.sqrt(x.shape[0]),
+        lambda x: x + np.ones(x.shape),
         lambda x: [row for row in x],  # noqa: C416
         lambda x: x.split(2),
     ],
@@ -141,6 +143,13 @@ def test_a_jitted_step_takes_named_sizes_from_the_capture_around_it(client):
 def test_python_cannot_depend_on_a_size(function):
     with pytest.raises(CaptureError, match=f"{line_of(function)}.*batch"):
         router.capture(function, Spec(("batch", 2)))
+
+
+def test_numpy_can_multiply_sizes_but_not_hold_one(client):
+    graph = saved(lambda x: x * np.prod(x.shape) + np.int64(2) * x.shape[0], Spec((N, 2)))
+    assert client.run(graph, np.ones((3, 2), np.float32)).tolist() == [[12, 12]] * 3
+    with pytest.raises(ir.InvalidOpError, match=r"cannot hold the named size n; use client\.full"):
+        router.capture(lambda x: x.client.tensor(x.shape), Spec(N))
 
 
 def test_a_range_that_decides_a_branch_lets_it_be_taken(client):
