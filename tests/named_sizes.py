@@ -11,15 +11,19 @@ from router.emit import TensorList, emit
 class NamedCase:
     """A case in which each distinct size of the inputs has a name, from `least` up, and the options stay as they are.
 
-    With `apart`, each axis has a name of its own, so that nothing tells a rule which sizes are equal.
+    With `apart`, each axis has a name of its own, so that nothing tells a rule which sizes are equal. With
+    `bounded`, each range ends at the largest of the other sizes.
     """
 
-    def __init__(self, case, least=0, *, apart=False):
+    def __init__(self, case, least=0, *, apart=False, bounded=False):
         self.case, self.sizes, self.specs = case, {}, []
         for number, array in enumerate(case.inputs):
             names = [f"n{number}_{axis}" if apart else f"n{size}" for axis, size in enumerate(array.shape)]
             self.sizes |= dict(zip(names, array.shape, strict=True))
-            dims = [ir.Dim(name, min(least, self.sizes[name])) for name in names]
+            dims = [
+                ir.Dim(name, min(least, size), 2 * size + 3 if bounded else None)
+                for name, size in zip(names, array.shape, strict=True)
+            ]
             self.specs.append(ir.Spec(dims, array.dtype))
 
     def call(self, *tensors):

@@ -16,7 +16,7 @@ from ir.onnx.emitter import LONG_VECTOR_SUM, Emitter, Value, pads, rule
 from ir.ops.conv import Conv
 from ir.ops.conv_transpose import ConvTranspose
 from ir.ops.window import Window
-from ir.options import ConvOptions, DeformConvOptions
+from ir.options import ConvOptions
 from ir.tensor import Shape, TensorIr
 
 _MAX_PIECES = 256
@@ -42,7 +42,7 @@ def _biased(g: Emitter, out: Value, bias: TensorIr | None, spatial: int) -> Valu
     return g("Add", out, g.reshape(g.cast(bias, out.dtype), bias.shape + (1,) * spatial)) if bias else out
 
 
-def _window(options: ConvOptions | DeformConvOptions) -> dict[str, Any]:
+def _window(options: ConvOptions | Window) -> dict[str, Any]:
     return {"strides": options.stride, "pads": pads(options.padding), "dilations": options.dilation}
 
 
@@ -51,14 +51,18 @@ def _is_long(terms: int, limit: int = LONG_VECTOR_SUM) -> bool:
     return not dims_in(terms) and terms > limit
 
 
+def _padded(g: Emitter, x: Value, window: Window) -> tuple[Value, Window]:
+    """``x`` with the window's padding, and the window without it. An attribute cannot hold a named size."""
+    return g.pad(x, ((0, 0), (0, 0), *window.padding)), attrs.evolve(window, padding=((0, 0),) * len(window.kernel))
+
+
 def convolved(
     g: Emitter, x: Value, shape: Shape, weight: Value, window: Window, groups: int = 1, limit: int = LONG_VECTOR_SUM
 ) -> Value:
     """A convolution of ``x``, which has ``shape``. Over ``limit`` terms, it is an f64 sum over pieces of ``weight``."""
-    if dims_in(window.padding):  # An attribute cannot hold that.
-        x = g.pad(x, ((0, 0), (0, 0), *window.padding))
+    if dims_in(window.padding):
         shape = (*shape[:2], *(size + sum(pair) for size, pair in zip(shape[2:], window.padding, strict=True)))
-        window = attrs.evolve(window, padding=((0, 0),) * len(window.kernel))
+        x, window = _padded(g, x, window)
     conv = functools.partial(g, "Conv", strides=window.stride, dilations=window.dilation, group=groups)
     lengths = (shape[1] // groups, *window.kernel)
     if not _is_long(math.prod(lengths), limit):
@@ -106,6 +110,7 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
     out = g.pad(out, ((0, 0), (0, 0), *((0, extra) for extra in options.padding_out)))
     for axis, (begin, _) in enumerate(options.padding, 2):
         out = g.slice(out, axis, begin, begin + op.out.shape[axis])
+    out = g.reshape(out, op.out.shape) if dims_in(options) else out  # This spares a reader the slices' expressions.
     return _biased(g, out, op.bias, op.spatial)
 
 
@@ -114,5 +119,7 @@ def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     options = op.options
     g.guard_nan(op.offset)
     dtype = DType.F64 if _is_long(math.prod(op.weight.shape[1:])) else op.x.dtype
-    inputs = [tensor and g.cast(tensor, dtype) for tensor in (op.x, op.weight, op.offset, op.bias, op.mask)]
-    return g("DeformConv", *inputs, **_window(options), group=options.weight_groups, offset_group=options.offset_groups)
+    x, window = g.cast(op.x, dtype), Window.of_conv(op)
+    x, window = _padded(g, x, window) if dims_in(window.padding) else (x, window)
+    rest = [tensor and g.cast(tensor, dtype) for tensor in (op.weight, op.offset, op.bias, op.mask)]
+    return g("DeformConv", x, *rest, **_window(window), group=options.weight_groups, offset_group=options.offset_groups)

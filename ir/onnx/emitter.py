@@ -58,6 +58,11 @@ def pads(padding: Pairs) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in padding]
 
 
+def is_empty(x: TensorIr) -> bool:
+    """Whether it has no elements, whatever its named sizes are."""
+    return any(type(size) is int and not size for size in x.shape)
+
+
 class Emitter:
     """Call it to add a node.
 
@@ -85,7 +90,7 @@ class Emitter:
     def add(self, op: OpIr) -> None:
         """Adds the nodes for ``op``, whose inputs must be in ``values``."""
         self._scope = f"/{op.origin.scope}" if op.origin and op.origin.scope else ""
-        if op.outputs and all(same(out.size, 0) for out in op.outputs):  # Many of ONNX Runtime's kernels refuse these.
+        if op.outputs and all(is_empty(out) for out in op.outputs):  # Many of ONNX Runtime's kernels refuse these.
             self.values.update({out.id: self._empty(out) for out in op.outputs})
             return
         steps = None if isinstance(op, Movement) else widened(op)

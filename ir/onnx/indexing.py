@@ -3,7 +3,7 @@
 from ir import ops
 from ir.dim import same
 from ir.onnx.arithmetic import as_number
-from ir.onnx.emitter import Emitter, Value, rule
+from ir.onnx.emitter import Emitter, Value, is_empty, rule
 from ir.tensor import Scalar, TensorIr
 
 
@@ -24,7 +24,7 @@ def gather(g: Emitter, op: ops.GatherOpIr) -> Value:
 
 @rule(ops.ScatterOpIr, ops.ScatterAddOpIr)
 def scatter(g: Emitter, op: ops.ScatterOpIr | ops.ScatterAddOpIr) -> Value:
-    if same(op.index.size, 0):
+    if is_empty(op.index):
         return g.value(op.x)
     adds = isinstance(op, ops.ScatterAddOpIr)
     terms = op.index.shape[op.dim] if adds else 1
@@ -48,7 +48,7 @@ def dynamic_slice(g: Emitter, op: ops.DynamicSliceOpIr) -> Value:
 
 @rule(ops.DynamicUpdateSliceOpIr)
 def dynamic_update_slice(g: Emitter, op: ops.DynamicUpdateSliceOpIr) -> Value:
-    if same(op.update.size, 0):
+    if is_empty(op.update):
         return g.value(op.x)
     length = op.update.shape[op.dim]
     indices = g.reshape(_range_at(g, op.start, length, op.x.shape[op.dim]), (length,) + (1,) * (op.x.ndim - op.dim - 1))

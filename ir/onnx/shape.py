@@ -1,10 +1,9 @@
 """Ops that move elements, convert them, or make them from numbers."""
 
 from ir import ops
-from ir.dim import possibly, same
 from ir.dtype import DType
 from ir.onnx.arithmetic import as_number, with_number
-from ir.onnx.emitter import Emitter, Value, rule
+from ir.onnx.emitter import Emitter, Value, is_empty, rule
 
 
 @rule(ops.ReshapeOpIr)
@@ -29,7 +28,7 @@ def take_slice(g: Emitter, op: ops.SliceOpIr) -> Value:
 
 @rule(ops.ConcatOpIr)
 def concat(g: Emitter, op: ops.ConcatOpIr) -> Value:
-    return g("Concat", *(part for part in op.tensors if possibly(part.size > 0)), axis=op.dim)
+    return g("Concat", *(part for part in op.tensors if not is_empty(part)), axis=op.dim)
 
 
 @rule(ops.FlipOpIr)
@@ -42,7 +41,7 @@ def flip(g: Emitter, op: ops.FlipOpIr) -> Value:
 
 @rule(ops.PadOpIr)
 def pad(g: Emitter, op: ops.PadOpIr) -> Value:
-    if same(op.x.size, 0):
+    if is_empty(op.x):
         return g.full(op.value, op.x.dtype, op.out.shape)
     x = as_number(g, g.cast(op.x, op.x.dtype.compute))  # ONNX Runtime's own widening would skip a rounding to f16.
     return g.pad(x, op.padding, op.value.value, op.mode)

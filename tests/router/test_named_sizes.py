@@ -229,6 +229,7 @@ def test_an_inlined_graph_brings_its_limits(client):
             client.run(outer, np.ones(n, np.float32), np.ones(m, np.float32))
 
 
+TAPS = np.arange(6.0).reshape(1, 1, 2, 3) / 9
 STEPS = [
     lambda x, y: x * ops.tanh(y),
     lambda x, y: x - x.mean(0, keepdim=True),
@@ -248,9 +249,9 @@ STEPS = [
     lambda x, y: x * x.max(1, keepdim=True),
     lambda x, y: x + ops.tanh(x).prod(0),
     lambda x, y: x.cumsum(1) * x.var(1, keepdim=True),
-    lambda x, y: x + x.client.arange(x.shape[1], dtype="f64") / 8,
+    lambda x, y: x + x.client.arange(x.shape[1], dtype=x.dtype) / 8,
     lambda x, y: ops.rms_norm(x, x.shape[1:], eps=0.1),
-    lambda x, y: x[None, None].conv2d(np.arange(6.0).reshape(1, 1, 2, 3) / 9, stride=2, padding="same")[0, 0],
+    lambda x, y: x[None, None].conv2d(TAPS.astype(x.dtype.numpy), stride=2, padding="same")[0, 0],
     lambda x, y: ops.max_pool2d(x[None, None], 2, ceil_mode=True)[0, 0],
     lambda x, y: ops.interpolate(x[None, None], (x.shape[0] + 1, 3), mode="bilinear")[0, 0],
     lambda x, y: ops.attention(*[x[None, None]] * 3, is_causal=True)[0, 0],
