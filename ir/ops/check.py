@@ -10,10 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ir.dim import MAX_SIZE, Dim, differ, maximum, minimum, possibly, same, surely
+from ir.dim import MAX_SIZE, Dim, bounds, differ, maximum, minimum, of_terms, possibly, same, surely, terms_of
 from ir.dtype import DType, DTypeLike
 from ir.errors import InvalidOpError
 from ir.op import OpIr
+from ir.polynomial import Atom, of_atom
 from ir.tensor import NewHandle, Scalar, Shape, TensorIr, as_number, as_shape
 
 Op: TypeAlias = type[OpIr]
@@ -200,7 +201,20 @@ def _broadcast_size(a: int, b: int) -> int | None:
         return b
     if surely(b == 1) or surely(a != 1) or surely(a == b):
         return a
-    return b if surely(b != 1) else maximum(a, b) * minimum(a, b, 1)
+    if surely(b != 1):
+        return b
+    (most_a, least_a), (most_b, least_b) = _broadcast_parts(a), _broadcast_parts(b)
+    return maximum(most_a, most_b) * minimum(least_a, least_b, 1)
+
+
+def _broadcast_parts(size: int) -> tuple[int, int]:
+    """The two factors of a size that is a broadcast already, so that another does not double its expression."""
+    match terms_of(size):
+        case (((Atom("max") as most, Atom("min") as least), 1),):
+            parts = of_terms(of_atom(most)), of_terms(of_atom(least))
+            if same(minimum(*parts, 1), parts[1]) and bounds(parts[1])[0] >= 0:
+                return parts
+    return size, size
 
 
 def broadcasts(sizes: Shape, target: Shape) -> bool:

@@ -1,5 +1,6 @@
 """Graphs with named sizes as users write them, against NumPy and PyTorch."""
 
+import functools
 import itertools
 import pickle
 import random
@@ -292,3 +293,13 @@ def test_a_random_graph_and_its_gradients_give_the_live_results(client, seed):
         found = client.run(graph, *arrays)
         for replayed, live in zip([*found[0], found[1]], [*gradients, out], strict=True):
             assert_allclose(replayed.numpy(), live.numpy(), rtol=1e-9, atol=1e-9, strict=True)
+
+
+def test_broadcasting_again_does_not_lengthen_a_size(client):
+    def chain(x, y):
+        return functools.reduce(ops.add, [x, y] * 20)
+
+    graph = saved(chain, Spec(N), Spec(M))
+    assert len({op.out.shape for op in graph.ops}) == 1
+    for n, m in [(0, 1), (1, 0), (1, 3), (3, 3)]:
+        assert client.run(graph, np.ones(n, np.float32), np.ones(m, np.float32)).shape == np.broadcast_shapes(n, m)
