@@ -109,7 +109,7 @@ def conv_transpose(g: Emitter, op: ConvTranspose) -> Value:
         out = transposed(op.x, op.weight)
     out = g.pad(out, ((0, 0), (0, 0), *((0, extra) for extra in options.padding_out)))
     for axis, (begin, _) in enumerate(options.padding, 2):
-        end = begin + op.out.shape[axis]  # A Slice is clamped, so an importer would find a long expression for its size.
+        end = begin + op.out.shape[axis]  # A Slice is clamped, so on import its size is a long expression.
         out = g("Gather", out, g.range(begin, end), axis=axis) if dims_in(begin) else g.slice(out, axis, begin, end)
     return _biased(g, out, op.bias, op.spatial)
 

@@ -59,7 +59,8 @@ def named_cases(name, count):
 @pytest.mark.parametrize("name", sorted(ROWS.keys() - NOT_IN_ONNX - {"full", "arange", "squeeze"}))
 def test_each_op_is_right_at_other_sizes_and_imports_again(client, name, count):
     for named in named_cases(name, count):
-        assert check(client, graph := named.graph(), named.call, map(named.inputs, named.other_sizes()))
+        graph = named.graph()
+        assert check(client, graph, named.call, map(named.inputs, named.other_sizes()))
         if name != "pow" or named.case.op.out.dtype.is_float:  # That of integers has bitwise nodes.
             back, arrays = router.from_onnx(router.to_onnx(graph)), named.case.inputs
             assert back.dims == graph.dims

@@ -119,7 +119,9 @@ def _as_python(start: int, end: int, step: int, size: int) -> slice:
     if step < 0:  # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
         start = start if surely(start >= 0) else maximum(start, -size)
     is_open = any(same(end, far) for far in _OPEN_ENDS) or surely(end >= size if step > 0 else end < -size)
-    return slice(None if step > 0 and same(start, 0) else start, None if is_open else end, max(-MAX_SIZE, min(step, MAX_SIZE)))
+    return slice(
+        None if step > 0 and same(start, 0) else start, None if is_open else end, max(-MAX_SIZE, min(step, MAX_SIZE))
+    )
 
 
 @rule("Tile")
@@ -147,7 +149,8 @@ def pad(
         axis = axis_of(dim, x.ndim)
         size = x.shape[axis]
         # A negative amount crops, even padding.
-        x = subscript(x, axis, _as_python(maximum(-begin, 0), size if surely(end >= 0) else maximum(size + end, 0), 1, size))
+        kept = size if surely(end >= 0) else maximum(size + end, 0)
+        x = subscript(x, axis, _as_python(maximum(-begin, 0), kept, 1, size))
         pairs[axis] = maximum(begin + minimum(size + end, 0), 0), maximum(end + minimum(size + begin, 0), 0)
     padded = [axis for axis, pair in enumerate(pairs) if not same(pair, (0, 0))]
     if not padded:

@@ -73,7 +73,7 @@ def bind_sizes(inputs: Sequence[Any], shapes: Mapping[str, Any], noted: Mapping[
 
 
 def narrowed(shapes: Mapping[str, Shape], ops: Sequence[OpIr]) -> dict[str, Shape]:
-    """``shapes``, without the small values of their named sizes at which a convolution's or pool's window cannot fit."""
+    """``shapes``, without the values of their named sizes that are too small for a convolution or a pool."""
     dims = dims_in(*shapes.values())
     for size in (size for op in ops if isinstance(op, Conv | AvgPool | MaxPool) for size in op.outputs[0].shape[2:]):
         if len(names := list(dims_in(size))) == 1:

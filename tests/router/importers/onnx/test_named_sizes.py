@@ -77,8 +77,9 @@ def test_a_bound_graph_is_the_one_imported_at_that_size():
 
 IDIOMS = {
     "expand": """
-        wanted = Concat<axis = 0>(ms, back, ns)  rank = Shape(wanted)  ones = ConstantOfShape<value = int64[1] {1}>(rank)
-        minus = Neg(ones)  kept = Equal(wanted, minus)  sizes = Where(kept, ones, wanted)  y = Expand(x, sizes)""",
+        wanted = Concat<axis = 0>(ms, back, ns)  rank = Shape(wanted)
+        ones = ConstantOfShape<value = int64[1] {1}>(rank)  minus = Neg(ones)
+        kept = Equal(wanted, minus)  sizes = Where(kept, ones, wanted)  y = Expand(x, sizes)""",
     "range": "steps = Range(m, n, two)  y = Cast<to = 1>(steps)",
     "range backwards": "step = Neg(two)  y = Range(n, m, step)",
     "mean by hand": "total = ReduceSum(x)  size = Size(x)  count = Cast<to = 1>(size)  y = Div(total, count)",
@@ -154,7 +155,7 @@ def test_random_arithmetic_on_sizes(seed):
             "If: its condition depends on the size 'columns'",
         ),
         (
-            'y = Loop<body = b (int64 i, bool c, float[] a) => (bool d, float[] e) { d = Identity(c)  e = Neg(a) }>'
+            "y = Loop<body = b (int64 i, bool c, float[] a) => (bool d, float[] e) { d = Identity(c)  e = Neg(a) }>"
             '(m, "", x)',
             "Loop: its trip count depends on the size 'rows'",
         ),
@@ -229,7 +230,8 @@ def test_a_node_with_a_named_axis_is_right_or_refused(name):
         try:
             graph = imported(model, {"n": Dim("n", 0)})
         except ir.UnsupportedOpError as error:
-            assert "depends on the size 'n'" in str(error)
+            if "depends on the size 'n'" not in str(error):
+                raise
             continue
         for other in {size, 0, 1, 2 * size + 1}:
             resized = np.resize(x, (*x.shape[:axis], other, *x.shape[axis + 1 :]))

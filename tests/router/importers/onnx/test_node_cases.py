@@ -125,7 +125,8 @@ def check_with_named_sizes(case):
     try:
         graph = ir.loads(ir.dumps(router.from_onnx(model, {name: ir.Dim(name, 0) for name in own})))
     except ir.UnsupportedOpError as error:
-        assert re.search(r"depends on the size 'n\d+'.*shapes=", str(error))
+        if not re.search(r"depends on the size 'n\d+'.*shapes=", str(error)):
+            pytest.fail(f"{case.name}: {error}")
         return "refused"
     for sizes in [own, *(own | {name: other} for name, size in own.items() for other in (0, 1, 2 * size + 1))]:
         given = {name: np.resize(arrays[name], [sizes[f"n{size}"] for size in x.shape]) for name, x in inputs.items()}
