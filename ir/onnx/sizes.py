@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from ir import polynomial
-from ir.binding import readings
 from ir.dim import Dim, of_terms, terms_of
 from ir.dtype import DType
 from ir.polynomial import Atom, Polynomial
+from ir.readings import readings
 from ir.tensor import TensorIr
 
 if TYPE_CHECKING:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ir import DType, ExpandOpIr, InvalidOpError
-from ir.dim import ceil_div, dims_in, maximum, minimum, same, surely
+from ir.dim import MAX_SIZE, ceil_div, dims_in, maximum, minimum, same, surely
 from ir.ops import check
-from ir.tensor import MAX_SIZE
 from router import ops
 from router.capturing import require
 from router.importers.movement import permute, subscript
