@@ -6,6 +6,7 @@ import string
 from collections.abc import Sequence
 
 from ir import InvalidOpError, MatmulOpIr
+from ir.dim import dims_in
 from ir.ops import check
 from router import ops
 from router.importers.movement import diagonal, permute
@@ -49,10 +50,12 @@ def _diagonals(x: Tensor, labels: str) -> tuple[Tensor, str]:
     """``x`` along the diagonal of each label that is repeated."""
     while repeated := next((label for label in labels if labels.count(label) > 1), None):
         pair = labels.index(repeated), labels.rindex(repeated)
-        x, labels = (
-            diagonal(x, 0, *pair),
-            "".join(one for axis, one in enumerate(labels) if axis not in pair) + repeated,
-        )
+        rest = [axis for axis in range(x.ndim) if axis not in pair]
+        if dims_in([x.shape[axis] for axis in pair]):  # A slice's step must be a number.
+            x = diagonal(x, 0, *pair)
+        else:
+            x = ops.flatten(permute(x, [*rest, *pair]), -2)[..., :: x.shape[pair[0]] + 1]
+        labels = "".join(labels[axis] for axis in rest) + repeated
     return x, labels
 
 
