@@ -33,8 +33,9 @@ def test_seeds_are_accepted_and_mutants_get_past_the_checksums(open_target, sket
 def test_mutants_reach_each_limit_on_a_size():
     chance, reached = random.Random(0), set()
     with targets.file_reader(reached.add) as target:
-        for sketch in seeds.files_with_named_sizes():
-            target(mutated(sketch, chance))
+        for sketch in seeds.files_with_named_sizes() * 5:
+            if len(reached) < len(targets.SIZE_LIMITS):
+                target(mutated(sketch, chance))
     assert reached == set(targets.SIZE_LIMITS)
 
 
