@@ -55,7 +55,7 @@ class Model:
         return work
 
 
-class _FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -70,7 +70,7 @@ def _images(batch: int) -> dict[str, Array]:
 
 
 def _imported(name: str, model: torch.nn.Module, inputs: dict[str, Array]) -> Model:
-    module = _FirstOutput(model)
+    module = FirstOutput(model)
     return Model(name, module, router.from_torch(module, *map(torch.from_numpy, inputs.values())), inputs)
 
 
