@@ -12,6 +12,7 @@ from ir.passes.batch_norm import fold_batch_norms
 from ir.passes.computation import Computation, Target
 from ir.passes.folding import fold_constants, pack_weights
 from ir.passes.fusion import fuse
+from ir.passes.layers import restore_layers
 from ir.passes.liveness import without_dead_ops
 from ir.passes.lowering import lower
 from ir.passes.patterns import merge_biases, restore_log_softmaxes
@@ -21,6 +22,7 @@ from ir.passes.subexpressions import eliminate_common_subexpressions
 PASSES: dict[str, Callable[[Computation], Sequence[OpIr]]] = {
     "eliminate_common_subexpressions": eliminate_common_subexpressions,
     "restore_log_softmaxes": restore_log_softmaxes,
+    "restore_layers": restore_layers,
     "eliminate_dead_ops": lambda computation: without_dead_ops(computation.ops, computation.outputs),
     "merge_biases": merge_biases,
     "lower": lower,

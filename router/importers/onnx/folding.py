@@ -98,7 +98,7 @@ class FoldingCapture(Capture):
         graph = Graph(
             kept, self._inputs, outputs, self._used_constants(outputs), conditions=tuple(self._conditions.values())
         )
-        return simplified(graph, "restore_log_softmaxes", "merge_biases")
+        return simplified(graph, "restore_log_softmaxes", "restore_layers", "merge_biases")
 
     def append(self, op: OpIr) -> None:
         made = [tensor.id for tensor in op.outputs]
