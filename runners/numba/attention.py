@@ -18,13 +18,12 @@ from runners.numba.compiler.memory import Index, Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import INDEX, Value, Variable, constant, typed, where
 from runners.numba.compiler.views import View, cdiv
-from runners.numba.loops import unit_stride
+from runners.numba.loops import transposed, unit_stride
 from runners.numba.product import tile_height, tile_sums, tile_width
 from runners.numba.table import lowering
 from runners.sums import LONG_SUM
 
 _KEYS = 96  # In a block. Any tile's height divides it.
-_GATHERED = 8  # Queries at a time. A gather of a whole tile's takes long to compile.
 _MIN_QUERIES, _MIN_HEADS = 4, 8  # For a tile: so many queries, or one for each of so many heads that share their keys.
 _MAX_FEATURES = 512  # The kernel keeps its queries and its results on the stack.
 
@@ -64,10 +63,10 @@ def attention(
             view = unit_stride(builder, view, 2)
         return across_lanes(view.broadcast_to(op.scores_shape))
 
-    lanes = across_lanes(query)
+    rows, results = (across_lanes(view).moved(-1, -2) for view in (unit_stride(builder, query, -1), out))
     # Narrower tiles would gain little on short sequences, and each width is another compilation.
-    width = max(tile_width(lanes.shape[-1], query.dtype), 2 * TARGET.lanes(query.dtype) * (queries > 1))
-    grid, arrays = (*lanes.shape[:3], cdiv(lanes.shape[-1], width)), [lanes, key, value, across_lanes(out)]
+    width = max(tile_width(rows.shape[-2], query.dtype), 2 * TARGET.lanes(query.dtype) * (queries > 1))
+    grid, arrays = (*rows.shape[:3], cdiv(rows.shape[-2], width)), [rows, key, value, results]
     options = [for_scores(mask), for_scores(attn_bias), float(op.scale), op.options.softcap]
     causal = op.options.is_causal and queries > 1
     builder.launch(_attend, grid, arrays, *options, features=(features, value.shape[3]), width=width, causal=causal)
@@ -87,18 +86,25 @@ def _attend(
     causal: bool,
 ) -> None:
     query, key, value, out = (ref.part(*task[: len(ref.shape) - 2]) for ref in arrays)
-    dtype, whole, keys, queries = query.dtype, Lanes(0, width), key.shape[0], query.shape[1]
+    dtype, whole, keys, queries = query.dtype, Lanes(0, width), key.shape[0], query.shape[0]
     first = task[3] * width
     lanes = Lanes(first, width, present := min_of(queries - first, width))
-    q_tile, sums, scores = (MemRef.local(dtype, rows, width) for rows in (*features, _KEYS))
+    side = min(width, TARGET.lanes(dtype))
+    q_tile, sums, scores = (MemRef.local(dtype, cdiv(rows, side) * side, width) for rows in (*features, _KEYS))
     for tile in (q_tile, sums):
         for feature in span(0, tile.shape[0]):
             tile[feature, whole] = 0
-    piece = min(width, _GATHERED)
-    for lane in span(0, present, piece):
-        for feature in span(0, features[0]):
-            gathered = query[feature, Lanes(first + lane, piece, present - lane)]
-            q_tile[feature, Lanes(lane, piece)] = gathered * scale.to(dtype)
+
+    def squares(count: int) -> Iterator[tuple[list[Value], Lanes, Lanes]]:
+        """Each square that is transposed in registers: its queries, their lanes, and some of ``count`` features."""
+        for lane in span(0, present, side):
+            rows = [min_of(first + lane + row, queries - 1) for row in range(side)]
+            for feature in span(0, count, side):
+                yield rows, Lanes(lane, side), Lanes(feature, side, count - feature if count % side else None)
+
+    for rows, their_lanes, part in squares(features[0]):
+        for feature, line in enumerate(transposed([query[row, part].splat(side) for row in rows])):
+            q_tile[part.start + feature, their_lanes] = line * scale.to(dtype)
     peak, norm = (Variable(constant(start, dtype, width)) for start in (-math.inf, 0))
     visible = min_of(first + width + keys - queries, keys) if causal else keys
 
@@ -126,9 +132,10 @@ def _attend(
 
     for feature in span(0, features[1]):
         sums[feature, whole] = where(norm.equals(0), 0, sums[feature, whole] * (1 / norm))
-    for lane in span(0, present):
-        for feature in unrolled(0, features[1], 4):
-            out[feature, first + lane] = sums[feature, lane]
+    for rows, their_lanes, part in squares(features[1]):
+        lines = transposed([sums[part.start + feature, their_lanes] for feature in range(side)])
+        for row, line in reversed(list(zip(rows, lines, strict=True))):  # The last query's own line is written last.
+            out[row, part] = line
 
 
 def _attend_one(
