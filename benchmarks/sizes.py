@@ -115,7 +115,7 @@ def main() -> None:
     module = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     importers: dict[str, Callable[..., ir.Graph]] = {
         "PyTorch": lambda size: router.from_torch(module, **dict.fromkeys(NAMES, ir.Spec(size, "i64"))),
-        "ONNX": lambda size: router.from_onnx(onnx, shapes=dict.fromkeys(NAMES, size)),
+        "ONNX": lambda size: router.from_onnx(onnx, shapes=dict(zip(NAMES, [size] * 3, strict=True))),
     }
     context = multiprocessing.get_context("spawn")
 

@@ -43,16 +43,20 @@ def sizes_from(
     Those shapes may have named sizes of their own. ``require`` then gets each comparison that must hold.
     """
     sizes: dict[str, int] = {}
-    sources = {}
+    sources: dict[str, str] = {}
+
+    def source(key: str) -> str:
+        return f"the input {sources[key]!r} has {key}={sizes[key]}"
+
     for dim, name, axis, times, rest in readings(graph.inputs):
-        sizes[dim.name] = (shapes[name][axis] - _input_size(rest, sizes)) // times
-        sources[dim.name] = f"the input {name!r} has {dim}={sizes[dim.name]}"
-        if not all(map(possibly, _in_range(dim, sizes[dim.name]))):
-            raise CaptureError(f"{sources[dim.name]}, but the graph takes {described(dim)}{_first_use(graph, name)}")
+        sources[key := dim.name] = name
+        sizes[key] = (shapes[name][axis] - _input_size(rest, sizes)) // times
+        if not all(map(possibly, _in_range(dim, sizes[key]))):
+            raise CaptureError(f"{source(key)}, but the graph takes {described(dim)}{_first_use(graph, name)}")
     for name, tensor in graph.inputs.items():
         for axis, (size, given) in enumerate(zip(tensor.shape, shapes[name], strict=True)):
             if not possibly(agreement := given == _input_size(size, sizes)):
-                reasons = " and ".join(sources[key] for key in dims_in(size))
+                reasons = " and ".join(map(source, dims_in(size)))
                 raise CaptureError(
                     f"the input {name!r} has {given} along axis {axis}, which must be {size}, "
                     f"but {reasons}{_first_use(graph, name)}"
@@ -121,19 +125,19 @@ class Binder:
         self.sizes = sizes
         self._tensors: dict[int, TensorIr] = {}
         self._shapes: dict[Shape, Shape] = {}
-        self._values: dict[object, int] = {}
+        self._values: dict[Dim, int] = {}
 
     def substituted(self, value: Any) -> Any:
         kind = type(value)
         if kind is TensorIr:
             return self._tensors.get(value.id) or self._resized(value)
         if kind is Dim:
-            if value.terms not in self._values:
-                self._values[value.terms] = evaluate(value, self.sizes)
-            return self._values[value.terms]
+            if value not in self._values:
+                self._values[value] = evaluate(value, self.sizes)
+            return self._values[value]
         if kind is tuple:
             return tuple([item if type(item) is int else self.substituted(item) for item in value])
-        if kind is not int and expressions_in([value]):
+        if hasattr(kind, "__attrs_attrs__") and expressions_in([value]):
             return kind(*map(self.substituted, attrs.astuple(value, recurse=False)))
         return value
 
@@ -166,11 +170,12 @@ class Binder:
         ids = iter([tensor.id for tensor in op.outputs])
         arguments = self.substituted(schema_of(type(op)).arguments(op))
         created: OpIr = op.create(*arguments, lambda: next(ids, -1))
-        if differ([tensor.shape for tensor in created.outputs], [self.substituted(x.shape) for x in op.outputs]):
+        if differ([tensor.shape for tensor in created.outputs], [self._shape(tensor.shape) for tensor in op.outputs]):
             found, captured = (", ".join(map(str, one.outputs)) for one in (created, op))
             raise op.invalid(f"it gives {found}, but the graph was captured with {captured}")
         stamp(created, op.origin)
-        self._tensors.update({tensor.id: tensor for tensor in created.outputs})
+        for tensor in created.outputs:
+            self._tensors[tensor.id] = tensor
         return created
 
     def _unknown(self, op: OpIr) -> OpIr:
@@ -179,6 +184,9 @@ class Binder:
         return type(op)(*self.substituted(schema_of(type(op)).declared(op)), origin=op.origin)
 
     def _resized(self, tensor: TensorIr) -> TensorIr:
-        if (shape := self._shapes.get(tensor.shape)) is None:
-            shape = self._shapes[tensor.shape] = as_shape(self.substituted(tensor.shape))
-        return self._tensors.setdefault(tensor.id, TensorIr(tensor.id, shape, tensor.dtype))
+        return self._tensors.setdefault(tensor.id, TensorIr(tensor.id, self._shape(tensor.shape), tensor.dtype))
+
+    def _shape(self, shape: Shape) -> Shape:
+        if (found := self._shapes.get(shape)) is None:
+            found = self._shapes[shape] = as_shape(self.substituted(shape)) if Dim in map(type, shape) else shape
+        return found

@@ -1,5 +1,6 @@
 """Which named sizes a graph has: those that can be read from the shapes of its inputs."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -19,11 +20,15 @@ class Reading(NamedTuple):
     rest: int
 
 
-def readings(inputs: Mapping[str, TensorIr]) -> list[Reading]:
+def readings(inputs: Mapping[str, TensorIr]) -> tuple[Reading, ...]:
     """A reading for each named size, whose ``rest`` needs only those before it. Raises if the inputs leave one open."""
-    dims = dims_in(*inputs.values())
     axes = [(name, axis, size) for name, x in inputs.items() for axis, size in enumerate(x.shape) if type(size) is Dim]
-    axes.sort(key=lambda entry: not entry[2].name.isidentifier())
+    return _readings(tuple(axes))
+
+
+@functools.lru_cache(64)
+def _readings(given: tuple[tuple[str, int, Dim], ...]) -> tuple[Reading, ...]:
+    dims, axes = dims_in(given), sorted(given, key=lambda entry: not entry[2].name.isidentifier())
     found: dict[str, Reading] = {}
     for _ in range(polynomial.MAX_DEPTH):
         for name, axis, size in axes:
@@ -33,7 +38,7 @@ def readings(inputs: Mapping[str, TensorIr]) -> list[Reading]:
                 if unknown[0].name not in dims_in(rest):
                     found[unknown[0].name] = Reading(unknown[0], name, axis, times, rest)
         if len(found) == len(dims):
-            return list(found.values())
+            return tuple(found.values())
     name = next(name for name in dims if name not in found)
     raise CaptureError(
         f"the inputs' shapes do not tell the size {name}; it needs an axis such as {name} or 2*{name} + 1"

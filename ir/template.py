@@ -9,6 +9,7 @@ from ir.dim import dims_in
 from ir.forms import form_of
 from ir.graph import Graph
 from ir.op import OpIr, stamp
+from ir.tensor import TensorIr
 
 
 class SizedGraph(Graph):
@@ -46,12 +47,16 @@ class Binding:
         for condition in graph.conditions:
             binder.condition(condition)
         self._firsts = {index: binder.op(index, graph.ops[index]) for index in template.varying}
-        self.outputs = {name: binder.substituted(tensor) for name, tensor in graph.outputs.items()}
+        self.outputs = {name: self.tensor(tensor) for name, tensor in graph.outputs.items()}
 
     @property
     def distinct_ops(self) -> list[OpIr]:
         """The first op of each form."""
         return [self._firsts.get(index) or self.template.graph.ops[index] for index in self.template.firsts]
+
+    def tensor(self, tensor: TensorIr) -> TensorIr:
+        bound: TensorIr = self._binder.substituted(tensor)
+        return bound
 
     def op(self, op: OpIr) -> OpIr:
         """One of the template's ops, or one that a pass has made of them, at these sizes."""
@@ -62,12 +67,12 @@ class Binding:
         if op is self.template.graph.ops[index]:
             return bound
         handles = {its.id: ours for its, ours in zip(bound.inputs + bound.outputs, op.inputs + op.outputs, strict=True)}
-        rewired = bound.rewired(lambda tensor: self._binder.substituted(handles[tensor.id]))
+        rewired = bound.rewired(lambda tensor: self.tensor(handles[tensor.id]))
         stamp(rewired, op.origin)
         return rewired
 
     @functools.cached_property
     def graph(self) -> SizedGraph:
         graph = self.template.graph
-        inputs = {name: self._binder.substituted(tensor) for name, tensor in graph.inputs.items()}
+        inputs = {name: self.tensor(tensor) for name, tensor in graph.inputs.items()}
         return SizedGraph(map(self.op, graph.ops), inputs, self.outputs)

@@ -63,10 +63,10 @@ def attention(
             view = unit_stride(builder, view, 2)
         return across_lanes(view.broadcast_to(op.scores_shape))
 
-    rows, results = (across_lanes(view).moved(-1, -2) for view in (unit_stride(builder, query, -1), out))
+    given, results = (across_lanes(view).moved(-1, -2) for view in (unit_stride(builder, query, -1), out))
     # Narrower tiles would gain little on short sequences, and each width is another compilation.
-    width = max(tile_width(rows.shape[-2], query.dtype), 2 * TARGET.lanes(query.dtype) * (queries > 1))
-    grid, arrays = (*rows.shape[:3], cdiv(rows.shape[-2], width)), [rows, key, value, results]
+    width = max(tile_width(given.shape[-2], query.dtype), 2 * TARGET.lanes(query.dtype) * (queries > 1))
+    grid, arrays = (*given.shape[:3], cdiv(given.shape[-2], width)), [given, key, value, results]
     options = [for_scores(mask), for_scores(attn_bias), float(op.scale), op.options.softcap]
     causal = op.options.is_causal and queries > 1
     builder.launch(_attend, grid, arrays, *options, features=(features, value.shape[3]), width=width, causal=causal)
@@ -103,8 +103,8 @@ def _attend(
                 yield rows, Lanes(lane, side), Lanes(feature, side, count - feature if count % side else None)
 
     for rows, their_lanes, part in squares(features[0]):
-        for feature, line in enumerate(transposed([query[row, part].splat(side) for row in rows])):
-            q_tile[part.start + feature, their_lanes] = line * scale.to(dtype)
+        for step, line in enumerate(transposed([query[row, part].splat(side) for row in rows])):
+            q_tile[part.start + step, their_lanes] = line * scale.to(dtype)
     peak, norm = (Variable(constant(start, dtype, width)) for start in (-math.inf, 0))
     visible = min_of(first + width + keys - queries, keys) if causal else keys
 

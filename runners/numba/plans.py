@@ -1,6 +1,7 @@
 """How the compiled runner prepares a graph: which ops it fuses, and which steps share a program."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -69,7 +70,7 @@ class NumbaCompiler(GraphCompiler):
         return array
 
     def _has_enough_work(self, ops: Sequence[OpIr]) -> bool:
-        return sum([op.flops + CALL_COST for op in ops]) >= self._least_work
+        return any(work >= self._least_work for work in itertools.accumulate(op.flops + CALL_COST for op in ops))
 
     def _can_compile(self, op: OpIr) -> bool:
         return self.is_built_in(op) and all(tensor.size for tensor in op.inputs + op.outputs)

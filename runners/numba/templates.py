@@ -71,8 +71,14 @@ class TemplateCompiler(NumbaCompiler):
 
     def _shared(self, fused: Fused, layouts: Mapping[int, View]) -> Call:
         compile = self._compile
-        form = form_of(fused.ops), *layouts.values()
-        return self._forms.call_for(form, lambda binding: compile(Fused.of(list(map(binding.op, fused.ops))), layouts))
+
+        def bind(binding: Binding) -> Call:
+            return compile(
+                Fused(tuple(map(binding.op, fused.ops)), tuple(map(binding.tensor, fused.inputs)), origin=fused.origin),
+                layouts,
+            )
+
+        return self._forms.call_for((form_of(fused.ops), *layouts.values()), bind)
 
     def _bind(self, op: OpIr, constants: Values) -> Call:
         if type(op) is Fused or not expressions_in([op]):

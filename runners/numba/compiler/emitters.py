@@ -33,14 +33,15 @@ def fall_back_if(condition: Value) -> None:
 
 def encoded(argument: Any, words: list[int], slot_of: Callable[[Buffer], int]) -> Hashable:
     """Adds ``argument`` to ``words``, and returns its signature: all about it that the code depends on."""
-    if isinstance(argument, View):
-        words += [slot_of(argument.buffer), argument.offset, *argument.shape, *argument.strides]
-        last = argument.strides[-1] if argument.ndim else 0
-        return "view", argument.dtype, argument.ndim, last if last in (0, 1) else None, any(argument.strides)
-    if isinstance(argument, list | tuple):
-        return "list", *[encoded(item, words, slot_of) for item in argument]
+    if type(argument) is View:
+        strides = argument.strides
+        words += slot_of(argument.buffer), argument.offset, *argument.shape, *strides
+        last = strides[-1] if strides else 0
+        return "view", argument.dtype, len(strides), last if last in (0, 1) else None, any(strides)
     if argument is None:
         return ("none",)
+    if isinstance(argument, (list, tuple)):
+        return "list", *[encoded(item, words, slot_of) for item in argument]
     is_float = isinstance(argument, float)
     words.append(int(np.float64(argument).view(np.int64)) if is_float else argument)
     return ("float",) if is_float else ("int",)

@@ -61,7 +61,7 @@ class Builder:
         """``make(builder, *arguments)``: ahead of the first run if its views are constant, and else on each run."""
         if not all(argument.is_constant for argument in arguments if isinstance(argument, View)):
             return make(self, *arguments)
-        view, _ = _derivation(self.pool, Weight(source=make, arguments=arguments))
+        view = _derived(self.pool, make, arguments)
         self.slot_of(view.buffer)  # Even if no job reads it, since making it may call for the fallback.
         return view
 
@@ -149,18 +149,17 @@ class Weights(dict[Weight, int]):
         return array
 
     def _made(self, weight: Weight) -> Array:
-        _, program = _derivation(self._pool, weight)
-        if (results := program.run([], self)) is None:
+        assert callable(weight.source)
+        result = weight.source(builder := Builder(self._pool), *weight.arguments)
+        if (results := Program(builder, [], [result]).run([], self)) is None:
             raise NotCompilableError
         return results[0]
 
 
-@functools.lru_cache(256)
-def _derivation(pool: Pool, weight: Weight) -> tuple[View, Program]:
-    """A view of a derived weight, and the program that makes it."""
-    assert callable(weight.source)
-    result = weight.source(builder := Builder(pool), *weight.arguments)
-    return attrs.evolve(result, buffer=weight), Program(builder, [], [result])
+@functools.lru_cache(1024)
+def _derived(pool: Pool, make: Callable[..., View], arguments: tuple[Hashable, ...]) -> View:
+    """The layout of a derived weight. Programs that ask for the same one get the same ``Weight``."""
+    return attrs.evolve(make(Builder(pool), *arguments), buffer=Weight(source=make, arguments=arguments))
 
 
 def _aligned(size: int) -> tuple[Array, int, int]:

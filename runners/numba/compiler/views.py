@@ -21,7 +21,7 @@ class Buffer:
     array: Array | None = None
 
 
-@attrs.frozen(cache_hash=True, kw_only=True)
+@attrs.frozen(eq=False, kw_only=True)
 class Weight(Buffer):
     """Memory that is the same at each run of a step: its operand at a position, or else ``make(builder, *arguments)``.
 
@@ -37,7 +37,7 @@ def operand_at(position: int) -> Weight:
     return Weight(source=position)
 
 
-@attrs.frozen
+@attrs.define(unsafe_hash=True, on_setattr=attrs.setters.NO_OP)  # Never changed, but a frozen one is slow to make.
 class View:
     """``strides`` and ``offset`` count elements. An axis of one element has a stride of 0."""
 
@@ -48,9 +48,8 @@ class View:
     offset: int = 0
 
     def __attrs_post_init__(self) -> None:
-        if min(self.shape, default=2) < 2:
-            strides = tuple([stride * (size > 1) for size, stride in self.axes])
-            object.__setattr__(self, "strides", strides)
+        if 1 in self.shape or 0 in self.shape:
+            self.strides = tuple([stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)])
 
     @classmethod
     def of(cls, array: Array, buffer: Buffer | None = None) -> "View":
@@ -127,6 +126,8 @@ class View:
         return self.with_axes([*self.axes[:start], axis, *self.axes[stop:]])
 
     def broadcast_to(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
         return View(self.buffer, self.dtype, shape, (0,) * (len(shape) - self.ndim) + self.strides, self.offset)
 
     def windows(self, axis: int, count: int, step: int, taps: int, gap: int) -> "View":
@@ -148,7 +149,7 @@ class View:
         return list(zip(self.shape, self.strides, strict=True))
 
     def with_axes(self, axes: list[tuple[int, int]], offset: int | None = None) -> "View":
-        shape, strides = tuple([size for size, _ in axes]), tuple([stride for _, stride in axes])
+        shape, strides = zip(*axes, strict=True) if axes else ((), ())
         return View(self.buffer, self.dtype, shape, strides, self.offset if offset is None else offset)
 
 
