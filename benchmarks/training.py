@@ -1,4 +1,4 @@
-"""A jitted training step of the digits network, and greedy decoding with DistilGPT2, beside PyTorch eager."""
+"""A jitted training step of the digits network, beside PyTorch eager."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,17 +7,13 @@ from typing import Any
 import click
 import numpy as np
 import torch
-import transformers
 from torch.nn import functional
 
 import router
 from benchmarks.harness import Benchmark, report
-from examples import digits, generate
+from examples import digits
 from ir.dtype import Array
 from router import Client
-
-PROMPT = [464, 1266, 835, 284, 2193, 257, 3303, 318]
-TOKENS = 32
 
 
 class TorchDigits:
@@ -63,30 +59,11 @@ def training_step(client: Client) -> Benchmark:
     return Benchmark(name="digits, one step of Adam", ours=ours, theirs=theirs, peer="PyTorch eager")
 
 
-def transformers_tokens(model: Any, prompt: list[int], count: int) -> list[int]:
-    given = torch.tensor([prompt])
-    options = {"do_sample": False, "max_new_tokens": count, "pad_token_id": generate.END_OF_TEXT}
-    return list(model.generate(given, attention_mask=torch.ones_like(given), **options)[0, len(prompt) :].tolist())
-
-
-def decoding(client: Client) -> Benchmark:
-    decoder, model = generate.Decoder(client), transformers.AutoModelForCausalLM.from_pretrained(generate.MODEL)
-
-    def ours() -> list[int]:
-        return list(decoder.generate(PROMPT, TOKENS))
-
-    def theirs() -> list[int]:
-        return transformers_tokens(model, PROMPT, TOKENS)
-
-    np.testing.assert_array_equal(ours(), theirs())
-    return Benchmark(name="DistilGPT2, per token", ours=ours, theirs=theirs, peer="transformers", units=TOKENS)
-
-
 @click.command(help=__doc__)
 @click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="The runner to time.")
 def main(runner: str) -> None:
     with Client(runner) as client:
-        report(build(client) for build in (training_step, decoding))
+        report([training_step(client)])
 
 
 if __name__ == "__main__":

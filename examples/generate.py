@@ -1,111 +1,136 @@
-"""Continue a prompt with DistilGPT2, greedily, on any runner.
+"""Chat with SmolLM2, on any runner. It answers MESSAGE, or else each line that you type, with the likeliest tokens.
 
-The model is written with `router.ops`. Its keys and values go in a cache that is allocated once, so that every step has
-the same shapes and replays the same graph. The weights (353 MB) come from Hugging Face on the first run. PyTorch is not
-needed.
+The first run imports the model from PyTorch, with its cache as state, and saves it. The chat replays that one file for
+each message and for each token, and loads no PyTorch.
 """
 
+import multiprocessing
+import sys
 import time
+import types
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
 import click
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 import ir
 import router
+from ir.extras import require
 from ir.text import printable
-from router import Client, Tensor, ops
+from router import Client
 
-MODEL = "distilbert/distilgpt2"
-LAYERS, HEADS, WIDTH, MAX_LENGTH = 6, 12, 768, 1024
-END_OF_TEXT = 50256
-
-
-class Cache(NamedTuple):
-    """One layer's keys and values so far, each [1, heads, length, dim]."""
-
-    keys: Tensor
-    values: Tensor
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SLOTS = 2048
+END_OF_TURN = 2
+OPENING = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
+TURN = "<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 
 
-class Decoder:
-    def __init__(self, client: Client) -> None:
-        checkpoint = load_file(hf_hub_download(MODEL, "model.safetensors"))
-        self.client = client
-        self.weights = client.tensors(
-            {
-                name.removeprefix("transformer."): array
-                for name, array in checkpoint.items()
-                if not name.endswith(".attn.bias")  # A causal mask, which `forward` makes for itself.
-            }
-        )
-        self.step = router.jit(self.forward)
+def import_model(path: Path) -> None:
+    """Save a graph from some tokens, and the position of the first, to the logits of the next."""
+    transformers = require("transformers", "dev")
+    import torch
 
-    def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
-        """Yield `count` tokens, or fewer if the text ends. Only tokens are read back from the runner."""
-        empty = self.client.zeros((1, HEADS, len(prompt) + count, WIDTH // HEADS))
-        caches, tokens, position = [Cache(empty, empty)] * LAYERS, self.client.tensor([prompt]), 0
+    class Decoder(torch.nn.Module):
+        def __init__(self, model: Any) -> None:
+            super().__init__()
+            self.model, config = model, model.config
+            for layer in range(config.num_hidden_layers):
+                for kind in ("keys", "values"):
+                    empty = torch.zeros(1, config.num_key_value_heads, SLOTS, config.head_dim)
+                    self.register_buffer(f"{kind}{layer}", empty)
+
+        def forward(self, tokens: torch.Tensor, position: torch.Tensor) -> Any:
+            slots = position + torch.arange(tokens.shape[1])
+
+            def update(keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any) -> Any:
+                return (
+                    self.get_buffer(f"keys{layer}").index_copy_(2, slots, keys),
+                    self.get_buffer(f"values{layer}").index_copy_(2, slots, values),
+                )
+
+            visible, cache = torch.arange(SLOTS) <= slots[:, None], types.SimpleNamespace(update=update)
+            options = {"attention_mask": visible[None, None], "position_ids": slots[None], "past_key_values": cache}
+            return self.model(tokens, **options, logits_to_keep=1).logits[0, -1]
+
+    decoder = Decoder(transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32))
+    router.from_torch(decoder, ir.Spec((1, ir.Dim("length", max=SLOTS)), "i64"), ir.Spec((), "i64")).save(path)
+
+
+class Chat:
+    """The cache stays on the runner. Only tokens go there and come back."""
+
+    def __init__(self, graph: ir.Graph, client: Client) -> None:
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+        self.step, self.position = router.stateful(graph, client), 0
+        self.unread = self.tokenizer.encode(OPENING).ids
+
+    def reply(self, message: str, count: int) -> Iterator[int]:
+        """Yield the tokens of the answer, but at most `count`."""
+        self.unread += self.tokenizer.encode(TURN.format(message)).ids
         for _ in range(count):
-            following, caches = self.step(tokens, caches, position)
-            position, tokens = position + tokens.size, following
-            yield (token := following.item())
-            if token == END_OF_TEXT:
+            if (token := self.following(self.unread)) == END_OF_TURN:
+                self.unread = []
                 return
+            self.unread = [token]
+            yield token
 
-    def forward(self, tokens: Tensor, caches: list[Cache], position: int) -> tuple[Tensor, list[Cache]]:
-        """Take in `tokens`, [1, count], which start at `position`. Return the likeliest next, and the new caches."""
-        positions = self.client.arange(tokens.shape[1]) + position
-        future = self.client.arange(caches[0].keys.shape[2]) > positions[:, None]
-        x = ops.embedding(self.weights["wte.weight"], tokens) + ops.embedding(self.weights["wpe.weight"], positions)
-        updated = []
-        for layer, cache in enumerate(caches):
-            name = f"h.{layer}"
-            with router.scope(name):
-                attended, cache = self.attend(f"{name}.attn", self.norm(f"{name}.ln_1", x), cache, position, future)
-                x = x + attended
-                hidden = ops.gelu(self.linear(f"{name}.mlp.c_fc", self.norm(f"{name}.ln_2", x)), approximate="tanh")
-                x = x + self.linear(f"{name}.mlp.c_proj", hidden)
-            updated.append(cache)
-        logits = ops.linear(self.norm("ln_f", x[:, -1:]), self.weights["wte.weight"].T)
-        return ops.argmax(logits, -1), updated
+    def following(self, tokens: Sequence[int]) -> int:
+        if self.position + len(tokens) > SLOTS:
+            raise click.ClickException(f"the chat is longer than the cache's {SLOTS} tokens")
+        logits = self.step([tokens], self.position)
+        self.position += len(tokens)
+        return int(logits.argmax(0))
 
-    def attend(self, name: str, x: Tensor, cache: Cache, position: int, future: Tensor) -> tuple[Tensor, Cache]:
-        heads = self.linear(f"{name}.c_attn", x).reshape(1, x.shape[1], 3 * HEADS, -1).transpose(1, 2)
-        query, key, value = ops.split(heads, HEADS, 1)
-        keys = ops.dynamic_update_slice(cache.keys, key, 2, position)
-        values = ops.dynamic_update_slice(cache.values, value, 2, position)
-        mixed = ops.attention(query, keys, values, mask=future).transpose(1, 2).reshape(x.shape)
-        return self.linear(f"{name}.c_proj", mixed), Cache(keys, values)
 
-    def linear(self, name: str, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
-
-    def norm(self, name: str, x: Tensor) -> Tensor:
-        return ops.layer_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+def answer(chat: Chat, message: str, count: int) -> None:
+    stream, start, added = DecodeStream(skip_special_tokens=True), time.perf_counter(), 0
+    for token in chat.reply(message, count):
+        text, added = stream.step(chat.tokenizer, token) or "", added + 1
+        print("\n".join(map(printable, text.split("\n"))), end="", flush=True)
+    print()
+    click.echo(f"{added} tokens in {time.perf_counter() - start:.1f} s", err=True)
 
 
 @click.command(help=__doc__)
-@click.argument("prompt", default="The best way to learn a language is")
-@click.option("--tokens", "count", default=30, show_default=True, type=click.IntRange(1), help="How many to add.")
-@click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="Such as torch or tcp://host:7700.")
-def main(prompt: str, count: int, runner: str) -> None:
+@click.argument("message", required=False)
+@click.option("--tokens", "count", default=200, show_default=True, type=click.IntRange(1), help="The longest answer.")
+@click.option("--runner", default="numpy", show_default=True, metavar="SPEC", help="Such as numba or tcp://host:7700.")
+@click.option(
+    "--model",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="smollm2.ops",
+    show_default=True,
+    help="The saved graph, which is made if it is missing.",
+)
+def main(message: str | None, count: int, runner: str, model: Path) -> None:
     try:
-        tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        given = tokenizer.encode(prompt).ids or [END_OF_TEXT]
-        if len(given) + count > MAX_LENGTH:
-            raise click.UsageError(
-                f"the model takes {MAX_LENGTH} tokens, but the prompt has {len(given)} and adds {count}"
-            )
         with Client(runner) as client:
-            decoder, start = Decoder(client), time.perf_counter()
-            added = list(decoder.generate(given, count))
+            if not model.exists():
+                import_in_another_process(model)
+            chat = Chat(ir.load(model, mmap=True), client)
+            if message is None and sys.stdin.isatty():
+                click.echo("Type a message and press Enter. Ctrl-D ends the chat.", err=True)
+            for line in map(str.strip, sys.stdin) if message is None else [message]:
+                answer(chat, line, count)
     except (OSError, ir.OpstreamError) as error:
         raise click.ClickException(str(error)) from None
-    print("\n".join(map(printable, tokenizer.decode(given + added).split("\n"))))
-    click.echo(f"{len(added)} tokens in {time.perf_counter() - start:.1f} s on {runner}", err=True)
+
+
+def import_in_another_process(path: Path) -> None:
+    """So that this one never has PyTorch."""
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {str(path.parent)!r}", param_hint="--model")
+    click.echo(f"Importing {MODEL} to {path}", err=True)
+    importer = multiprocessing.get_context("spawn").Process(target=import_model, args=(path,))
+    importer.start()
+    importer.join()
+    if importer.exitcode:
+        raise click.ClickException(f"{MODEL} could not be imported")
 
 
 if __name__ == "__main__":

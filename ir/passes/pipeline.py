@@ -15,7 +15,7 @@ from ir.passes.fusion import fuse
 from ir.passes.layers import restore_layers
 from ir.passes.liveness import without_dead_ops
 from ir.passes.lowering import lower
-from ir.passes.patterns import merge_biases, restore_log_softmaxes
+from ir.passes.patterns import merge_biases, restore_log_softmaxes, restore_rms_norms
 from ir.passes.renumber import renumbered
 from ir.passes.subexpressions import eliminate_common_subexpressions
 
@@ -27,6 +27,7 @@ PASSES: dict[str, Callable[[Computation], Sequence[OpIr]]] = {
     "merge_biases": merge_biases,
     "lower": lower,
     "fold_constants": fold_constants,
+    "restore_rms_norms": restore_rms_norms,
     "simplify_attention": simplify_attention,
     "fold_batch_norms": fold_batch_norms,
     "pack_weights": pack_weights,

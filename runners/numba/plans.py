@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ir import DType, OpIr
+from ir import DType, LayerNormOpIr, OpIr, RmsNormOpIr
 from ir.dtype import Array
 from ir.forms import form_of
 from ir.passes.fusion import Fused
@@ -19,10 +19,12 @@ from runners.numba.compiler.program import Weights
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import View, operand_at
 from runners.numba.elementwise import is_fusible
+from runners.numba.product import fits_bf16
 from runners.numba.table import lowering_for, takes_epilogue, works_in_place
 from runners.runner import Runner
 
 CALL_COST = 2048  # The arithmetic that takes as long as one call of NumPy.
+_NUMPY_CALLS: dict[type[OpIr], int] = {LayerNormOpIr: 15, RmsNormOpIr: 15}  # For kernels that make many.
 
 Compile: TypeAlias = Callable[[Fused, Mapping[int, View]], Call]
 """Gives a function like ``Compiled``, for some ops and the layouts of their constant inputs."""
@@ -53,8 +55,10 @@ class NumbaCompiler(GraphCompiler):
             for position, tensor in enumerate(fused.inputs)
             if tensor.id in constants
         }
-        layouts = {position: View.of(array, operand_at(position)) for position, array in arrays.items()}
-        call = functools.partial(self._shared(fused, layouts), Weights(arrays, self._pool, self.derive))
+        weights = {position: operand_at(position, fits_bf16(array)) for position, array in arrays.items()}
+        layouts = {position: View.of(array, weights[position]) for position, array in arrays.items()}
+        operands = {weights[position]: array for position, array in arrays.items()}
+        call = functools.partial(self._shared(fused, layouts), Weights(operands, self._pool, self.derive))
         is_half = any(tensor.dtype.is_half for tensor in fused.inputs + fused.outputs)
         return widened(call, fused, _cast, unread=constants.keys()) if is_half else call
 
@@ -70,7 +74,8 @@ class NumbaCompiler(GraphCompiler):
         return array
 
     def _has_enough_work(self, ops: Sequence[OpIr]) -> bool:
-        return any(work >= self._least_work for work in itertools.accumulate(op.flops + CALL_COST for op in ops))
+        costs = (op.flops + CALL_COST * _NUMPY_CALLS.get(type(op), 1) for op in ops)
+        return any(work >= self._least_work for work in itertools.accumulate(costs))
 
     def _can_compile(self, op: OpIr) -> bool:
         return self.is_built_in(op) and all(tensor.size for tensor in op.inputs + op.outputs)

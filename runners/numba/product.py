@@ -3,18 +3,23 @@
 The left factor is read in place, through a table of offsets for its rows and one for its depth: a view of windows
 over an image is such a matrix, so no patches are copied. The right factor is packed into panels, a few vectors wide.
 A tile of the result, a few rows of one panel, is summed in registers.
+
+A product of few rows takes as long as reading its panels. So a weight that loses nothing as bf16 is packed as that.
 """
 
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
+from ir.dtype import Array
 from runners.numba.compiler.flow import either, lanes_of, span, unrolled, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import max_of, min_of, multiply_add
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import Type, Value, Variable, constant
-from runners.numba.compiler.views import View, cdiv
+from runners.numba.compiler.views import View, Weight, cdiv
 from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 from runners.sums import LONG_SUM
 
@@ -24,6 +29,24 @@ _MIN_TILES, _MAX_TILES = 12, 32
 _TASKS_PER_THREAD = 8
 _LINE_BYTES = 64
 _MAX_PADDING = 3 / 2  # The most rows that are computed for each one that is needed.
+_MIN_BF16 = 1 << 16  # A weight with fewer elements stays in the cache.
+_F32, _BITS, _BF16 = map(np.dtype, (np.float32, np.uint32, np.uint16))
+
+
+def fits_bf16(weight: Array) -> bool:
+    """Whether it is large, and the low half of each f32 is zero. Most weights show otherwise in their first row."""
+    if weight.dtype != _F32 or weight.size < _MIN_BF16 or weight.ndim != 2:
+        return False
+    return not any(np.bitwise_or.reduce(part.view(_BITS), None) & 0xFFFF for part in (weight[0], weight))
+
+
+def _computed(dtype: Type) -> Type:
+    """The dtype of the numbers in a panel."""
+    return _F32 if dtype == _BF16 else dtype
+
+
+def _widened(line: Value) -> Value:
+    return (line.to(_BITS) << 16).bits_as(_F32) if line.dtype == _BF16 else line
 
 
 def tile_width(columns: int, dtype: Type) -> int:
@@ -56,23 +79,24 @@ def tile_sums(rows: list[MemRef], panel: MemRef, loop: Iterable[Value], table: M
 
     With a ``table`` of offsets, a row's element is at ``table[k]`` instead.
     """
-    sums = [Variable(constant(0, panel.dtype, panel.whole.width)) for _ in rows]
+    sums = [Variable(constant(0, _computed(panel.dtype), panel.whole.width)) for _ in rows]
     for k in loop:
-        line, offset = panel[k, panel.whole], None if table is None else table[k]
+        line, offset = _widened(panel[k, panel.whole]), None if table is None else table[k]
         for row, accumulator in zip(rows, sums, strict=True):
             accumulator.set(multiply_add(row[k] if offset is None else row.shifted(offset)[0], line, accumulator))
     return sums
 
 
 def empty_panels(groups: int, depth: int, columns: int, dtype: Type) -> View:
-    width = tile_width(columns, dtype)
+    width = tile_width(columns, _computed(dtype))
     return View.empty((groups, cdiv(columns, width), depth, width), dtype)
 
 
 def packed(builder: Builder, right: View, group_axes: int) -> View:
     """``[*groups, *depth, columns]`` as ``[groups, panels, depth, width]``, with the last panel padded."""
     groups, depths = right.offsets(0, group_axes), right.offsets(group_axes, -1)
-    panels = empty_panels(groups.size, depths.size, right.shape[-1], right.dtype)
+    dtype = _BF16 if isinstance(right.buffer, Weight) and right.buffer.fits_bf16 else right.dtype
+    panels = empty_panels(groups.size, depths.size, right.shape[-1], dtype)
     _, count, depth, width = panels.shape
     run = 16 if right.strides[-1] == 1 else _DEPTH  # Either way, what a task reads is close together in memory.
     grid = (groups.size, cdiv(depth, run), count)
@@ -87,7 +111,8 @@ def _pack(
     source, target = line.shifted(groups[group]), panels.part(group, panel)
     for lanes in lanes_of(panel, line.shape[0], width):
         for k in span(block * run, min_of((block + 1) * run, depths.shape[0])):
-            target[k, Lanes(0, width)] = source.shifted(depths[k])[lanes]
+            row = source.shifted(depths[k])[lanes]
+            target[k, Lanes(0, width)] = (row.bits_as(_BITS) >> 16).to(_BF16) if panels.dtype == _BF16 else row
 
 
 def multiply(builder: Builder, left: View, right: View, epilogue: Epilogue, group_axes: int = 0) -> None:
@@ -140,7 +165,7 @@ def _multiply(
     _, count, depth, _ = panels.shape
     first, end = block * tiles // blocks, (block + 1) * tiles // blocks
     tall = max_of(rows - tiles * (height - 1), 0)
-    sums = MemRef.local(panels.dtype, _MAX_TILES, height, width)
+    sums = MemRef.local(_computed(panels.dtype), _MAX_TILES, height, width)
     for panel in span(strip * count // strips, (strip + 1) * count // strips):
         right = MemRef(panels.part(group, panel).address, panels.dtype, (depth, width), (width, 1))
         for start in span(0, depth, run):

@@ -15,6 +15,8 @@ from runners.numpy.table import kernel
 
 def check_range(indices: Array, size: int) -> None:
     """NumPy would wrap a negative index around."""
+    if indices.size == 1 and 0 <= indices.item() < size:
+        return
     if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < size:
         flat = indices.reshape(-1).astype(np.int64)
         raise ExecutionError(f"index {flat[(flat < 0) | (flat >= size)][0]} is out of range for a size of {size}")

@@ -11,7 +11,7 @@ from ir.dtype import Array
 from router import ops
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
-from router.importers.movement import diagonal, permute, put_slice, wrap_negative
+from router.importers.movement import diagonal, permute, put_slice, slice_start, wrap_negative
 from router.importers.rules import Refusal, plain
 from router.importers.torch.table import Call, along_an_axis, arange, cast, constant, full, rule
 from router.shorthands import expand, reshape, wide
@@ -111,6 +111,10 @@ def from_start(index: int, size: int) -> int:
 
 @rule("slice_scatter")
 def _slice_scatter(call: Call, x: Tensor, source: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
+    if call.node and same(step, 1) and surely(source.size > 0) and surely(4 * source.size <= x.size):
+        # As for one layer of a cache. Unlike a concatenation, this can work in place.
+        first = full((), slice_start(start, x.shape[dim]), DType.I64)
+        return ops.dynamic_update_slice(x, cast(source, x.dtype), dim, first)
     return source if same(source.shape, x.shape) else put_slice(x, cast(source, x.dtype), dim, slice(start, end, step))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ir import Dim
 from router import ops
 from router.gradients.transform import vjp
 from router.importers.rules import Refusal
@@ -56,7 +57,10 @@ def _eager_batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, *arguments: 
     results = *_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), mean, ops.rsqrt(variance + eps)
     if running_mean is None:
         return results
-    unbiased = count / (count - 1) if count > 1 else math.nan
+    if type(count) is Dim:
+        unbiased: Any = full((), count, x.dtype) / (count - 1)
+    else:
+        unbiased = count / (count - 1) if count > 1 else math.nan
     return (
         *results,
         cast(running_mean, x.dtype) * (1 - momentum) + mean * momentum,

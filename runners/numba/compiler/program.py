@@ -14,7 +14,7 @@ from ir.dtype import Array
 from runners.numba.compiler.emitters import Emitter, code_for, encoded
 from runners.numba.compiler.machine import Code
 from runners.numba.compiler.threads import Pool
-from runners.numba.compiler.views import Buffer, View, Weight, operand_at
+from runners.numba.compiler.views import Buffer, View, Weight
 
 Derive: TypeAlias = Callable[[Hashable, Sequence[Array], Callable[[], Array]], Array]
 """Given a recipe, its source arrays and a function: the function's result, or an equal one that exists."""
@@ -128,9 +128,9 @@ class Program:
 class Weights(dict[Weight, int]):
     """The addresses of one step's constant operands, and of what its programs derive from them, which it keeps."""
 
-    def __init__(self, operands: Mapping[int, Array], pool: Pool, derive: Derive) -> None:
+    def __init__(self, operands: Mapping[Weight, Array], pool: Pool, derive: Derive) -> None:
         self._pool, self._derive = pool, derive
-        self._arrays: dict[Weight, Array | None] = {operand_at(at): array for at, array in operands.items()}
+        self._arrays: dict[Weight, Array | None] = dict(operands)
 
     def __missing__(self, weight: Weight) -> int:
         return self.setdefault(weight, self._array(weight).ctypes.data)

@@ -25,16 +25,18 @@ class Buffer:
 class Weight(Buffer):
     """Memory that is the same at each run of a step: its operand at a position, or else ``make(builder, *arguments)``.
 
-    It holds no data, so the layers of a model can share a program.
+    It holds no data, so the layers of a model can share a program. ``fits_bf16`` says that its f32 elements lose
+    nothing as bf16, like those of a checkpoint that was saved so.
     """
 
     source: int | Callable[..., "View"]
     arguments: tuple[Hashable, ...] = ()
+    fits_bf16: bool = False
 
 
 @functools.cache
-def operand_at(position: int) -> Weight:
-    return Weight(source=position)
+def operand_at(position: int, fits_bf16: bool = False) -> Weight:
+    return Weight(source=position, fits_bf16=fits_bf16)
 
 
 @attrs.define(unsafe_hash=True, on_setattr=attrs.setters.NO_OP)  # Never changed, but a frozen one is slow to make.

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ import ir
 import router
 import runners
 from router import Client, ops
+from runners.numba import product
 from tests.compiled import Eager
 from tests.models import MODELS, NAMES
 
@@ -47,6 +50,27 @@ def test_a_chain_with_branches_broadcasts_and_other_dtypes_is_one_loop(runner, n
         replayed(runner, chain, x, row, counts), np.where((y > 0) & (counts + (x < 0) < 30), y * y, -y / 3)
     )
     assert len(runner.programs) == 1
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_weight_that_fits_bf16_is_packed_in_half_the_bytes_and_gives_the_same_bits(runner, normal, rows, monkeypatch):
+    x, weight = normal(rows, 300), normal(250, 300).astype(ir.DType.BF16.numpy).astype(np.float32).T
+    finer = weight.copy()
+    finer[-1, -1] = 1 + 2**-20
+    panels, multiply = [], product.multiply_packed
+    monkeypatch.setattr(product, "multiply_packed", lambda *given: panels.append(given[2]) or multiply(*given))
+    found = [replayed(runner, functools.partial(ops.linear, weight=matrix), x) for matrix in (weight, finer)]
+    assert [view.dtype.itemsize for view in panels] == [2, 4]
+    assert_array_equal(found[0][:, :-1], found[1][:, :-1])
+    assert_allclose(found[1], x @ finer, atol=1e-4)
+
+
+@pytest.mark.parametrize(("power", "dim", "restored"), [(2, -1, True), (4, -1, False), (2, 0, False)])
+def test_a_spelled_out_rms_norm_is_one_kernel(runner, normal, power, dim, restored):
+    x, weight = normal(5, 40), normal(40)
+    found = replayed(runner, lambda x: weight * (x * ops.rsqrt((x**power).mean(dim, keepdim=True) + 1e-5)), x)
+    assert_allclose(found, weight * x / np.sqrt((x**power).mean(dim, keepdims=True) + 1e-5), rtol=1e-5)
+    assert (runner.programs == [["rms_norm", "mul"]]) == restored
 
 
 def test_an_epilogue_may_change_the_dtype(runner, normal):

@@ -56,8 +56,8 @@ def check_steps(module, names, x=X):
 
 
 def cache(self, x):
-    self.rows.index_copy_(0, self.count + torch.arange(2), x)
-    self.count += 2
+    self.rows.index_copy_(0, self.count + torch.arange(x.shape[0]), x)
+    self.count += x.shape[0]
     return self.rows.sum(0)
 
 
@@ -140,6 +140,29 @@ def test_a_buffer_may_have_the_name_of_an_input():
     step = router.stateful(router.from_torch(module, X))
     for _ in range(2):
         torch.testing.assert_close(step(X).torch(), module(X))
+
+
+def test_state_goes_with_named_sizes():
+    module = nn.Sequential(nn.BatchNorm1d(4), Stateful(cache))
+    step = router.stateful(router.from_torch(module, ir.Spec((ir.Dim("batch", max=8), 4))))
+    with pytest.raises(router.CaptureError, match="batch=1"):  # PyTorch refuses to train on one sample.
+        step(noise(1, 4))
+    for batch in (2, 5):
+        with torch.no_grad():
+            torch.testing.assert_close(step(noise(batch, 4)).torch(), module(noise(batch, 4)))
+    torch.testing.assert_close(step.state["0.running_var"].torch(), module[0].running_var)
+
+
+def test_an_exported_program_keeps_its_state():
+    module = Stateful(cache)
+    step = router.stateful(router.from_torch(torch.export.export(copy.deepcopy(module), (X,))))
+    for _ in range(3):
+        torch.testing.assert_close(step(X).torch(), module(X))
+
+
+def test_a_write_to_a_part_of_a_buffer_does_not_rebuild_it():
+    graph = check_steps(Stateful(lambda self, x: self.rows[-3].add_(x[0]) + self.rows[4:6].mul_(2)), "rows")
+    assert "concat" not in [op.name for op in graph.ops]
 
 
 def test_a_write_without_gradients_is_only_that_write():
