@@ -103,8 +103,10 @@ def bound(graph: G, sizes: Mapping[str, Any]) -> G:
     ops = [binder.op(index, op) for index, op in enumerate(graph.ops)]
     outputs = {name: binder.substituted(tensor) for name, tensor in graph.outputs.items()}
     state = {name: binder.substituted(tensor) for name, tensor in graph.state.items()}
-    fields = {"inputs": inputs, "outputs": outputs, "state": state, "constants": SharedConstants(graph.constants)}
-    return attrs.evolve(graph, ops=ops, conditions=tuple(conditions), **fields)
+    constants = SharedConstants(graph.constants)
+    return attrs.evolve(
+        graph, ops=ops, inputs=inputs, outputs=outputs, state=state, constants=constants, conditions=tuple(conditions)
+    )
 
 
 def _checked(dims: Mapping[str, Dim], name: str, size: object) -> int:

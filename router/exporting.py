@@ -11,6 +11,7 @@ from ir.files import atomic_write, is_replaceable
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import offsets, to_model
+from ir.onnx.sizes import SizeEmitter
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from ir.tree import unique_name
@@ -43,7 +44,7 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     inputs = {claim(name): tensor for name, tensor in given}
     outputs = {claim(name): tensor for name, tensor in wanted}
     constants = {claim(name): constant for name, constant in constants.items()}
-    emitter = Emitter(guarded=False, taken=taken, inputs=graph.inputs if graph.dims else None)
+    emitter = SizeEmitter(graph.inputs, taken) if graph.dims else Emitter(guarded=False, taken=taken)
     for name, tensor in (*inputs.items(), *((name, constant.ir) for name, constant in constants.items())):
         emitter.values[tensor.id] = Value(name, tensor.dtype, is_constant=name in constants)
 

@@ -36,6 +36,7 @@ class Stateful:
         self._recorder = recorder_of(client) if client else recorder_for((), graph)
         self._client = self._recorder.client()  # A recorder does not keep its client alive.
         self._lock = threading.Lock()
+        self._state: dict[str, Tensor] = {}
         self.reset()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

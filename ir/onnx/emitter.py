@@ -1,16 +1,15 @@
 """Collects ONNX nodes as plain data."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ir.decompose import decompose, widened
-from ir.dim import Dim, UndecidedError, dims_in, possibly, same
+from ir.dim import dims_in, possibly, same
 from ir.dtype import Array, DType
 from ir.errors import UnsupportedOpError
-from ir.onnx.sizes import SizeNodes
 from ir.op import OpIr
 from ir.ops.shape import Movement
 from ir.options import Pairs
@@ -69,18 +68,14 @@ class Emitter:
     Args:
         guarded: Also compute ``guards``: flags for data on which ONNX, or ONNX Runtime, differs from our definition.
         taken: Names that the nodes' own values must not use.
-        inputs: The model's inputs, if ops may have named sizes. Those are then computed from the inputs' shapes.
     """
 
-    def __init__(
-        self, *, guarded: bool, taken: Iterable[str] = (), inputs: Mapping[str, TensorIr] | None = None
-    ) -> None:
+    def __init__(self, *, guarded: bool, taken: Iterable[str] = ()) -> None:
         self.guarded = guarded
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
         self.arrays: dict[str, Array] = {}
         self.guards: list[Value] = []
-        self._sizes = SizeNodes(self, inputs) if inputs else None
         self._constants: dict[object, Value] = {}
         self._producers: dict[Value | None, str | None] = {}
         self._scope = ""
@@ -116,8 +111,6 @@ class Emitter:
     def many(
         self, kind: str, dtypes: Sequence[DType | None], /, *inputs: Given | float, **attributes: Any
     ) -> list[Value]:
-        if self._sizes and (named := dims_in(*attributes.values())):
-            raise UndecidedError(f"an attribute of {kind} cannot be a named size", named)
         typed = inputs[1:] if kind == "Where" else inputs
         dtype = next(value.dtype for value in typed if isinstance(value, Value | TensorIr))
         values = [None if value is None else self.value(value, dtype) for value in inputs]
@@ -140,9 +133,7 @@ class Emitter:
         return self.constant(operand.value if isinstance(operand, Scalar) else operand, dtype)
 
     def constant(self, data: Any, dtype: DType = DType.I64) -> Value:
-        """A number, or nested sequences of them. A named size may be the number, or be in a flat sequence."""
-        if self._sizes and dims_in(data):
-            return self.cast(self._sizes.scalar(data) if isinstance(data, Dim) else self._sizes.vector(data), dtype)
+        """A number, or nested sequences of them."""
         with np.errstate(over="ignore"):
             array = np.asarray(data, dtype.numpy)
         key = (dtype, array.shape, array.tobytes())

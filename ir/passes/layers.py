@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-import attrs
-
 from ir import ops
 from ir.builder import Builder
 from ir.dim import differ, same
 from ir.op import OpIr
+from ir.ops.shape import Reshaping
 from ir.options import AttentionModuleOptions
 from ir.passes.computation import Computation
 from ir.passes.liveness import sole_readers
+from ir.passes.patterns import maker_of
 from ir.tensor import Scalar, TensorIr
 
 Op = TypeVar("Op", bound=OpIr)
@@ -27,10 +27,14 @@ def restore_layers(computation: Computation) -> list[OpIr]:
         build, find = Builder(op.origin), finders.get(type(op))
         if find and not op.outputs[0].dtype.is_half and find(build, op):
             *first, last = build.ops
-            restored += [*first, attrs.evolve(last, out=op.outputs[0])]  # type: ignore[misc]
+            restored += [*first, _giving(last, op.outputs[0])]
         else:
             restored.append(op)
     return restored
+
+
+def _giving(op: OpIr, out: TensorIr) -> OpIr:
+    return op.rewired(lambda tensor: out if tensor is op.outputs[0] else tensor)
 
 
 def _number(operand: object) -> float | None:
@@ -79,7 +83,7 @@ class _Matcher:
         return build(ops.GeluOpIr, mul.lhs, "none")
 
     def attention(self, build: Builder, mix: ops.MatmulOpIr) -> TensorIr | None:
-        """``softmax(query @ key / divisor + bias) @ value``, where ``bias`` is a mask times a finite number.
+        """``softmax(query @ key / divisor + bias) @ value``, where ``bias`` is made from a mask.
 
         Any other bias may hide a whole row with -inf, for which a softmax gives NaN and an attention gives zeros.
         """
@@ -90,8 +94,7 @@ class _Matcher:
             and (scores := self._step(div.lhs, ops.MatmulOpIr))
             and (key := self._step(scores.rhs, ops.PermuteOpIr))
             and isinstance(add.rhs, TensorIr)
-            and isinstance(mask := self._makers.get(add.rhs.id), ops.MulOpIr)
-            and _number(mask.rhs)
+            and self._is_from_mask(add.rhs)
             and (divisor := _number(div.rhs) or 0) >= 1
             and softmax.dim == 3
             and same(scores.out.shape, add.out.shape)
@@ -104,12 +107,22 @@ class _Matcher:
         options = AttentionModuleOptions(scale=1 / divisor)
         return build(ops.AttentionOpIr, scores.lhs, keys, mix.rhs, None, add.rhs, options)
 
+    def _is_from_mask(self, x: TensorIr) -> bool:
+        """Whether ``x`` is integers or bools, cast, moved, and scaled or shifted by finite numbers."""
+        while x.dtype.is_float:
+            op = self._makers.get(x.id)
+            if isinstance(op, ops.MulOpIr | ops.SubOpIr):
+                if _number(op.lhs) is None and _number(op.rhs) is None:
+                    return False
+            elif not isinstance(op, ops.CastOpIr | Reshaping | ops.ExpandOpIr):
+                return False
+            x = op.inputs[0]
+        return True
+
     def _step(self, operand: object, kind: type[Op]) -> Op | None:
         """The op of this kind that makes ``operand``, if nothing else needs that."""
-        found = (
-            self._makers.get(operand.id) if isinstance(operand, TensorIr) and operand.id in self._read_once else None
-        )
-        return found if isinstance(found, kind) else None
+        found = maker_of(self._makers, operand, kind)
+        return found if found and found.outputs[0].id in self._read_once else None
 
     def _mean(self, operand: object) -> ops.MeanOpIr | None:
         mean = self._step(operand, ops.MeanOpIr)

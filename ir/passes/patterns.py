@@ -39,7 +39,7 @@ def restore_log_softmaxes(computation: Computation) -> list[OpIr]:
 
 def _log_softmax(op: OpIr, makers: Mapping[int, OpIr]) -> OpIr | None:
     """The one op, if ``op`` gives ``y - log(sum(exp(y)))`` along one axis, where ``y`` is ``x - max(x)``."""
-    maker = functools.partial(_maker, makers)
+    maker = functools.partial(maker_of, makers)
     if not (
         isinstance(op, ops.SubOpIr)
         and (log := maker(op.rhs, ops.LogOpIr))
@@ -66,7 +66,7 @@ def restore_rms_norms(computation: Computation) -> list[OpIr]:
 
 def _rms_norm(op: OpIr, makers: Mapping[int, OpIr], target: Target) -> OpIr | None:
     """The one op, if ``op`` gives ``x * rsqrt(mean(x ** 2) + eps)`` along the last axis."""
-    maker = functools.partial(_maker, makers)
+    maker = functools.partial(maker_of, makers)
     if not (
         isinstance(op, ops.MulOpIr)
         and (root := maker(op.rhs, ops.RsqrtOpIr))
@@ -88,6 +88,6 @@ def _rms_norm(op: OpIr, makers: Mapping[int, OpIr], target: Target) -> OpIr | No
     return norm if all(map(target.is_built_in, (norm, op, root, add, mean, square))) else None
 
 
-def _maker(makers: Mapping[int, OpIr], operand: object, kind: type[Op]) -> Op | None:
+def maker_of(makers: Mapping[int, OpIr], operand: object, kind: type[Op]) -> Op | None:
     found = makers.get(operand.id) if isinstance(operand, TensorIr) else None
     return found if isinstance(found, kind) else None

@@ -112,7 +112,7 @@ def _attend(
         assert mask is not None
         return _any_false(((mask[*task[:3], start + index, lanes], lanes) for index in span(0, count)), width)
 
-    for start, count in _blocks(visible, mask and is_shown):
+    for start, count in _blocks(visible, is_shown if mask else None):
         _score(key.shifted(start * key.strides[0]), count, q_tile, scores, features[0], width)
         before = Variable(peak)
         for index in span(0, count):
@@ -162,7 +162,7 @@ def _attend_one(
         assert mask is not None
         return _any_false(((mask[*task, lanes], lanes) for lanes in vectors(start, start + count, width)), width)
 
-    for start, count in _blocks(visible, mask and is_shown):
+    for start, count in _blocks(visible, is_shown if mask else None):
         for index in span(0, count):
             terms = [
                 part * lanes.masked(key[start + index, lanes], 0) for part, lanes in zip(scaled, reads, strict=True)
@@ -180,8 +180,8 @@ def _attend_one(
             added += lanes.masked(found, 0)
         parts = [Variable(constant(0, dtype, width)) for _ in writes]
         for index in span(0, count):
-            for part, lanes in zip(parts, writes, strict=True):
-                part.set(multiply_add(scores[index], value[start + index, lanes], part))
+            for running, lanes in zip(parts, writes, strict=True):
+                running.set(multiply_add(scores[index], value[start + index, lanes], running))
         rescale = exp_nonpositive(peak - shift)
         for total, part in zip([norm, *sums], [reduce_lanes("fadd", added), *parts], strict=True):
             total.set(multiply_add(total, rescale, part))

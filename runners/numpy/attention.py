@@ -24,7 +24,7 @@ def attention(
         return out
     if mask is not None and mask.shape[-1:] == (keys,) and not op.options.is_causal:
         # A cache's empty slots come last.
-        keys -= int(mask.reshape(-1, keys).all(0)[::-1].argmin())
+        keys -= int(mask.reshape(-1, keys)[:, ::-1].all(0).argmin())
         key, value, mask = key[:, :, :keys], value[:, :, :keys], mask[..., :keys]
         attn_bias = attn_bias if attn_bias is None or not attn_bias.ndim else attn_bias[..., :keys]
     shape = (batch, heads, queries, keys)

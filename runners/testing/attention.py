@@ -29,8 +29,8 @@ def _samples(draw: Draw) -> Samples:
     yield heads(1, 1, 4, 6) | {"scale": 40.0}
     yield heads(2, 1, 3, 4) | {"mask": np.array([[False], [True], [False]])}
     yield heads(2, 1, 2, 3) | {"attn_bias": draw.array([[0, -np.inf, 1], [-np.inf] * 3])}
-    for bias in (draw(2, 6), draw(2, 1)):  # A cache with empty slots.
-        yield heads(4, 2, 2, 6) | {"mask": np.arange(6) > np.array([[2], [3]]), "attn_bias": bias}
+    for added in (draw(2, 6), draw(2, 1)):  # A cache with empty slots.
+        yield heads(4, 2, 2, 6) | {"mask": np.arange(6) > np.array([[2], [3]]), "attn_bias": added}
     for _ in range(3):
         shared, ratio, queries, keys = *draw.sizes(2, 1, 3), *draw.sizes(2, 1, 9)
         scores = (draw.batch, shared * ratio, queries, keys)

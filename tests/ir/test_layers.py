@@ -22,8 +22,9 @@ def gelu(x, divisor=1.4142135381698608, other=None):
     return (x if other is None else x + other) * (ops.erf(x / divisor) + 1.0) * 0.5
 
 
-def attention(x, axis=-1, fill=-3.4028234663852886e38, heads=2, weights=False):
-    bias = ops.cast(x[:, :1, None, :, 0] > 0, "f32") * fill
+def attention(x, axis=-1, fill=-3.4028234663852886e38, heads=2, weights=False, floats=False):
+    first = x[:, :1, None, :, 0]
+    bias = first * 2.0 if floats else ops.cast(first > 0, "f32") * fill
     found = ops.softmax(x @ (x * 2)[:, :heads].permute(0, 1, 3, 2) / 2.0 + bias, axis)
     return (found @ (x + 1), found) if weights else found @ (x + 1)
 
@@ -34,7 +35,8 @@ def attention(x, axis=-1, fill=-3.4028234663852886e38, heads=2, weights=False):
         *((layer, {}) for layer in (layer_norm, gelu, attention)),
         *((layer_norm, change) for change in ({"axis": 1}, {"power": 4.0}, {"gamma": GAMMA[:1]})),
         *((gelu, change) for change in ({"divisor": 1.4}, {"other": 1.0})),
-        *((attention, change) for change in ({"axis": 2}, {"fill": -np.inf}, {"heads": 1}, {"weights": True})),
+        *((attention, change) for change in ({"axis": 2}, {"fill": -np.inf}, {"heads": 1})),
+        *((attention, change) for change in ({"weights": True}, {"floats": True})),
     ],
 )
 def test_the_result_is_that_of_the_steps(client, layer, change):
