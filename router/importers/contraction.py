@@ -6,9 +6,10 @@ import string
 from collections.abc import Sequence
 
 from ir import InvalidOpError, MatmulOpIr
-from ir.dim import dims_in
+from ir.dim import differ, dims_in
 from ir.ops import check
 from router import ops
+from router.capturing import require
 from router.importers.movement import diagonal, permute
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor
@@ -51,10 +52,14 @@ def _diagonals(x: Tensor, labels: str) -> tuple[Tensor, str]:
     while repeated := next((label for label in labels if labels.count(label) > 1), None):
         pair = labels.index(repeated), labels.rindex(repeated)
         rest = [axis for axis in range(x.ndim) if axis not in pair]
-        if dims_in([x.shape[axis] for axis in pair]):  # A slice's step must be a number.
+        rows, columns = (x.shape[axis] for axis in pair)
+        if differ(rows, columns):
+            raise InvalidOpError(f"the axes with the label {repeated!r} have different sizes, {rows} and {columns}")
+        require(rows == columns, "einsum")
+        if dims_in(rows, columns):  # A slice's step must be a number.
             x = diagonal(x, 0, *pair)
         else:
-            x = ops.flatten(permute(x, [*rest, *pair]), -2)[..., :: x.shape[pair[0]] + 1]
+            x = ops.flatten(permute(x, [*rest, *pair]), -2)[..., :: rows + 1]
         labels = "".join(labels[axis] for axis in rest) + repeated
     return x, labels
 

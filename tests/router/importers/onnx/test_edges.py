@@ -161,6 +161,7 @@ def test_an_edge_agrees_with_onnx_runtime(row):
         ((13, "Slice", X, [0, 0], [1]), "differ in length"),
         ((13, "Tile", X, [2]), r"Tile: its operands, of shapes \[\[3, 4\], \[1\]\], do not fit"),
         ((13, 'DepthToSpace<blocksize = 2, mode = "?">', IMAGE), "do not fit its definition with this blocksize, mode"),
+        ((12, 'Einsum<equation = "ii">', normal(2, 3)), "the label 'i' have different sizes, 2 and 3"),
     ],
 )
 def test_operands_that_do_not_fit_are_named(row, message):
