@@ -91,7 +91,7 @@ def _arithmetic(compute: Callable[[Polynomial, Polynomial], Polynomial]) -> tupl
             _refuse_fraction(self)
         if not isinstance(other, Dim | int | np.integer):
             return NotImplemented
-        operands = self.terms, terms_of(other)
+        operands = self._terms, terms_of(other)
         return of_terms(compute(*(operands[::-1] if reflected else operands)))
 
     return method, functools.partialmethod(method, reflected=True)
@@ -104,7 +104,7 @@ def _remainder(a: Polynomial, b: Polynomial) -> Polynomial:
 def _comparison(relation: str) -> Any:
     def method(self: "Dim", other: object) -> Any:
         if isinstance(other, Dim | int | np.integer):
-            low, high = polynomial.bounds(polynomial.add(self.terms, terms_of(other), -1))
+            low, high = polynomial.bounds(polynomial.add(self._terms, terms_of(other), -1))
             signs = {low, high, min(max(low, 0), high)}
             answers = {RELATIONS[relation](difference, 0) for difference in signs}
             return answers.pop() if len(answers) == 1 else Condition(self, relation, of_terms(terms_of(other)))
@@ -139,9 +139,9 @@ class Dim(_Integer):
     a Dim: that is a ``CaptureError``.
     """
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_terms")
     __array_priority__ = 1  # So that a NumPy integer on the left leaves the arithmetic to the Dim.
-    terms: Polynomial
+    _terms: Polynomial
     _hash: int
 
     def __new__(cls, name: str, min: int = 1, max: int | None = None) -> "Dim":
@@ -157,7 +157,7 @@ class Dim(_Integer):
     @property
     def name(self) -> str:
         """The name, or for an expression its text."""
-        return polynomial.text(self.terms)
+        return polynomial.text(self._terms)
 
     @property
     def min(self) -> int:
@@ -175,7 +175,6 @@ class Dim(_Integer):
     __floordiv__, __rfloordiv__ = _arithmetic(polynomial.floor_divide)
     __mod__, __rmod__ = _arithmetic(_remainder)
     __truediv__ = __rtruediv__ = __rpow__ = _refuse_fraction  # type: ignore[assignment]
-    sqrt = log = _refuse_fraction  # NumPy's functions of these names call them.
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, RELATIONS)
 
     def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
@@ -187,7 +186,7 @@ class Dim(_Integer):
         return self // other, self % other
 
     def __neg__(self) -> int:
-        return of_terms(polynomial.add((), self.terms, -1))
+        return of_terms(polynomial.add((), self._terms, -1))
 
     def __pos__(self) -> int:
         return self
@@ -208,6 +207,11 @@ class Dim(_Integer):
         low, high = bounds(self)
         return float(low if low == high else _refuse_fraction(self))
 
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") or not isinstance(vars(np).get(name), np.ufunc):
+            raise AttributeError(f"a Dim has no attribute {name!r}")
+        return functools.partial(_refuse_fraction, self)  # NumPy's sqrt calls an object's sqrt, and so on.
+
     def __hash__(self) -> int:
         return self._hash
 
@@ -215,7 +219,7 @@ class Dim(_Integer):
         raise AttributeError("a Dim is immutable")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _dim, (self.terms,)
+        return _dim, (self._terms,)
 
     def __repr__(self) -> str:
         return self.name
@@ -225,7 +229,7 @@ class Dim(_Integer):
 def _dim(terms: Polynomial) -> Dim:
     polynomial.check_limits(terms)
     dim = object.__new__(Dim)
-    object.__setattr__(dim, "terms", terms)
+    object.__setattr__(dim, "_terms", terms)
     object.__setattr__(dim, "_hash", hash(terms))
     return dim
 
@@ -236,7 +240,7 @@ def of_terms(terms: Polynomial) -> int:
 
 
 def terms_of(size: "int | np.integer[Any]") -> Polynomial:
-    return size.terms if type(size) is Dim else polynomial.constant(int(size))
+    return size._terms if type(size) is Dim else polynomial.constant(int(size))  # noqa: SLF001
 
 
 def bounds(size: int) -> tuple[int, int]:
@@ -303,9 +307,9 @@ def dims_in(*values: object) -> dict[str, Dim]:
     """The named sizes in sizes, tuples, lists and attrs instances, such as ops, in order. A name has one range."""
     found: dict[str, Dim] = {}
     for expression in expressions_in(values):
-        for atom in polynomial.named_atoms(expression.terms):
+        for atom in polynomial.named_atoms(terms_of(expression)):
             dim = _dim(polynomial.of_atom(atom))
-            if (known := found.setdefault(atom.operands[0], dim)).terms != dim.terms:
+            if terms_of(known := found.setdefault(atom.operands[0], dim)) != terms_of(dim):
                 raise CaptureError(
                     f"one name stands for two sizes, {described(known)} and {described(dim)}; use one Dim for both"
                 )
@@ -337,7 +341,7 @@ def evaluate(size: int, sizes: Mapping[str, int]) -> int:
     """``size`` with some of its names replaced by numbers, or by other sizes."""
     if type(size) is not Dim:
         return size
-    value = _evaluated(size.terms, sizes)
+    value = _evaluated(terms_of(size), sizes)
     return value if type(value) is Dim else polynomial.check_value(value)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ir import polynomial
-from ir.dim import Dim, dims_in, expressions_in, of_terms
+from ir.dim import Dim, dims_in, expressions_in, of_terms, terms_of
 from ir.errors import CaptureError
 from ir.tensor import TensorIr
 
@@ -33,8 +33,8 @@ def _readings(given: tuple[tuple[str, int, Dim], ...]) -> tuple[Reading, ...]:
     for _ in range(polynomial.MAX_DEPTH):
         for name, axis, size in axes:
             unknown = [dim for key, dim in dims_in(size).items() if key not in found]
-            if len(unknown) == 1 and (times := dict(size.terms).get(unknown[0].terms[0][0])):
-                rest = of_terms(polynomial.add(size.terms, unknown[0].terms, -times))
+            if len(unknown) == 1 and (times := dict(terms_of(size)).get(terms_of(unknown[0])[0][0])):
+                rest = of_terms(polynomial.add(terms_of(size), terms_of(unknown[0]), -times))
                 if unknown[0].name not in dims_in(rest):
                     found[unknown[0].name] = Reading(unknown[0], name, axis, times, rest)
         if len(found) == len(dims):

@@ -7,7 +7,7 @@ import msgpack
 
 from ir import polynomial
 from ir.codec.frames import FrameReader
-from ir.dim import MAX_NAME, OPERATIONS, Dim
+from ir.dim import MAX_NAME, OPERATIONS, Dim, terms_of
 from ir.errors import FormatError
 
 _CODE = 1
@@ -15,7 +15,7 @@ _MAX_BYTES = polynomial.MAX_NODES * (4 * MAX_NAME + 32)
 
 
 def packed(size: Dim) -> msgpack.ExtType:
-    return msgpack.ExtType(_CODE, msgpack.packb(size.terms))
+    return msgpack.ExtType(_CODE, msgpack.packb(terms_of(size)))
 
 
 def unpacked(data: bytes) -> int:

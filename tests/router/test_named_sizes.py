@@ -136,6 +136,7 @@ def test_a_jitted_step_takes_named_sizes_from_the_capture_around_it(client):
         lambda x: x * x.shape[0] ** -0.5,
         lambda x: x * len(x),
         lambda x: x / np.sqrt(x.shape[0]),
+        lambda x: x / np.log2(x.shape[0]),
         lambda x: x + np.ones(x.shape),
         lambda x: [row for row in x],  # noqa: C416
         lambda x: x.split(2),
