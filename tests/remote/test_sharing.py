@@ -19,14 +19,17 @@ MIB = 1 << 20
 
 
 def layer(value, rows=4, side=2048):
-    """Its weight takes 16 MiB."""
+    """Its weight takes 16 MiB, packed too: one element, which ``check`` multiplies by 0, does not fit bf16."""
     weight = np.full((side, side), value, np.float32)
+    weight[0, 0] = 0.1
     return router.capture(lambda x: ops.linear(x, weight), ir.Spec((rows, side)))
 
 
 def check(client, graph, value):
     shape = graph.inputs["x"].shape
-    assert_array_equal(client.run(graph, np.ones(shape, np.float32)), value * shape[1])
+    x = np.ones(shape, np.float32)
+    x[:, 0] = 0
+    assert_array_equal(client.run(graph, x), value * (shape[1] - 1))
 
 
 @pytest.fixture
