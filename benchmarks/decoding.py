@@ -27,14 +27,14 @@ def one_token(step: Callable[..., router.Tensor], model: Any, filled: int) -> Be
     prompt = np.random.default_rng(0).integers(1000, size=(1, filled))
     step(prompt, 0)
     with torch.inference_mode():
-        cache = model(torch.tensor(prompt), logits_to_keep=1).past_key_values
+        model(torch.tensor(prompt), None, None, cache := transformers.DynamicCache(), logits_to_keep=1)
 
     def ours() -> Any:
         return step(TOKEN, filled).numpy()
 
     @torch.inference_mode()
     def theirs() -> Any:
-        logits = model(torch.tensor(TOKEN), past_key_values=cache).logits[0, -1]
+        logits = model(torch.tensor(TOKEN), None, None, cache).logits[0, -1]
         cache.crop(-1)
         return logits.numpy()
 

@@ -54,8 +54,7 @@ def import_model(path: Path) -> None:
                 )
 
             visible, cache = torch.arange(SLOTS) <= slots[:, None], types.SimpleNamespace(update=update)
-            options = {"attention_mask": visible[None, None], "position_ids": slots[None], "past_key_values": cache}
-            return self.model(tokens, **options, logits_to_keep=1).logits[0, -1]
+            return self.model(tokens, visible[None, None], slots[None], cache, logits_to_keep=1).logits[0, -1]
 
     decoder = Decoder(transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32))
     router.from_torch(decoder, ir.Spec((1, ir.Dim("length", max=SLOTS)), "i64"), ir.Spec((), "i64")).save(path)
