@@ -102,6 +102,20 @@ def test_a_buffer_that_forward_changes_is_state(names, function):
 
 
 @pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("rows", lambda self, x: self.rows.copy_(x[0])),
+        ("count", lambda self, x: self.count.copy_(x.sum() * 10)),
+        ("weight", lambda self, x: self.weight.copy_(x.sum())),
+        ("total", lambda self, x: self.total.copy_(2)),
+        ("count", lambda self, x: self.count.__setitem__(..., x.sum() * 10)),
+    ],
+)
+def test_a_copy_into_a_whole_buffer_broadcasts_and_converts(name, write):
+    check_steps(Stateful(lambda self, x: (write(self, x), x * getattr(self, name).sum())[1]), name)
+
+
+@pytest.mark.parametrize(
     ("norm", "shape"),
     [
         (nn.BatchNorm1d(4), (3, 4)),
@@ -213,6 +227,23 @@ def test_an_attribute_that_keeps_a_buffers_first_value_is_refused():
 def test_an_assignment_that_makes_such_an_alias_is_refused():
     module = Stateful(assigning("other", lambda self, x: self.total, lambda self, x: self.total.add_(1) - self.other))
     with pytest.raises(ir.UnsupportedOpError, match="'other', which shares memory with 'total'"):
+        router.from_torch(module, X)
+
+
+def test_an_assignment_of_an_attributes_memory_is_refused():
+    module = Stateful(assigning("total", lambda self, x: self.plain, lambda self, x: self.total.add_(1) * x))
+    with pytest.raises(ir.UnsupportedOpError, match="'total', which shares memory with 'plain'"):
+        router.from_torch(module, X)
+
+
+@pytest.mark.parametrize("assigned", [False, True])
+def test_a_write_to_a_buffer_whose_elements_overlap_is_refused(assigned):
+    def write(self, x):
+        return self.rows[0].add_(1) * self.rows.sum()
+
+    module = Stateful(assigning("rows", lambda self, x: x.sum(0).expand(8, 4), write) if assigned else write)
+    module.rows = module.rows if assigned else torch.zeros(4).expand(8, 4)
+    with pytest.raises(ir.UnsupportedOpError, match="'rows', whose elements overlap"):
         router.from_torch(module, X)
 
 
