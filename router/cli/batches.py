@@ -29,6 +29,9 @@ class Batches:
 
     Args:
         whole: Inputs that every batch gets whole, though their first axis is `size`.
+
+    Attributes:
+        first: The graph at the sizes of the first batch.
     """
 
     def __init__(self, graph: ir.Graph, inputs: Mapping[str, Input], size: int, whole: Collection[str]) -> None:
@@ -48,12 +51,13 @@ class Batches:
             raise BadInputError("the graph has no outputs, so there is nothing to replay in batches")
         counts = (size,) if self._pads else (min(size, self.rows) or size, self.rows % size)
         graphs = {count: self._at(count) for count in counts if count}
-        self._first = graphs[counts[0]]
+        self.first = graphs[counts[0]]
         batch = _first_axes(given.tensor for given in named.values())
         for name, tensor in graph.outputs.items():
-            rest = self._first.outputs[name].shape[1:]
+            rest = self.first.outputs[name].shape[1:]
             fits = all(one.outputs[name].shape == (count, *rest) for count, one in graphs.items())
-            if not fits or (named and not batch & _first_axes([tensor])):  # It may fit these sizes by chance.
+            follows = batch & _first_axes([tensor]) and batch.isdisjoint(dims_in(tensor.shape[1:]))
+            if not fits or (named and not follows):  # It may fit these sizes by chance.
                 raise BadInputError(
                     f"output {name!r} ({tensor}) has not one row for each of the {size} input rows, so batches cannot "
                     "be joined; to get a result for each batch, use router.map"
@@ -66,12 +70,12 @@ class Batches:
     @property
     def outputs(self) -> dict[str, ir.TensorIr]:
         """The types of the joined outputs."""
-        outputs = self._first.outputs.items()
+        outputs = self.first.outputs.items()
         return {name: attrs.evolve(tensor, shape=(self.rows, *tensor.shape[1:])) for name, tensor in outputs}
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         """The files are read a block of rows at a time."""
-        batch_bytes = sum(self._first.inputs[name].nbytes for name in self._split)
+        batch_bytes = sum(self.first.inputs[name].nbytes for name in self._split)
         step = self.size * max(_BLOCK_BYTES // max(batch_bytes, 1), 1)
         for first in range(0, self.rows, step):
             rows = slice(first, first + step)

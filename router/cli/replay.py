@@ -86,7 +86,9 @@ def command(
     graph = open_graph(file, recover=recover, max_memory=max_memory)
     if explain:
         if graph.dims:
-            graph = Inputs(graph, file, inputs, all_needed=False).concrete_graph()
+            given = Inputs(graph, file, inputs, all_needed=False)
+            batch = Batches(graph, given.by_name, batch_size, whole).first.inputs if batch_size and inputs else None
+            graph = concrete(graph, batch or given.stored)
         with Client(runner, routes, strict) as client:
             explanation = client.explain(graph)
         if as_json:

@@ -76,12 +76,12 @@ def command(
         other, against = user_path(against), None
     is_compared = other is not None or against is not None
     is_run = timed or values or is_compared
-    if inputs and not is_run:
-        raise BadInputError("--input is for a run: add --profile or --compare or --values")
     if (rtol, atol) != (None, None) and not is_compared:
         raise BadInputError("--rtol and --atol are for a comparison: add --compare")
     files = [file, other] if other else [file]
     graph, *others = open_graphs(files, recover=recover, max_memory=max_memory)
+    if inputs and not (is_run or graph.dims):
+        raise BadInputError("--input is for a run: add --profile or --compare or --values")
     given = Inputs(graph, file, inputs, all_needed=False)
     is_routed = routes or click.get_current_context().get_parameter_source("runner") is not ParameterSource.DEFAULT
     drawn = at_sizes_of(graph, given.stored)
@@ -94,7 +94,7 @@ def command(
     routing = timings = None
     comparison: Comparison | StreamComparison | None = None
     with open_destination(output, [".html", ".htm"], [*given.sources, *files[1:]]) as page:
-        arrays = given.read()
+        arrays = given.read() if is_run else {}
         if is_routed:
             with Client(runner, routes) as client:
                 routing = client.explain(graph)

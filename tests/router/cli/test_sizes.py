@@ -146,6 +146,23 @@ def test_batches_that_cannot_work_are_refused_before_any_runs(opstream, function
     assert not Path("out.npy").exists()
 
 
+def test_an_output_with_the_batch_in_another_axis_is_refused_though_the_batches_are_equal(opstream):
+    router.capture(lambda x: x @ x.T, ir.Spec(("batch", 2))).save("bad.ops")
+    error = opstream("replay", "bad.ops", "--input", "pairs.npy", "--batch-size", "1", status=2).stderr
+    assert "has not one row for each" in error
+
+
+def test_what_runs_nothing_takes_its_sizes_from_the_inputs(opstream, encoder):
+    encoder.captured(3, 5).save("three.ops")
+    explain = "--explain", "--route", "linear=numba", "--json"
+    found = opstream("replay", "encoder.ops", "--input", "rows.npz", "--batch-size", "3", *explain).stdout
+    assert (
+        json.loads(found)["bytes_moved"] == json.loads(opstream("replay", "three.ops", *explain).stdout)["bytes_moved"]
+    )
+    opstream("view", "encoder.ops", "--input", "rows.npz", "--runner", "numpy")
+    assert "f32[7,5,3]" in Path("encoder.html").read_text()
+
+
 def test_inspect_lists_the_state(opstream):
     assert {"state total: f32[2]", "constants 0 (0 B)", "all state 1 (8 B)"} <= set(
         lines(opstream("inspect", "total.ops"))
