@@ -15,6 +15,7 @@ from router import Client, ops
 from router.graph_cache import MAX_GRAPHS, MAX_SIZES
 from runners.specs import resolve
 from tests.sized_layers import SizedLayers
+from tests.states import with_state
 
 FLOOD = range(1, 2 * MAX_SIZES + 8)
 
@@ -93,6 +94,23 @@ def test_graphs_from_with_sizes_upload_the_weights_once():
             assert_array_equal(client.run(graph, x), layers.expected(x))
         layers.check(client, 4)
     assert runner.uploads.count(layers.weight.nbytes) == 1
+
+
+def test_the_functions_of_a_graph_with_state_share_its_plans_and_its_weights():
+    def forward(state, x):
+        return x @ layers.weight + state["total"], {"total": state["total"] + x.sum(0)}
+
+    runner, layers = Counting(), SizedLayers(8)
+    graph, x = with_state(forward, {"total": np.zeros(8, np.float32)}, ir.Spec(("rows", 8))), layers.input(2)
+    with Client(runner) as client:
+        steps = [router.stateful(one, client) for one in [graph] * (MAX_GRAPHS + 1) + [graph.with_sizes(rows=2)]]
+        for calls in range(2):
+            for step in steps:
+                assert_array_equal(step(x), x @ layers.weight + calls * x.sum(0))
+        assert (len(runner.prepared), runner.uploads.count(layers.weight.nbytes)) == (2, 1)
+        del graph, steps, step
+        client.sync()
+        assert client.stats().stored_tensors == 0
 
 
 def test_weights_on_the_runner_neither_count_as_live_nor_keep_the_client_alive():
