@@ -84,7 +84,7 @@ def find_updates(graph: Graph, constants: Collection[int], can_overwrite: Callab
         return []
     updates = []
     for position, (op, last) in enumerate(zip(graph.ops, last_uses(graph.ops, [x.id for x in outputs]), strict=True)):
-        if not (held := [x for x in op.inputs if x.id in sources]):
+        if len(op.outputs) != 1 or not (held := [x for x in op.inputs if x.id in sources]):
             continue
         out = op.outputs[0]
         if isinstance(op, Reshaping | PermuteOpIr | TransposeOpIr):

@@ -11,6 +11,7 @@ import router
 from router import Client, ops
 from router.client import queue_of
 from runners import updates
+from runners.torch import TorchRunner
 from tests.router.test_interrupts import interrupted
 from tests.states import history
 from tests.test_random_graphs import tangled
@@ -156,6 +157,16 @@ def test_a_tensor_that_is_given_twice_is_respected(local):
     del x
     np.testing.assert_array_equal(other.numpy(), before)
     np.testing.assert_array_equal(written.numpy(), with_row(before, 3))
+
+
+def test_a_users_kernel_that_works_in_place_may_have_two_results():
+    class Peaks(TorchRunner):
+        pass
+
+    Peaks.kernel(ir.TopkOpIr, in_place=True)(lambda op, x, out=None: tuple(x.topk(op.k, op.dim)))
+    with Client(Peaks()) as client:
+        values, _ = router.jit(lambda x: ops.topk(x, SHAPE[1]))(client.tensor(ROW.repeat(SHAPE[0], 0)))
+        np.testing.assert_array_equal(values[:1], ROW[:, ::-1])
 
 
 def test_a_broadcast_is_not_written_over(local):
