@@ -133,7 +133,8 @@ class _Flat(torch.nn.Module):
             return _plain(inputs.call(function, tensors))
 
         def on_cloned_state(*args: Any, **kwargs: Any) -> Any:
-            clones = {name: tensor.clone() for name, tensor in registered(module).items() if name in (state or ())}
+            # Not clones, which fold away: an attribute that keeps the first call's state must show in the graph.
+            clones = {name: one * one for name, one in registered(module).items() if name in (state or ())}
             return torch.func.functional_call(module, clones, args, kwargs)
 
         def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:

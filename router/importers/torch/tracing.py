@@ -98,6 +98,8 @@ def _cause(error: Exception) -> str:
         return "it writes through a view whose elements overlap; write to a clone of the view"
     if "expected compiled_fn to be GraphModule" in line:
         return "forward changes a buffer which shares memory with another tensor; give it a clone"
+    if "num_mutated_inp_runtime_indices" in line or "set_ on a graph input" in line:
+        return "forward changes a buffer's shape, strides or storage in place; assign to it, or use copy_"
     if constant := re.match(r"Constant (?:module\.)?(\S+) is mutated", line):
         return f"forward changes {constant[1]!r}, but only a buffer can be state; use register_buffer, or torch.compile"
     return f"{type(error).__name__}: {line}"

@@ -224,6 +224,16 @@ def test_an_attribute_that_keeps_a_buffers_first_value_is_refused():
         router.from_torch(module, X)
 
 
+def test_an_attribute_that_keeps_a_buffers_last_value_is_refused():
+    def function(self, x):
+        out = x * (self.total if self.last is None else self.last)
+        self.last, self.total = self.total, self.total + 1
+        return out
+
+    with pytest.raises(ir.UnsupportedOpError, match="forward changes 'last'"):
+        router.from_torch(Stateful(function), X)
+
+
 def test_an_assignment_that_makes_such_an_alias_is_refused():
     module = Stateful(assigning("other", lambda self, x: self.total, lambda self, x: self.total.add_(1) - self.other))
     with pytest.raises(ir.UnsupportedOpError, match="'other', which shares memory with 'total'"):
