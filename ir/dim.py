@@ -92,7 +92,7 @@ def _arithmetic(compute: Callable[[Polynomial, Polynomial], Polynomial]) -> tupl
         if not isinstance(other, Dim | int | np.integer):
             return NotImplemented
         operands = self._terms, terms_of(other)
-        return of_terms(compute(*(operands[::-1] if reflected else operands)))
+        return of_terms(polynomial.cancelled(compute(*(operands[::-1] if reflected else operands))))
 
     return method, functools.partialmethod(method, reflected=True)
 

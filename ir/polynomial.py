@@ -127,6 +127,22 @@ def _flattened(kind: Extreme, a: Polynomial) -> list[Polynomial]:
     return [a]
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def cancelled(a: Polynomial) -> Polynomial:
+    """Without the minima and maxima that make up for each other: ``max(n - 3, 0) + min(n, 3)`` is ``n``.
+
+    With a ramp of ``max(x - y, 0)``, ``max(x, y)`` is ``y + ramp``, and ``min(x, y)`` is ``x - ramp``.
+    """
+    ramps: dict[Polynomial, tuple[int, Polynomial]] = {}  # By x - y: how many there are, and what to add if none.
+    for atom, coefficient, _ in _linear_atoms(a):
+        if atom.kind in ("min", "max") and len(atom.operands) == 2:
+            x, y = max(atom.operands, atom.operands[::-1], key=lambda pair: add(pair[0], pair[1], -1))
+            sign, linear = (1, y) if atom.kind == "max" else (-1, x)
+            count, change = ramps.get(difference := add(x, y, -1), (0, ()))
+            ramps[difference] = count + sign * coefficient, add(change, add(linear, of_atom(atom), -1), coefficient)
+    return functools.reduce(add, (change for count, change in ramps.values() if not count), a)
+
+
 def _settled(atom: Atom) -> Polynomial:
     low, high = _atom_bounds(atom)
     return constant(low) if low == high else of_atom(atom)

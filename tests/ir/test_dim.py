@@ -71,6 +71,8 @@ def test_equal_expressions_have_one_form():
         (minimum(m, 512), m),
         (maximum(maximum(n - 2, 0) - 1, 0), maximum(0, n - 3)),
         (minimum(n // 2, n), n // 2),
+        (maximum(n - 3, 0) + minimum(n, 3), n),
+        (maximum(n, m) - maximum(m - n, 0), n),
         (2 * n % 2, 0),
         (np.int64(2) * n - n - n, 0),
     ]

@@ -304,3 +304,16 @@ def test_broadcasting_again_does_not_lengthen_a_size(client):
     assert len({op.out.shape for op in graph.ops}) == 1
     for n, m in [(0, 1), (1, 0), (1, 3), (3, 3)]:
         assert client.run(graph, np.ones(n, np.float32), np.ones(m, np.float32)).shape == np.broadcast_shapes(n, m)
+
+
+@pytest.mark.parametrize("cut", [3, -3])
+def test_the_two_parts_of_an_axis_join_to_its_size(client, cut):
+    def rotate(x):
+        for _ in range(12):
+            x = ops.concat([x[cut:], x[:cut]], 0)
+        return x
+
+    graph = router.capture(rotate, ir.Spec((ir.Dim("n", 0),), "i64"))
+    assert [str(tensor) for tensor in graph.outputs.values()] == ["i64[n]"]
+    for size in (0, 2, 7):
+        assert client.run(graph, np.arange(size)).tolist() == np.roll(range(size), -12 * cut * (size > 3)).tolist()
