@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import operator
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -22,6 +23,8 @@ MAX_NAME = 128
 
 RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
 RELATIONS |= {">": operator.gt, ">=": operator.ge}
+
+_KEYED_BY_EXPRESSION = {"ir", "router", "runners", *sys.stdlib_module_names}  # Packages that may hash a Dim.
 
 
 class UndecidedError(CaptureError):
@@ -59,7 +62,7 @@ def _undecided(subject: str, value: object, advice: str) -> UndecidedError:
     return UndecidedError(f"{subject}{place} depends on the named size {sizes}, which has no value yet; {advice}", dims)
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(repr=False, auto_detect=True, unsafe_hash=True)
 class Condition:
     """A comparison of sizes that their ranges do not decide. A graph may hold one, to be checked at each replay.
 
@@ -76,8 +79,21 @@ class Condition:
     def __bool__(self) -> bool:
         if self.relation in ("==", "!=") and not _recording.find_origin:
             return self.relation == "!="
+        return self._refuse()
+
+    def __eq__(self, other: object) -> bool:
+        is_same = type(other) is Condition and same(self._parts, other._parts)
+        return is_same if is_same or not _recording.find_origin else self._refuse()
+
+    @property
+    def _parts(self) -> tuple[int, str, int]:
+        return self.left, self.relation, self.right
+
+    def _refuse(self, other: object = None) -> NoReturn:
         advice = "give its Dim a min or max that decides this, or use a number for that size"
         raise _undecided(f"whether {self}", self, advice)
+
+    __int__ = __add__ = __radd__ = __mul__ = __rmul__ = __and__ = __rand__ = __or__ = __ror__ = _refuse
 
     def __repr__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
@@ -90,7 +106,7 @@ def _arithmetic(compute: Callable[[Polynomial, Polynomial], Polynomial]) -> tupl
         if isinstance(other, float | np.floating):
             _refuse_fraction(self)
         if not isinstance(other, Dim | int | np.integer):
-            return NotImplemented
+            return _other_operand(self, other)
         operands = self._terms, terms_of(other)
         return of_terms(polynomial.cancelled(compute(*(operands[::-1] if reflected else operands))))
 
@@ -109,7 +125,7 @@ def _comparison(relation: str) -> Any:
             answers = {RELATIONS[relation](difference, 0) for difference in signs}
             return answers.pop() if len(answers) == 1 else Condition(self, relation, of_terms(terms_of(other)))
         if not isinstance(other, float | np.floating):
-            return NotImplemented
+            return _other_operand(self, other)
         if not abs(float(other)) < polynomial.MAX_VALUE:
             return RELATIONS[relation](0, float(other))
         if relation in ("==", "!=") and not float(other).is_integer():
@@ -121,9 +137,16 @@ def _comparison(relation: str) -> Any:
 
 def _refuse_fraction(size: "Dim", other: object = 0) -> Any:
     if not isinstance(other, Dim | int | float | np.number):
-        return NotImplemented
+        return _other_operand(size, other)
     advice = "a size can only be part of whole-number arithmetic, so use //, or apply it to a tensor, as in x / n"
     raise _undecided(f"a float made of {size}", size, advice)
+
+
+def _other_operand(size: "Dim", other: object) -> Any:
+    """A tensor has its own operators. An array has none for a size, and ``==`` would be False."""
+    if isinstance(other, np.ndarray | np.bool_) and _recording.find_origin:
+        raise _undecided(f"an array made with {size}", size, "make the array a tensor first, with client.tensor")
+    return NotImplemented
 
 
 if TYPE_CHECKING:  # A Dim goes wherever a size does, and runners never meet one.
@@ -179,7 +202,8 @@ class Dim(_Integer):
 
     def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
         if isinstance(exponent, int | np.integer) and 0 <= exponent <= polynomial.MAX_NODES:
-            return math.prod([self] * int(exponent))
+            power = math.prod([self] * int(exponent))
+            return power if modulus is None else power % modulus
         return _refuse_fraction(self, exponent)
 
     def __divmod__(self, other: int) -> tuple[int, int]:
@@ -213,6 +237,12 @@ class Dim(_Integer):
         return functools.partial(_refuse_fraction, self)  # NumPy's sqrt calls an object's sqrt, and so on.
 
     def __hash__(self) -> int:
+        """A set or dict compares only keys of equal hashes, so ``n in {1, 2}`` would be False at every size."""
+        if _recording.find_origin:
+            caller = sys._getframe(1)  # noqa: SLF001  # Python's documented way.
+            package = caller.f_globals.get("__name__", "").partition(".")[0]
+            if package not in _KEYED_BY_EXPRESSION and caller.f_code.co_name != "__hash__":  # As of an op.
+                raise _undecided(f"where {self} is in a set or dict", self, "use a number for that size")
         return self._hash
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

@@ -121,6 +121,10 @@ def test_a_bad_name_or_range_is_refused(arguments):
         Dim(*arguments)
 
 
+def test_a_power_takes_a_modulus():
+    assert evaluate(pow(Dim("n"), 2, 7), {"n": 4}) == pow(4, 2, 7)
+
+
 def test_a_common_factor_does_not_hide_which_size_is_larger():
     batch, length = Dim("batch"), Dim("length")
     assert (batch * length >= batch) is True
