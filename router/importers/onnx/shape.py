@@ -17,10 +17,17 @@ from router.tensor import Tensor
 
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)  # To ONNX Runtime these mean "to the end", in either direction.
 
-direct(
-    Expand=lambda x, shape: expand(x, check.broadcast(ExpandOpIr, x=x.shape, shape=tuple(ints(shape, "shape")))),
-    Identity=lambda x: x,
-)
+direct(Identity=lambda x: x)
+
+
+@rule("Expand")
+def expand_to(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    """``x`` and ``shape`` broadcast against each other. Our op checks only ``x``."""
+    given = tuple(ints(shape, "shape"))
+    sizes = check.broadcast(ExpandOpIr, x=x.shape, shape=given)
+    for one, size in zip(reversed(given), reversed(sizes), strict=False):
+        require(minimum(abs(one - 1), abs(one - size)) == 0)
+    return expand(x, sizes)
 
 
 @rule("Cast")

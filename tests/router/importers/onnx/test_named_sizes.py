@@ -181,6 +181,8 @@ def test_what_needs_a_number_is_refused_until_it_has_one(body, message):
     ("body", "fits", "unfit"),
     [
         ("y = Squeeze(x, v0)", (1, 3), (2, 3)),
+        ("sizes = Concat<axis = 0>(ns, v1)  y = Expand(x, sizes)", (3, 3), (4, 2)),
+        ("y = Expand(table, ms)", (4, 1), (2, 1)),
         ("less = Sub(ms, v2)  sizes = Concat<axis = 0>(less, back)  y = Reshape(x, sizes)", (4, 3), (2, 3)),
         ("less = Sub(ms, v2)  y = Reshape<allowzero = 1>(table, less)", (6, 1), (1, 1)),
         ("short = Cast<to = 10>(ms)  size = Cast<to = 7>(short)  y = ConstantOfShape(size)", (2047, 1), (2049, 1)),
