@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ir import DType
+from ir.dim import same
 from router import ops
 from router.importers import formulas
 from router.importers.rules import Refusal, plain
@@ -139,7 +140,7 @@ RULES.update(
 def _add(call: Call, x: Any, y: Any, alpha: Any) -> Tensor:
     x, y = _operands(call, x, y)
     combine = ops.add if call.name.startswith("add") else ops.sub
-    if alpha == 1:
+    if not isinstance(alpha, Tensor) and same(alpha, 1):
         return combine(x, y)
     x, y = wide(x), wide(y)
     scaled = y * cast(alpha, call.dtype)

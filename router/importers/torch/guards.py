@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.overrides import TorchFunctionMode
 
 from ir import Origin, UnsupportedOpError
@@ -25,6 +25,7 @@ from router.importers.torch.symbols import Symbols, compared, comparisons_in, ex
 from router.importers.torch.views import written_copies
 
 _NOWHERE = Origin("", 0)
+_SUBSCRIPTS = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 
 
 @attrs.frozen
@@ -35,10 +36,13 @@ class Guard:
     symbols: Symbols
     origin: Origin
 
-    def at(self, sizes: dict[str, int]) -> bool:
-        """The comparison with these sizes for our names. With named ones it may be a ``Condition``."""
+    def at(self, sizes: dict[str, int]) -> bool | None:
+        """The comparison at these sizes, or None if it divides by zero. With named ones it may be a ``Condition``."""
         used = self.comparison.free_symbols
-        return compared(self.comparison, {key: evaluate(self.symbols[key], sizes) for key in used})
+        try:
+            return compared(self.comparison, {key: evaluate(self.symbols[key], sizes) for key in used})
+        except ZeroDivisionError:
+            return None
 
 
 class Guards(TorchFunctionMode):
@@ -110,6 +114,10 @@ class Guards(TorchFunctionMode):
         self._attribute()
         for size in _squeezed_sizes(func, args, kwargs or {}):
             bool(size == 1)  # It decides the rank, yet PyTorch adds no guard.
+        if func in _SUBSCRIPTS:
+            args = args[0], _with_signs(args[1]), *args[2:]
+        elif func is torch.ops.aten.slice.Tensor:
+            args = tuple(map(_signed, args))
         result = SUBSTITUTES.get(func, func)(*args, **kwargs or {})
         self._attribute(in_op=True)
         return result
@@ -122,6 +130,21 @@ class Guards(TorchFunctionMode):
         """Gives the newest guards a line. PyTorch knows that of a branch in Python."""
         for guard in self._environment.guards[len(self._origins) :] if self._open else ():
             self._origins.append(running_line(None if in_op else guard.sloc.framework_loc))
+
+
+def _with_signs(subscript: Any) -> Any:
+    if isinstance(subscript, slice):
+        return slice(_signed(subscript.start), _signed(subscript.stop), subscript.step)
+    return tuple(map(_with_signs, subscript)) if type(subscript) is tuple else subscript
+
+
+def _signed(bound: Any) -> Any:
+    """A slice's bound, guarded to count from the same end at all sizes. Or PyTorch takes the slice's size for data."""
+    if not isinstance(bound, torch.SymInt) or free_unbacked_symbols(bound):
+        return bound
+    if statically_known_true(bound >= 0) or statically_known_true(bound < 0):
+        return bound
+    return torch.sym_max(bound, 0) if bound >= 0 else torch.sym_min(bound, -1)  # type: ignore[no-untyped-call]
 
 
 def _squeezed_sizes(func: Any, args: Any, kwargs: Any) -> list[int]:

@@ -8,7 +8,9 @@ import numpy as np
 from ir import DType
 from ir.dim import dims_in, same, surely
 from ir.dtype import Array
+from ir.ops.shape import from_front
 from router import ops
+from router.capturing import require
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
 from router.importers.movement import diagonal, permute, put_slice, slice_start, wrap_negative
@@ -105,8 +107,10 @@ def put(x: Tensor, positions: Tensor, source: Tensor) -> Tensor:
 
 
 def from_start(index: int, size: int) -> int:
-    """An index that may count from the end of an axis, counted from its start."""
-    return index if surely(index >= 0) else index + size if surely(index < 0) else index % size
+    """An index that may count from the end of an axis, counted from its start. A trace has no guard on its range."""
+    require(index >= -size, "an index")
+    require(index < size, "an index")
+    return from_front(index, size)
 
 
 @rule("slice_scatter")

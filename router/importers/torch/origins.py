@@ -38,7 +38,10 @@ def running_line(frame: Any = None) -> Origin:
     stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     inside = list(itertools.takewhile(lambda frame: not frame[0].startswith(_EXPORT), stack))
     theirs = [frame for frame in inside if os.path.isfile(frame[0]) and not frame[0].startswith(_LIBRARIES)]
-    file, line = (theirs or [frame for frame in inside if frame[0].startswith(_LAYERS)] or [("", 0)])[0]
+    layers = [
+        frame for frame in inside if frame[0].startswith(_LAYERS) and frame[0] != torch.nn.modules.module.__file__
+    ]
+    file, line = (theirs or layers or [("", 0)])[0]
     return Origin(os.path.basename(file), line)
 
 

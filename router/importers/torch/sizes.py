@@ -61,6 +61,10 @@ def graph_for_all_sizes(
         low, high = bounds(region[name])
         while dim.min < low <= _GENERAL and proof.covers(region | {name: low - 1}):
             region[name] = Dim(name, low := low - 1, high)
+    for name, dim in declared.items():  # Only now, since two sizes that must be equal can be 1 only together.
+        low, high = bounds(region[name])
+        while low < min(_GENERAL, high) and proof.refuses(region | {name: low}):
+            region[name] = Dim(name, low := low + 1, high)
         if dim.min < low == _GENERAL:
             places = [_at(guard) for guard in trace.guards if not surely(guard.at(region | {name: 1}))]
             _LOGGER.warning("%s starts from 2: at 1, the model%s fails or takes another way", name, "".join(places[:1]))
@@ -105,7 +109,8 @@ def _general_trace(
             trace = tracer(dict(declared), hints)
         except CaptureError as error:
             sizes = ", ".join(f"{name}={size}" for name, size in hints.items())
-            error.args = (f"with {sizes}, {error}",) if sizes else error.args
+            advice = "if the model takes only other sizes, give each Dim a min and a max"
+            error.args = (f"with {sizes}, {error}; {advice}",) if sizes else error.args
             failures.append(error)
             continue
         try:
@@ -134,8 +139,8 @@ def _fixed(dim: Dim, low: int, high: int, guard: Guard) -> CaptureError:
     sizes = f"{low}, the size" if low == high else f"{low} to {high}, around the size"
     return CaptureError(
         f"the model{_at(guard)} fixes the named size {described(dim)} at {sizes} that it was traced with; use a number "
-        "for that size. A loop over an axis does this, as do len(x), int(n) and math.sqrt(n), "
-        "but not x.shape[0], n // 2 or n ** 0.5"
+        "for that size. A loop over an axis does this, as do len(x), int(n), math.sqrt(n) and a few of PyTorch's ops, "
+        "such as a pool with a kernel of that size, but not x.shape[0], n // 2 or n ** 0.5"
     )
 
 
@@ -167,12 +172,15 @@ class _Proof:
     conditions: list[Guard]
 
     def covers(self, region: Region) -> bool:
-        if not all(possibly(guard.at(region)) for guard in self.conditions):
-            return False
         return self._by(self.general, {}, region) or self._by_new_trace(region)
+
+    def refuses(self, region: Region) -> bool:
+        return any(guard.at(region) is False for guard in self.conditions)
 
     def _by(self, trace: Trace, traced: Region, region: Region) -> bool:
         """Whether the guards of a trace for ``traced`` hold. New traces may take over at sizes of 0 and 1."""
+        if self.refuses(region):
+            return True
         checked = {str(guard.at(region)) for guard in self.conditions}
         found = [guard.at(region) for guard in trace.guards]
         # PyTorch takes each size that it leaves open for positive.
@@ -190,7 +198,7 @@ class _Proof:
         return False
 
     def _by_new_trace(self, region: Region) -> bool:
-        with contextlib.suppress(OpstreamError):
+        with contextlib.suppress(OpstreamError, ZeroDivisionError):
             numbers = {name: size for name, size in region.items() if not isinstance(size, Dim)}
             trace = self.tracer(region, self.hints | numbers)
             ours, theirs = self.general.graph(region, self.conditions), trace.graph(region)

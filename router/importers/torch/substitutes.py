@@ -20,7 +20,7 @@ def _max_pool1d(
     **_: Any,
 ) -> Tensor:
     def planar(across: int, along: Any) -> tuple[int, int]:
-        return across, along if isinstance(along, int) else along[0]
+        return across, along[0] if isinstance(along, list | tuple) else along
 
     window = planar(1, kernel_size), planar(1, stride or kernel_size), planar(0, padding), planar(1, dilation)
     return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ir.dim import RELATIONS, ceil_div, maximum, minimum, possibly
+from ir.dim import RELATIONS, ceil_div, maximum, minimum, possibly, surely
 from router.importers.rules import Refusal
 
 Symbols: TypeAlias = Mapping[Any, int]
@@ -86,6 +86,8 @@ def _ratio(expression: Any, symbols: Symbols) -> tuple[int, int]:
     if type(expression).__name__ not in ("IntTrueDiv", "FloatTrueDiv"):
         return _exact(expression, symbols)
     (a, b), (c, d) = (_exact(operand, symbols) for operand in expression.args)
+    if surely(c < 0):
+        a, c = -a, -c
     if possibly(c <= 0):
         raise _inexact(expression, symbols)
     return a * d, b * c

@@ -83,6 +83,7 @@ def sizes_as_values(x):
     return (
         (x * n, x / n, x * n**-0.5, x + 1 / n, x > n / 4, x.clamp(max=1 / n), x.masked_fill(x > 0, n), torch.tensor(n)),
         (torch.eye(n), torch.linspace(-1, n, x.shape[1]), torch.arange(n, 0, -2), torch.full((n, 2), n / 2)),
+        (torch.arange(n, 0, -1.0), torch.add(x, x, alpha=n), torch.sub(x, 2, alpha=1 / n)),
         x[torch.arange(n), x[:, :, 0].argmax(1)],
     )
 

@@ -94,9 +94,53 @@ def test_a_check_in_the_model_is_kept(agrees_at):
 
 
 def test_two_names_that_the_model_needs_equal_are_checked(agrees_at):
-    graph = agrees_at(lambda x, y: x + y, [(3, 3)], ROWS, Spec(("m", 3)))
+    graph = agrees_at(lambda x, y: x + y, [(1, 1), (3, 3)], ROWS, Spec(("m", 3)))
     with pytest.raises(CaptureError, match=r"n=3, m=4|m=4, n=3"):
         graph.with_sizes(n=3, m=4)
+
+
+@pytest.mark.parametrize(
+    ("function", "least"),
+    [(lambda x: x.chunk(2), 2), (lambda x: x.roll(1, 0), 1), (lambda x: x.T.reshape(-1, x.shape[0] // 4), 4)],
+)
+def test_a_size_at_which_the_trace_divides_by_zero_is_left_out(function, least, agrees_at):
+    assert agrees_at(function, [(8,), (12,)], Spec((Dim("n", min=0), 3))).dims["n"].min == least
+
+
+def test_a_slice_whose_bound_may_change_its_sign_keeps_the_sign_that_was_traced(agrees_at):
+    table = noise(200, 3)
+
+    def function(x):
+        n, y = x.shape[0], x.clone()
+        y[n - 3 :] = 0
+        return y, x[: 2 - n, ...], table[100 - n : 100 + n]
+
+    graph = agrees_at(function, [(3,), (4,), (100,)], ROWS)
+    assert (graph.dims["n"].min, graph.dims["n"].max) == (3, 100)
+
+
+def zeroed(x, index):
+    x = x.clone()
+    x[index] = 0
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "fits", "unfit"),
+    [
+        (lambda x: x[x.shape[1] - 3], [(2, 1), (2, 4)], (2, 7)),
+        (lambda x: x[x.shape[1]], [(2, 1)], (2, 2)),
+        (lambda x: x[-4], [(4, 1)], (2, 1)),
+        (lambda x: zeroed(x, -4), [(4, 1)], (2, 1)),
+        (lambda x: zeroed(x, 3), [(4, 1)], (3, 1)),
+    ],
+)
+def test_an_index_out_of_range_is_refused_as_in_pytorch(function, fits, unfit, agrees_at, client):
+    graph = agrees_at(function, fits, Spec((Dim("n", max=200), Dim("m", max=8))))
+    with pytest.raises(IndexError):
+        function(noise(*unfit))
+    with pytest.raises(CaptureError, match=f"n={unfit[0]}"):
+        client.run(graph, noise(*unfit))
 
 
 def test_a_spec_may_derive_a_size_and_stand_beside_an_example(agrees_at):
@@ -111,6 +155,7 @@ def test_a_spec_may_derive_a_size_and_stand_beside_an_example(agrees_at):
         lambda x: sum(row for row in x),
         lambda x: x.split(2),
         lambda x: x + torch.ones(64, 3),
+        lambda x: nn.functional.max_pool1d(x.T, x.shape[0]),
     ],
 )
 def test_the_line_that_fixes_a_size_is_named(function, as_module):
@@ -201,7 +246,7 @@ def test_a_loaded_program_keeps_its_guards(client, tmp_path):
     graph = router.from_torch(torch.export.load(tmp_path / "model.pt2"))
 
     assert_doubles(client, graph, 7)
-    with pytest.raises(CaptureError, match="x_0=10"):
+    with pytest.raises(CaptureError, match="x_0=10 does not suit the graph, which"):
         client.run(graph, noise(10, 3), y=noise(20, 3))
 
 
