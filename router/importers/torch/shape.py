@@ -135,6 +135,8 @@ def _pad(x: Tensor, amounts: list[int], mode: Any, value: Any = 0) -> Tensor:
 
 @rule("constant_pad_nd")
 def _constant_pad(call: Call, x: Tensor, amounts: list[int], value: Any) -> Tensor:
+    for size, begin, end in zip(reversed(x.shape), amounts[::2], amounts[1::2], strict=False):
+        require(size + minimum(begin, 0) + minimum(end, 0) >= 0, "negative padding")
     return _pad(x, amounts, "constant", value)
 
 

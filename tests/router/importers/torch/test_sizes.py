@@ -133,11 +133,13 @@ def zeroed(x, index):
         (lambda x: x[-4], [(4, 1)], (2, 1)),
         (lambda x: zeroed(x, -4), [(4, 1)], (2, 1)),
         (lambda x: zeroed(x, 3), [(4, 1)], (3, 1)),
+        (lambda x: x.select_scatter(x[0], 0, -3), [(3, 1), (5, 2)], (2, 1)),
+        (lambda x: nn.functional.pad(x.T, (-3, 4)), [(3, 1), (5, 2)], (2, 1)),
     ],
 )
-def test_an_index_out_of_range_is_refused_as_in_pytorch(function, fits, unfit, agrees_at, client):
+def test_an_index_or_a_crop_out_of_range_is_refused_as_in_pytorch(function, fits, unfit, agrees_at, client):
     graph = agrees_at(function, fits, Spec((Dim("n", max=200), Dim("m", max=8))))
-    with pytest.raises(IndexError):
+    with pytest.raises((IndexError, RuntimeError)):
         function(noise(*unfit))
     with pytest.raises(CaptureError, match=f"n={unfit[0]}"):
         client.run(graph, noise(*unfit))
