@@ -142,8 +142,8 @@ class Batches:
             if tensor.shape and type(tensor.shape[0]) is int and tensor.shape[0] != self.size:
                 return BadInputError(
                     f"--batch-size is {self.size}, but the graph was captured with batches of {tensor.shape[0]}: input "
-                    f"{name!r} is {tensor}. A graph's shapes are fixed, so use --batch-size {tensor.shape[0]}, which "
-                    f"takes any number of rows, or capture it again with {self.size} rows"
+                    f"{name!r} is {tensor}. That size is fixed, so use --batch-size {tensor.shape[0]}, which takes "
+                    f"any number of rows, or capture it again with {self.size} rows or with a named size"
                 )
         return BadInputError("--batch-size needs an --input with a first axis to split into batches")
 

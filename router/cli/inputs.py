@@ -32,7 +32,7 @@ class Input:
     def read(self, rows: slice | None = None) -> Array:
         """The array, or some rows of it, in the input's dtype."""
         if rows is None and self.stored.shape != self.tensor.shape and not dims_in(self.tensor.shape):
-            raise self._error(f"has the shape {list(self.stored.shape)}; a graph's shapes are fixed")
+            raise self._error(f"has the shape {list(self.stored.shape)}; only a graph's named sizes can change")
         array, dtype = self.stored.read(rows), self.tensor.dtype
         if array.dtype.name == dtype.numpy.name:
             return array
