@@ -25,8 +25,9 @@ def expand_to(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     """``x`` and ``shape`` broadcast against each other. Our op checks only ``x``."""
     given = tuple(ints(shape, "shape"))
     sizes = check.broadcast(ExpandOpIr, x=x.shape, shape=given)
-    for one, size in zip(reversed(given), reversed(sizes), strict=False):
-        require(minimum(abs(one - 1), abs(one - size)) == 0)
+    for one, own, size in zip(reversed(given), reversed(x.shape), reversed(sizes), strict=False):
+        if not (same(one, size) or same(one, 1)):
+            require(minimum(abs(one - 1), abs(own - 1), abs(one - own)) == 0)
     return expand(x, sizes)
 
 
