@@ -19,6 +19,7 @@ from router.errors import CaptureError
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.guards import Guards
+from router.importers.torch.old_releases import with_any_size
 from router.importers.torch.origins import users_line
 from router.importers.torch.table import has_rule, rule_for
 from router.importers.torch.views import rewrite_written_expands
@@ -43,7 +44,8 @@ def trace(
     """
     dynamic = guards.dynamic_shapes if guards else None
     oblivious = _config.patch(backed_size_oblivious=bool(dynamic))  # type: ignore[attr-defined]
-    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), oblivious, _unlogged():
+    mended = with_any_size() if dynamic else contextlib.nullcontext()
+    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), oblivious, mended, _unlogged():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
             # New tensors, since export would take one that is given twice for one input.

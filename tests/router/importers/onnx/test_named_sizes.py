@@ -195,6 +195,7 @@ def test_a_size_at_which_a_node_would_mean_another_thing_is_refused(body, fits, 
         Client().run(graph, normal(*unfit))
 
 
+@pytest.mark.recent_reference
 def test_a_range_that_starts_at_zero():
     model = on_matrix("top = ReduceMax(x, v0)  size = Mul(ms, ns)  y = Reshape(x, size)")
     model.graph.output.add(name="top")

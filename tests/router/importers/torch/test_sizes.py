@@ -192,6 +192,8 @@ def test_an_encoder_of_torch_nn_takes_any_padded_batch(agrees_at):
 def test_a_recurrent_layer_takes_any_batch_but_one_length(agrees_at):
     module = untrained(lambda: nn.LSTM(4, 2))
     agrees_at(module, [(1,), (3,)], Spec((3, "batch", 4)))
+    projected = untrained(lambda: nn.LSTM(4, 3, bias=False, bidirectional=True, proj_size=2))
+    agrees_at(projected, [(1,), (3,)], Spec((2, "batch", 4)))
     with pytest.raises(CaptureError, match=r"the model at rnn.py:\d+ fixes the named size length"):
         router.from_torch(module, Spec((Dim("length", max=4), 2, 4)))
 
