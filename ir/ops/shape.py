@@ -211,8 +211,12 @@ class SliceOpIr(Movement):
     @property
     def first(self) -> int:
         """The position in ``x`` at which the slice starts."""
-        size = self.x.shape[self.dim]
-        return minimum(maximum(from_front(self.start, size), 0), size)
+        return slice_start(self.start, self.x.shape[self.dim])
+
+
+def slice_start(start: int | None, size: int) -> int:
+    """Where a slice with a positive step starts, between 0 and ``size``."""
+    return 0 if start is None else minimum(maximum(from_front(start, size), 0), size)
 
 
 def from_front(index: int, size: int) -> int:

@@ -59,8 +59,7 @@ class _Matcher:
             and (shifted := self._step(root.x, ops.AddOpIr))
             and (variance := self._mean(shifted.lhs))
             and (square := self._step(variance.x, ops.PowOpIr))
-            and isinstance(div.lhs, TensorIr)
-            and isinstance(centred := self._makers.get(div.lhs.id), ops.SubOpIr)
+            and (centred := maker_of(self._makers, div.lhs, ops.SubOpIr))
             and (mean := self._mean(centred.rhs))
             and same((centred.lhs, square.lhs, _number(square.rhs)), (mean.x, centred.out, 2))
             and (epsilon := _number(shifted.rhs) or 0) > 0

@@ -6,7 +6,7 @@ from typing import Any
 from ir import DType
 from ir.dim import maximum, minimum, possibly, same
 from ir.dtype import Array
-from ir.ops.shape import from_front
+from ir.ops.shape import slice_start
 from router import ops
 from router.shorthands import reshape
 from router.tensor import Tensor
@@ -31,11 +31,6 @@ def put_slice(x: Tensor, source: Tensor, axis: int, part: slice) -> Tensor:
     written = positions(x, count)
     chosen = ops.scatter(positions(x, size), 0, written * step + start, written + size)
     return ops.index_select(ops.concat([x, source], axis), axis, chosen)
-
-
-def slice_start(start: int | None, size: int) -> int:
-    """Where a slice with a positive step starts, between 0 and ``size``."""
-    return 0 if start is None else minimum(maximum(from_front(start, size), 0), size)
 
 
 def positions(like: Tensor, count: int) -> Tensor:

@@ -8,12 +8,12 @@ import numpy as np
 from ir import DType
 from ir.dim import dims_in, same, surely
 from ir.dtype import Array
-from ir.ops.shape import from_front
+from ir.ops.shape import from_front, slice_start
 from router import ops
 from router.capturing import require
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
-from router.importers.movement import diagonal, permute, put_slice, slice_start, wrap_negative
+from router.importers.movement import diagonal, permute, put_slice, wrap_negative
 from router.importers.rules import Refusal, plain
 from router.importers.torch.table import Call, along_an_axis, arange, cast, constant, full, rule
 from router.shorthands import expand, reshape, wide

@@ -132,10 +132,10 @@ class _Flat(torch.nn.Module):
         def run(function: Callable[..., Any], tensors: Iterable[torch.Tensor]) -> Any:
             return _plain(inputs.call(function, tensors))
 
-        def on_cloned_state(*args: Any, **kwargs: Any) -> Any:
+        def on_other_state(*args: Any, **kwargs: Any) -> Any:
             # Not clones, which fold away: an attribute that keeps the first call's state must show in the graph.
-            clones = {name: one * one for name, one in registered(module).items() if name in (state or ())}
-            return torch.func.functional_call(module, clones, args, kwargs)
+            others = {name: one * one for name, one in registered(module).items() if name in (state or ())}
+            return torch.func.functional_call(module, others, args, kwargs)
 
         def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             start, cuts = Snapshot(module), Cuts(module.buffers())
@@ -146,7 +146,7 @@ class _Flat(torch.nn.Module):
             try:
                 with guards.watching(tensors), cuts:
                     if state is not None:
-                        run(on_cloned_state, (one * one for one in tensors))
+                        run(on_other_state, (one * one for one in tensors))
                     returned, buffers = assigned.watch(module, lambda: run(module, views))
                     result.append(Tree.of(returned, leaves))
             finally:
