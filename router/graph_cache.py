@@ -61,8 +61,8 @@ class GraphCache:
         released: The handles of held constants that no graph needs any more.
     """
 
-    def __init__(self) -> None:
-        self._entries = LruCache[int, _Entry](MAX_GRAPHS)  # By the id of the graph.
+    def __init__(self, capacity: int = MAX_GRAPHS) -> None:
+        self._entries = LruCache[int, _Entry](capacity)  # By the id of the graph.
         self._held = weakref.WeakValueDictionary[int, HeldConstant]()  # By the id of the constant.
         self._collected: collections.deque[int] = collections.deque()
         self._expired: list[int] = []

@@ -9,13 +9,13 @@ from runners.torch.arrays import to_numpy
 def laid_out_like(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor with new memory and the same strides, which decide whether ops such as ``reshape`` make a copy."""
     offset = int(tensor.storage_offset())
-    memory = tensor.new_empty(offset + _extent(tensor))
+    memory = tensor.new_empty(offset + extent(tensor))
     return memory.as_strided(tensor.shape, tensor.stride(), offset).detach()
 
 
 def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether the two share memory. Off the CPU, it compares only their address ranges."""
-    ends = [one.data_ptr() + _extent(one) * one.element_size() for one in (first, second)]
+    ends = [one.data_ptr() + extent(one) * one.element_size() for one in (first, second)]
     if first.is_meta or max(first.data_ptr(), second.data_ptr()) >= min(ends):
         return False
     return not first.is_cpu or np.shares_memory(to_numpy(first), to_numpy(second))
@@ -25,12 +25,14 @@ def overlaps_itself(tensor: torch.Tensor) -> bool:
     """Whether some of its elements share an address, as after ``expand``."""
     if tensor.is_contiguous():
         return False
-    reached = torch.zeros(_extent(tensor), dtype=torch.bool)
+    reached = torch.zeros(extent(tensor), dtype=torch.bool)
     reached.as_strided(tensor.shape, tensor.stride()).fill_(True)
     return int(reached.count_nonzero()) < tensor.numel()
 
 
-def _extent(tensor: torch.Tensor) -> int:
+def extent(tensor: torch.Tensor) -> int:
     """The number of addresses from its first element to its last."""
+    if tensor.is_contiguous():
+        return tensor.numel()
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return last + 1 if tensor.numel() else 0

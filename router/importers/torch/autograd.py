@@ -77,7 +77,7 @@ class Cuts(TorchFunctionMode):
             return self._cut(args[0], cut or _DETACHED)
         if _KEEPING_VALUES.fullmatch(name):
             return func(*args, **kwargs)
-        if targets := _written(name, args, kwargs):
+        if targets := _tensors(written_arguments(name, args, kwargs)):
             return self._write(targets, cut, func, args, kwargs)
         if cut is None:
             return self._track(func, args, kwargs)
@@ -136,10 +136,11 @@ def _current_cut() -> str | None:
     return None if running or torch.is_grad_enabled() else _DETACHED  # A checkpoint's backward is that of its ops.
 
 
-def _written(name: str, args: Any, kwargs: Any) -> list[Tensor]:
+def written_arguments(name: str, args: Any, kwargs: Any) -> list[Any]:
+    """The arguments that a call of the function or method of this name writes to."""
     ends_in_underscore = name.endswith("_") and not name.endswith("__")
     in_place = ends_in_underscore or _WRITING_OPERATOR.fullmatch(name) or kwargs.get("inplace")
-    return _tensors([*args, *kwargs.values()][:1] if in_place else kwargs.get("out"))
+    return [*args, *kwargs.values()][:1] if in_place else [kwargs.get("out")]
 
 
 def _detached_parameters(*arguments: Any) -> dict[int, Tensor]:

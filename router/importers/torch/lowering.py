@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import torch
@@ -17,10 +17,11 @@ from router.importers.rules import Refusal
 from router.importers.torch import table
 from router.importers.torch.overloads import name_of
 from router.importers.torch.patterns import restore_gelus
-from router.importers.torch.symbols import DATA_DEPENDENT, size_of, symbols_of
+from router.importers.torch.symbols import DATA_DEPENDENT, Symbols, size_of, symbols_of
 from router.importers.torch.table import Call, Complex, Expected, arguments_of, dtype_of, has_rule, rule_for
 from router.origins import attributed_to
 from router.tensor import Tensor
+from runners.torch.arrays import to_numpy
 
 _PLACES_SHOWN = 3
 _RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
@@ -29,6 +30,9 @@ _TAKING_FLOATS |= {"full", "full_like", "fill", "scalar_tensor"}  # Their rules 
 _FLOAT_OPS: dict[str, Callable[..., Tensor]] = {"truediv": ops.div, "min": ops.minimum, "max": ops.maximum}
 _FLOAT_OPS |= {name: getattr(ops, name) for name in ("add", "sub", "mul", "pow", "neg", "abs", "sqrt")}
 
+Refused: TypeAlias = dict[tuple[str, str], list[Origin]]
+"""Where an op was refused, by its name and the reason."""
+
 
 @attrs.frozen(eq=False)
 class Weight:
@@ -36,6 +40,9 @@ class Weight:
 
     name: str
     tensor: torch.Tensor
+
+    def constant(self) -> Tensor:
+        return table.constant(to_numpy(self.tensor), self.name)
 
 
 def lower(
@@ -48,40 +55,58 @@ def lower(
 
     ``tensor_of`` gives the tensor for a weight.
     """
-    lowering = _Lowering(dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True)), tensor_of)
+    given = dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True))
+    inputs = [(node.meta["val"], value) for node, value in given.items() if isinstance(value, Tensor)]
+    symbols = symbols_of(
+        (size for theirs, _ in inputs for size in theirs.shape), (size for _, ours in inputs for size in ours.shape)
+    )
+    lowering = Lowering(given, symbols, tensor_of)
     restore_gelus(program.graph)
     *nodes, output = program.graph.nodes
     for node in nodes:
         if node.op == "call_function" and node.users:  # A node with no users is an assertion.
             lowering.run(node, origin_of(node))
     outputs = lowering.outputs(output.args[0])
-    if lines := lowering.report():
-        raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *lines]))
+    if lowering.refused:
+        raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *report(lowering.refused)]))
     return outputs
+
+
+def report(refused: Refused) -> list[str]:
+    """A line for each op and reason."""
+    lines = []
+    for (name, reason), origins in refused.items():
+        places = list(dict.fromkeys(filter(None, map(str, origins))))
+        more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+        lines.append(f"{name}: {reason}" + (f" (at {', '.join(places[:_PLACES_SHOWN])}{more})" if places else ""))
+    return lines
 
 
 class _Failed:
     """The result of a refused op, if it is not a tensor of a known shape."""
 
 
-class _Lowering:
-    def __init__(self, values: dict[Node, Any], tensor_of: Callable[[Weight], Tensor]) -> None:
-        self._values, self._tensor_of = values, tensor_of
-        inputs = [(node.meta["val"], value) for node, value in values.items() if isinstance(value, Tensor)]
-        self._symbols = symbols_of(
-            (size for theirs, _ in inputs for size in theirs.shape), (size for _, ours in inputs for size in ours.shape)
-        )
+class Lowering:
+    """Keeps a value for each node that it has run: ours, or PyTorch's if that follows from no input and no weight."""
+
+    def __init__(
+        self, values: dict[Node, Any], symbols: Symbols, tensor_of: Callable[[Weight], Tensor] = Weight.constant
+    ) -> None:
+        self._values, self._symbols, self._tensor_of = values, symbols, tensor_of
         self._tensors: dict[int, Any] = {}  # For weights and folded values, by their identity.
         self._known: dict[int, torch.Tensor] = {}  # The folded values, by the identity of their tensors.
-        self._refused: dict[tuple[str, str], list[Origin]] = {}
+        self.refused: Refused = {}
 
     def run(self, node: Node, origin: Origin) -> None:
         with attributed_to(origin):
             try:
                 self._values[node] = self._result(node)
             except (Refusal, InvalidOpError, CaptureError) as error:
-                self._refused.setdefault((_name_of(node), str(error)), []).append(origin)
+                self.refuse(node, error, origin)
                 self._values[node] = self._dummy(node.meta.get("val"))
+
+    def refuse(self, node: Node, error: Exception, origin: Origin) -> None:
+        self.refused.setdefault((_name_of(node), str(error)), []).append(origin)
 
     def outputs(self, nodes: Sequence[Any]) -> list[Any]:
         try:
@@ -89,17 +114,9 @@ class _Lowering:
             if any(isinstance(one, Complex) for one in found):
                 raise Refusal("it is complex; return torch.view_as_real of it")
         except Refusal as error:
-            self._refused["a result", str(error)] = []
+            self.refused["a result", str(error)] = []
             return []
         return found
-
-    def report(self) -> list[str]:
-        lines = []
-        for (name, reason), origins in self._refused.items():
-            places = list(dict.fromkeys(filter(None, map(str, origins))))
-            more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
-            lines.append(f"{name}: {reason}" + (f" (at {', '.join(places[:_PLACES_SHOWN])}{more})" if places else ""))
-        return lines
 
     def _result(self, node: Any) -> Any:
         expected, target = node.meta.get("val"), node.target

@@ -25,11 +25,9 @@ from router.importers.torch.origins import origin_of
 from router.importers.torch.sizes import Region, graph_for_all_sizes
 from router.importers.torch.snapshot import Snapshot, registered
 from router.importers.torch.state import Assignments, State, refuse_changes
-from router.importers.torch.table import constant
 from router.importers.torch.tracing import changed_inputs, check_writes, trace
 from router.origins import attributed_to
 from router.tensor import Tensor
-from runners.torch.arrays import to_numpy
 
 _PREFIX = "module."
 
@@ -99,7 +97,7 @@ class _Trace:
             for guard in conditions:
                 with attributed_to(guard.origin):
                     require(guard.at(region))
-            copy = functools.cache(_copy)
+            copy = functools.cache(Weight.constant)
             outputs = lower(program, _placeholders(program, self._module, handles, self.state), copy, origin_of)
             self.state.keep(outputs, copy)
             kinds = [spec.kind for spec in program.graph_signature.output_specs]
@@ -196,7 +194,3 @@ def _placeholders(program: ExportedProgram, module: torch.nn.Module, inputs: lis
             tensor = named.get(str(spec.target).removeprefix(_PREFIX), program.constants.get(str(spec.target)))
             values.append(weights.get(id(tensor), tensor))
     return values
-
-
-def _copy(weight: Weight) -> Tensor:
-    return constant(to_numpy(weight.tensor), weight.name)

@@ -55,7 +55,7 @@ class Paths:
     """The module paths of one subgraph of a compiled model, relative to the whole model.
 
     A subgraph names modules by the variables of one function, which after a graph break may be a submodule's. Its
-    weights tell which module each variable stands for.
+    weights tell which module each variable stands for. Equal paths have the same ``key``.
     """
 
     def __init__(self, weights: Mapping[Any, torch.Tensor]) -> None:
@@ -67,6 +67,7 @@ class Paths:
             whole = known.get(id(tensor), "").split(".")
             if inner and whole[-len(inner) :] == inner:
                 self._modules.setdefault(variable, whole[: -len(inner)])
+        self.key = repr(self._modules)
 
     def name_of(self, placeholder: Any) -> str:
         path = _source(placeholder)

@@ -11,7 +11,7 @@ from ir.dim import RELATIONS, ceil_div, maximum, minimum, possibly, surely
 from router.importers.rules import Refusal
 
 Symbols: TypeAlias = Mapping[Any, int]
-"""Our size for each of PyTorch's symbols."""
+"""Our size for each of PyTorch's symbols, and perhaps for whole expressions of them."""
 
 DATA_DEPENDENT = "its result's size, or a Python number, depends on the data"
 
@@ -67,10 +67,10 @@ def _integer(expression: Any, symbols: Symbols) -> int:
     kind = type(expression).__name__
     if expression.is_Integer:
         return int(expression)
-    if expression.is_Symbol:
-        if expression not in symbols:
-            raise Refusal(DATA_DEPENDENT)
+    if expression in symbols:
         return symbols[expression]
+    if expression.is_Symbol:
+        raise Refusal(DATA_DEPENDENT)
     if kind in _OPERATIONS:
         return _OPERATIONS[kind](*(_integer(operand, symbols) for operand in expression.args))
     if kind in _ROUNDINGS:

@@ -1,0 +1,1 @@
+"""Runs the graphs that AOTAutograd makes for ``torch.compile``."""

@@ -1,0 +1,136 @@
+"""The runner's copies of PyTorch's tensors, and the check that they are still current."""
+
+import concurrent.futures
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+import xxhash
+
+from ir.dtype import Array
+from router.client import Client
+from router.importers.torch.compiling.layouts import as_real
+from router.tensor import Tensor
+from runners.cpus import cpu_count
+from runners.torch.arrays import to_numpy
+
+SETTLING_CALLS = 16
+"""A weight that has changed is an input of its graphs, and a constant again once this many calls have left it alone."""
+
+_BYTES_PER_THREAD = 16 << 20
+
+
+@attrs.define(eq=False)
+class Copy:
+    """One version of a tensor.
+
+    Attributes:
+        value: The tensor on the runner, once something has needed it there.
+        unsettled: The calls that are left until it may be a constant.
+        is_constant: Whether a graph holds it.
+        is_passing: Whether it is only kept in case the next call has the same argument.
+    """
+
+    tensor: weakref.ref[torch.Tensor]
+    version: Hashable
+    checksum: Hashable
+    unsettled: int
+    value: Tensor | None = None
+    is_constant: bool = False
+    is_passing: bool = False
+    is_current: bool = True
+
+
+class Copies:
+    """A copy lasts as long as its tensor is alive and unchanged.
+
+    Attributes:
+        has_stale_constants: Whether a copy that a graph holds has gone since this was last set to False.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._copies: dict[int, Copy] = {}  # By the id of the tensor.
+        self.has_stale_constants = False
+
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._copies
+
+    def of(self, tensors: Sequence[torch.Tensor], *, frozen: bool = False) -> list[Copy]:
+        """A current copy of each. With ``frozen``, a tensor whose version counter is unchanged is not read."""
+        found: list[Any] = list(map(self._copies.get, map(id, tensors)))
+        doubtful = [
+            place
+            for place, (tensor, copy) in enumerate(zip(tensors, found, strict=True))
+            if not (copy and (frozen or _is_counted(tensor)) and copy.version == _version_of(tensor))
+        ]
+        for place, checksum in zip(doubtful, _checksums([tensors[place] for place in doubtful]), strict=True):
+            tensor = tensors[place]
+            if (copy := self._copies.get(id(tensor))) and checksum is not None and copy.checksum == checksum:
+                copy.version = _version_of(tensor)
+            else:
+                copy = self._add(tensor, checksum, SETTLING_CALLS if copy else 0)
+            found[place] = copy
+        return found
+
+    def value_of(self, copy: Copy, tensor: torch.Tensor, name: str | None = None) -> Tensor:
+        if copy.value is None:
+            copy.value = self._client.tensor(as_real(tensor), name=name)
+        return copy.value
+
+    def keep(self, values: Sequence[tuple[torch.Tensor, Tensor]]) -> None:
+        """Notes that the runner has computed the same as each of these tensors holds."""
+        for (tensor, value), checksum in zip(values, _checksums([tensor for tensor, _ in values]), strict=True):
+            self._add(tensor, checksum, SETTLING_CALLS).value = value
+
+    def discard(self, key: int) -> None:
+        """Frees the copy of the tensor with this id, if there is one."""
+        if copy := self._copies.pop(key, None):
+            copy.value, copy.is_current = None, False
+            self.has_stale_constants |= copy.is_constant
+
+    def clear(self) -> None:
+        for key in list(self._copies):
+            self.discard(key)
+
+    def _add(self, tensor: torch.Tensor, checksum: Hashable, unsettled: int) -> Copy:
+        self.discard(key := id(tensor))
+        owner = weakref.ref(self)
+        reference = weakref.ref(tensor, lambda _: (copies := owner()) and copies.discard(key))
+        self._copies[key] = copy = Copy(reference, _version_of(tensor), checksum, unsettled)
+        return copy
+
+
+def _is_counted(tensor: torch.Tensor) -> bool:
+    """Whether its version counter has to do, which misses writes through ``.data``. Its memory is not the host's."""
+    return not (tensor.is_cpu or tensor.is_inference())
+
+
+def _version_of(tensor: torch.Tensor) -> Hashable:
+    count = None if tensor.is_inference() else tensor._version
+    return count, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _checksums(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
+    """Each covers every byte, so that it sees a write through ``.data`` or NumPy. Large ones share the cores."""
+    arrays = [None if _is_counted(tensor) else to_numpy(as_real(tensor)) for tensor in tensors]
+    threads = sum(array.nbytes for array in arrays if array is not None) // _BYTES_PER_THREAD
+    if threads < 2:
+        return list(map(_checksum, arrays))
+    with concurrent.futures.ThreadPoolExecutor(min(threads, cpu_count())) as pool:
+        large = {
+            place: pool.submit(_checksum, one)
+            for place, one in enumerate(arrays)
+            if one is not None and one.nbytes >> 20
+        }
+        small = [None if place in large else _checksum(array) for place, array in enumerate(arrays)]
+    return [large[place].result() if place in large else checksum for place, checksum in enumerate(small)]
+
+
+def _checksum(array: Array | None) -> Hashable:
+    if array is None:
+        return None
+    return array.shape, array.dtype, array.strides, xxhash.xxh3_64_intdigest(array.ravel("K").view(np.uint8).data)

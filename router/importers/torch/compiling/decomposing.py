@@ -1,0 +1,52 @@
+"""The decompositions that AOTAutograd applies: PyTorch's own, wherever they lead to ops that have rules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, decomposition_table
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ir.families import import_families
+from router.importers.rules import Refusal
+from router.importers.torch.decompositions import DECOMPOSITIONS
+from router.importers.torch.table import has_rule
+
+import_families("router.importers.torch")
+
+_KNOWN: dict[Any, Callable[..., Any]] = {
+    op: decomposition
+    for op, decomposition in {**decomposition_table, **core_aten_decompositions(), **DECOMPOSITIONS}.items()
+    if getattr(op, "namespace", None) == "aten"
+    and not has_rule(op)
+    and torch.Tag.nondeterministic_seeded not in op.tags
+}
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return {op: functools.partial(_where_it_helps, decomposition) for op, decomposition in _KNOWN.items()}
+
+
+def _where_it_helps(decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """An op that has to run in PyTorch anyway stays whole, so that it is quick, and a warning has its name."""
+    try:
+        with disable_proxy_modes_tracing(), _Trial():  # type: ignore[no-untyped-call]
+            decomposition(*args, **kwargs)
+    except Exception:  # A decomposition may raise anything.
+        return NotImplemented
+    return decomposition(*args, **kwargs)
+
+
+class _Trial(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Raises at an op that leads to no rule, or that writes in place, which no op may at this stage."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if has_rule(op) or op.namespace == "prim" or op is torch.ops.aten.lift_fresh.default:
+            return op(*args, **kwargs or {})
+        for decomposition in () if op._schema.is_mutable else (_KNOWN.get(op, op.decompose), op.decompose):
+            with self:
+                if (result := decomposition(*args, **kwargs or {})) is not NotImplemented:
+                    return result
+        raise Refusal("unknown op")

@@ -1,0 +1,161 @@
+"""What AOTAutograd calls for a graph: for inference, or for the forward or backward pass of training."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import attrs
+import torch
+from torch._functorch._aot_autograd import descriptors
+from torch.fx import GraphModule, Node
+
+from ir import Origin
+from router.importers.torch.backend_state import BackendState
+from router.importers.torch.compiling import rewrites
+from router.importers.torch.compiling.copies import Copy
+from router.importers.torch.compiling.fallback import Fallback
+from router.importers.torch.compiling.layouts import Saved, can_cross
+from router.importers.torch.compiling.nodes import is_tensor, value_of
+from router.importers.torch.compiling.program import Program, Replay
+from router.importers.torch.compiling.running import Bound, Call
+from router.importers.torch.origins import Paths
+from router.importers.torch.patterns import restore_gelus
+
+
+@attrs.define
+class Context:
+    """What the graphs of one of Dynamo's subgraphs share.
+
+    Attributes:
+        placeholders: The subgraph's.
+        arguments: Those of the call that is under way. AOTAutograd passes some on as other objects.
+        paths: Those of the latest call.
+    """
+
+    state: BackendState
+    fallback: Fallback
+    frozen: bool
+    placeholders: list[Node]
+    arguments: tuple[Any, ...] = ()
+    paths: Paths = attrs.Factory(lambda: Paths({}))
+
+
+class Function:
+    """Layers of one class share a subgraph, so it has a program for each layer, with that layer's scopes.
+
+    Attributes:
+        written: The positions of the subgraph's arguments that it writes to.
+        merges_arguments: Whether some of those share memory with others, so that it takes their base instead.
+    """
+
+    _boxed_call = True  # It takes a list, which it empties, so that each argument can be freed at its last use.
+
+    def __init__(self, module: GraphModule, context: Context, *, is_training: bool) -> None:
+        self._module, self._context, graph = module, context, module.graph
+        self._placeholders = graph.find_nodes(op="placeholder")
+        kinds = graph.output_node().meta["desc"]
+        saved = [place for place, kind in enumerate(kinds) if type(kind).__name__.startswith("SavedForBackwards")]
+        self._saved = range(saved[0], saved[-1] + 1) if saved else range(0)
+        restore_gelus(graph)
+        rewrites.use_aten_casts(graph)
+        rewrites.draw_ahead(graph)
+        self._updated = rewrites.write_only_changes(graph, self._saved)
+        graph.eliminate_dead_code(_has_effects)
+        self._results: Any = graph.output_node().args[0]
+        changes = [kind.mutated_input for kind in kinds if isinstance(kind, descriptors.InputMutationAOTOutput)]
+        self.written = {_position(kind) for kind in (*changes, *(node.meta.get("desc") for node in self._updated))}
+        self.written.discard(None)
+        sources = {node: node.meta.get("desc") for node in self._placeholders}
+        self.merges_arguments = any(hasattr(kind, "base_of") for kind in sources.values())
+        self._named = {
+            node: kind.idx
+            for node, kind in sources.items()
+            if isinstance(kind, descriptors.PlainAOTInput) and _is_weight(context.placeholders[kind.idx], node)
+        }
+        self._weights = {node: place for node, place in self._named.items() if place not in self.written}
+        self._is_trained = [
+            is_training and context.placeholders[place].meta["example_value"].requires_grad
+            for place in self._weights.values()
+        ]
+        self._programs: dict[Hashable, Program] = {}
+        self._passing: list[Copy] = []
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        state = self._context.state
+        arguments = dict(zip(self._placeholders, args, strict=True))
+        args.clear()
+        with state.call():
+            bound, weights = self._bound(arguments)
+            call = Call(bound, state.client, state.copies, weights)
+            try:
+                return call.run(arguments, self._results)
+            finally:
+                for copy in set(self._passing).difference(call.passing):
+                    if copy.is_current:
+                        state.copies.discard(id(copy.tensor()))
+                self._passing = call.passing
+
+    def _bound(self, arguments: Mapping[Node, Any]) -> tuple[Bound, dict[Node, Copy]]:
+        context, state = self._context, self._context.state
+        tensors = [context.arguments[place] for place in self._weights.values()]
+        copies = state.copies.of(tensors, frozen=context.frozen)
+        key = [
+            id(tensor) if is_trained or copy.unsettled else copy
+            for tensor, copy, is_trained in zip(tensors, copies, self._is_trained, strict=True)
+        ]
+        weights = dict(zip(self._weights, copies, strict=True))
+        bound = state.bound(self, tuple(key), lambda: self._bind(dict(zip(self._weights, key, strict=True))))
+        for copy in copies:
+            if copy.unsettled:
+                copy.unsettled -= 1
+        context.paths = bound.paths
+        return bound, weights
+
+    def _bind(self, weights: Mapping[Node, Copy | int]) -> Bound:
+        context = self._context
+        tensors = {node: context.arguments[place] for node, place in self._named.items()}
+        paths = Paths({context.placeholders[self._named[node]]: tensor for node, tensor in tensors.items()})
+        names = {node: paths.name_of(context.placeholders[place]) for node, place in self._named.items()}
+        program = self._program(paths, names, paths.origin_of)
+        constants = {}
+        for node in (node for step in program.steps if isinstance(step, Replay) for node in step.uploads.values()):
+            if isinstance(copy := weights.get(node), Copy):
+                constants[node], copy.is_constant = (
+                    context.state.copies.value_of(copy, tensors[node], names[node]),
+                    True,
+                )
+        return Bound.of(program, paths, names, constants)
+
+    def _program(self, paths: Paths, names: Mapping[Node, str], origin_of: Callable[[Node], Origin]) -> Program:
+        if (program := self._programs.get(paths.key)) is None:
+            program = Program(self._module, self._saved, self._updated, lambda x: names.get(x, x.name), origin_of)
+            self._context.fallback.ops(program.refused)
+            self._programs[paths.key] = program
+        return program
+
+
+class Backward(Function):
+    """Its weights are among the values that the forward pass saved."""
+
+    def _bound(self, arguments: Mapping[Node, Any]) -> tuple[Bound, dict[Node, Copy]]:
+        paths = next((one.paths for one in arguments.values() if type(one) is Saved), self._context.paths)
+
+        def bind() -> Bound:
+            program = self._program(paths, {}, lambda node: attrs.evolve(paths.origin_of(node), backward=True))
+            return Bound.of(program, paths, {}, {})
+
+        return self._context.state.bound(self, (paths.key,), bind), {}
+
+
+def _has_effects(node: Node) -> bool:
+    return node.is_impure() and node.target is not torch.ops.aten._assert_tensor_metadata.default
+
+
+def _position(kind: Any) -> int | None:
+    """Which of the subgraph's arguments an input stands for, or is the base of."""
+    return getattr(getattr(kind, "base_of", kind), "idx", None)
+
+
+def _is_weight(placeholder: Node, node: Node) -> bool:
+    example, marks = placeholder.meta.get("example_value"), placeholder.meta.get("tensor_dict", ())
+    is_static = isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in marks
+    return is_static and is_tensor(node) and can_cross(value_of(node)) and all(type(n) is int for n in example.shape)
