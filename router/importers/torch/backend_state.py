@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from ir.lru import LruCache
@@ -69,15 +69,15 @@ class BackendState:
                     self.client.flush()
                     session.seal()
 
-    def bound(self, owner: object, key: tuple[Hashable, ...], bind: Callable[[], Bound]) -> Bound:
-        """The owner's program for ``key``. It is dropped when a ``Copy`` in that is no longer current."""
+    def bound(self, owner: object, key: tuple[Hashable, ...]) -> Bound | None:
+        """The owner's program for ``key``, if it has one. That lasts while each ``Copy`` in the key is current."""
         if self.copies.has_stale_constants:
             self.copies.has_stale_constants = False
             for programs in self._programs.values():
                 for stale in [old for old in programs if any(type(x) is Copy and not x.is_current for x in old)]:
                     del programs[stale]
-        if (programs := self._programs.get(owner)) is None:
-            programs = self._programs[owner] = LruCache(MAX_MODULES)
-        if (bound := programs.lookup(key)) is None:
-            programs.store(key, bound := bind())
+        return self._programs[owner].lookup(key) if owner in self._programs else None
+
+    def keep(self, owner: object, key: tuple[Hashable, ...], bound: Bound) -> Bound:
+        self._programs.setdefault(owner, LruCache(MAX_MODULES)).store(key, bound)
         return bound

@@ -1,4 +1,4 @@
-"""Replaces the tanh form of GELU, which GPT-2 and others write as several ops, with the one op."""
+"""Finds an op that a model or PyTorch has spelled out as several, and puts the op in their place."""
 
 import math
 from typing import Any
@@ -15,10 +15,45 @@ _GELU = (aten.mul.Tensor, (aten.mul.Tensor, _X, 0.5), (aten.add.Tensor, _TANH, 1
 
 
 def restore_gelus(graph: Graph) -> None:
+    """The tanh form, as GPT-2 and others write it."""
     for node in graph.nodes:
         found: set[Any] = set()
         if _matches(node, _GELU, found) and len(found) == 1 and (x := found.pop()).meta["val"].is_floating_point():
             node.target, node.args, node.kwargs = aten.gelu.default, (x,), {"approximate": "tanh"}
+
+
+def restore_linears(graph: Graph) -> None:
+    """PyTorch flattens a linear layer's input to a matrix. The views would keep the next op from fusing with it."""
+    for product in graph.nodes:
+        if product.target not in (aten.mm.default, aten.addmm.default) or product.kwargs or len(product.users) != 1:
+            continue
+        (*bias, rows, matrix), (out,) = product.args, product.users
+        if (
+            {rows.target, out.target} <= {aten.view.default, aten._unsafe_view.default}
+            and matrix.target is aten.permute.default
+            and list(matrix.args[1]) == [1, 0]
+            and all(one.meta["val"].ndim == 1 for one in bias)
+            and _shape(out) == [*_shape(rows.args[0])[:-1], _shape(product)[-1]]
+            and _shape(rows.args[0])[-1:] == _shape(rows)[-1:]
+        ):
+            out.target, out.args = aten.linear.default, (rows.args[0], matrix.args[0], *bias)
+            out.meta = product.meta | {"val": out.meta["val"]}
+
+
+def _shape(node: Node) -> list[str]:
+    """As text, since to compare symbolic sizes would add guards."""
+    return list(map(str, node.meta["val"].shape))
+
+
+def restore_masks(graph: Graph) -> None:
+    """PyTorch gives its attention kernel a bias of 0 and -inf in place of a mask. Ours skips what a mask hides."""
+    kernel = aten._scaled_dot_product_flash_attention_for_cpu.default
+    for node in graph.find_nodes(op="call_function", target=kernel):
+        bias: Any = node.kwargs.get("attn_mask")
+        if getattr(bias, "target", None) is aten.where.self:
+            mask, *values = bias.args
+            if [one.target is aten.scalar_tensor.default and one.args for one in values] == [(0,), (-math.inf,)]:
+                node.update_kwarg("attn_mask", mask)
 
 
 def _matches(value: Any, pattern: Any, found: set[Any]) -> bool:

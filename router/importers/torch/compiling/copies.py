@@ -10,7 +10,6 @@ import numpy as np
 import torch
 import xxhash
 
-from ir.dtype import Array
 from router.client import Client
 from router.importers.torch.compiling.layouts import as_real
 from router.tensor import Tensor
@@ -20,7 +19,7 @@ from runners.torch.arrays import to_numpy
 SETTLING_CALLS = 16
 """A weight that has changed is an input of its graphs, and a constant again once this many calls have left it alone."""
 
-_BYTES_PER_THREAD = 16 << 20
+_BYTES_PER_THREAD = 8 << 20
 
 
 @attrs.define(eq=False)
@@ -28,6 +27,8 @@ class Copy:
     """One version of a tensor.
 
     Attributes:
+        version: PyTorch's count of the writes to it, if it has one.
+        checksum: It covers every byte, and so changes with a write through ``.data`` or NumPy too.
         value: The tensor on the runner, once something has needed it there.
         unsettled: The calls that are left until it may be a constant.
         is_constant: Whether a graph holds it.
@@ -35,7 +36,7 @@ class Copy:
     """
 
     tensor: weakref.ref[torch.Tensor]
-    version: Hashable
+    version: int | None
     checksum: Hashable
     unsettled: int
     value: Tensor | None = None
@@ -64,12 +65,14 @@ class Copies:
         found: list[Any] = list(map(self._copies.get, map(id, tensors)))
         doubtful = [
             place
-            for place, (tensor, copy) in enumerate(zip(tensors, found, strict=True))
-            if not (copy and (frozen or _is_counted(tensor)) and copy.version == _version_of(tensor))
+            for place, copy in enumerate(found)
+            if not (frozen and copy and (copy.version is None or copy.version == tensors[place]._version))
         ]
+        if not doubtful:
+            return found
         for place, checksum in zip(doubtful, _checksums([tensors[place] for place in doubtful]), strict=True):
             tensor = tensors[place]
-            if (copy := self._copies.get(id(tensor))) and checksum is not None and copy.checksum == checksum:
+            if (copy := self._copies.get(id(tensor))) and copy.checksum == checksum:
                 copy.version = _version_of(tensor)
             else:
                 copy = self._add(tensor, checksum, SETTLING_CALLS if copy else 0)
@@ -104,33 +107,29 @@ class Copies:
         return copy
 
 
-def _is_counted(tensor: torch.Tensor) -> bool:
-    """Whether its version counter has to do, which misses writes through ``.data``. Its memory is not the host's."""
-    return not (tensor.is_cpu or tensor.is_inference())
-
-
-def _version_of(tensor: torch.Tensor) -> Hashable:
-    count = None if tensor.is_inference() else tensor._version
-    return count, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+def _version_of(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
 
 
 def _checksums(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
-    """Each covers every byte, so that it sees a write through ``.data`` or NumPy. Large ones share the cores."""
-    arrays = [None if _is_counted(tensor) else to_numpy(as_real(tensor)) for tensor in tensors]
-    threads = sum(array.nbytes for array in arrays if array is not None) // _BYTES_PER_THREAD
-    if threads < 2:
-        return list(map(_checksum, arrays))
-    with concurrent.futures.ThreadPoolExecutor(min(threads, cpu_count())) as pool:
-        large = {
-            place: pool.submit(_checksum, one)
-            for place, one in enumerate(arrays)
-            if one is not None and one.nbytes >> 20
-        }
-        small = [None if place in large else _checksum(array) for place, array in enumerate(arrays)]
-    return [large[place].result() if place in large else checksum for place, checksum in enumerate(small)]
+    """To read a large model's weights takes as long as a decoder's token does, so the cores share that."""
+    found: list[Hashable] = [None] * len(tensors)
+    memories = []
+    for place, tensor in enumerate(tensors):
+        if tensor.is_cpu or tensor.is_inference():
+            memories.append((place, to_numpy(as_real(tensor)).ravel("K").view(np.uint8).data))
+        else:  # Off the host, the version counter has to do. It misses writes through ``.data``.
+            found[place] = tensor.data_ptr(), tensor._version
+    work = iter(sorted(memories, key=lambda pair: -pair[1].nbytes))
 
+    def share() -> None:
+        for place, memory in work:
+            found[place] = xxhash.xxh3_64_intdigest(memory)
 
-def _checksum(array: Array | None) -> Hashable:
-    if array is None:
-        return None
-    return array.shape, array.dtype, array.strides, xxhash.xxh3_64_intdigest(array.ravel("K").view(np.uint8).data)
+    if wanted := sum(memory.nbytes for _, memory in memories) // _BYTES_PER_THREAD:
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            for _ in range(min(wanted, cpu_count() - 1)):
+                pool.submit(share)
+            share()
+    share()
+    return [(one, x.shape, x.stride(), x.dtype) for one, x in zip(found, tensors, strict=True)]

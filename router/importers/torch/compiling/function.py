@@ -9,6 +9,7 @@ from torch._functorch._aot_autograd import descriptors
 from torch.fx import GraphModule, Node
 
 from ir import Origin
+from router.importers.torch import patterns
 from router.importers.torch.backend_state import BackendState
 from router.importers.torch.compiling import rewrites
 from router.importers.torch.compiling.copies import Copy
@@ -18,7 +19,6 @@ from router.importers.torch.compiling.nodes import is_tensor, value_of
 from router.importers.torch.compiling.program import Program, Replay
 from router.importers.torch.compiling.running import Bound, Call
 from router.importers.torch.origins import Paths
-from router.importers.torch.patterns import restore_gelus
 
 
 @attrs.define
@@ -47,15 +47,16 @@ class Function:
         merges_arguments: Whether some of those share memory with others, so that it takes their base instead.
     """
 
-    _boxed_call = True  # It takes a list, which it empties, so that each argument can be freed at its last use.
-
     def __init__(self, module: GraphModule, context: Context, *, is_training: bool) -> None:
         self._module, self._context, graph = module, context, module.graph
+        self._boxed_call = True  # AOTAutograd passes a list, so that each argument can be freed at its last use.
         self._placeholders = graph.find_nodes(op="placeholder")
         kinds = graph.output_node().meta["desc"]
         saved = [place for place, kind in enumerate(kinds) if type(kind).__name__.startswith("SavedForBackwards")]
         self._saved = range(saved[0], saved[-1] + 1) if saved else range(0)
-        restore_gelus(graph)
+        patterns.restore_gelus(graph)
+        patterns.restore_linears(graph)
+        patterns.restore_masks(graph)
         rewrites.use_aten_casts(graph)
         rewrites.draw_ahead(graph)
         self._updated = rewrites.write_only_changes(graph, self._saved)
@@ -94,36 +95,40 @@ class Function:
                         state.copies.discard(id(copy.tensor()))
                 self._passing = call.passing
 
-    def _bound(self, arguments: Mapping[Node, Any]) -> tuple[Bound, dict[Node, Copy]]:
+    def _bound(self, arguments: Mapping[Node, Any]) -> tuple[Bound, list[Copy]]:
+        """The program for this call's weights, and their copies."""
         context, state = self._context, self._context.state
-        tensors = [context.arguments[place] for place in self._weights.values()]
+        tensors = list(map(context.arguments.__getitem__, self._weights.values()))
         copies = state.copies.of(tensors, frozen=context.frozen)
-        key = [
-            id(tensor) if is_trained or copy.unsettled else copy
-            for tensor, copy, is_trained in zip(tensors, copies, self._is_trained, strict=True)
-        ]
-        weights = dict(zip(self._weights, copies, strict=True))
-        bound = state.bound(self, tuple(key), lambda: self._bind(dict(zip(self._weights, key, strict=True))))
+        if (bound := state.bound(self, self._key(copies))) is None:
+            copies = state.copies.of(tensors) if context.frozen else copies  # What is bound must at least fit.
+            key = self._key(copies)
+            bound = state.bound(self, key) or state.keep(self, key, self._bind(key))
         for copy in copies:
             if copy.unsettled:
                 copy.unsettled -= 1
         context.paths = bound.paths
-        return bound, weights
+        return bound, copies
 
-    def _bind(self, weights: Mapping[Node, Copy | int]) -> Bound:
-        context = self._context
+    def _key(self, copies: list[Copy]) -> tuple[Copy | int, ...]:
+        """The copy of each weight that is a constant, and the id of each that is an input."""
+        pairs = zip(copies, self._is_trained, strict=True)
+        return tuple([id(copy.tensor()) if is_trained or copy.unsettled else copy for copy, is_trained in pairs])
+
+    def _bind(self, key: tuple[Copy | int, ...]) -> Bound:
+        context, weights = self._context, dict(zip(self._weights, key, strict=True))
+        sources = {node: context.placeholders[place] for node, place in self._named.items()}
         tensors = {node: context.arguments[place] for node, place in self._named.items()}
-        paths = Paths({context.placeholders[self._named[node]]: tensor for node, tensor in tensors.items()})
-        names = {node: paths.name_of(context.placeholders[place]) for node, place in self._named.items()}
+        paths = Paths({sources[node]: tensor for node, tensor in tensors.items()})
+        names = {node: paths.name_of(source) for node, source in sources.items()}
         program = self._program(paths, names, paths.origin_of)
         constants = {}
         for node in (node for step in program.steps if isinstance(step, Replay) for node in step.uploads.values()):
             if isinstance(copy := weights.get(node), Copy):
-                constants[node], copy.is_constant = (
-                    context.state.copies.value_of(copy, tensors[node], names[node]),
-                    True,
-                )
-        return Bound.of(program, paths, names, constants)
+                constants[node] = context.state.copies.value_of(copy, tensors[node], names[node])
+                copy.is_constant = True
+        inputs = {node: place for place, node in enumerate(weights) if node not in constants}
+        return Bound.of(program, paths, names, constants, inputs)
 
     def _program(self, paths: Paths, names: Mapping[Node, str], origin_of: Callable[[Node], Origin]) -> Program:
         if (program := self._programs.get(paths.key)) is None:
@@ -136,14 +141,12 @@ class Function:
 class Backward(Function):
     """Its weights are among the values that the forward pass saved."""
 
-    def _bound(self, arguments: Mapping[Node, Any]) -> tuple[Bound, dict[Node, Copy]]:
+    def _bound(self, arguments: Mapping[Node, Any]) -> tuple[Bound, list[Copy]]:
         paths = next((one.paths for one in arguments.values() if type(one) is Saved), self._context.paths)
-
-        def bind() -> Bound:
+        if (bound := self._context.state.bound(self, key := (paths.key,))) is None:
             program = self._program(paths, {}, lambda node: attrs.evolve(paths.origin_of(node), backward=True))
-            return Bound.of(program, paths, {}, {})
-
-        return self._context.state.bound(self, (paths.key,), bind), {}
+            bound = self._context.state.keep(self, key, Bound.of(program, paths, {}, {}, {}))
+        return bound, []
 
 
 def _has_effects(node: Node) -> bool:

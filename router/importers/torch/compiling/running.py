@@ -28,23 +28,32 @@ class Bound:
     """A program for one module's weights.
 
     Attributes:
-        graphs: The graph of each replay, in which the weights that do not change are constants.
         names: Those of the weights.
+        changing: The weights that are inputs, each with its place among all of them. The others are constants.
+        graphs: The graph of each replay, with those constants.
+        uploads: What is left of each replay's.
     """
 
     program: Program
     paths: Paths
     names: Mapping[Node, str]
+    changing: Mapping[Node, int]
     graphs: Mapping[Replay, Graph]
     uploads: Mapping[Replay, Mapping[int, Node]]
 
     @staticmethod
-    def of(program: Program, paths: Paths, names: Mapping[Node, str], constants: Mapping[Node, Tensor]) -> "Bound":
+    def of(
+        program: Program,
+        paths: Paths,
+        names: Mapping[Node, str],
+        constants: Mapping[Node, Tensor],
+        changing: Mapping[Node, int],
+    ) -> "Bound":
         replays = [step for step in program.steps if isinstance(step, Replay)]
         held = {key: constants[node] for step in replays for key, node in step.uploads.items() if node in constants}
         graphs = {step: _with_weights(step.graph, held) for step in replays}
         uploads = {step: {key: node for key, node in step.uploads.items() if key not in held} for step in replays}
-        return Bound(program, paths, names, graphs, uploads)
+        return Bound(program, paths, names, changing, graphs, uploads)
 
 
 def _with_weights(graph: Graph, weights: Mapping[int, Tensor]) -> Graph:
@@ -60,8 +69,9 @@ class Call:
         passing: The copies of large arguments, which the next call may have too.
     """
 
-    def __init__(self, bound: Bound, client: Client, copies: Copies, weights: Mapping[Node, Copy]) -> None:
-        self._bound, self._client, self._copies, self._weights = bound, client, copies, weights
+    def __init__(self, bound: Bound, client: Client, copies: Copies, weights: Sequence[Copy]) -> None:
+        self._bound, self._client, self._copies = bound, client, copies
+        self._weights = {node: weights[place] for node, place in bound.changing.items()}
         self._values: dict[Node, Any] = {}
         self._on_runner: dict[int, Tensor] = {}
         self._sizes: dict[Any, int] = {}
@@ -69,7 +79,7 @@ class Call:
 
     def run(self, arguments: dict[Node, Any], results: Sequence[Any]) -> list[Any]:
         program, self._values = self._bound.program, arguments
-        for node in program.readings.keys() & arguments.keys():
+        for node in filter(arguments.__contains__, program.readings):
             self._read_sizes(node)
         for step in program.steps:
             if isinstance(step, Replay):
@@ -112,11 +122,10 @@ class Call:
             value = self._values[node]
             if copy := self._weights.get(node) or found.get(node):
                 self._on_runner[key] = copies.value_of(copy, value, names.get(node))
+            elif type(value) is Saved:
+                self._on_runner[key] = value.value
             else:
-                is_there = type(value) is Saved
-                self._on_runner[key] = (
-                    value.value if is_there else self._client.tensor(as_real(value), name=names.get(node))
-                )
+                self._on_runner[key] = self._client.tensor(as_real(value), name=names.get(node))
         for node in superseded.intersection(nodes.values()):
             copies.discard(id(self._values[node]))
 
