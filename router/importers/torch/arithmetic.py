@@ -248,3 +248,8 @@ def _softplus(call: Call, x: Tensor, beta: float, threshold: float) -> Tensor:
 @along_an_axis
 def _softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     return (ops.log_softmax if call.name.startswith("_log") else ops.softmax)(cast(x, call.dtype), dim)
+
+
+@rule("native_dropout_backward")
+def _masked_and_scaled(call: Call, x: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return x * (cast(mask, x.dtype) * scale)

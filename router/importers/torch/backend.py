@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from functorch.compile import default_partition
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx import GraphModule
 
 from ir import OpstreamError
@@ -17,6 +18,8 @@ from router.importers.torch.compiling.rewrites import save_less_for_attention
 from router.importers.torch.origins import origin_of, pin_origin
 
 _SWITCHES = ("strict", "frozen")
+_BY_ADDRESS = "writes through as_strided, or through a view that overlaps itself or has gaps"
+_SHARED = "writes to an input that overlaps another, in a way that PyTorch cannot trace"
 
 
 def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, **rest: Any) -> Any:
@@ -49,36 +52,42 @@ class _Subgraph:
         self._is_merged = False
         for node in module.graph.nodes:
             pin_origin(node)
-        self._overlapping_write = aliases.write_through_overlap(module.graph)
+        self._by_address = aliases.write_by_address(module.graph)
         module.recompile()
-        if self._overlapping_write is None:
-            self._compiled = aot_autograd(
-                inference_compiler=lambda graph, _: self._function(graph, is_training=False),
-                fw_compiler=lambda graph, _: self._function(graph, is_training=True),
-                bw_compiler=lambda graph, _: Backward(graph, context, is_training=True),
-                partition_fn=_partition,
-                decompositions=decompositions(),
-                keep_inference_input_mutations=True,
-            )(module, examples)
+        self._compiled = None if self._by_address else self._compile(examples)
         self._sharing = aliases.sharing(examples, self._written, is_merged=self._is_merged)
 
     def __call__(self, *args: Any) -> Any:
         context = self._context
-        if write := self._overlapping_write:
-            reason = "writes to a tensor that overlaps itself, or through windows with gaps"
-            context.fallback.subgraph(reason, origin_of(write).place)
-        elif self._written and aliases.sharing(args, self._written, is_merged=self._is_merged) != self._sharing:
-            reason = "writes to an argument that overlaps another input, in a way that it was not traced for"
-            first = next(node for node in self._module.graph.nodes if node.op != "placeholder")
-            context.fallback.subgraph(reason, origin_of(first).place)
-        else:
+        if self._compiled and aliases.sharing(args, self._written, is_merged=self._is_merged) == self._sharing:
             with context.state.lock:
                 outer, context.arguments = context.arguments, args
                 try:
                     return self._compiled(*args)
                 finally:
                     context.arguments = outer
+        node = self._by_address or next(node for node in self._module.graph.nodes if node.op != "placeholder")
+        context.fallback.subgraph(_BY_ADDRESS if self._by_address else _SHARED, origin_of(node).place)
         return self._module(*args)
+
+    def _compile(self, examples: Sequence[Any]) -> Any:
+        """Gives None where inputs that share memory are too much for AOTAutograd."""
+        shared = aliases.shared_inputs(self._module.graph)
+        try:
+            compiled = aot_autograd(
+                inference_compiler=lambda graph, _: self._function(graph, is_training=False),
+                fw_compiler=lambda graph, _: self._function(graph, is_training=True),
+                bw_compiler=lambda graph, _: Backward(graph, self._context, is_training=True),
+                partition_fn=_partition,
+                decompositions=decompositions(),
+                keep_inference_input_mutations=True,
+            )(self._module, examples)
+        except (AssertionError, IndexError, RuntimeError) as error:
+            if not shared or isinstance(error, RestartAnalysis):
+                raise
+            return None
+        # It would make such a view from the inputs' common base as if that were the input.
+        return None if self._is_merged and aliases.gives_views_of(self._module.graph, shared) else compiled
 
     def _function(self, module: GraphModule, *, is_training: bool) -> Function:
         function = Function(module, self._context, is_training=is_training)

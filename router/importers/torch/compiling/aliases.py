@@ -1,5 +1,6 @@
 """Finds the writes that AOTAutograd would get wrong, silently. Their subgraph has to run in PyTorch."""
 
+import collections
 import operator
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
@@ -15,8 +16,8 @@ _EXPANDS = ("expand", "expand_as", "broadcast_to")
 _OVERLAPPING = (*_EXPANDS, "unfold", "as_strided", "broadcast_tensors", "meshgrid")
 
 
-def write_through_overlap(graph: Graph) -> Node | None:
-    """A node of Dynamo's graph that writes through a view whose elements overlap, or through windows with gaps.
+def write_by_address(graph: Graph) -> Node | None:
+    """A node of Dynamo's graph that writes through a view that overlaps itself, has gaps, or is an ``as_strided``.
 
     An ``expand`` that is written through, and repeats nothing, becomes a plain view. See ``rewrite_written_expands``.
     """
@@ -30,12 +31,30 @@ def write_through_overlap(graph: Graph) -> Node | None:
                 value = max(value, key=lambda one: one.stride().count(0))
             if overlaps_itself(stand_in := _stand_in(value)):
                 return write
+            if _name_of(view) == "as_strided" and not _is_owner(view.args[0]):  # It may reach beyond its source.
+                return write
             if _name_of(view) == "unfold" and stand_in.numel() != _stand_in(_example(view.args[0])).numel():
                 return write
             if view.op != "placeholder" and _name_of(view) in _EXPANDS:
                 view.op, view.target, view.args = "call_function", _with_leading_ones, (view.args[0], value.ndim)
                 view.kwargs = {}
     return None
+
+
+def shared_inputs(graph: Graph) -> set[torch.UntypedStorage]:
+    """The memories that several of the graph's inputs are in."""
+    counts = collections.Counter(one for node in graph.find_nodes(op="placeholder") for one in _memories(node))
+    return {memory for memory, count in counts.items() if count > 1}
+
+
+def gives_views_of(graph: Graph, memories: set[torch.UntypedStorage]) -> bool:
+    """Whether a result is in one of those, other than an input itself."""
+    inputs = {id(_example(node)) for node in graph.find_nodes(op="placeholder")}
+    return any(id(_example(one)) not in inputs and _memories(one) & memories for one in graph.output_node().all_input_nodes)
+
+
+def _is_owner(node: Any) -> bool:
+    return [one.op for one in _views(node)] in (["call_function"], ["call_method"])
 
 
 def _with_leading_ones(x: torch.Tensor, rank: int) -> torch.Tensor:
@@ -74,9 +93,11 @@ def sharing(arguments: Sequence[Any], written: Collection[int], *, is_merged: bo
     Args:
         is_merged: The trace takes their base in place of them, so it matters where they lie even if they are apart.
     """
+    if not written:
+        return None
     storages = {
         place: one.untyped_storage()
-        for place, one in enumerate(arguments if written else ())
+        for place, one in enumerate(arguments)
         if type(one) in (torch.Tensor, torch.nn.Parameter) and one.layout is torch.strided
     }
     found = []

@@ -60,7 +60,8 @@ class Function:
         rewrites.use_aten_casts(graph)
         rewrites.draw_ahead(graph)
         self._updated = rewrites.write_only_changes(graph, self._saved)
-        graph.eliminate_dead_code(_has_effects)
+        new_values = set(self._updated.values())  # The runner keeps them, for the next graph that reads those inputs.
+        graph.eliminate_dead_code(lambda node: node in new_values or _has_effects(node))
         self._results: Any = graph.output_node().args[0]
         changes = [kind.mutated_input for kind in kinds if isinstance(kind, descriptors.InputMutationAOTOutput)]
         self.written = {_position(kind) for kind in (*changes, *(node.meta.get("desc") for node in self._updated))}

@@ -45,8 +45,8 @@ def draw_ahead(graph: Graph) -> None:
         if is_dropout or {node.target, getattr(node.target, "overloadpacket", None)} & _READ_ONLY_A_SHAPE:
             x, like = node.args[0], value_of(node.args[0])
             with graph.inserting_before(node):
-                options = {"dtype": like.dtype, "device": like.device}
-                blank = graph.call_function(torch.empty_strided, (tuple(like.shape), like.stride()), options)
+                blank = graph.call_function(torch.empty_strided, (), {"dtype": like.dtype, "device": like.device})
+            blank.args = tuple(like.shape), like.stride()  # A call gives symbolic ones their numbers.
             node.update_arg(0, blank)
             if is_dropout:
                 _apply_mask(graph, node, x)
