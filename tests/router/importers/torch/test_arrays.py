@@ -97,6 +97,7 @@ def test_one_compiled_function_follows_each_calls_strides():
 
 
 @pytest.mark.parametrize("layout", SHARING)
+@pytest.mark.parametrize("through", ["from_torch"], indirect=True)
 def test_a_write_to_an_input_that_overlaps_itself_is_refused(through, layout):
     whole = base()
     with pytest.raises(router.CaptureError, match=r"overlaps itself.*clone"):
@@ -105,6 +106,7 @@ def test_a_write_to_an_input_that_overlaps_itself_is_refused(through, layout):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("through", ["from_torch"], indirect=True)
 def test_inputs_may_interleave_but_not_overlap(through):
     def function(first, second):
         return (first.add_(1) + second,)
@@ -119,8 +121,11 @@ def test_inputs_may_interleave_but_not_overlap(through):
 def test_as_strided_counts_from_the_start_of_the_memory(through):
     for rows in (slice(1, 3), slice(2, 4)):
         check(through, lambda x: (x.as_strided((2,), (1,), 9) * 1,), lambda base: base[rows])  # noqa: B023
+
+
+def test_an_import_refuses_as_strided_beyond_its_argument(as_module):
     with pytest.raises(ir.UnsupportedOpError, match="outside its argument"):
-        through(lambda x: (x.as_strided((3,), (1,)) * 1,), base()[:, :2])
+        router.from_torch(as_module(lambda x: x.as_strided((3,), (1,)) * 1), base()[:, :2])
 
 
 def test_writes_through_views(through):

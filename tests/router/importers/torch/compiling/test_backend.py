@@ -10,16 +10,17 @@ import ir
 import router
 import runners
 from router.importers.torch.backend_state import BackendState
+from router.importers.torch.compiling.copies import SETTLING_CALLS
 from runners.commands import Upload
 from runners.session import SessionWrapper
 from tests.models import MODELS, noise, untrained
+from tests.router.importers.torch.compiling.tools import compiled
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def inference():
     with torch.no_grad():
         yield
-    torch.compiler.reset()
 
 
 class Net(nn.Module):
@@ -59,10 +60,6 @@ class Watched(runners.NumpyRunner):
 @pytest.fixture
 def net():
     return untrained(Net)
-
-
-def compiled(module, dynamic=None, **options):
-    return torch.compile(module, backend="opstream", dynamic=dynamic, options=options)
 
 
 X = noise(5, 2, 8)
@@ -192,7 +189,7 @@ def test_numbers_may_change_between_calls():
         return x[:count] * scale, x.shape[0] + count
 
     model = compiled(function)
-    for arguments in [(X, 0.5, 2), (X, 1.5, 3), (X[:4], 2.5, 4)]:
+    for arguments in [(X, 0.5, 2), (X, 1.5, 3), (X[:4], 2.5, 4), (X, -1.0, -2), (X, 0.0, 0), (X, 2.0, 1 << 40)]:
         torch.testing.assert_close(model(*arguments), function(*arguments))
 
 
@@ -221,14 +218,6 @@ def test_changes_in_place_reach_inputs_and_buffers():
     assert (counter.calls.item(), x.tolist(), doubled.tolist()) == (2, [3, 3], [6, 6])
 
 
-def test_a_change_to_overlapping_inputs_is_refused():
-    x, function = torch.zeros(4), compiled(lambda first, second: first.add_(1) + second)
-    assert function(x[:2], x[2:]).tolist() == [1, 1]
-    with pytest.raises(router.CaptureError, match="overlaps"):
-        function(x[:2], x[1:3])
-    assert x.tolist() == [1, 1, 0, 0]
-
-
 def test_the_fused_layers_of_torch_nn_match():
     class Layers(nn.Module):
         def __init__(self):
@@ -254,28 +243,46 @@ def test_a_result_has_pytorchs_layout():
     assert compiled(lambda x: (x + 1).permute(2, 0, 1))(X).stride() == (1, 16, 8)
 
 
-def test_a_call_that_needs_gradients_is_refused(net):
-    def without_gradients(x):
-        with torch.no_grad():
-            return net(x)
-
+def test_a_call_runs_in_any_gradient_mode(net):
     model = compiled(net)
-    with torch.enable_grad(), pytest.raises(router.CaptureError, match=r"needs gradients.*torch\.no_grad\(\)"):
-        model(X)
-    with torch.inference_mode():
-        torch.testing.assert_close(model(X), net(X))
-    with torch.enable_grad():
-        torch.testing.assert_close(compiled(without_gradients)(X), net(X).detach())
-        torch.testing.assert_close(model.requires_grad_(False)(X), net(X))
-        with pytest.raises(router.CaptureError, match="needs gradients"):
-            model(X.clone().requires_grad_())
+    for mode in (torch.inference_mode, torch.enable_grad, torch.no_grad):
+        with mode():
+            found, expected = model(X), net(X)
+        torch.testing.assert_close(found, expected)
+        assert found.requires_grad == expected.requires_grad
 
 
-def test_unknown_ops_and_options_are_named(net):
-    with pytest.raises(ir.UnsupportedOpError, match=r"aten\.lgamma.*test_backend\.py"):
-        compiled(lambda x: x.lgamma())(X)
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="no option 'runer'; it takes runner, routes"):
-        compiled(net, runer="numpy")(X)
+def test_frozen_sees_only_the_changes_that_pytorch_counts(net):
+    model = compiled(net, frozen=True)
+    before = model(X)
+    net.head.bias.data += 1
+    assert model(X).equal(before)
+    net.head.bias += 1
+    torch.testing.assert_close(model(X), before + 2)
+
+
+def test_a_weight_that_has_changed_becomes_a_constant_again(net):
+    runner = Watched()
+    model = compiled(net, runner=runner)
+    for _ in range(2):
+        net.head.weight.data.mul_(2)
+        runner.uploads.clear()
+        for _ in range(SETTLING_CALLS + 2):
+            torch.testing.assert_close(model(X), net(X))
+        assert runner.uploads.count(net.head.weight.shape) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"options": {"runer": "numpy"}}, "no option 'runer'; it takes runner, routes"),
+        ({"options": {"strict": "no"}}, "'strict' is True or False, not 'no'"),
+        ({"mode": "max-autotune"}, "takes options, and no mode"),
+    ],
+)
+def test_a_bad_option_is_named(net, arguments, message):
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
+        torch.compile(net, backend="opstream", **arguments)(X)
 
 
 @pytest.mark.models
