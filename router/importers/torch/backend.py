@@ -49,17 +49,17 @@ class _Subgraph:
     def __init__(self, module: GraphModule, examples: Sequence[Any], context: Context) -> None:
         self._module, self._context = module, context
         self._written: set[int] = set()
-        self._is_merged = False
+        self._merged: set[int] = set()
         for node in module.graph.nodes:
             pin_origin(node)
         self._by_address = aliases.write_by_address(module.graph)
         module.recompile()
         self._compiled = None if self._by_address else self._compile(examples)
-        self._sharing = aliases.sharing(examples, self._written, is_merged=self._is_merged)
+        self._positions = aliases.positions(examples, self._merged)
 
     def __call__(self, *args: Any) -> Any:
         context = self._context
-        if self._compiled and aliases.sharing(args, self._written, is_merged=self._is_merged) == self._sharing:
+        if self._compiled and self._is_as_traced(args):
             with context.state.lock:
                 outer, context.arguments = context.arguments, args
                 try:
@@ -70,9 +70,14 @@ class _Subgraph:
         context.fallback.subgraph(_BY_ADDRESS if self._by_address else _SHARED, origin_of(node).place)
         return self._module(*args)
 
+    def _is_as_traced(self, args: Sequence[Any]) -> bool:
+        has_moved = self._merged and aliases.positions(args, self._merged) != self._positions
+        return not (has_moved or aliases.has_untraced_overlap(args, self._written, self._merged))
+
     def _compile(self, examples: Sequence[Any]) -> Any:
         """Gives None where inputs that share memory are too much for AOTAutograd."""
         shared = aliases.shared_inputs(self._module.graph)
+        aliases.fix_sizes(shared)
         try:
             compiled = aot_autograd(
                 inference_compiler=lambda graph, _: self._function(graph, is_training=False),
@@ -87,11 +92,11 @@ class _Subgraph:
                 raise
             return None
         # It would make such a view from the inputs' common base as if that were the input.
-        return None if self._is_merged and aliases.gives_views_of(self._module.graph, shared) else compiled
+        return None if self._merged and aliases.gives_views_of(self._module.graph, shared) else compiled
 
     def _function(self, module: GraphModule, *, is_training: bool) -> Function:
         function = Function(module, self._context, is_training=is_training)
-        self._written, self._is_merged = function.written, function.merges_arguments
+        self._written, self._merged = function.written | function.merged, function.merged
         return function
 
 

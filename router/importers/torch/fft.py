@@ -126,6 +126,12 @@ def _copy(call: Call, target: Any, source: Any, *_: Any) -> Complex | Tensor:
     return _to_copy(call, _complex(call, z.re, z.im))
 
 
+@complex_rule("where.self")
+def _where(call: Call, mask: Tensor, x: Any, y: Any) -> Complex:
+    (a, b), (c, d) = _parts(call, x), _parts(call, y)
+    return _complex(call, ops.where(mask, a, c), ops.where(mask, b, d))
+
+
 @complex_rule("cat")
 def _cat(call: Call, parts: list[Any], dim: int) -> Complex:
     pairs = [as_complex(part) for part in parts]

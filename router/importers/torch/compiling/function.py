@@ -44,7 +44,7 @@ class Function:
 
     Attributes:
         written: The positions of the subgraph's arguments that it writes to.
-        merges_arguments: Whether some of those share memory with others, so that it takes their base instead.
+        merged: Those of the arguments that share written memory, so that it takes their base instead.
     """
 
     def __init__(self, module: GraphModule, context: Context, *, is_training: bool) -> None:
@@ -67,7 +67,9 @@ class Function:
         self.written = {_position(kind) for kind in (*changes, *(node.meta.get("desc") for node in self._updated))}
         self.written.discard(None)
         sources = {node: node.meta.get("desc") for node in self._placeholders}
-        self.merges_arguments = any(hasattr(kind, "base_of") for kind in sources.values())
+        plain = {kind.idx for kind in sources.values() if isinstance(kind, descriptors.PlainAOTInput)}
+        has_bases = any(hasattr(kind, "base_of") for kind in sources.values())
+        self.merged = set(range(len(context.placeholders))) - plain if has_bases else set()
         self._named = {
             node: kind.idx
             for node, kind in sources.items()

@@ -75,6 +75,12 @@ class Saved(torch.Tensor):
         saved.value, saved._layout, saved.paths = value, layout, paths
         return saved
 
+    def numpy(self, *, force: bool = False) -> Any:
+        return fetched(self).numpy(force=force)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return fetched(self).__reduce_ex__(protocol)
+
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         if op is torch.ops.aten.detach.default:

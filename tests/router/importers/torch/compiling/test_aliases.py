@@ -29,8 +29,11 @@ def add_to_first(first, second):
     return first.add_(1) + second
 
 
-def test_a_write_after_a_break_reaches_the_base(tmp_path):
-    check(compiled(write_after_a_break, record=tmp_path / "run.ops"), write_after_a_break, lambda x: x)
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_write_after_a_break_reaches_the_base(tmp_path, dynamic):
+    ours = compiled(write_after_a_break, dynamic, record=tmp_path / "run.ops")
+    for rows in (4, 3, 2):
+        check(ours, write_after_a_break, lambda x: x[:rows])  # noqa: B023
     assert {"add", "mul"} <= {op.name for op in ir.load(tmp_path / "run.ops").ops}
 
 
@@ -60,6 +63,8 @@ def test_inputs_that_overlap_otherwise_run_in_pytorch():
     ("function", "layouts", "reason"),
     [
         (lambda a, b: (a.add_(1), b[1:]), [lambda x: x, lambda x: x.T], "overlaps another"),
+        (lambda a, b: (a.neg_(), b * 2), [lambda x: x, lambda x: x[1:3, 1:]], "overlaps another"),
+        (lambda a: a.neg_().as_strided((2, 2), (3, 1)) * 2, [lambda x: x[:, ::2]], "as_strided"),
         (lambda a: a.as_strided((2, 2), (3, 1)).mul_(2), [lambda x: x[:, ::2]], "as_strided"),
         (lambda a: a[0].add_(1) + a, [lambda x: x[1].expand(3, 4)], "overlaps itself"),
         (lambda a: a.unfold(0, 1, 2).mul_(2), [lambda x: x], "gaps"),

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 
 import pytest
 import torch
@@ -120,9 +121,14 @@ def test_gradients_of_inputs(function):
     torch.testing.assert_close(gradients(compiled(function), *inputs), gradients(function, *inputs), atol=1e-4, rtol=1e-5)
 
 
-def with_hooks(model, x):
-    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().numpy(), torch.from_numpy):
-        model(x).sum().backward()
+def with_hooks(pack, unpack):
+    return torch.autograd.graph.saved_tensors_hooks(lambda saved: pack(saved.detach()), unpack)
+
+
+def offloaded(model, x):
+    for hooks in with_hooks(lambda saved: saved.numpy(), torch.from_numpy), with_hooks(pickle.dumps, pickle.loads):
+        with hooks:
+            model(x).sum().backward()
 
 
 @pytest.mark.parametrize(
@@ -131,7 +137,7 @@ def with_hooks(model, x):
         lambda model, x: model(x).sum().backward(),
         lambda model, x: (model(x).sum() * model(-x).sum()).backward(),
         lambda model, x: [loss.backward(retain_graph=True) for loss in [model(x).sum()] * 2],
-        with_hooks,
+        offloaded,
     ],
     ids=["once", "two calls", "retained", "hooks"],
 )
