@@ -132,6 +132,12 @@ def _where(call: Call, mask: Tensor, x: Any, y: Any) -> Complex:
     return _complex(call, ops.where(mask, a, c), ops.where(mask, b, d))
 
 
+@complex_rule("slice_scatter select_scatter")
+def _scatter(call: Call, target: Complex, source: Any, *place: Any) -> Complex:
+    real, z = RULES[call.name.partition(".")[0]], as_complex(source)
+    return Complex(real(call, target.re, z.re, *place), real(call, target.im, z.im, *place))
+
+
 @complex_rule("cat")
 def _cat(call: Call, parts: list[Any], dim: int) -> Complex:
     pairs = [as_complex(part) for part in parts]

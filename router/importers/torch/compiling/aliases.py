@@ -1,4 +1,4 @@
-"""Finds the writes that AOTAutograd would get wrong, silently. Their subgraph has to run in PyTorch."""
+"""Finds the aliases and writes that AOTAutograd would get wrong, often silently."""
 
 import collections
 import itertools
@@ -42,44 +42,46 @@ def write_by_address(graph: Graph) -> Node | None:
     return None
 
 
-def shared_inputs(graph: Graph) -> list[Node]:
-    """The inputs of Dynamo's graph whose memory is written to, and holds another input too."""
-    inputs = graph.find_nodes(op="placeholder")
-    counts = collections.Counter(memory for node in inputs for memory in _memories(node))
-    shared = {memory for _, target in _writes(graph) for memory in _memories(target) if counts[memory] > 1}
-    return [node for node in inputs if _memories(node) & shared]
+def writes_to_shared_input(graph: Graph) -> bool:
+    """Whether Dynamo's graph writes to memory that several of its inputs are in."""
+    counts = collections.Counter(memory for node in graph.find_nodes(op="placeholder") for memory in _memories(node))
+    return any(counts[memory] > 1 for _, target in _writes(graph) for memory in _memories(target))
 
 
-def fix_sizes(inputs: Sequence[Node]) -> None:
-    """Has Dynamo guard on their sizes and those of their bases, which AOTAutograd can merge only as numbers."""
-    for tensor in map(_example, inputs):
-        for number in (*numbers_in(tensor), *numbers_in(_base_of(tensor))):
-            int(number)
-
-
-def gives_views_of(graph: Graph, inputs: Sequence[Node]) -> bool:
-    """Whether a result is in their memory, other than one of them itself."""
+def gives_views_of(graph: Graph, places: Set[int]) -> bool:
+    """Whether a result is in the memory of the inputs at those places, other than one of them itself."""
+    inputs = [node for place, node in enumerate(graph.find_nodes(op="placeholder")) if place in places]
     memories, own = {one for node in inputs for one in _memories(node)}, {id(_example(node)) for node in inputs}
     return any(id(_example(one)) not in own and _memories(one) & memories for one in graph.output_node().all_input_nodes)
 
 
-def positions(arguments: Sequence[Any], merged: Set[int]) -> list[Hashable]:
-    """Where the ``merged`` arguments lie in their bases. A trace has that as numbers, and Dynamo does not guard it."""
-    tensors = [arguments[place] for place in sorted(merged)]
-    storages = [one.untyped_storage() for one in tensors]
+def with_traced_views(placeholders: Sequence[Node], examples: Sequence[Any]) -> list[Any]:
+    """The examples, with Dynamo's own for views and bases. For a base, AOTAutograd would make symbols without guards."""
+    viewed = {one.untyped_storage() for one in examples if _is_strided(one) and one._base is not None}
     return [
-        (storages.index(storage), one.storage_offset(), numbers_in(_base_of(one)))
-        for one, storage in zip(tensors, storages, strict=True)
+        traced if _is_strided(real) and real.untyped_storage() in viewed and _is_unchanged(traced, real) else real
+        for traced, real in zip(map(_example, placeholders), examples, strict=True)
     ]
+
+
+def _is_unchanged(traced: torch.Tensor, real: torch.Tensor) -> bool:
+    return not traced.requires_grad and tuple(map(hint, numbers_in(traced))) == numbers_in(real)
+
+
+def layout_of(arguments: Sequence[Any]) -> Hashable:
+    """The numbers among them, and each tensor's sizes, its place in its base, and the first one that shares its memory."""
+    firsts: dict[torch.UntypedStorage, int] = {}
+    return tuple(
+        (firsts.setdefault(one.untyped_storage(), place), numbers_in(one), numbers_in(_base_of(one)))
+        if _is_strided(one)
+        else numbers_in(one)
+        for place, one in enumerate(arguments)
+    )
 
 
 def has_untraced_overlap(arguments: Sequence[Any], written: Set[int], merged: Set[int]) -> bool:
     """Whether a write reaches an argument that the trace takes to be apart. A merged one's whole base is written."""
-    tensors = {
-        place: _base_of(one) if place in merged else one
-        for place, one in enumerate(arguments if written else ())
-        if type(one) in (torch.Tensor, torch.nn.Parameter) and one.layout is torch.strided
-    }
+    tensors = {place: _base_of(one) if place in merged else one for place, one in enumerate(arguments) if _is_strided(one)}
     return any(
         first in written and not {first, second} <= merged and overlap(tensors[first], tensors[second])
         for run in _intersecting(tensors)
@@ -135,6 +137,10 @@ def _example(node: Any) -> Any:
 
 def _name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
+def _is_strided(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided
 
 
 def _base_of(tensor: torch.Tensor) -> torch.Tensor:

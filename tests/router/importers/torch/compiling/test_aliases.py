@@ -46,17 +46,12 @@ def test_as_strided_reads_the_memory_of_a_strided_input(layout, offset):
     check(compiled(function), function, layout)
 
 
-def test_inputs_may_overlap_as_they_did_in_the_trace():
-    for _ in range(2):
-        check(compiled(add_to_first), add_to_first, lambda x: x[:2], lambda x: x[1:3])
-
-
-def test_inputs_that_overlap_otherwise_run_in_pytorch():
+def test_inputs_may_overlap_otherwise_on_each_call():
     """Dynamo does not guard on where its inputs lie."""
-    ours = compiled(add_to_first, strict=False)
-    check(ours, add_to_first, lambda x: x[:2], lambda x: x[2:])
-    with pytest.warns(UserWarning, match=r"test_aliases\.py.*overlaps another"):
-        check(ours, add_to_first, lambda x: x[:2], lambda x: x[1:3])
+    ours = compiled(add_to_first)
+    for first in (lambda x: x[:2].clone(), lambda x: x[:2], lambda x: x[2:], lambda x: x[1:3]):
+        for second in (lambda x: x[2:], lambda x: x[1:3]):
+            check(ours, add_to_first, first, second)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +66,7 @@ def test_inputs_that_overlap_otherwise_run_in_pytorch():
     ],
 )
 def test_a_write_that_cannot_be_traced_runs_in_pytorch_or_is_refused(function, layouts, reason):
-    with pytest.warns(UserWarning, match=reason):
+    with pytest.warns(UserWarning, match=rf"test_aliases\.py.*{reason}"):
         check(compiled(function, strict=False), function, *layouts)
     x = matrix()
     with pytest.raises(router.CaptureError, match=reason):

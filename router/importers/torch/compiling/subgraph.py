@@ -1,0 +1,98 @@
+"""One of Dynamo's subgraphs, which AOTAutograd traces into graphs without aliases or writes."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from functorch.compile import default_partition
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from ir.lru import LruCache
+from router.importers.torch.compiling import aliases
+from router.importers.torch.compiling.decomposing import decompositions
+from router.importers.torch.compiling.function import Backward, Context, Function
+from router.importers.torch.compiling.rewrites import save_less_for_attention
+from router.importers.torch.origins import origin_of, pin_origin
+
+MAX_LAYOUTS = 32
+"""How many traces a subgraph keeps for arguments that it writes to and that share memory."""
+
+_BY_ADDRESS = "writes to what as_strided views, or through a view that overlaps itself or has gaps"
+_SHARED = "writes to an input that overlaps another, in a way that PyTorch cannot trace"
+
+
+class Subgraph:
+    """Takes weights, inputs and sizes, all as arguments.
+
+    AOTAutograd replaces written arguments that share memory with their base, which works only with numbers for sizes and
+    offsets. Dynamo guards neither offsets nor sharing. So such a call has a trace for its exact layout.
+    """
+
+    def __init__(self, module: GraphModule, examples: Sequence[Any], context: Context) -> None:
+        self._module, self._context = module, context
+        for node in module.graph.nodes:
+            pin_origin(node)
+        self._by_address = aliases.write_by_address(module.graph)
+        module.recompile()
+        is_plain = not (self._by_address or aliases.writes_to_shared_input(module.graph))
+        self._general = _Trace(module, aliases.with_traced_views(context.placeholders, examples), context) if is_plain else None
+        self._exact: LruCache[Hashable, _Trace | None] = LruCache(MAX_LAYOUTS)
+
+    def __call__(self, *args: Any) -> Any:
+        context = self._context
+        with context.state.lock:
+            if trace := None if self._by_address else self._trace_for(args):
+                outer, context.arguments = context.arguments, args
+                try:
+                    return trace.run(*args)
+                finally:
+                    context.arguments = outer
+        node = self._by_address or next(node for node in self._module.graph.nodes if node.op != "placeholder")
+        context.fallback.subgraph(_BY_ADDRESS if self._by_address else _SHARED, origin_of(node).place)
+        return self._module(*args)
+
+    def _trace_for(self, args: Sequence[Any]) -> "_Trace | None":
+        if (trace := self._general) and not trace.merged and not trace.misses_overlap(args):
+            return trace
+        if (layout := aliases.layout_of(args)) not in self._exact:
+            self._exact.store(layout, self._exact_trace(args))
+        trace = self._exact.lookup(layout)
+        return None if trace is None or trace.misses_overlap(args) else trace
+
+    def _exact_trace(self, args: Sequence[Any]) -> "_Trace | None":
+        try:
+            trace = _Trace(self._module, args, self._context)
+        except (AssertionError, RuntimeError):  # As for inputs of two dtypes, or one that is detached from the other.
+            return None
+        # It would make such a view from the base as if that were the input.
+        return None if aliases.gives_views_of(self._module.graph, trace.merged) else trace
+
+
+class _Trace:
+    """What AOTAutograd makes of a subgraph. ``written`` and ``merged`` are as in ``Function``."""
+
+    def __init__(self, module: GraphModule, examples: Sequence[Any], context: Context) -> None:
+        self.written: set[int] = set()
+        self.merged: set[int] = set()
+
+        def forward(graph: GraphModule, *, is_training: bool) -> Function:
+            function = Function(graph, context, is_training=is_training)
+            self.written, self.merged = function.written | function.merged, function.merged
+            return function
+
+        self.run = aot_autograd(
+            inference_compiler=lambda graph, _: forward(graph, is_training=False),
+            fw_compiler=lambda graph, _: forward(graph, is_training=True),
+            bw_compiler=lambda graph, _: Backward(graph, context, is_training=True),
+            partition_fn=_partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )(module, examples)
+
+    def misses_overlap(self, args: Sequence[Any]) -> bool:
+        return bool(self.written) and aliases.has_untraced_overlap(args, self.written, self.merged)
+
+
+def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    save_less_for_attention(joint.graph)
+    return default_partition(joint, *args, **kwargs)
