@@ -87,7 +87,7 @@ def _as_example(name: str, leaf: Any) -> Any:
     return tensor.new_empty_strided(leaf.shape, [stride // leaf.itemsize for stride in leaf.strides])
 
 
-def spec_of(name: str, example: torch.Tensor) -> Spec:
+def _spec_of(name: str, example: torch.Tensor) -> Spec:
     try:
         if example.layout is not torch.strided or example.is_nested:
             raise Refusal("it is sparse or nested; pass a dense tensor")
@@ -99,7 +99,7 @@ def spec_of(name: str, example: torch.Tensor) -> Spec:
 def _specs(name: str, value: Any) -> Any:
     """The argument with a spec for each tensor. What is not a tensor is left out of a dict, and None elsewhere."""
     if _is_input(value):
-        return value if isinstance(value, Spec) else spec_of(name, value)
+        return value if isinstance(value, Spec) else _spec_of(name, value)
     if isinstance(value, Mapping):
         return {key: spec for key, item in value.items() if (spec := _specs(name, item)) is not None}
     if isinstance(value, list | tuple):

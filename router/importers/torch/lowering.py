@@ -15,6 +15,7 @@ from router import ops
 from router.errors import CaptureError
 from router.importers.rules import Refusal
 from router.importers.torch import table
+from router.importers.torch.origins import origin_of
 from router.importers.torch.overloads import name_of
 from router.importers.torch.patterns import restore_gelus
 from router.importers.torch.symbols import DATA_DEPENDENT, Symbols, size_of, symbols_of
@@ -45,12 +46,7 @@ class Weight:
         return table.constant(to_numpy(self.tensor), self.name)
 
 
-def lower(
-    program: ExportedProgram,
-    values: Sequence[Any],
-    tensor_of: Callable[[Weight], Tensor],
-    origin_of: Callable[[Node], Origin],
-) -> list[Any]:
+def lower(program: ExportedProgram, values: Sequence[Any], tensor_of: Callable[[Weight], Tensor]) -> list[Any]:
     """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
 
     ``tensor_of`` gives the tensor for a weight.

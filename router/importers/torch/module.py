@@ -21,11 +21,10 @@ from router.importers.torch.fingerprint import fingerprint
 from router.importers.torch.guards import Guard, Guards
 from router.importers.torch.inputs import Inputs, is_cache
 from router.importers.torch.lowering import Weight, lower
-from router.importers.torch.origins import origin_of
 from router.importers.torch.sizes import Region, graph_for_all_sizes
 from router.importers.torch.snapshot import Snapshot, registered
 from router.importers.torch.state import Assignments, State, refuse_changes
-from router.importers.torch.tracing import changed_inputs, check_writes, trace
+from router.importers.torch.tracing import trace
 from router.origins import attributed_to
 from router.tensor import Tensor
 
@@ -83,8 +82,7 @@ class _Trace:
         self._module, self._inputs, self.assigned = module, inputs, Assignments(settled)
         guards, examples = Guards(inputs.shapes(region), hints), inputs.examples(hints)
         flat = _Flat(module, inputs, guards, self.assigned, state)
-        self._program = trace(flat, examples, type(module).__name__, gradients=True, guards=guards)
-        check_writes(examples, changed_inputs(self._program))
+        self._program = trace(flat, examples, type(module).__name__, guards)
         self.guards = guards.found()
         self.state, self._nesting = State(self._program, module, self.assigned, _PREFIX), flat.nesting()
 
@@ -98,7 +96,7 @@ class _Trace:
                 with attributed_to(guard.origin):
                     require(guard.at(region))
             copy = functools.cache(Weight.constant)
-            outputs = lower(program, _placeholders(program, self._module, handles, self.state), copy, origin_of)
+            outputs = lower(program, _placeholders(program, self._module, handles, self.state), copy)
             self.state.keep(outputs, copy)
             kinds = [spec.kind for spec in program.graph_signature.output_specs]
             return self._nesting.build(

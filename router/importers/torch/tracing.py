@@ -29,20 +29,13 @@ import_families("router.importers.torch")
 _ROUNDS = 4
 
 
-def trace(
-    module: torch.nn.Module,
-    examples: Sequence[torch.Tensor],
-    name: str,
-    *,
-    gradients: bool,
-    guards: Guards | None = None,
-) -> ExportedProgram:
+def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, guards: Guards) -> ExportedProgram:
     """A program without in-place ops. ``module`` takes tensors and gives a tuple of them.
 
-    With ``gradients``, it starts with them enabled, so that a block without them can be told from the rest.
-    With ``guards``, their named sizes are left open.
+    It starts with gradients enabled, so that a block without them can be told from the rest. The named sizes of
+    ``guards`` are left open.
     """
-    dynamic = guards.dynamic_shapes if guards else None
+    dynamic = guards.dynamic_shapes
     oblivious = _config.patch(backed_size_oblivious=bool(dynamic))  # type: ignore[attr-defined]
     mended = with_any_size() if dynamic else contextlib.nullcontext()
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), oblivious, mended, _unlogged():
@@ -50,18 +43,19 @@ def trace(
         try:
             # New tensors, since export would take one that is given twice for one input.
             fresh = tuple(map(laid_out_like, examples))
-            with torch.set_grad_enabled(gradients):
+            with torch.enable_grad():
                 program = torch.export.export(module, fresh, dynamic_shapes=dynamic, strict=False)
             program.example_inputs = None  # Or decomposing would check the guards in Python, which adds stricter ones.
-            if guards:
-                guards.add_assumptions(program)
+            guards.add_assumptions(program)
             _prepare(program.graph_module)
-            return _decomposed(program)
+            program = _decomposed(program)
         except OpstreamError:
             raise
         except Exception as error:
-            cause = guards.with_names(_cause(error)) if guards else _cause(error)
+            cause = guards.with_names(_cause(error))
             raise CaptureError(f"torch.export cannot trace {name}: {cause}{users_line(error)}") from error
+    _check_writes(program, examples)
+    return program
 
 
 @contextlib.contextmanager
@@ -75,16 +69,11 @@ def _unlogged() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def changed_inputs(program: ExportedProgram) -> list[int]:
-    """The positions of the inputs that the program writes to, in the order in which it gives their new values."""
+def _check_writes(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> None:
+    """Refuses writes to overlapping inputs: a trace assumes that each element has its own address."""
     signature = program.graph_signature
     changes = [spec for spec in signature.output_specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
-    return [signature.user_inputs.index(str(spec.target)) for spec in changes]
-
-
-def check_writes(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> None:
-    """Refuses writes to overlapping inputs: a trace assumes that each element has its own address."""
-    for position in changed:
+    for position in (signature.user_inputs.index(str(spec.target)) for spec in changes):
         tensor, others = inputs[position], [*inputs[:position], *inputs[position + 1 :]]
         if overlaps_itself(tensor) or any(overlap(tensor, other) for other in others):
             raise CaptureError("the model changes an input that overlaps itself or another input; pass a clone")

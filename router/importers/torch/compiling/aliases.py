@@ -55,17 +55,16 @@ def gives_views_of(graph: Graph, places: Set[int]) -> bool:
     return any(id(_example(one)) not in own and _memories(one) & memories for one in graph.output_node().all_input_nodes)
 
 
-def with_traced_views(placeholders: Sequence[Node], examples: Sequence[Any]) -> list[Any]:
-    """The examples, with Dynamo's own for views and bases. For a base, AOTAutograd would make symbols without guards."""
-    viewed = {one.untyped_storage() for one in examples if _is_strided(one) and one._base is not None}
-    return [
-        traced if _is_strided(real) and real.untyped_storage() in viewed and _is_unchanged(traced, real) else real
-        for traced, real in zip(map(_example, placeholders), examples, strict=True)
-    ]
+def traced_example(placeholder: Node, real: Any) -> Any:
+    """Dynamo's own example, if that has symbols and is unchanged.
 
-
-def _is_unchanged(traced: torch.Tensor, real: torch.Tensor) -> bool:
-    return not traced.requires_grad and tuple(map(hint, numbers_in(traced))) == numbers_in(real)
+    From a real tensor that has a view or is one, AOTAutograd can make new symbols, which Dynamo then fails to guard.
+    """
+    traced = _example(placeholder)
+    if not _is_strided(real) or not any(isinstance(number, torch.SymInt) for number in numbers_in(traced)):
+        return real
+    before, after = ((*map(hint, numbers_in(one)), one.requires_grad, one.is_leaf) for one in (real, traced))
+    return traced if before == after else real
 
 
 def layout_of(arguments: Sequence[Any]) -> Hashable:

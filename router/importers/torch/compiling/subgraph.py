@@ -35,7 +35,8 @@ class Subgraph:
         self._by_address = aliases.write_by_address(module.graph)
         module.recompile()
         is_plain = not (self._by_address or aliases.writes_to_shared_input(module.graph))
-        self._general = _Trace(module, aliases.with_traced_views(context.placeholders, examples), context) if is_plain else None
+        examples = list(map(aliases.traced_example, context.placeholders, examples))
+        self._general = _Trace(module, examples, context) if is_plain else None
         self._exact: LruCache[Hashable, _Trace | None] = LruCache(MAX_LAYOUTS)
 
     def __call__(self, *args: Any) -> Any:

@@ -83,3 +83,15 @@ def test_a_cache_that_pytorch_changes_between_calls_is_sent_again():
     for change in (lambda x: x, lambda x: x.mul_(2), lambda x: x.data[0].zero_(), lambda x: x.numpy().fill(3)):
         change(mine), change(theirs)
         torch.testing.assert_close((ours(mine, torch.tensor([1])), mine), (function(theirs, torch.tensor([1])), theirs))
+
+
+def test_a_tensor_of_any_size_crosses_a_break_beside_its_view():
+    def function(x):
+        y = x.flip(0)
+        halves = y.reshape(2, -1)
+        torch._dynamo.graph_break()
+        return halves, y[1:]
+
+    ours = compiled(function, dynamic=True)
+    for rows in (4, 3):
+        check(ours, function, lambda x: x[:rows, ::2])  # noqa: B023
