@@ -52,7 +52,9 @@ def gives_views_of(graph: Graph, places: Set[int]) -> bool:
     """Whether a result is in the memory of the inputs at those places, other than one of them itself."""
     inputs = [node for place, node in enumerate(graph.find_nodes(op="placeholder")) if place in places]
     memories, own = {one for node in inputs for one in _memories(node)}, {id(_example(node)) for node in inputs}
-    return any(id(_example(one)) not in own and _memories(one) & memories for one in graph.output_node().all_input_nodes)
+    return any(
+        id(_example(one)) not in own and _memories(one) & memories for one in graph.output_node().all_input_nodes
+    )
 
 
 def traced_example(placeholder: Node, real: Any) -> Any:
@@ -80,7 +82,9 @@ def layout_of(arguments: Sequence[Any]) -> Hashable:
 
 def has_untraced_overlap(arguments: Sequence[Any], written: Set[int], merged: Set[int]) -> bool:
     """Whether a write reaches an argument that the trace takes to be apart. A merged one's whole base is written."""
-    tensors = {place: _base_of(one) if place in merged else one for place, one in enumerate(arguments) if _is_strided(one)}
+    tensors = {
+        place: _base_of(one) if place in merged else one for place, one in enumerate(arguments) if _is_strided(one)
+    }
     return any(
         first in written and not {first, second} <= merged and overlap(tensors[first], tensors[second])
         for run in _intersecting(tensors)

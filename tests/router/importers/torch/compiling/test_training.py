@@ -118,7 +118,9 @@ def through_writes(x, y):
 )
 def test_gradients_of_inputs(function):
     inputs = noise(2, 4, 4)
-    torch.testing.assert_close(gradients(compiled(function), *inputs), gradients(function, *inputs), atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(
+        gradients(compiled(function), *inputs), gradients(function, *inputs), atol=1e-4, rtol=1e-5
+    )
 
 
 def with_hooks(pack, unpack):
