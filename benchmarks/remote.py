@@ -15,10 +15,10 @@ from torch.distributed import rpc
 
 from benchmarks.chain import INPUT, OPS, Chain, TorchChain, check_chain
 from benchmarks.harness import Benchmark, report
+from benchmarks.relay import LOOPBACK
 from examples.resnet18 import SIDE, capture_resnet18
 from router import Client, ops
 
-LOOPBACK = "127.0.0.1"
 BULK = np.ones(128_000_000 // 4, np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Our backend of torch.compile: decoding and training beside eager mode, a call beside a replay, and bytes to a server."""
+"""Our backend of torch.compile beside eager mode and beside a replay, and the bytes that it sends to a server."""
 
 import copy
 import functools
@@ -83,14 +83,13 @@ def beside_a_replay(model: Model) -> None:
         for call in calls:
             torch.testing.assert_close(call(), model.module(*tensors), rtol=0, atol=1e-4)
         frozen, default, replay = median_seconds([*calls, lambda: client.run(graph, *tensors).torch()], 15)
-    print(
-        f"{model.name}: a replay takes {duration(replay)}; frozen {frozen / replay:.2f}x, default {default / replay:.2f}x"
-    )
+    ratios = f"frozen {frozen / replay:.2f}x, default {default / replay:.2f}x"
+    print(f"{model.name}: a replay takes {duration(replay)}; {ratios}")
 
 
 def calls() -> None:
-    for build in (resnet18, minilm, lambda batch: minilm(batch, 16)):
-        beside_a_replay(build(8 if build is minilm else 1))
+    for model in (resnet18(1), minilm(8, 128), minilm(1, 16)):
+        beside_a_replay(model)
 
 
 def trainers(runner: str) -> dict[str, tuple[Work, Work]]:

@@ -70,7 +70,7 @@ def traced_example(placeholder: Node, real: Any) -> Any:
 
 
 def layout_of(arguments: Sequence[Any]) -> Hashable:
-    """The numbers among them, and each tensor's sizes, its place in its base, and the first one that shares its memory."""
+    """The numbers, and for each tensor the first one that shares its memory, its sizes and its place in its base."""
     firsts: dict[torch.UntypedStorage, int] = {}
     return tuple(
         (firsts.setdefault(one.untyped_storage(), place), numbers_in(one), numbers_in(_base_of(one)))

@@ -24,8 +24,8 @@ _SHARED = "writes to an input that overlaps another, in a way that PyTorch canno
 class Subgraph:
     """Takes weights, inputs and sizes, all as arguments.
 
-    AOTAutograd replaces written arguments that share memory with their base, which works only with numbers for sizes and
-    offsets. Dynamo guards neither offsets nor sharing. So such a call has a trace for its exact layout.
+    AOTAutograd replaces written arguments that share memory with their base, which works only with numbers for sizes
+    and offsets. Dynamo guards neither offsets nor sharing. So such a call has a trace for its exact layout.
     """
 
     def __init__(self, module: GraphModule, examples: Sequence[Any], context: Context) -> None:
