@@ -130,7 +130,8 @@ def traffic() -> None:
     with server() as address:
         relay = Relay(address)
         for name in DECODERS:
-            generator(name, functools.partial(_counted, relay, counts := []))()
+            counts: list[list[int]] = []
+            generator(name, functools.partial(_counted, relay, counts))()
             table.add_row(f"{name}, the last token", *map(format_bytes, counts[-1]))
         for name, (step, _) in trainers(relay.address).items():
             table.add_row(f"{name}, a step", *map(format_bytes, [relay.crossing(step) for _ in range(3)][-1]))

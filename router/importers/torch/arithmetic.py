@@ -252,4 +252,4 @@ def _softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
 
 @rule("native_dropout_backward")
 def _masked_and_scaled(call: Call, x: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return x * (cast(mask, x.dtype) * scale)
+    return ops.mul(x, cast(mask, x.dtype) * scale)

@@ -48,13 +48,13 @@ def writes_to_shared_input(graph: Graph) -> bool:
     return any(counts[memory] > 1 for _, target in _writes(graph) for memory in _memories(target))
 
 
-def gives_views_of(graph: Graph, places: Set[int]) -> bool:
-    """Whether a result is in the memory of the inputs at those places, other than one of them itself."""
-    inputs = [node for place, node in enumerate(graph.find_nodes(op="placeholder")) if place in places]
-    memories, own = {one for node in inputs for one in _memories(node)}, {id(_example(node)) for node in inputs}
-    return any(
-        id(_example(one)) not in own and _memories(one) & memories for one in graph.output_node().all_input_nodes
-    )
+def results_in(graph: Graph, places: Set[int]) -> dict[int, int | None]:
+    """Each result in the memory of the inputs at ``places``: the place of the one that it is, or None for a view."""
+    inputs = {place: node for place, node in enumerate(graph.find_nodes(op="placeholder")) if place in places}
+    memories = {memory for node in inputs.values() for memory in _memories(node)}
+    own = {id(_example(node)): place for place, node in inputs.items()}
+    results: Any = graph.output_node().args[0]
+    return {place: own.get(id(_example(one))) for place, one in enumerate(results) if _memories(one) & memories}
 
 
 def traced_example(placeholder: Node, real: Any) -> Any:

@@ -102,7 +102,7 @@ class Copies:
     def _add(self, tensor: torch.Tensor, checksum: Hashable, unsettled: int) -> Copy:
         self.discard(key := id(tensor))
         owner = weakref.ref(self)
-        reference = weakref.ref(tensor, lambda _: (copies := owner()) and copies.discard(key))
+        reference = weakref.ref(tensor, lambda _: copies.discard(key) if (copies := owner()) else None)
         self._copies[key] = copy = Copy(reference, _version_of(tensor), checksum, unsettled)
         return copy
 

@@ -64,12 +64,13 @@ class Function:
         graph.eliminate_dead_code(lambda node: node in new_values or _has_effects(node))
         self._results: Any = graph.output_node().args[0]
         changes = [kind.mutated_input for kind in kinds if isinstance(kind, descriptors.InputMutationAOTOutput)]
-        self.written = {_position(kind) for kind in (*changes, *(node.meta.get("desc") for node in self._updated))}
-        self.written.discard(None)
+        changes += [node.meta.get("desc") for node in self._updated]
+        self.written = {kind.idx for kind in changes if isinstance(kind, descriptors.PlainAOTInput)}
         sources = {node: node.meta.get("desc") for node in self._placeholders}
         plain = {kind.idx for kind in sources.values() if isinstance(kind, descriptors.PlainAOTInput)}
         has_bases = any(hasattr(kind, "base_of") for kind in sources.values())
         self.merged = set(range(len(context.placeholders))) - plain if has_bases else set()
+        self.written |= self.merged
         self._named = {
             node: kind.idx
             for node, kind in sources.items()
@@ -156,12 +157,8 @@ def _has_effects(node: Node) -> bool:
     return node.is_impure() and node.target is not torch.ops.aten._assert_tensor_metadata.default
 
 
-def _position(kind: Any) -> int | None:
-    """Which of the subgraph's arguments an input stands for, or is the base of."""
-    return getattr(getattr(kind, "base_of", kind), "idx", None)
-
-
 def _is_weight(placeholder: Node, node: Node) -> bool:
-    example, marks = placeholder.meta.get("example_value"), placeholder.meta.get("tensor_dict", ())
+    example: Any = placeholder.meta.get("example_value")
+    marks = placeholder.meta.get("tensor_dict", ())
     is_static = isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in marks
     return is_static and is_tensor(node) and can_cross(value_of(node)) and all(type(n) is int for n in example.shape)

@@ -85,8 +85,8 @@ class Saved(torch.Tensor):
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         if op is torch.ops.aten.detach.default:
             return Saved(args[0].value, args[0]._layout, args[0].paths)
-        args, kwargs = torch.fx.node.map_aggregate((args, kwargs or {}), fetched)  # type: ignore[misc]
-        return op(*args, **kwargs)  # type: ignore[arg-type]
+        args, kwargs = torch.fx.node.map_aggregate((args, kwargs or {}), fetched)
+        return op(*args, **kwargs)
 
 
 def fetched(value: Any) -> Any:

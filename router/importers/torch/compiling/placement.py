@@ -42,8 +42,8 @@ aten = torch.ops.aten
 
 _BY_ADDRESS = (aten.as_strided.default, aten.as_strided_scatter.default)
 _KEEPING_STORAGE = (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter, aten.as_strided_scatter, aten.copy)
-_REARRANGING = (aten.view.default, aten._unsafe_view.default, aten.permute.default, aten.unsqueeze.default)
-_REARRANGING += (aten.squeeze.dim, aten.squeeze.dims, aten.alias.default, aten.detach.default, aten.t.default)
+_REARRANGING = {aten.view.default, aten._unsafe_view.default, aten.permute.default, aten.unsqueeze.default}
+_REARRANGING |= {aten.squeeze.dim, aten.squeeze.dims, aten.alias.default, aten.detach.default, aten.t.default}
 
 
 @attrs.frozen(eq=False)
@@ -165,7 +165,7 @@ class Placement(Lowering):
     def runner_value(self, node: Node) -> Tensor:
         """The node's value as one real tensor."""
         value = self._inputs[node] if node in self._inputs else self._tensor(self._values[node])
-        return ops.stack([value.re, value.im], -1) if isinstance(value, Complex) else value  # type: ignore[no-any-return]
+        return ops.stack([value.re, value.im], -1) if isinstance(value, Complex) else value
 
     def repeated(self, results: Collection[Node], grown: Collection[Node]) -> tuple[set[Node], set[Node]]:
         """The runner's nodes that PyTorch computes too, and those that it reads, for it to give ``results``."""

@@ -13,13 +13,14 @@ from router.importers.torch.table import has_rule
 
 aten = torch.ops.aten
 
-_READ_ONLY_A_SHAPE = {aten.rand_like, aten.randn_like, aten.randint_like, aten.normal_functional, aten.uniform}
-_READ_ONLY_A_SHAPE |= {aten.exponential, aten.cauchy, aten.geometric, aten.log_normal, aten.random, aten.bernoulli.p}
+_READ_ONLY_A_SHAPE: set[Any] = {aten.rand_like, aten.randn_like, aten.randint_like, aten.uniform, aten.random}
+_READ_ONLY_A_SHAPE |= {aten.exponential, aten.cauchy, aten.geometric, aten.log_normal, aten.bernoulli.p}
+_READ_ONLY_A_SHAPE |= {aten.normal_functional}
 _IN_PLACE = {aten.index_put.default: aten.index_put_.default, aten.scatter.src: aten.scatter_.src}
 _VIEWS = {aten.slice_scatter.default: aten.slice.Tensor, aten.select_scatter.default: aten.select.int}
 _SAVED_BY_ATTENTION = {"out", "logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset", "rng_state"}
 
-_Write: TypeAlias = tuple[list[tuple[Any, ...]], Node | None, Node]
+_Write: TypeAlias = tuple[list[tuple[Any, ...]], Any, Node]
 """The views that lead to the part that is written, the op that writes there or None for a copy, and the new value."""
 
 

@@ -45,7 +45,7 @@ class Subgraph:
             if trace := None if self._by_address else self._trace_for(args):
                 outer, context.arguments = context.arguments, args
                 try:
-                    return trace.run(*args)
+                    return trace.run(args)
                 finally:
                     context.arguments = outer
         node = self._by_address or next(node for node in self._module.graph.nodes if node.op != "placeholder")
@@ -65,12 +65,15 @@ class Subgraph:
             trace = _Trace(self._module, args, self._context)
         except (AssertionError, RuntimeError):  # As for inputs of two dtypes, or one that is detached from the other.
             return None
-        # It would make such a view from the base as if that were the input.
-        return None if aliases.gives_views_of(self._module.graph, trace.merged) else trace
+        return None if None in trace.returned.values() else trace
 
 
 class _Trace:
-    """What AOTAutograd makes of a subgraph. ``written`` and ``merged`` are as in ``Function``."""
+    """What AOTAutograd makes of a subgraph. ``written`` and ``merged`` are as in ``Function``.
+
+    Attributes:
+        returned: The results in merged arguments, as from ``results_in``. It makes those as if the base were the input.
+    """
 
     def __init__(self, module: GraphModule, examples: Sequence[Any], context: Context) -> None:
         self.written: set[int] = set()
@@ -78,10 +81,10 @@ class _Trace:
 
         def forward(graph: GraphModule, *, is_training: bool) -> Function:
             function = Function(graph, context, is_training=is_training)
-            self.written, self.merged = function.written | function.merged, function.merged
+            self.written, self.merged = function.written, function.merged
             return function
 
-        self.run = aot_autograd(
+        self._compiled = aot_autograd(
             inference_compiler=lambda graph, _: forward(graph, is_training=False),
             fw_compiler=lambda graph, _: forward(graph, is_training=True),
             bw_compiler=lambda graph, _: Backward(graph, context, is_training=True),
@@ -89,6 +92,13 @@ class _Trace:
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )(module, examples)
+        self.returned = aliases.results_in(module.graph, self.merged) if self.merged else {}
+
+    def run(self, args: Any) -> list[Any]:
+        results = list(self._compiled(*args))
+        for result, argument in self.returned.items():
+            results[result] = args[argument]
+        return results
 
     def misses_overlap(self, args: Sequence[Any]) -> bool:
         return bool(self.written) and aliases.has_untraced_overlap(args, self.written, self.merged)
