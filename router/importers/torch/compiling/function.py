@@ -63,7 +63,7 @@ class Function:
         new_values = set(self._updated.values())  # The runner keeps them, for the next graph that reads those inputs.
         graph.eliminate_dead_code(lambda node: node in new_values or _has_effects(node))
         self._results: Any = graph.output_node().args[0]
-        changes = [kind.mutated_input for kind in kinds if isinstance(kind, descriptors.InputMutationAOTOutput)]
+        changes: list[Any] = [one.mutated_input for one in kinds if isinstance(one, descriptors.InputMutationAOTOutput)]
         changes += [node.meta.get("desc") for node in self._updated]
         self.written = {kind.idx for kind in changes if isinstance(kind, descriptors.PlainAOTInput)}
         sources = {node: node.meta.get("desc") for node in self._placeholders}
