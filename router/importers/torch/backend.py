@@ -33,4 +33,9 @@ def backend(module: GraphModule, examples: Sequence[Any], options: Mapping[str, 
     )
 
 
-backend.reset = fallback.warned.clear  # type: ignore[attr-defined]  # For torch.compiler.reset().
+def _reset() -> None:
+    fallback.warned.clear()
+    BackendState.forget()
+
+
+backend.reset = _reset  # type: ignore[attr-defined]  # For torch.compiler.reset().

@@ -1,11 +1,15 @@
 """The client behind ``torch.compile``, and the weights and graphs that it holds."""
 
 import contextlib
+import functools
 import sys
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ir.lru import LruCache
 from router.client import Client, queue_of
@@ -37,8 +41,9 @@ class BackendState:
             queue_of(self.client).graphs = GraphCache(sys.maxsize)
             if (path := options.get("record")) is not None:
                 stack.enter_context(self.client.record(path))
+            self.copies = Copies(self.client)
+            stack.enter_context(register_optimizer_step_post_hook(functools.partial(_after_step, self.copies)))
             weakref.finalize(self, stack.pop_all().close)
-        self.copies = Copies(self.client)
 
     def _renew_lock(self) -> None:
         self.lock = threading.RLock()
@@ -54,6 +59,11 @@ class BackendState:
         state = BackendState(wanted)
         _states.add(state)
         return state
+
+    @staticmethod
+    def forget() -> None:
+        """Later subgraphs get new clients, even if a result still holds an old one. A recording keeps its only one."""
+        _states.difference_update([state for state in _states if state.options.get("record") is None])
 
     @contextlib.contextmanager
     def call(self) -> Iterator[None]:
@@ -81,3 +91,8 @@ class BackendState:
     def keep(self, owner: object, key: tuple[Hashable, ...], bound: Bound) -> Bound:
         self._programs.setdefault(owner, LruCache(MAX_MODULES)).store(key, bound)
         return bound
+
+
+def _after_step(copies: Copies, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    if not torch.compiler.is_compiling():  # A compiled step counts its writes.
+        copies.note_step(optimizer)

@@ -98,11 +98,11 @@ class Lowering:
             try:
                 self._values[node] = self._result(node)
             except (Refusal, InvalidOpError, CaptureError) as error:
-                self.refuse(node, error, origin)
+                self.refuse(node, str(error), origin)
                 self._values[node] = self._dummy(node.meta.get("val"))
 
-    def refuse(self, node: Node, error: Exception, origin: Origin) -> None:
-        self.refused.setdefault((_name_of(node), str(error)), []).append(origin)
+    def refuse(self, node: Node, reason: str, origin: Origin) -> None:
+        self.refused.setdefault((_name_of(node), reason), []).append(origin)
 
     def outputs(self, nodes: Sequence[Any]) -> list[Any]:
         try:

@@ -131,7 +131,8 @@ def _with_leading_ones(x: torch.Tensor, rank: int) -> torch.Tensor:
 
 def _memories(node: Node) -> set[torch.UntypedStorage]:
     values = value if isinstance(value := _example(node), list | tuple) else [value]
-    return {one.untyped_storage() for one in values if isinstance(one, torch.Tensor) and one.layout is torch.strided}
+    tensors = [torch.func.debug_unwrap(one) for one in values if isinstance(one, torch.Tensor)]  # As inside vmap.
+    return {one.untyped_storage() for one in tensors if one.layout is torch.strided}
 
 
 def _example(node: Any) -> Any:

@@ -20,6 +20,7 @@ SETTLING_CALLS = 16
 """A weight that has changed is an input of its graphs, and a constant again once this many calls have left it alone."""
 
 _BYTES_PER_THREAD = 8 << 20
+_UNCOUNTED = -1  # The version of a copy whose tensor may have been written to without a count.
 
 
 @attrs.define(eq=False)
@@ -72,7 +73,8 @@ class Copies:
             return found
         for place, checksum in zip(doubtful, _checksums([tensors[place] for place in doubtful]), strict=True):
             tensor = tensors[place]
-            if (copy := self._copies.get(id(tensor))) and copy.checksum == checksum:
+            copy = self._copies.get(id(tensor))
+            if copy and copy.checksum == checksum and (tensor.is_cpu or copy.version != _UNCOUNTED):
                 copy.version = _version_of(tensor)
             else:
                 copy = self._add(tensor, checksum, SETTLING_CALLS if copy else 0)
@@ -88,6 +90,13 @@ class Copies:
         """Notes that the runner has computed the same as each of these tensors holds."""
         for (tensor, value), checksum in zip(values, _checksums([tensor for tensor, _ in values]), strict=True):
             self._add(tensor, checksum, SETTLING_CALLS).value = value
+
+    def note_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Version counters miss the writes of a fused optimiser, and batch norm's to its statistics."""
+        trained = {id(one) for group in optimizer.param_groups for one in group["params"] if one.grad is not None}
+        for key, copy in list(self._copies.items()):
+            if key in trained or (type(tensor := copy.tensor()) is torch.Tensor and tensor.ndim == 1):
+                copy.version = _UNCOUNTED
 
     def discard(self, key: int) -> None:
         """Frees the copy of the tensor with this id, if there is one."""

@@ -12,13 +12,36 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ir.families import import_families
 from router.importers.rules import Refusal
 from router.importers.torch.decompositions import DECOMPOSITIONS
-from router.importers.torch.table import has_rule
+from router.importers.torch.overloads import bound, element_op_of, name_of
+from router.importers.torch.table import arguments_of, has_rule
 
 import_families("router.importers.torch")
 
+
+def _for_each(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """A ``_foreach`` op, as in an optimiser's step."""
+    element, arguments = element_op_of(op), arguments_of(op, args, kwargs)
+    if "norm" in name_of(op) and arguments.pop() is not None:  # Its dtype.
+        return NotImplemented
+    count = next(len(one) for one in arguments if isinstance(one, list))
+    rows = ([one[place] if isinstance(one, list) else one for one in arguments] for place in range(count))
+    return [element(*args, **kwargs) for args, kwargs in (bound(element, row) for row in rows)]
+
+
+_PACKETS = [getattr(torch.ops.aten, name) for name in dir(torch) if name.startswith("_foreach_") and name[-1] != "_"]
+_FOR_EACH = {
+    op: functools.partial(_for_each, op)
+    for op in (getattr(packet, overload) for packet in _PACKETS for overload in packet.overloads())
+    if element_op_of(op) and not op._schema.is_mutable
+}
 _KNOWN: dict[Any, Callable[..., Any]] = {
     op: decomposition
-    for op, decomposition in {**decomposition_table, **core_aten_decompositions(), **DECOMPOSITIONS}.items()
+    for op, decomposition in {
+        **decomposition_table,
+        **core_aten_decompositions(),
+        **DECOMPOSITIONS,
+        **_FOR_EACH,
+    }.items()
     if getattr(op, "namespace", None) == "aten"
     and not has_rule(op)
     and torch.Tag.nondeterministic_seeded not in op.tags
@@ -26,7 +49,10 @@ _KNOWN: dict[Any, Callable[..., Any]] = {
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    return {op: functools.partial(_where_it_helps, decomposition) for op, decomposition in _KNOWN.items()}
+    table = {op: functools.partial(_where_it_helps, decomposition) for op, decomposition in _KNOWN.items()}
+    if fma := getattr(torch.ops.prims, "fma", None):  # Dynamo defines it when it first writes an addcmul_ so.
+        return table | {fma.default: lambda x, y, z: x * y + z}
+    return table
 
 
 def _where_it_helps(decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -29,7 +29,7 @@ class Fallback:
     def subgraph(self, reason: str, place: str) -> None:
         subject = f"the compiled code{f' at {place}' if place else ''} {reason}"
         if self.strict:
-            raise CaptureError(f"{subject}, so it would have to run in PyTorch; write to a clone")
+            raise CaptureError(f"{subject}, so it would have to run in PyTorch")
         _warn(f"{subject}, so opstream runs it in PyTorch. {_ADVICE}", {(reason, place)})
 
 

@@ -84,7 +84,7 @@ class Placement(Lowering):
                     self._values[node] = self._number(node) if is_number(node) else self._whole_result(node)
             except (Refusal, InvalidOpError, CaptureError) as error:
                 if node.target not in _BY_ADDRESS:
-                    self.refuse(node, error, origin)
+                    self.refuse(node, str(error).partition("; ")[0], origin)  # The rest is advice for an import.
                 self._leave(node)
 
     def _belongs_in_pytorch(self, node: Any) -> bool:

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
-from router.importers.torch.compiling.nodes import is_write, value_of, views_to
+from router.importers.torch.compiling.nodes import is_random, is_write, value_of, views_to
 from router.importers.torch.table import has_rule
 
 aten = torch.ops.aten
@@ -31,6 +32,14 @@ def save_less_for_attention(joint: Graph) -> None:
             named = dict(zip([one.name for one in node.target._schema.arguments], node.args, strict=False))
             if has_rule(node.target) and not named.get("dropout_p"):
                 node.args = tuple(None if name in _SAVED_BY_ATTENTION else value for name, value in named.items())
+
+
+def save_draws(joint: Graph) -> None:
+    """A checkpoint would draw its random numbers again, for which PyTorch would have to read the runner's values."""
+    for node in filter(is_random, joint.nodes):
+        for part in (node, *(user for user in node.users if user.target is operator.getitem)):
+            if "recompute" in part.meta:
+                part.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def use_aten_casts(graph: Graph) -> None:

@@ -3,15 +3,16 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import torch
 from functorch.compile import default_partition
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from ir.lru import LruCache
 from router.importers.torch.compiling import aliases
 from router.importers.torch.compiling.decomposing import decompositions
 from router.importers.torch.compiling.function import Backward, Context, Function
-from router.importers.torch.compiling.rewrites import save_less_for_attention
+from router.importers.torch.compiling.rewrites import save_draws, save_less_for_attention
 from router.importers.torch.origins import origin_of, pin_origin
 
 MAX_LAYOUTS = 32
@@ -19,6 +20,7 @@ MAX_LAYOUTS = 32
 
 _BY_ADDRESS = "writes to what as_strided views, or through a view that overlaps itself or has gaps"
 _SHARED = "writes to an input that overlaps another, in a way that PyTorch cannot trace"
+_NESTED = "takes a nested tensor, or compiled autograd's list of tensors"
 
 
 class Subgraph:
@@ -32,9 +34,9 @@ class Subgraph:
         self._module, self._context = module, context
         for node in module.graph.nodes:
             pin_origin(node)
-        self._by_address = aliases.write_by_address(module.graph)
+        self._obstacle = _obstacle(module, examples)
         module.recompile()
-        is_plain = not (self._by_address or aliases.writes_to_shared_input(module.graph))
+        is_plain = not (self._obstacle or aliases.writes_to_shared_input(module.graph))
         examples = list(map(aliases.traced_example, context.placeholders, examples))
         self._general = _Trace(module, examples, context) if is_plain else None
         self._exact: LruCache[Hashable, _Trace | None] = LruCache(MAX_LAYOUTS)
@@ -42,14 +44,14 @@ class Subgraph:
     def __call__(self, *args: Any) -> Any:
         context = self._context
         with context.state.lock:
-            if trace := None if self._by_address else self._trace_for(args):
+            if trace := None if self._obstacle else self._trace_for(args):
                 outer, context.arguments = context.arguments, args
                 try:
                     return trace.run(args)
                 finally:
                     context.arguments = outer
-        node = self._by_address or next(node for node in self._module.graph.nodes if node.op != "placeholder")
-        context.fallback.subgraph(_BY_ADDRESS if self._by_address else _SHARED, origin_of(node).place)
+        reason, node = self._obstacle or (_SHARED, _first_op(self._module))
+        context.fallback.subgraph(reason, origin_of(node).place)
         return self._module(*args)
 
     def _trace_for(self, args: Sequence[Any]) -> "_Trace | None":
@@ -104,6 +106,19 @@ class _Trace:
         return bool(self.written) and aliases.has_untraced_overlap(args, self.written, self.merged)
 
 
+def _obstacle(module: GraphModule, examples: Sequence[Any]) -> tuple[str, Node] | None:
+    """Why every call has to run in PyTorch, and where."""
+    if any(isinstance(one, list | tuple) or (isinstance(one, torch.Tensor) and one.is_nested) for one in examples):
+        return _NESTED, _first_op(module)
+    write = aliases.write_by_address(module.graph)
+    return (_BY_ADDRESS, write) if write else None
+
+
+def _first_op(module: GraphModule) -> Any:
+    return next(node for node in module.graph.nodes if node.op != "placeholder")
+
+
 def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
     save_less_for_attention(joint.graph)
+    save_draws(joint.graph)
     return default_partition(joint, *args, **kwargs)

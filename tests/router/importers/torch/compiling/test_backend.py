@@ -90,6 +90,15 @@ def test_a_model_runs_on_a_server_and_fails_without_it(net, serve):
         model(X)
 
 
+def test_a_reset_gives_a_new_client_while_a_result_holds_the_old_one(net):
+    with torch.enable_grad():
+        result = compiled(net)(X)
+    old = BackendState.of({})
+    torch.compiler.reset()
+    assert BackendState.of({}) is not old
+    assert torch.autograd.grad(result, net.head.bias, torch.ones(5, 3))[0].tolist() == [5, 5, 5]
+
+
 def test_weights_that_a_server_refused_are_sent_again(serve):
     server, layer, x = serve("--max-memory", "32M"), nn.Linear(1024, 1024).eval(), torch.ones(1, 1024)
     model = compiled(layer, runner=server.address)

@@ -76,6 +76,12 @@ def test_what_has_no_op_of_ours_gives_pytorchs_result(function):
         torch.testing.assert_close(ours(x), function(x))
 
 
+def test_a_nested_tensor_runs_in_pytorch():
+    x = torch.nested.nested_tensor([X, X[:2]], layout=torch.jagged)
+    with pytest.warns(UserWarning, match="nested tensor"):
+        torch.testing.assert_close(compiled(lambda x: x.sin(), strict=False)(x).values(), x.values().sin())
+
+
 def test_random_numbers_are_pytorchs_even_when_strict():
     def function(x):
         return torch.randn_like(x) * x + torch.rand(4) + nn.functional.dropout(x, 0.5) + torch.bernoulli(x.sigmoid())

@@ -87,6 +87,41 @@ def test_bert_follows_eager_mode_with_dropout_and_any_length(runner):
     check_training(untrained(bert), classify_text, lambda weights: torch.optim.AdamW(weights, eps=1e-6), runner=runner)
 
 
+@pytest.mark.parametrize("compiles_training", [True, False])
+def test_frozen_sees_a_fused_optimisers_step_and_batch_norms_statistics(compiles_training):
+    model, x = untrained(convnet), noise(2, 3, 8, 8)
+    ours = compiled(model, frozen=True)
+    for _ in range(3):
+        losses(ours if compiles_training else model, classify(8), lambda one: torch.optim.Adam(one, fused=True), 1)
+        with torch.no_grad():
+            torch.testing.assert_close(ours.eval()(x), model(x))
+
+
+def test_a_checkpoint_around_dropout():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False)
+
+    layers = [one for one in untrained(convnet) if not isinstance(one, nn.BatchNorm2d)]
+    check_training(Checkpointed(nn.Sequential(*layers)), classify(8), steps=3)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("foreach", [False, True])
+def test_clipping_and_an_optimiser_may_be_compiled_too(foreach):
+    def trained(wrap):
+        model = untrained(lambda: nn.Linear(4, 2))
+        optimizer = torch.optim.AdamW(model.parameters(), 0.1, foreach=foreach)
+        update = wrap(lambda: (nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=foreach), optimizer.step()))
+        for _ in range(3):
+            optimizer.zero_grad()
+            wrap(model)(noise(3, 4)).square().sum().backward()
+            update()
+        return model.state_dict()
+
+    torch.testing.assert_close(trained(compiled), trained(lambda function: function))
+
+
 def gradients(function, *inputs):
     inputs = [one.clone().requires_grad_() for one in inputs]
     return torch.autograd.grad(function(*inputs).square().sum(), inputs)
@@ -113,8 +148,9 @@ def through_writes(x, y):
         lambda x, y: checkpoint(lambda x: (x @ y).tanh() @ y, x, use_reentrant=False).sin(),
         lambda x, y: functional.scaled_dot_product_attention(*(z[None, None] for z in (x, y, y)), is_causal=True),
         lambda x, y: functional.layer_norm(x, (4,), y[0], y[1]),
+        lambda x, y: torch.vmap(lambda row: (row @ y).add_(1).sin())(x),
     ],
-    ids=["break", "writes", "checkpoint", "attention", "norm"],
+    ids=["break", "writes", "checkpoint", "attention", "norm", "vmap"],
 )
 def test_gradients_of_inputs(function):
     inputs = noise(2, 4, 4)
