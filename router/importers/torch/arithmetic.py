@@ -161,7 +161,7 @@ def _mul(call: Call, x: Any, y: Any) -> Tensor:
     return ops.mul(*_factors(call, x, y))
 
 
-@rule("div")
+@rule("div true_divide")
 def _div(call: Call, x: Any, y: Any, rounding: str | None = None) -> Tensor:
     x, y = _factors(call, x, y)
     if rounding == "trunc":

@@ -50,7 +50,8 @@ def restore_masks(graph: Graph) -> None:
     kernel = aten._scaled_dot_product_flash_attention_for_cpu.default
     for node in graph.find_nodes(op="call_function", target=kernel):
         bias: Any = node.kwargs.get("attn_mask")
-        if getattr(bias, "target", None) is aten.where.self:
+        gives_only_values = all(user.args[1] == 0 or not user.users for user in node.users)  # Or PyTorch runs it.
+        if gives_only_values and getattr(bias, "target", None) is aten.where.self:
             mask, *values = bias.args
             if [one.target is aten.scalar_tensor.default and one.args for one in values] == [(0,), (-math.inf,)]:
                 node.update_kwarg("attn_mask", mask)

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ir.families import import_families
 from router.importers.rules import Refusal
+from router.importers.torch.compiling.layouts import Layout
 from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.overloads import bound, element_op_of, name_of
 from router.importers.torch.table import arguments_of, has_rule
@@ -49,20 +50,35 @@ _KNOWN: dict[Any, Callable[..., Any]] = {
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = {op: functools.partial(_where_it_helps, decomposition) for op, decomposition in _KNOWN.items()}
+    table: dict[Any, Any] = {op: functools.partial(_where_it_helps, op) for op in _KNOWN}
     if fma := getattr(torch.ops.prims, "fma", None):  # Dynamo defines it when it first writes an addcmul_ so.
         return table | {fma.default: lambda x, y, z: x * y + z}
     return table
 
 
-def _where_it_helps(decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _where_it_helps(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An op that has to run in PyTorch anyway stays whole, so that it is quick, and a warning has its name."""
     try:
-        with disable_proxy_modes_tracing(), _Trial():  # type: ignore[no-untyped-call]
-            decomposition(*args, **kwargs)
+        with disable_proxy_modes_tracing():
+            with _Trial():  # type: ignore[no-untyped-call]
+                _KNOWN[op](
+                    *(list(one) if isinstance(one, list) else one for one in args), **kwargs
+                )  # It may edit them.
+            expected = op(*args, **kwargs)
     except Exception:  # A decomposition may raise anything.
         return NotImplemented
-    return decomposition(*args, **kwargs)
+    result = _KNOWN[op](*args, **kwargs)
+    return _laid_out_like(result, expected) if isinstance(result, torch.Tensor) and not op.is_view else result
+
+
+def _laid_out_like(result: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """A later ``view`` may need the op's own strides."""
+    order = Layout.of(expected).order
+    if order == Layout.of(result).order:
+        return result
+    order = order or tuple(range(result.ndim))
+    copy = result.permute(order).clone(memory_format=torch.contiguous_format)
+    return copy.permute([order.index(axis) for axis in range(result.ndim)])
 
 
 class _Trial(TorchDispatchMode):  # type: ignore[no-untyped-call]

@@ -29,7 +29,7 @@ class Layout:
 
     def read(self, value: Tensor) -> torch.Tensor:
         tensor = value.torch()
-        return self.applied(torch.view_as_complex(tensor) if self.dtype.is_complex else tensor)
+        return self.applied(torch.complex(*tensor.unbind(-1)) if self.dtype.is_complex else tensor)
 
     def applied(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.order is None:

@@ -40,7 +40,7 @@ from router.tensor import Tensor
 
 aten = torch.ops.aten
 
-_BY_ADDRESS = (aten.as_strided.default, aten.as_strided_scatter.default)
+_STRIDING = (aten.as_strided.default, aten.as_strided_scatter.default)
 _KEEPING_STORAGE = (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter, aten.as_strided_scatter, aten.copy)
 _REARRANGING = {aten.view.default, aten._unsafe_view.default, aten.permute.default, aten.unsqueeze.default}
 _REARRANGING |= {aten.squeeze.dim, aten.squeeze.dims, aten.alias.default, aten.detach.default, aten.t.default}
@@ -83,7 +83,7 @@ class Placement(Lowering):
                 with attributed_to(origin):
                     self._values[node] = self._number(node) if is_number(node) else self._whole_result(node)
             except (Refusal, InvalidOpError, CaptureError) as error:
-                if node.target not in _BY_ADDRESS:
+                if node.target not in _STRIDING:
                     self.refuse(node, str(error).partition("; ")[0], origin)  # The rest is advice for an import.
                 self._leave(node)
 
@@ -93,7 +93,7 @@ class Placement(Lowering):
             return True
         if node.target is operator.getitem:
             return node.args[0] in self.in_pytorch
-        if node.target in _BY_ADDRESS:  # An input's offset and the memory around it are not known before the call.
+        if node.target in _STRIDING:  # An input's offset and the memory around it are not known before the call.
             return _storages_to(node)[0] in self.in_pytorch
         if is_number(node):
             return node.target is aten._local_scalar_dense.default
@@ -159,8 +159,9 @@ class Placement(Lowering):
         """Whether it is a tensor that the runner computes."""
         return is_tensor(node) and node not in self.in_pytorch
 
-    def is_on_runner(self, node: Node) -> bool:
-        return self.is_computed(node) or (is_tensor(node) and node in self._inputs)
+    def can_save(self, node: Node) -> bool:
+        """Whether the runner can hold it for the backward pass. An input may be written to before that, or in it."""
+        return self.is_computed(node) or (is_tensor(node) and node in self._inputs and node.op != "placeholder")
 
     def runner_value(self, node: Node) -> Tensor:
         """The node's value as one real tensor."""
@@ -179,7 +180,7 @@ class Placement(Lowering):
         for node in reversed(self._module.graph.nodes):
             if node not in needed and node not in self.in_pytorch:
                 continue
-            if node.target in _BY_ADDRESS and (node in self.in_pytorch or node in repeats):
+            if node.target in _STRIDING and (node in self.in_pytorch or node in repeats):
                 repeats.update(_storages_to(node)[1:])
             elif is_view(node) and (node in self.in_pytorch or views_to(node)[0] in self.in_pytorch | repeats):
                 repeats.update(views_to(node)[1:])

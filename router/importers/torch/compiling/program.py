@@ -1,6 +1,6 @@
 """Turns one of AOTAutograd's graphs into steps: replays on the runner, and the nodes that PyTorch runs between them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import attrs
@@ -76,7 +76,7 @@ class Program:
     def __init__(
         self,
         module: GraphModule,
-        saved: range,
+        saved: Set[int],
         updated: Mapping[Node, Node],
         name_of: Callable[[Node], str],
         origin_of: Callable[[Node], Origin],
@@ -91,7 +91,7 @@ class Program:
                 placement.run(node, origin_of(node))
             grown = {views_to(one)[0] for one in caches} - placement.in_pytorch
             caches = {one: new for one, new in (caches | dict(updated)).items() if placement.is_computed(new)}
-            saves = {place: one for place, one in results.items() if place in saved and placement.is_on_runner(one)}
+            saves = {place: one for place, one in results.items() if place in saved and placement.can_save(one)}
             repeated, read = placement.repeated([one for place, one in results.items() if place not in saves], grown)
             wanted = read | {*caches.values(), *saves.values()}
             outputs = {}

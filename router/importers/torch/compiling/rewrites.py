@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from router.importers.torch import patterns
 from router.importers.torch.compiling.nodes import is_random, is_write, value_of, views_to
 from router.importers.torch.table import has_rule
 
@@ -42,13 +43,33 @@ def save_draws(joint: Graph) -> None:
                 part.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
-def use_aten_casts(graph: Graph) -> None:
+def rewrite(graph: Graph, saved: Set[int]) -> dict[Node, Node]:
+    """Readies the graph of one pass, and gives the new value of each input that it writes to.
+
+    ``saved`` are the positions of the results that only the backward pass reads.
+    """
+    patterns.restore_gelus(graph)
+    patterns.restore_linears(graph)
+    patterns.restore_masks(graph)
+    _use_aten_casts(graph)
+    _draw_ahead(graph)
+    updated = _write_only_changes(graph, saved)
+    new_values = set(updated.values())  # The runner keeps them, for the next graph that reads those inputs.
+    graph.eliminate_dead_code(lambda node: node in new_values or _has_effects(node))
+    return updated
+
+
+def _has_effects(node: Node) -> bool:
+    return node.is_impure() and node.target is not aten._assert_tensor_metadata.default
+
+
+def _use_aten_casts(graph: Graph) -> None:
     """For a float that changes between calls, PyTorch adds a primitive cast after it has applied the decompositions."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.prims.convert_element_type.default):
         node.target, node.args, node.kwargs = aten._to_copy.default, node.args[:1], {"dtype": node.args[1]}
 
 
-def draw_ahead(graph: Graph) -> None:
+def _draw_ahead(graph: Graph) -> None:
     """Frees random ops from arguments whose values they do not read. PyTorch can then run them before the replay."""
     for node in graph.nodes:
         is_dropout = node.target is aten.native_dropout.default
@@ -78,11 +99,8 @@ def _apply_mask(graph: Graph, dropout: Any, x: Node) -> None:
             result.meta = dropout.meta | result.meta
 
 
-def write_only_changes(graph: Graph, saved: range) -> dict[Node, Node]:
-    """Moves the writes to inputs to the end, and narrows each to the part that changes, such as a cache's new row.
-
-    Gives the new value of each of those inputs. ``saved`` are the positions of results that only the runner reads.
-    """
+def _write_only_changes(graph: Graph, saved: Set[int]) -> dict[Node, Node]:
+    """Moves the writes to inputs to the end, and narrows each to the part that changes, such as a cache's new row."""
     output, updated = graph.output_node(), {}
     writes = list(filter(is_write, graph.nodes))
     written = {node.args[0] for node in writes}

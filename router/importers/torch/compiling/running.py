@@ -131,9 +131,10 @@ class Call:
 
     def _may_have_copy(self, node: Node) -> bool:
         value, program = self._values[node], self._bound.program
-        if node.op != "placeholder" or not isinstance(value, torch.Tensor) or type(value) is Saved or not value.is_cpu:
+        if node.op != "placeholder" or not isinstance(value, torch.Tensor) or type(value) is Saved:
             return False
-        return value in self._copies or (value.nbytes >= _LEAST_KEPT_BYTES and node not in program.superseded)
+        is_worth_keeping = value.is_cpu and value.nbytes >= _LEAST_KEPT_BYTES and node not in program.superseded
+        return is_worth_keeping or value in self._copies
 
     def _compute(self, step: Step) -> None:
         node: Any = step.node

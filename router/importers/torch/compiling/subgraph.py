@@ -8,10 +8,11 @@ from functorch.compile import default_partition
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
+from ir.dim import MAX_SIZE
 from ir.lru import LruCache
 from router.importers.torch.compiling import aliases
 from router.importers.torch.compiling.decomposing import decompositions
-from router.importers.torch.compiling.function import Backward, Context, Function
+from router.importers.torch.compiling.function import Backward, Context, Forward
 from router.importers.torch.compiling.rewrites import save_draws, save_less_for_attention
 from router.importers.torch.origins import origin_of, pin_origin
 
@@ -20,6 +21,7 @@ MAX_LAYOUTS = 32
 
 _BY_ADDRESS = "writes to what as_strided views, or through a view that overlaps itself or has gaps"
 _SHARED = "writes to an input that overlaps another, in a way that PyTorch cannot trace"
+_HUGE = "takes an integer that is too large for a named size"
 _NESTED = "takes a nested tensor, or compiled autograd's list of tensors"
 
 
@@ -39,18 +41,20 @@ class Subgraph:
         is_plain = not (self._obstacle or aliases.writes_to_shared_input(module.graph))
         examples = list(map(aliases.traced_example, context.placeholders, examples))
         self._general = _Trace(module, examples, context) if is_plain else None
+        self._integers = [place for place, one in enumerate(examples) if isinstance(one, torch.SymInt)]
         self._exact: LruCache[Hashable, _Trace | None] = LruCache(MAX_LAYOUTS)
 
     def __call__(self, *args: Any) -> Any:
         context = self._context
+        is_huge = any(abs(args[place]) >= MAX_SIZE for place in self._integers)
         with context.state.lock:
-            if trace := None if self._obstacle else self._trace_for(args):
+            if trace := None if self._obstacle or is_huge else self._trace_for(args):
                 outer, context.arguments = context.arguments, args
                 try:
                     return trace.run(args)
                 finally:
                     context.arguments = outer
-        reason, node = self._obstacle or (_SHARED, _first_op(self._module))
+        reason, node = self._obstacle or (_HUGE if is_huge else _SHARED, _first_op(self._module))
         context.fallback.subgraph(reason, origin_of(node).place)
         return self._module(*args)
 
@@ -71,7 +75,7 @@ class Subgraph:
 
 
 class _Trace:
-    """What AOTAutograd makes of a subgraph. ``written`` and ``merged`` are as in ``Function``.
+    """What AOTAutograd makes of a subgraph. ``written`` and ``merged`` are as in ``Forward``.
 
     Attributes:
         returned: The results in merged arguments, as from ``results_in``. It makes those as if the base were the input.
@@ -81,15 +85,15 @@ class _Trace:
         self.written: set[int] = set()
         self.merged: set[int] = set()
 
-        def forward(graph: GraphModule, *, is_training: bool) -> Function:
-            function = Function(graph, context, is_training=is_training)
+        def forward(graph: GraphModule, *, is_training: bool) -> Forward:
+            function = Forward(graph, context, is_training=is_training)
             self.written, self.merged = function.written, function.merged
             return function
 
         self._compiled = aot_autograd(
             inference_compiler=lambda graph, _: forward(graph, is_training=False),
             fw_compiler=lambda graph, _: forward(graph, is_training=True),
-            bw_compiler=lambda graph, _: Backward(graph, context, is_training=True),
+            bw_compiler=lambda graph, _: Backward(graph, context),
             partition_fn=_partition,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,

@@ -11,7 +11,7 @@ import router
 import runners
 from router.importers.torch.backend_state import BackendState
 from router.importers.torch.compiling.copies import SETTLING_CALLS
-from runners.commands import Upload
+from runners.commands import Define, Upload
 from runners.session import SessionWrapper
 from tests.models import MODELS, noise, untrained
 from tests.router.importers.torch.compiling.tools import compiled
@@ -40,18 +40,19 @@ class Branching(Net):
 
 
 class Watched(runners.NumpyRunner):
-    """Notes the shape of each upload."""
+    """Notes the shape of each upload, and counts the graphs that it prepares."""
 
     def __init__(self):
         super().__init__()
-        self.uploads = []
+        self.uploads, self.graphs = [], 0
 
     def open(self, *args, **kwargs):
-        uploads = self.uploads
+        runner, uploads = self, self.uploads
 
         class Watching(SessionWrapper):
             def submit(self, batch, *, more=False):
                 uploads.extend(command.tensor.shape for command in batch.commands if isinstance(command, Upload))
+                runner.graphs += sum(isinstance(command, Define) for command in batch.commands)
                 self.inner.submit(batch, more=more)
 
         return Watching(super().open(*args, **kwargs))
@@ -198,7 +199,15 @@ def test_numbers_may_change_between_calls():
         return x[:count] * scale, x.shape[0] + count
 
     model = compiled(function)
-    for arguments in [(X, 0.5, 2), (X, 1.5, 3), (X[:4], 2.5, 4), (X, -1.0, -2), (X, 0.0, 0), (X, 2.0, 1 << 40)]:
+    for arguments in [
+        (X, 0.5, 2),
+        (X, 1.5, 3),
+        (X[:4], 2.5, 4),
+        (X, -1.0, -2),
+        (X, 0.0, 0),
+        (X, 2.0, 1 << 40),
+        (X, 2.0, 1 << 61),
+    ]:
         torch.testing.assert_close(model(*arguments), function(*arguments))
 
 
@@ -250,6 +259,34 @@ def test_the_fused_layers_of_torch_nn_match():
 
 def test_a_result_has_pytorchs_layout():
     assert compiled(lambda x: (x + 1).permute(2, 0, 1))(X).stride() == (1, 16, 8)
+
+
+def test_a_decomposed_op_keeps_its_layout():
+    def function(x):
+        return torch.baddbmm(x.mT, x.mT, x @ x.mT).view(-1)
+
+    torch.testing.assert_close(compiled(function)(X), function(X))
+
+
+def test_a_complex_result_may_be_empty():
+    z = torch.ones(0, 3, dtype=torch.cfloat)
+    torch.testing.assert_close(compiled(lambda z: z * 2)(z), z)
+
+
+def test_a_buffer_that_is_assigned_on_every_call_is_not_prepared_on_every_call():
+    class Cell(nn.Linear):
+        def forward(self, x):
+            self.hidden = (super().forward(x) + self.hidden).tanh()
+            return self.hidden
+
+    ours, theirs = (untrained(lambda: Cell(8, 8)) for _ in range(2))
+    for cell in (ours, theirs):
+        cell.register_buffer("hidden", torch.zeros_like(X))
+    runner = Watched()
+    model = compiled(ours, runner=runner)
+    for _ in range(SETTLING_CALLS + 4):
+        torch.testing.assert_close(model(X), theirs(X))
+    assert runner.graphs == 2
 
 
 def test_a_call_runs_in_any_gradient_mode(net):

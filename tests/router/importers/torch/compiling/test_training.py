@@ -147,10 +147,11 @@ def through_writes(x, y):
         through_writes,
         lambda x, y: checkpoint(lambda x: (x @ y).tanh() @ y, x, use_reentrant=False).sin(),
         lambda x, y: functional.scaled_dot_product_attention(*(z[None, None] for z in (x, y, y)), is_causal=True),
+        lambda x, y: checkpoint(functional.scaled_dot_product_attention, *[x[None, None] @ y] * 3, use_reentrant=False),
         lambda x, y: functional.layer_norm(x, (4,), y[0], y[1]),
         lambda x, y: torch.vmap(lambda row: (row @ y).add_(1).sin())(x),
     ],
-    ids=["break", "writes", "checkpoint", "attention", "norm", "vmap"],
+    ids=["break", "writes", "checkpoint", "attention", "checkpointed attention", "norm", "vmap"],
 )
 def test_gradients_of_inputs(function):
     inputs = noise(2, 4, 4)
@@ -183,6 +184,41 @@ def test_a_model_in_eval_mode_has_gradients(run):
     ours, theirs, x = untrained(convnet), untrained(convnet), noise(2, 3, 8, 8)
     run(compiled(ours), x), run(theirs, x)
     torch.testing.assert_close([one.grad for one in ours.parameters()], [one.grad for one in theirs.parameters()])
+
+
+def test_the_backward_pass_may_write_to_a_saved_input():
+    class Counted(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, scale):
+            context.save_for_backward(scale)
+            return x * scale
+
+        @staticmethod
+        def backward(context, grad):
+            (scale,) = context.saved_tensors
+            result = grad * scale
+            scale += grad
+            return result, None
+
+    x, scale = torch.ones(2, requires_grad=True), torch.full((2,), 3.0)
+    compiled(lambda x, scale: Counted.apply(x, scale))(x, scale).sum().backward()
+    assert (x.grad.tolist(), scale.tolist()) == ([3, 3], [4, 4])
+
+
+def test_a_change_to_a_saved_input_is_autograds_error():
+    x = torch.ones(2)
+    loss = compiled(lambda x, y: (x * y).sum())(x, torch.ones(2, requires_grad=True))
+    x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_loss_has_gradients_at_any_batch_size():
+    def loss(x, y):
+        return functional.mse_loss(functional.group_norm(x, 2), y)
+
+    for inputs in (noise(2, 3, 4), noise(2, 5, 4), noise(2, 6, 4)):
+        torch.testing.assert_close(gradients(compiled(loss), *inputs), gradients(loss, *inputs), atol=1e-4, rtol=1e-4)
 
 
 def test_a_recording_has_both_passes_and_replays(tmp_path):
