@@ -38,11 +38,11 @@ def _detach(call: Call, x: Tensor) -> Tensor:
 def _squeeze(call: Call, x: Tensor, dims: int | list[int] | None = None) -> Tensor:
     """A graph's ranks are fixed, so a named size that PyTorch has kept must not be 1."""
     axes = range(x.ndim) if dims is None or not x.shape else [dims] if isinstance(dims, int) else dims
+    if sum(same(x.shape[axis], 1) for axis in axes) != x.ndim - len(call.shape):
+        raise Refusal("the rank of its result depends on a named size; squeeze only the axes that are always 1")
     for axis in axes:
         if not same(x.shape[axis], 1):
             require(x.shape[axis] != 1)
-    if sum(same(x.shape[axis], 1) for axis in axes) != x.ndim - len(call.shape):
-        raise Refusal("the rank of its result depends on a named size; squeeze only the axes that are always 1")
     return reshape(x, call.shape)
 
 

@@ -29,20 +29,21 @@ def _for_each(op: Any, *args: Any, **kwargs: Any) -> Any:
     return [element(*args, **kwargs) for args, kwargs in (bound(element, row) for row in rows)]
 
 
+def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
+    """PyTorch's splits a symbolic size by divisions."""
+    return [x.select(dim, place) for place in range(x.shape[dim])]
+
+
 _PACKETS = [getattr(torch.ops.aten, name) for name in dir(torch) if name.startswith("_foreach_") and name[-1] != "_"]
-_FOR_EACH = {
+_OWN: dict[Any, Callable[..., Any]] = {torch.ops.aten.unbind.int: _unbind, **DECOMPOSITIONS}
+_OWN |= {
     op: functools.partial(_for_each, op)
     for op in (getattr(packet, overload) for packet in _PACKETS for overload in packet.overloads())
     if element_op_of(op) and not op._schema.is_mutable
 }
 _KNOWN: dict[Any, Callable[..., Any]] = {
     op: decomposition
-    for op, decomposition in {
-        **decomposition_table,
-        **core_aten_decompositions(),
-        **DECOMPOSITIONS,
-        **_FOR_EACH,
-    }.items()
+    for op, decomposition in {**decomposition_table, **core_aten_decompositions(), **_OWN}.items()
     if getattr(op, "namespace", None) == "aten"
     and not has_rule(op)
     and torch.Tag.nondeterministic_seeded not in op.tags

@@ -163,9 +163,9 @@ def _accumulates(node: Node) -> bool:
 
 def _on_input(graph: Graph, result: Any, inputs: dict[Node, Node]) -> Any:
     """A result that is an input's new value, or a view of that, as the same of the input itself."""
-    if not isinstance(result, Node) or (chain := views_to(result))[0] not in inputs:
+    if not isinstance(result, Node) or inputs.keys().isdisjoint(views_to(result)):
         return result
-    copies = dict(inputs)
-    for view in chain[1:]:
-        copies[view] = graph.node_copy(view, lambda node: copies.get(node, node))
-    return copies[result]
+    if result in inputs:
+        return inputs[result]
+    source = _on_input(graph, result.args[0], inputs)
+    return graph.node_copy(result, lambda node: source if node is result.args[0] else node)

@@ -46,7 +46,7 @@ class Subgraph:
 
     def __call__(self, *args: Any) -> Any:
         context = self._context
-        is_huge = any(abs(args[place]) >= MAX_SIZE for place in self._integers)
+        is_huge = not self._obstacle and any(abs(args[place]) >= MAX_SIZE for place in self._integers)
         with context.state.lock:
             if trace := None if self._obstacle or is_huge else self._trace_for(args):
                 outer, context.arguments = context.arguments, args

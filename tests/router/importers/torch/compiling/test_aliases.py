@@ -95,3 +95,15 @@ def test_a_tensor_of_any_size_crosses_a_break_beside_its_view():
     ours = compiled(function, dynamic=True)
     for rows in (4, 3):
         check(ours, function, lambda x: x[:rows, ::2])  # noqa: B023
+
+
+@pytest.mark.parametrize("view", [lambda x: x.chunk(2, -1)[0], lambda x: x.unbind()[1], lambda x: x.view(-1)])
+def test_a_view_of_a_strided_input_that_is_written_through_another(view):
+    def function(x):
+        result = view(x)
+        x[None][0] *= -1
+        return result
+
+    ours = compiled(function, dynamic=True)
+    for rows in (4, 3):
+        check(ours, function, lambda x: x[:rows, ::2])  # noqa: B023

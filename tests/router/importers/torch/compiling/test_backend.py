@@ -1,4 +1,3 @@
-import gc
 import subprocess
 import sys
 
@@ -14,7 +13,7 @@ from router.importers.torch.compiling.copies import SETTLING_CALLS
 from runners.commands import Define, Upload
 from runners.session import SessionWrapper
 from tests.models import MODELS, noise, untrained
-from tests.router.importers.torch.compiling.tools import compiled
+from tests.router.importers.torch.compiling.tools import compiled, stored_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -178,10 +177,7 @@ def test_old_weights_leave_the_runner(net):
     for _ in range(3):
         net.head.weight.add_(1)
         model(X)
-        gc.collect()
-        client = BackendState.of({"runner": runner}).client
-        client.sync()
-        held.add(client.stats().stored_bytes)
+        held.add(stored_bytes(BackendState.of({"runner": runner}).client))
     assert len(held) == 1
 
 
@@ -206,7 +202,6 @@ def test_numbers_may_change_between_calls():
         (X, -1.0, -2),
         (X, 0.0, 0),
         (X, 2.0, 1 << 40),
-        (X, 2.0, 1 << 61),
     ]:
         torch.testing.assert_close(model(*arguments), function(*arguments))
 

@@ -82,6 +82,12 @@ def test_a_nested_tensor_runs_in_pytorch():
         torch.testing.assert_close(compiled(lambda x: x.sin(), strict=False)(x).values(), x.values().sin())
 
 
+def test_a_huge_integer_runs_in_pytorch():
+    function = compiled(lambda x, n: x + n, strict=False)
+    with pytest.warns(UserWarning, match="integer that is too large"):
+        assert [function(torch.tensor(1), n).item() for n in (3, 5, 1 << 61, 7)] == [4, 6, (1 << 61) + 1, 8]
+
+
 def test_random_numbers_are_pytorchs_even_when_strict():
     def function(x):
         return torch.randn_like(x) * x + torch.rand(4) + nn.functional.dropout(x, 0.5) + torch.bernoulli(x.sigmoid())

@@ -8,7 +8,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import runners
 from router.importers.torch.backend_state import BackendState
 from tests.models import MODELS, untrained
-from tests.router.importers.torch.compiling.tools import compiled, crossing
+from tests.router.importers.torch.compiling.tools import compiled, crossing, stored_bytes
 
 PROMPT = torch.tensor([[5, 9, 2, 7]])
 WIDTH, VOCABULARY = 128, 50
@@ -30,11 +30,9 @@ def test_a_new_length_is_not_traced_again_and_leaves_nothing_on_the_runner():
     model.forward = torch.compile(model.forward, backend=calls)
     logits(model, PROMPT, 4)
     client, traces = BackendState.of({}).client, calls.frame_count
-    client.sync()
-    held = client.stats().stored_bytes
+    held = stored_bytes(client)
     torch.testing.assert_close(logits(model, PROMPT, 20), logits(reference, PROMPT, 20))
-    client.sync()
-    assert (calls.frame_count, client.stats().stored_bytes) == (traces, held)
+    assert (calls.frame_count, stored_bytes(client)) == (traces, held)
 
 
 @pytest.mark.exhaustive

@@ -1,7 +1,6 @@
 """Forward and backward passes on the runner, against eager mode from the same weights and seed."""
 
 import copy
-import gc
 import pickle
 
 import pytest
@@ -16,7 +15,7 @@ import router
 from benchmarks.torch_resnet import ResNet18
 from router.importers.torch.backend_state import BackendState
 from tests.models import noise, untrained
-from tests.router.importers.torch.compiling.tools import bytes_of, compiled, crossing
+from tests.router.importers.torch.compiling.tools import bytes_of, compiled, crossing, stored_bytes
 
 STEPS = 20
 
@@ -217,8 +216,8 @@ def test_a_loss_has_gradients_at_any_batch_size():
     def loss(x, y):
         return functional.mse_loss(functional.group_norm(x, 2), y)
 
-    for inputs in (noise(2, 3, 4), noise(2, 5, 4), noise(2, 6, 4)):
-        torch.testing.assert_close(gradients(compiled(loss), *inputs), gradients(loss, *inputs), atol=1e-4, rtol=1e-4)
+    for inputs in (noise(2, 3, 16), noise(2, 5, 16), noise(2, 6, 16)):
+        torch.testing.assert_close(gradients(compiled(loss), *inputs), gradients(loss, *inputs))
 
 
 def test_a_recording_has_both_passes_and_replays(tmp_path):
@@ -249,13 +248,10 @@ def test_saved_activations_are_freed_with_or_without_a_backward_pass():
     for has_backward in (True, False, True, False):
         loss = model(noise(2, 3, 8, 8)).sum()
         client = BackendState.of({}).client
-        client.sync()
-        during = client.stats().stored_bytes
+        during = stored_bytes(client)
         if has_backward:
             loss.backward()
         del loss
-        gc.collect()
-        client.sync()
-        held.append(client.stats().stored_bytes)
+        held.append(stored_bytes(client))
         assert held[-1] < during
     assert len(set(held)) == 1

@@ -1,3 +1,5 @@
+import gc
+
 import torch
 
 
@@ -8,6 +10,12 @@ def compiled(function, dynamic=None, **options):
 
 def bytes_of(tensors):
     return sum(tensor.nbytes for tensor in tensors)
+
+
+def stored_bytes(client):
+    gc.collect()
+    client.sync()
+    return client.stats().stored_bytes
 
 
 def crossing(link, work):
