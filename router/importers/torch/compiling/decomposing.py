@@ -61,10 +61,9 @@ def _where_it_helps(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An op that has to run in PyTorch anyway stays whole, so that it is quick, and a warning has its name."""
     try:
         with disable_proxy_modes_tracing():
+            copies = [list(one) if isinstance(one, list) else one for one in args]  # A decomposition may edit a list.
             with _Trial():  # type: ignore[no-untyped-call]
-                _KNOWN[op](
-                    *(list(one) if isinstance(one, list) else one for one in args), **kwargs
-                )  # It may edit them.
+                _KNOWN[op](*copies, **kwargs)
             expected = op(*args, **kwargs)
     except Exception:  # A decomposition may raise anything.
         return NotImplemented
