@@ -1,0 +1,1 @@
+"""Ops whose results' sizes depend on data."""
