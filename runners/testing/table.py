@@ -6,7 +6,8 @@ from runners.testing.row import Row
 
 _FAMILIES = (
     *("linear", "conv", "conv_transpose", "pool", "interpolate", "deform_conv", "attention", "fft", "embedding"),
-    *("norm", "arithmetic", "logic", "reduction", "activation", "training", "shape", "indexing", "creation", "random"),
+    *("recurrent", "grid_sample", "norm", "arithmetic", "trigonometry", "logic", "bitwise", "reduction", "sorting"),
+    *("activation", "training", "ctc", "shape", "indexing", "selection", "creation", "random"),
 )
 
 ROWS: dict[str, Row] = {row.name: row for name in _FAMILIES for row in import_module(f"runners.testing.{name}").ROWS}

@@ -1,0 +1,5 @@
+"""Bitwise ops and shifts."""
+
+from runners.testing.row import Row
+
+ROWS: list[Row] = []

@@ -1,0 +1,5 @@
+"""Connectionist temporal classification."""
+
+from runners.testing.row import Row
+
+ROWS: list[Row] = []

@@ -1,0 +1,5 @@
+"""Sampling an image at given positions."""
+
+from runners.testing.row import Row
+
+ROWS: list[Row] = []

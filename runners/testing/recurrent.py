@@ -1,0 +1,5 @@
+"""Recurrent layers."""
+
+from runners.testing.row import Row
+
+ROWS: list[Row] = []

@@ -1,0 +1,5 @@
+"""Sorting."""
+
+from runners.testing.row import Row
+
+ROWS: list[Row] = []
