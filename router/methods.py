@@ -87,7 +87,9 @@ class OpMethods:
     exp, floor, floor_div, log, log1p, maximum = ops.exp, ops.floor, ops.floor_div, ops.log, ops.log1p, ops.maximum
     minimum, mul, neg, pow, reciprocal = ops.minimum, ops.mul, ops.neg, ops.pow, ops.reciprocal
     remainder, round, rsqrt, sign, sin, sqrt = ops.remainder, ops.round, ops.rsqrt, ops.sign, ops.sin, ops.sqrt
-    sub, tanh = ops.sub, ops.tanh
+    sub, tanh, trunc = ops.sub, ops.tanh, ops.trunc
+    acos, acosh, asin, asinh, atan, atan2 = ops.acos, ops.acosh, ops.asin, ops.asinh, ops.atan, ops.atan2
+    atanh, cosh, hypot, sinh, tan = ops.atanh, ops.cosh, ops.hypot, ops.sinh, ops.tan
     equal, greater, greater_equal, isinf, isnan = ops.equal, ops.greater, ops.greater_equal, ops.isinf, ops.isnan
     less, less_equal, logical_and, logical_not = ops.less, ops.less_equal, ops.logical_and, ops.logical_not
     logical_or, not_equal = ops.logical_or, ops.not_equal

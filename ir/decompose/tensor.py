@@ -21,6 +21,13 @@ def reciprocal(b: Builder, op: ops.ReciprocalOpIr) -> TensorIr:
     return b(ops.DivOpIr, 1, op.x)
 
 
+@decomposition(ops.TruncOpIr)
+def trunc(b: Builder, op: ops.TruncOpIr) -> TensorIr:
+    if not op.x.dtype.is_float:
+        return op.x
+    return b(ops.WhereOpIr, b(ops.GreaterOpIr, op.x, 0), b(ops.FloorOpIr, op.x), b(ops.CeilOpIr, op.x))
+
+
 @decomposition(ops.ClampOpIr)
 def clamp(b: Builder, op: ops.ClampOpIr) -> TensorIr:
     x = op.x if op.min is None else b(ops.MaximumOpIr, op.x, op.min)

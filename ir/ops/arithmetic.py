@@ -123,6 +123,10 @@ class CeilOpIr(NumericUnary):
     """Rounds up."""
 
 
+class TruncOpIr(NumericUnary):
+    """Rounds towards zero."""
+
+
 class RoundOpIr(NumericUnary):
     """Rounds to the nearest whole number, a half to the even one."""
 

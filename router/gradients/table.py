@@ -16,7 +16,7 @@ WIDENS: dict[type[OpIr], bool] = {}
 
 ZERO_GRADIENT = frozenset(
     {
-        *(ir.SignOpIr, ir.FloorOpIr, ir.CeilOpIr, ir.RoundOpIr, ir.FloorDivOpIr),
+        *(ir.SignOpIr, ir.FloorOpIr, ir.CeilOpIr, ir.TruncOpIr, ir.RoundOpIr, ir.FloorDivOpIr),
         *(ir.ZerosLikeOpIr, ir.OnesLikeOpIr, ir.FullLikeOpIr, ir.StopGradientOpIr),
     }
 )

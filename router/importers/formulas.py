@@ -47,34 +47,11 @@ def _small_expm1(x: Tensor) -> Tensor:
     return tanh * 2 / (1 - tanh)
 
 
-def sinh(x: Tensor) -> Tensor:
-    small = ops.clamp(x, -1, 1)
-    return ops.where(abs(x) < 1, ops.tanh(small) * cosh(small), _half_exp(x) - _half_exp(-x))
-
-
-def cosh(x: Tensor) -> Tensor:
-    return _half_exp(x) + _half_exp(-x)
-
-
-def _half_exp(x: Tensor) -> Tensor:
-    root = ops.exp(x * 0.5)  # exp(x) itself overflows before its half does.
-    return root * 0.5 * root
-
-
-def atanh(x: Tensor) -> Tensor:
-    return (ops.log1p(x) - ops.log1p(-x)) * 0.5
-
-
-def odd(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """``function`` of the magnitude of ``x``, with the sign of ``x``."""
-    value = function(ops.where(x < 0, -x, x))
-    return ops.where(x < 0, -value, value)
-
-
 def fmod(x: Tensor, y: Any) -> Tensor:
     """The remainder with the sign of ``x``."""
     if x.dtype.is_float:
-        return odd(lambda size: size % abs(y), x)
+        size = ops.where(x < 0, -x, x) % abs(y)
+        return ops.where(x < 0, -size, size)
     rest = x % y
     return ops.sub(rest, cast((rest != 0) & ((x < 0) != (y < 0)), x.dtype) * y)
 

@@ -125,6 +125,11 @@ def ceil(x: TensorLike) -> Tensor:
     return emit(ir.CeilOpIr, (x,))[0]
 
 
+def trunc(x: TensorLike) -> Tensor:
+    """Rounds towards zero."""
+    return emit(ir.TruncOpIr, (x,))[0]
+
+
 def round(x: TensorLike) -> Tensor:
     """Rounds to the nearest integer, with ties to even."""
     return emit(ir.RoundOpIr, (x,))[0]

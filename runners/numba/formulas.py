@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ir import DType
 from runners.numba.compiler import maths
 from runners.numba.compiler.values import BOOL, Value, constant, intrinsic, where
+from runners.numba.trigonometry import TRIGONOMETRY
 from runners.numpy.activation import GELU_POLYNOMIALS
 from runners.numpy.erf import ATANH_ERF
 
@@ -59,8 +60,10 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "sin": functools.partial(intrinsic, "sin"),
     "cos": functools.partial(intrinsic, "cos"),
     "tanh": maths.tanh,
+    **TRIGONOMETRY,
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
+    "trunc": _rounding("trunc"),
     "round": _rounding("rint"),
     "equal": lambda lhs, rhs: lhs.equals(rhs),
     "not_equal": lambda lhs, rhs: lhs.differs(rhs),

@@ -39,6 +39,7 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.TanhOpIr: np.tanh,
     ir.FloorOpIr: np.floor,
     ir.CeilOpIr: np.ceil,
+    ir.TruncOpIr: np.trunc,
 }
 for _op_class, _ufunc in _UFUNCS.items():
     kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))

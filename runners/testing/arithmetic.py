@@ -59,7 +59,7 @@ ROWS = [
     binary("pow", "pow", NUMBERS, _powers),
     binary("maximum", "maximum", ANY, exact=True),
     binary("minimum", "minimum", ANY, exact=True),
-    *(unary(name, NUMBERS, exact=True) for name in ("neg", "abs", "sign", "floor", "ceil", "round")),
+    *(unary(name, NUMBERS, exact=True) for name in ("neg", "abs", "sign", "floor", "ceil", "trunc", "round")),
     *map(unary, ("sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "erf", "sin", "cos", "tanh")),
     Row("clamp", _clamps, _clamp, NUMBERS, [bad("None", min=None, max=None), bad("[3]", min=zeros(3))], exact=True),
 ]

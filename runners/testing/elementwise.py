@@ -37,9 +37,15 @@ def as_tensor(value: Any, like: Any) -> Any:
     return value if value is None or torch.is_tensor(value) else torch.tensor(value, dtype=like.dtype)
 
 
-def unary(name: str, dtypes: Sequence[DType] = FLOATS, *, exact: bool = False) -> Row:
+def unary(
+    name: str,
+    dtypes: Sequence[DType] = FLOATS,
+    samples: Callable[[Draw], Samples] = unary_samples,
+    *,
+    exact: bool = False,
+) -> Row:
     """The row for an op that PyTorch has under the same name."""
-    return Row(name, unary_samples, lambda x: getattr(torch, name)(x), dtypes, exact=exact, floor=0)
+    return Row(name, samples, lambda x: getattr(torch, name)(x), dtypes, exact=exact, floor=0)
 
 
 def binary(

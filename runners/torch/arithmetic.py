@@ -68,6 +68,7 @@ _KERNELS: dict[type[ir.OpIr], KernelFunction] = {
     ir.TanhOpIr: plain(torch.tanh),
     ir.FloorOpIr: plain(torch.floor),
     ir.CeilOpIr: plain(torch.ceil),
+    ir.TruncOpIr: plain(torch.trunc),
     ir.RoundOpIr: plain(torch.round),
 }
 for _op_class, _kernel in _KERNELS.items():

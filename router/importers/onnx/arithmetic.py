@@ -59,11 +59,16 @@ def _sum(*operands: Tensor) -> Tensor:
 
 direct(
     Abs=ops.abs,
+    Acos=ops.acos,
+    Acosh=ops.acosh,
     Add=binary(ops.add),
-    Atanh=widened(formulas.atanh),
+    Asin=ops.asin,
+    Asinh=ops.asinh,
+    Atan=ops.atan,
+    Atanh=ops.atanh,
     Ceil=ops.ceil,
     Cos=ops.cos,
-    Cosh=widened(formulas.cosh),
+    Cosh=ops.cosh,
     Div=_div,
     Erf=ops.erf,
     Exp=ops.exp,
@@ -81,11 +86,11 @@ direct(
     Round=ops.round,
     Sign=lambda x: ops.where(ops.isnan(x), x, ops.sign(x)) if x.dtype.is_float else ops.sign(x),
     Sin=ops.sin,
-    Sinh=widened(formulas.sinh),
+    Sinh=ops.sinh,
     Sqrt=ops.sqrt,
     Sub=binary(ops.sub),
     Sum=_sum,
-    Tan=widened(lambda x: ops.sin(x) / ops.cos(x)),
+    Tan=ops.tan,
     Tanh=ops.tanh,
 )
 

@@ -30,10 +30,6 @@ def _rounding(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda call, x: function(x) if x.dtype.is_float else x
 
 
-def _trunc(x: Tensor) -> Tensor:
-    return ops.where(x < 0, ops.ceil(x), ops.floor(x))
-
-
 def _sinc(x: Tensor) -> Tensor:
     angle = ops.where(x == 0, 1, x) * math.pi
     return ops.where(x == 0, 1, ops.sin(angle) / angle)
@@ -61,40 +57,8 @@ def _copysign(x: Tensor, y: Any) -> Tensor:
     return ops.where((y < 0) | (ops.reciprocal(y) < 0), -ops.abs(x), ops.abs(x))
 
 
-def _hypot(x: Tensor, y: Tensor) -> Tensor:
-    """Without the squares, which could overflow."""
-    long, short = ops.maximum(ops.abs(x), ops.abs(y)), ops.minimum(ops.abs(x), ops.abs(y))
-    ratio = ops.where(ops.equal(long, short), 1.0, short / long)
-    return long * ops.sqrt(ratio * ratio + 1)
-
-
-def _asinh(size: Tensor) -> Tensor:
-    capped = ops.clamp(size, None, 1e18)  # Or its square could overflow.
-    return ops.log1p(size + size * (capped / (ops.sqrt(capped * capped + 1) + 1)))
-
-
-def _atan(x: Tensor) -> Tensor:
-    """Newton's method on ``sin(a) - x·cos(a)``, whose error is cubed at each step."""
-    x = ops.clamp(x, -1e18, 1e18)
-    angle = x / (ops.abs(x) + 1) * (math.pi / 2)
-    for _ in range(3):
-        sin, cos = ops.sin(angle), ops.cos(angle)
-        angle = angle - (sin - x * cos) / (cos + x * sin)
-    return angle
-
-
-def atan2(y: Tensor, x: Tensor) -> Tensor:
-    """From the ratio of the shorter side to the longer, which is finite."""
-    steep, below = ops.abs(y) > ops.abs(x), (y < 0) | (ops.reciprocal(y) < 0)
-    short, long = ops.where(steep, x, y), ops.where(steep, y, x)
-    angle = _atan(short / ops.where(long == 0, math.inf, long))
-    half_turn = ops.where(below, -math.pi, ops.full_like(angle, math.pi))
-    return ops.where(
-        steep, half_turn * 0.5 - angle, ops.where((x < 0) | (ops.reciprocal(x) < 0), angle + half_turn, angle)
-    )
-
-
 @rule("neg abs sign sqrt rsqrt reciprocal exp log log1p erf sin cos tanh relu sigmoid silu remainder maximum minimum")
+@rule("tan asin acos atan atan2 sinh cosh asinh acosh atanh hypot")
 def _same_name(call: Call, *values: Any) -> Tensor:
     function: Callable[..., Tensor] = getattr(ops, call.name.partition(".")[0])
     return function(*_operands(call, *values))
@@ -106,25 +70,14 @@ RULES.update(
         "floor": _rounding(ops.floor),
         "ceil": _rounding(ops.ceil),
         "round.default": _rounding(ops.round),
-        "trunc": _rounding(_trunc),
+        "trunc": _rounding(ops.trunc),
         "fmod": _formula(formulas.fmod, 2),
         "expm1": _formula(formulas.expm1),
         "log2": _formula(lambda x: ops.log(x) / math.log(2)),
         "log10": _formula(lambda x: ops.log(x) / math.log(10)),
         "exp2": _formula(lambda x: ops.pow(2.0, x)),
-        "tan": _formula(lambda x: ops.sin(x) / ops.cos(x)),
-        "sinh": _formula(formulas.sinh),
-        "cosh": _formula(formulas.cosh),
         "erfc": _formula(_erfc),
-        "hypot": _formula(_hypot, 2),
         "copysign": _formula(_copysign, 2),
-        "asinh": _formula(lambda x: formulas.odd(_asinh, x)),
-        "acosh": _formula(lambda x: ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))),
-        "atanh": _formula(formulas.atanh),
-        "atan": _formula(_atan),
-        "atan2": _formula(atan2, 2),
-        "asin": _formula(lambda x: atan2(x, ops.sqrt(1 - x) * ops.sqrt(1 + x))),
-        "acos": _formula(lambda x: atan2(ops.sqrt(1 - x) * ops.sqrt(1 + x), x)),
         "gelu": plain(ops.gelu),
         "leaky_relu": plain(ops.leaky_relu),
         "hardsigmoid": _formula(lambda x: formulas.hardtanh(x + 3, 0, 6) / 6),
@@ -165,7 +118,7 @@ def _mul(call: Call, x: Any, y: Any) -> Tensor:
 def _div(call: Call, x: Any, y: Any, rounding: str | None = None) -> Tensor:
     x, y = _factors(call, x, y)
     if rounding == "trunc":
-        return _trunc(ops.div(x, y)) if call.dtype.is_float else ops.floor_div(x - formulas.fmod(x, y), y)
+        return ops.trunc(ops.div(x, y)) if call.dtype.is_float else ops.floor_div(x - formulas.fmod(x, y), y)
     return ops.floor_div(x, y) if rounding else ops.div(x, y)
 
 

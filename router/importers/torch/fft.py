@@ -8,7 +8,6 @@ from ir import DType
 from ir.dim import Dim
 from router import ops
 from router.importers import formulas
-from router.importers.torch.arithmetic import atan2
 from router.importers.torch.table import RULES, Call, Complex, as_complex, cast, complex_rule, full, rule
 from router.shorthands import expand
 from router.tensor import Tensor
@@ -69,7 +68,7 @@ def _abs(call: Call, z: Complex) -> Tensor:
 
 @complex_rule("angle")
 def _angle(call: Call, z: Complex) -> Tensor:
-    return atan2(z.im, z.re)
+    return ops.atan2(z.im, z.re)
 
 
 @complex_rule("_conj _conj_physical")

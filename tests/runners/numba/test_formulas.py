@@ -7,7 +7,9 @@ from router import Client, ops
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh"])
+@pytest.mark.parametrize(
+    "name", ["exp", "log", "log1p", "tanh", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+)
 def test_within_a_few_units_in_the_last_place(runner, name, dtype):
     random, info = np.random.default_rng(0), np.finfo(dtype)
     any_bits = random.integers(0, 256, 50_000 * info.bits // 8, np.uint8).view(dtype)

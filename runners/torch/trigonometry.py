@@ -1,0 +1,24 @@
+"""Circular and hyperbolic functions, and their inverses."""
+
+import torch
+
+import ir
+from runners.kernels import KernelFunction
+from runners.torch.arithmetic import binary
+from runners.torch.table import kernel, plain
+
+_KERNELS: dict[type[ir.OpIr], KernelFunction] = {
+    ir.TanOpIr: plain(torch.tan),
+    ir.AsinOpIr: plain(torch.asin),
+    ir.AcosOpIr: plain(torch.acos),
+    ir.AtanOpIr: plain(torch.atan),
+    ir.SinhOpIr: plain(torch.sinh),
+    ir.CoshOpIr: plain(torch.cosh),
+    ir.AsinhOpIr: plain(torch.asinh),
+    ir.AcoshOpIr: plain(torch.acosh),
+    ir.AtanhOpIr: plain(torch.atanh),
+    ir.Atan2OpIr: binary(torch.atan2),
+    ir.HypotOpIr: binary(torch.hypot),
+}
+for _op_class, _kernel in _KERNELS.items():
+    kernel(_op_class, in_place=True)(_kernel)
