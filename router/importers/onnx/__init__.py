@@ -16,7 +16,7 @@ __all__ = ["from_onnx"]
 def from_onnx(
     model: "str | os.PathLike[str] | ModelProto", shapes: Mapping[str, int | str | Sequence[int | str]] | None = None
 ) -> Graph:
-    """The graph of an ONNX file or ``onnx.ModelProto``, of opset 11 or later.
+    """The graph of an ONNX file or ``onnx.ModelProto``, of opset 7 or later.
 
     Args:
         shapes: Binds sizes that the model leaves open: a shape for an input's name, or a size for the name of a

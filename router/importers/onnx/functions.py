@@ -36,13 +36,18 @@ def body_of(schema: Any, node: Any, inputs: Sequence[Any], opset: int) -> Any:
     return body
 
 
+def output_types(schema: Any, node: Any, inputs: Sequence[Any]) -> dict[str, Any]:
+    """The ``TypeProto`` that ONNX infers for each output, by name."""
+    return infer_node_outputs(schema, node, dict(zip(node.input, map(_type_of, inputs), strict=True)))
+
+
 def half_outputs(schema: Any, node: Any, inputs: Sequence[Any]) -> dict[str, DType]:
     """The outputs to round if the body is computed in f32. There are none with a subgraph, whose types are fixed."""
     is_half = any(isinstance(one, Tensor) and one.dtype.is_half for one in inputs)
     if not is_half or not has_body(schema) or any(attribute.HasField("g") for attribute in node.attribute):
         return {}
     try:
-        types = infer_node_outputs(schema, node, dict(zip(node.input, map(_type_of, inputs), strict=True)))
+        types = output_types(schema, node, inputs)
     except (InferenceError, onnx.checker.ValidationError) as error:
         raise InvalidOpError(str(error)) from None
     dtypes = {name: dtype_of(kind.tensor_type.elem_type) for name, kind in types.items() if name}

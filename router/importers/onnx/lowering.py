@@ -2,8 +2,7 @@
 
 import collections
 import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -14,23 +13,30 @@ from ir.dim import UndecidedError, dims_in, same
 from ir.errors import CaptureError
 from ir.families import import_families
 from ir.tensor import Shape
+from router.importers.onnx.definitions import (
+    NEWEST_OPSET,
+    check_node,
+    check_signature,
+    check_unseen,
+    kind_of,
+    opsets_of,
+    rule_for,
+    schema_of,
+)
 from router.importers.onnx.folding import FoldingCapture
 from router.importers.onnx.functions import body_of, half_outputs, has_body, with_arguments
+from router.importers.onnx.placeholders import Placeholders
 from router.importers.onnx.problems import Problems
 from router.importers.onnx.reading import Model
 from router.importers.onnx.sizes import bind_sizes, narrowed
-from router.importers.onnx.table import RULES, Node, dtype_of, needs_numbers, recorder
+from router.importers.onnx.table import Node, dtype_of, needs_numbers, recorder
 from router.importers.rules import Refusal
 from router.origins import attributed_to
 from router.shorthands import cast, wide
 from router.tensor import Tensor
 from runners import ExecutionError
 
-import_families("router.importers.onnx", "control", "grid_sample", "quantization", "recurrent", "sequence")
-
-OLDEST_OPSET = 11
-NEWEST_OPSET = 29
-"""The last opset that the rules were checked against. An op that has changed since is refused."""
+import_families("router.importers.onnx", "control", "grid_sample", "legacy", "quantization", "recurrent", "sequence")
 
 MAX_DEPTH = 48
 
@@ -56,14 +62,13 @@ class _Frame:
     depth: int = 0
     standard: bool = False
 
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", NEWEST_OPSET)
+
 
 def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
-    graph, opsets = model.proto.graph, _opsets(model.proto)
-    if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
-        raise UnsupportedOpError(
-            f"the model has opset {opsets['']}, and the oldest that can be imported is {OLDEST_OPSET}; "
-            "onnx.version_converter can update it"
-        )
+    graph = model.proto.graph
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [info for info in graph.input if info.name not in weights]
     names = [info.name for info in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
@@ -81,9 +86,9 @@ def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
 
 
 def _record(model: Model, inputs: Sequence[Any], sizes: Mapping[str, Shape], folding: FoldingCapture) -> Graph:
-    graph, lowering = model.proto.graph, _Lowering(model)
+    graph, lowering = model.proto.graph, _Lowering(model, sizes)
     with folding:
-        frame = _Frame(collections.ChainMap(), _opsets(model.proto))
+        frame = _Frame(collections.ChainMap(), opsets_of(model.proto))
         for info in inputs:
             try:
                 if not info.type.HasField("tensor_type"):
@@ -107,8 +112,9 @@ def _record(model: Model, inputs: Sequence[Any], sizes: Mapping[str, Shape], fol
 
 
 class _Lowering:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, sizes: Mapping[str, Shape]) -> None:
         self.problems = Problems()
+        self._placeholders = Placeholders(model.proto.graph, sizes)
         self._model = model
         self._functions = {(one.domain, one.name, one.overload): one for one in model.proto.functions}
         self._weights: dict[int, tuple[Any, Tensor]] = {}  # By the identity of a TensorProto, which this keeps alive.
@@ -126,11 +132,11 @@ class _Lowering:
         if frame.depth > MAX_DEPTH:
             raise self._model.damaged(f"its functions call themselves, or nest more than {MAX_DEPTH} deep")
         for node in nodes:
-            results: Sequence[Any] = [_MISSING] * len(node.output)
+            inputs = [self._value(name, frame) if name else None for name in node.input]
             try:
-                results = self._node(node, frame)
+                results = self._node(node, inputs, frame)
             except _Reported:
-                pass
+                results = self._in_place_of(node, inputs, frame)
             except (
                 Refusal,
                 ValueError,
@@ -144,31 +150,45 @@ class _Lowering:
                 # All but Refusal come from operands or attributes that break the op's definition.
                 if frame.standard:
                     raise
-                why = error if isinstance(error, Refusal | OpstreamError) else _invalid_operands(node, frame)
-                unsupported = isinstance(error, Refusal)
-                self.problems.add(f"{_kind(node)}: {why}", _location(node, frame), unsupported=unsupported)
+                if not self._placeholders.may_cause(error, inputs):
+                    why = error if isinstance(error, Refusal | OpstreamError) else _invalid_operands(node, frame)
+                    unsupported = isinstance(error, Refusal)
+                    self.problems.add(f"{kind_of(node)}: {why}", _location(node, frame), unsupported=unsupported)
+                results = self._in_place_of(node, inputs, frame)
+            self._placeholders.follow(inputs, results)
             frame.values.update(zip(node.output, results, strict=False))
 
-    def _node(self, node: Any, frame: _Frame) -> Sequence[Any]:
-        inputs = [self._value(name, frame) if name else None for name in node.input]
+    def _in_place_of(self, node: Any, inputs: list[Any], frame: _Frame) -> list[Any]:
+        """The outputs of a node that failed."""
+        found = self._placeholders.outputs_of(node, inputs, frame.opset, is_outermost=not frame.depth)
+        return [found.get(name, _MISSING) for name in node.output]
+
+    def _node(self, node: Any, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
         scope = frame.scope if frame.standard else "/".join(filter(None, [frame.scope, *node.name.split("/")]))
         inner = attrs.evolve(frame, scope=scope, depth=frame.depth + 1)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, inputs, inner)
-        schema = _schema(node, frame)
-        if any(value is _MISSING for value in inputs):
-            self._report_unknown_ops(node, inner)
-            raise _Reported
-        if not schema.deprecated:  # The checker refuses those, but they still run.
-            _check(node, frame)
+        try:
+            unknown = f"it needs {node.op_type}, an unknown op" if frame.standard else "an unknown op"
+            schema = schema_of(node, frame.opsets, unknown)
+            if any(value is _MISSING for value in inputs):
+                check_unseen(node, frame.opsets)
+                raise _Reported
+        except (Refusal, _Reported):
+            self._report_subgraphs(node, inner)
+            raise
+        if schema and not (schema.deprecated or frame.standard):  # The checker refuses deprecated ops, which still run.
+            check_node(node, frame.opset)
         with attributed_to(Origin("", 0, scope)):
             try:
-                return self._by_rule(node, inputs, inner)
+                return self._by_rule(node, schema, inputs, inner)
             except Refusal:
-                self._report_unknown_ops(node, inner)
+                self._report_subgraphs(node, inner)
+                if schema is None:
+                    raise
                 halves = half_outputs(schema, node, inputs)  # A body is computed in f32, and rounded once.
                 inputs = list(map(wide, inputs)) if halves else inputs
-                if not has_body(schema) or not (body := body_of(schema, node, inputs, frame.opsets[""])):
+                if not has_body(schema) or not (body := body_of(schema, node, inputs, frame.opset)):
                     raise
             results = self._call(body, node, inputs, attrs.evolve(inner, standard=True))
             return [
@@ -176,24 +196,17 @@ class _Lowering:
                 for name, out in zip(node.output, results, strict=True)
             ]
 
-    def _by_rule(self, node: Any, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
-        if (rule := RULES.get(node.op_type)) is None:
+    def _by_rule(self, node: Any, schema: Any, inputs: list[Any], frame: _Frame) -> Sequence[Any]:
+        if (rule := rule_for(node, schema)) is None:
             if named := dims_in([one.shape for one in inputs if isinstance(one, Tensor)]):
                 raise needs_numbers("ONNX's definition of it", named)
             raise Refusal("ONNX does not define it for these operands")
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
+        check_signature(rule, node, len(inputs))
         attributes = {attribute.name: self._attribute(attribute, frame) for attribute in node.attribute}
-        parameters = _signature(rule).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        if not takes_any and (unknown := [name for name in attributes if name not in parameters]):
-            raise Refusal(f"the attribute {unknown[0]} is not supported")
         try:
-            _signature(rule).bind(node, *inputs, **attributes)
-        except TypeError:
-            raise Refusal(f"it is not supported with {len(inputs)} inputs") from None
-        try:
-            result = rule(Node(frame.opsets[""], list(node.output)), *inputs, **attributes)
+            result = rule(Node(frame.opset, list(node.output)), *inputs, **attributes)
         except UndecidedError as error:
             raise needs_numbers("what it does", error.dims) from None
         results = [recorder().folded(value) for value in (result if isinstance(result, tuple) else (result,))]
@@ -206,20 +219,20 @@ class _Lowering:
             raise InvalidOpError("it has more inputs or outputs than its function")
         arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-        frame = attrs.evolve(frame, values=collections.ChainMap(values), opsets={**frame.opsets, **_opsets(function)})
+        frame = attrs.evolve(frame, values=collections.ChainMap(values), opsets={**frame.opsets, **opsets_of(function)})
         self._nodes([with_arguments(inner, arguments) for inner in function.node], frame)
         pairs = zip(node.output, function.output, strict=False)
         return [self._value(name, frame) if wanted else None for wanted, name in pairs]
 
-    def _report_unknown_ops(self, node: Any, frame: _Frame) -> None:
-        """Lists the unknown ops in the subgraphs of a node that is not recorded."""
+    def _report_subgraphs(self, node: Any, frame: _Frame) -> None:
+        """Lists what can be told of the subgraphs of a node that is not recorded."""
         for inner in (inner for attribute in node.attribute for inner in attribute.g.node):
             try:
                 if (inner.domain, inner.op_type, inner.overload) not in self._functions:
-                    _schema(inner, frame)
-            except Refusal as refusal:
-                self.problems.add(f"{_kind(inner)}: {refusal}", _location(inner, frame))
-            self._report_unknown_ops(inner, frame)
+                    check_unseen(inner, frame.opsets)
+            except (Refusal, InvalidOpError) as error:
+                self.problems.add(f"{kind_of(inner)}: {error}", _location(inner, frame))
+            self._report_subgraphs(inner, frame)
 
     def _value(self, name: str, frame: _Frame) -> Any:
         if name not in frame.values:
@@ -259,14 +272,6 @@ class _Lowering:
         return results
 
 
-def _opsets(proto: Any) -> dict[str, int]:
-    return {"" if one.domain == "ai.onnx" else one.domain: one.version for one in proto.opset_import}
-
-
-def _kind(node: Any) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
-
-
 def _location(node: Any, frame: _Frame) -> str:
     name = node.name or f"the node that makes {next(filter(None, node.output), 'nothing')!r}"
     return f"{name} in {frame.scope}" if frame.scope else str(name)
@@ -277,37 +282,3 @@ def _invalid_operands(node: Any, frame: _Frame) -> str:
     shapes = [list(one.dims if isinstance(one, onnx.TensorProto) else getattr(one, "shape", ())) for one in values]
     names = ", ".join(str(attribute.name) for attribute in node.attribute)
     return f"its operands, of shapes {shapes}, do not fit its definition" + (f" with this {names}" if names else "")
-
-
-def _schema(node: Any, frame: _Frame) -> Any:
-    """ONNX's definition of the node's op, if it is one that can be imported."""
-    opset = min(frame.opsets.get("", 0), 1 << 30)
-    inside = f"it needs {node.op_type}, " if frame.standard else ""
-    if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type, opset):
-        raise Refusal(f"{inside}an unknown op")
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    if node.op_type not in RULES and not has_body(schema):
-        raise Refusal(f"{inside}an unknown op")
-    if opset > onnx.defs.onnx_opset_version():
-        raise Refusal(f"opset {opset} is newer than the installed onnx package")
-    if schema.since_version > NEWEST_OPSET and node.op_type in RULES:
-        raise Refusal(f"its version of opset {schema.since_version} is newer than this importer")
-    return schema
-
-
-def _check(node: Any, frame: _Frame) -> None:
-    """Runs ONNX's checker, except on tensor and subgraph attributes, whose files and outer scopes it would look for."""
-    if frame.standard or any(one.HasField("t") or one.HasField("g") for one in node.attribute):
-        return
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(("", "ai.onnx"), frame.opsets[""])
-    try:
-        if not node.domain:
-            onnx.checker.check_node(node, context)
-    except onnx.checker.ValidationError as error:
-        raise InvalidOpError(str(error).partition("\n")[0]) from None
-
-
-@functools.cache
-def _signature(rule: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(rule)

@@ -2,6 +2,7 @@
 
 A rule gets the node, then its inputs by position and its attributes by name, so an attribute that a rule cannot take
 is refused. It returns a value, or a tuple of them. A value is a tensor, or a list of tensors for a sequence.
+The name of an op of another domain begins with that, as in ``com.microsoft.Gelu``.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -38,6 +39,12 @@ class Node:
         return any(self.outputs[output : output + 1])
 
 
+class NeedsNumbers(Refusal):
+    def __init__(self, message: str, names: Sequence[str]) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def direct(**functions: Callable[..., Any]) -> None:
     """Registers ops that have no attributes, each as a function of its inputs alone."""
     for name, function in functions.items():
@@ -70,8 +77,16 @@ def static(value: Any, what: str) -> Array:
 
 def needs_numbers(subject: str, names: Iterable[str]) -> Refusal:
     """The refusal of something that cannot be done with these named sizes."""
+    names = list(names)
     listed = " and ".join(map(repr, names))
-    return Refusal(f"{subject} depends on the size {listed}; fix or narrow that with shapes= or --shape")
+    return NeedsNumbers(f"{subject} depends on the size {listed}; fix or narrow that with shapes= or --shape", names)
+
+
+def without(**operands: object) -> None:
+    """Refuses a node that has any of these inputs or attributes. One that it lacks is None, or 0."""
+    for name, value in operands.items():
+        if isinstance(value, Tensor) or value:
+            raise Refusal(f"the {'input' if isinstance(value, Tensor) else 'attribute'} {name} is not supported")
 
 
 def numbers(value: Any, what: str) -> list[Any]:

@@ -38,6 +38,18 @@ X, SCALAR, VECTOR, EMPTY, IMAGE = normal(3, 4), normal(), normal(5), normal(2, 0
 ONE = np.float32([1.5])
 REDUCTIONS = ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare", "Sum"]
 EDGES = [
+    (7, "BatchNormalization<spatial = 1>", X, *[abs(normal(4))] * 4),
+    (7, "Clip<min = -0.5>", X),
+    (7, "Dropout<ratio = 0.3>", X),
+    (7, "Pad<pads = [1, 0, 0, 2], value = 1.5>", X),
+    (7, "Slice<starts = [1], ends = [-1], axes = [1]>", X),
+    (7, "Softmax", IMAGE),
+    (7, "Upsample<scales = [1.0, 1.0, 2.0, 1.5]>", IMAGE),
+    (9, 'Upsample<mode = "linear">', IMAGE, np.float32([1, 1, 2, 1.5])),
+    (9, "Scatter<axis = 1>", X, [[1, 3]], normal(1, 2)),
+    (10, 'Resize<mode = "linear">', IMAGE, np.float32([1, 1, 0.6, 2])),
+    (10, 'ConvTranspose<auto_pad = "SAME_UPPER", strides = [2]>', normal(1, 2, 5), normal(2, 3, 3)),
+    (10, "ConvTranspose<output_shape = [10], strides = [2]>", normal(1, 2, 5), normal(2, 3, 3)),
     *[(opset, "GroupNormalization<num_groups = 2>", IMAGE, normal(2), normal(2)) for opset in (18, 20)],
     (21, "GroupNormalization<num_groups = 2>", X, normal(4), normal(4)),
     (15, "BatchNormalization", VECTOR, ONE, ONE, ONE, ONE),

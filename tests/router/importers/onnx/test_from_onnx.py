@@ -128,7 +128,7 @@ def test_all_unknown_ops_are_listed_with_their_places():
         [first] a = my.Odd(x)
         [second] b = my.Odd(a)
         [shaped] r = Reshape(x, s)
-        y = If<then_branch = t () => (float[] u) { [inner] u = Det(b) },
+        y = If<then_branch = t () => (float[] u) { [inner] u = StringNormalizer(b) },
                else_branch = e () => (float[] v) { v = Neg(r) }>(c)
     }"""
     with pytest.raises(ir.UnsupportedOpError) as caught:
@@ -136,15 +136,61 @@ def test_all_unknown_ops_are_listed_with_their_places():
     assert str(caught.value).splitlines()[1:] == [
         "  my.Odd: an unknown op, at first, second",
         "  Reshape: its shape must be constant, but the model's inputs decide it, at shaped",
-        "  Det: an unknown op, at inner",
+        "  StringNormalizer: an unknown op, at inner",
         "  If: its condition must be constant, but the model's inputs decide it, at the node that makes 'y'",
     ]
+
+
+def blockers(body, declared=""):
+    with pytest.raises(ir.UnsupportedOpError) as caught:
+        router.from_onnx(parsed(f"(float[n, 2] x, int64[2] s) => (float[] y) {declared} {{ {body} }}", k=[2, 2]))
+    return [line.strip().rpartition(", at ")[0] for line in str(caught.value).splitlines()[1:]]
+
+
+ODD = "my.Odd: an unknown op"
+SHAPE = "Reshape: its shape must be constant, but the model's inputs decide it"
+
+
+@pytest.mark.parametrize(
+    ("body", "declared", "wanted"),
+    [
+        ("a = my.Odd(x) b = Relu(a) y = Reshape(b, s)", "<float[n, 2] a>", [ODD, SHAPE]),
+        ("a = my.Odd(x) y = Reshape(x, a)", "<int64[2] a>", [ODD, SHAPE]),
+        ("a = Reshape(x, s) b = Add(a, x) y = Reshape(b, s)", "<float[?, ?] a>", [SHAPE]),
+        ("a = my.Odd(x) b = Relu(a) y = Cast<to = 8>(b)", "", [ODD, "Cast: there is no dtype for string"]),
+        ("a = my.Odd(x) y = Neg<fast = 1>(a)", "", [ODD, "Neg: the attribute fast is not supported"]),
+        (
+            "a = Cast<to = 8>(x) b = StringNormalizer(a) y = my.Odd(b)",
+            "",
+            ["Cast: there is no dtype for string", "StringNormalizer: an unknown op", ODD],
+        ),
+    ],
+)
+def test_blockers_behind_the_first_are_listed(body, declared, wanted):
+    assert blockers(body, declared) == wanted
+
+
+def test_the_shape_that_onnx_infers_leads_past_a_refused_node():
+    found = blockers("axis = ReduceMax<keepdims = 0>(s) a = CumSum(x, axis) y = Reshape(a, s)")
+    assert found == ["CumSum: its axis must be constant, but the model's inputs decide it", SHAPE]
+
+
+@pytest.mark.parametrize(
+    ("body", "declared"),
+    [
+        ("a = my.Odd(k) y = Reshape(x, a)", "<int64[2] a>"),  # It would be a constant.
+        ("a = my.Odd(x) b = Relu(a) y = Squeeze(b)", "<float[?, 2] a>"),  # The size might be a number.
+        ("a = my.Odd(x) b = Relu(a) y = Add(b, x)", "<float[n, 3] a>"),  # Files declare wrong shapes.
+    ],
+)
+def test_what_may_not_be_a_blocker_is_not_listed(body, declared):
+    assert blockers(body, declared) == [ODD]
 
 
 @pytest.mark.parametrize(
     ("body", "opset", "error", "message"),
     [
-        ("y = Relu(x)", 10, ir.UnsupportedOpError, "has opset 10"),
+        ("y = Relu(x)", 5, ir.UnsupportedOpError, "opset 5 is older"),
         ("y = Relu(x)", 999, ir.UnsupportedOpError, "opset 999 is newer"),
         ("y = Relu<slope = 2>(x)", 20, ir.InvalidOpError, "Relu: Unrecognized attribute: slope"),
         ("y = Add(x)", 20, ir.InvalidOpError, "Add: "),
