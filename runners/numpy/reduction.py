@@ -9,6 +9,7 @@ import ir
 from ir.dtype import Array
 from ir.ops.reduction import ArgExtremum, Reduction
 from ir.tensor import Shape
+from runners.numpy.sorting import stable_order
 from runners.numpy.sums import total
 from runners.numpy.table import kernel
 
@@ -65,9 +66,5 @@ def cumsum(op: ir.CumsumOpIr, x: Array) -> Array:
 
 @kernel(ir.TopkOpIr)
 def topk(op: ir.TopkOpIr, x: Array) -> tuple[Array, Array]:
-    if op.largest:  # Sorting the reversed axis, and reversing the result, puts NaN first and keeps ties in order.
-        order = x.shape[op.dim] - 1 - np.flip(np.flip(x, op.dim).argsort(op.dim, stable=True), op.dim)
-    else:
-        order = x.argsort(op.dim, stable=True)
-    indices = order[(slice(None),) * op.dim + (slice(op.k),)].astype(np.int64)
+    indices = stable_order(x, op.dim, op.largest)[(slice(None),) * op.dim + (slice(op.k),)].copy()
     return np.take_along_axis(x, indices, op.dim), indices

@@ -67,7 +67,7 @@ def by_autograd(name, floats, rest, weights):
     loss, leaves = reference_loss(name, tensors, rest, weights), leaves_of(tensors)
     if not loss.requires_grad:
         return [np.zeros(leaf.shape) for leaf in leaves]
-    return [gradient.numpy() for gradient in torch.autograd.grad(loss, leaves, materialize_grads=True)]
+    return [gradient.detach().numpy() for gradient in torch.autograd.grad(loss, leaves, materialize_grads=True)]
 
 
 def by_differences(name, floats, rest, weights):
