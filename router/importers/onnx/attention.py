@@ -11,10 +11,14 @@ from router.shorthands import reshape
 from router.tensor import Tensor
 
 
-def _heads_first(x: Tensor, heads: int) -> Tensor:
+def heads_first(x: Tensor, heads: int) -> Tensor:
     if x.ndim == 4:
         return x
     return permute(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+
+
+def heads_merged(x: Tensor) -> Tensor:
+    return ops.flatten(permute(x, (0, 2, 1, 3)), 2)
 
 
 @rule("Attention")
@@ -35,8 +39,8 @@ def attention(
 ) -> tuple[Tensor, ...]:
     if value.dtype is not query.dtype or (attn_mask is not None and attn_mask.dtype not in (DType.BOOL, query.dtype)):
         raise Refusal("its operands differ in dtype")
-    queries = _heads_first(query, q_num_heads)
-    key, value = _heads_first(key, kv_num_heads), _heads_first(value, kv_num_heads)
+    queries = heads_first(query, q_num_heads)
+    key, value = heads_first(key, kv_num_heads), heads_first(value, kv_num_heads)
     past = 0
     if past_key is not None and past_value is not None:
         past, key, value = past_key.shape[2], ops.concat([past_key, key], 2), ops.concat([past_value, value], 2)
@@ -54,4 +58,4 @@ def attention(
         mask = future if mask is None else mask | future
     causal = bool(is_causal) and aligned
     y = ops.attention(queries, key, value, mask, bias, scale=scale, softcap=softcap or None, is_causal=causal)
-    return y if query.ndim == 4 else ops.flatten(permute(y, (0, 2, 1, 3)), 2), key, value
+    return y if query.ndim == 4 else heads_merged(y), key, value

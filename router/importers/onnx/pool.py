@@ -7,7 +7,7 @@ from typing import Any
 from ir import DType
 from router import ops
 from router.gradients.variants import FIRST, variant
-from router.importers import formulas
+from router.importers import formulas, regions
 from router.importers.onnx.table import Node, direct, recorder, rule
 from router.importers.onnx.window import spatial_rank, window_options
 from router.importers.rules import Refusal, widened
@@ -53,3 +53,24 @@ def max_pool(
         indices = indices % x.shape[3] * x.shape[2] + indices // x.shape[3]
     planes = reshape(recorder().arange(x.shape[0] * x.shape[1]), x.shape[:2] + (1,) * (x.ndim - 2))
     return cast(values, x.dtype), indices + planes * math.prod(x.shape[2:])  # ONNX counts through the whole tensor.
+
+
+@rule("RoiAlign")
+def roi_align(
+    node: Node,
+    x: Tensor,
+    boxes: Tensor,
+    images: Tensor,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    aligned = node.opset >= 16 and {"half_pixel": True, "output_half_pixel": False}[coordinate_transformation_mode]
+    size, largest = (output_height, output_width), {"avg": False, "max": True}[mode]
+    return regions.roi_align(
+        x, boxes, images, size, scale=spatial_scale, samples=sampling_ratio, aligned=aligned, largest=largest
+    )
