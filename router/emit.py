@@ -52,7 +52,7 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
     op_class = calls[0][0]
     flat = [one for call in calls for given in call[1] for one in (given if type(given) is TensorList else (given,))]
     tensors = [operand for operand in flat if isinstance(operand, Tensor)]
-    recorder = _recorder_for(op_class.name, tensors)
+    recorder = recorder_for(op_class.name, tensors)
     check_known(recorder.dims, [[operand for operand in flat if type(operand) is Dim], *(call[2:] for call in calls)])
     constants: dict[int, Tensor] = {}
 
@@ -62,7 +62,7 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if operand is None or as_number(operand) is not None:
             return operand
         if id(operand) not in constants:
-            constants[id(operand)] = recorder.from_operand(operand, _dtype_of_list(op_class, operand, tensors))
+            constants[id(operand)] = recorder.from_operand(operand, dtype_of_list(op_class, operand, tensors))
         return own_handle(constants[id(operand)])
 
     def field(operand: Any) -> Any:
@@ -86,7 +86,7 @@ def emit_together(*calls: tuple[Any, ...]) -> tuple[Tensor, ...]:
         constants.clear()  # A traceback could keep this frame alive.
 
 
-def _recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
+def recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
     """Where an op on ``tensors`` is recorded."""
     owners = list(map(recorder_of, tensors))
     for owner, tensor in zip(owners, tensors, strict=True):
@@ -98,7 +98,7 @@ def _recorder_for(subject: str, tensors: Sequence[Tensor]) -> Recorder:
     return recorder or owners[0]
 
 
-def _dtype_of_list(op_class: type[OpIr], data: object, tensors: list[Tensor]) -> DType | None:
+def dtype_of_list(op_class: type[OpIr], data: object, tensors: list[Tensor]) -> DType | None:
     """Lists of numbers take the dtype of the other operands, but integers may be indices, and stay integers."""
     neighbour = next((tensor.dtype for tensor in tensors if tensor.dtype is not DType.BOOL), None)
     if neighbour is None or literal_dtype(data, DType.BOOL):

@@ -4,28 +4,24 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, TypeVar, cast
 
-from ir import DType, InvalidOpError
+from ir import DType
 from ir.options import Sizes
 from router import ops
 from router.indexing import index
 from router.numpy_protocols import array_function, array_ufunc
-from router.tensor import Operand, Tensor, own_handle
+from router.tensor import Operand, Tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor])
 R = TypeVar("R")
 _Equality = Callable[[Tensor, object], Tensor]
 
 
-def _bitwise(logical: F) -> F:
-    """``&``, ``|``, ``^`` and ``~`` are bitwise in NumPy and PyTorch, which matches the logical op only for bools."""
+def _on_bits(bitwise: F, logical: F) -> F:
+    """``&``, ``|``, ``^`` and ``~`` record the logical op for bools, which is the one that passes know as a mask."""
 
     def operator(*operands: Any) -> Tensor:
-        for x in operands:
-            if isinstance(x, Tensor) and x.dtype is not DType.BOOL:
-                raise InvalidOpError(
-                    f"&, |, ^ and ~ take bool tensors, not {own_handle(x)}; use ops.{logical.__name__}"
-                )
-        return logical(*operands)
+        are_bools = all(x.dtype is DType.BOOL for x in operands if isinstance(x, Tensor))
+        return (logical if are_bools else bitwise)(*operands)
 
     return cast(F, operator)
 
@@ -71,18 +67,21 @@ class OpMethods:
     __divmod__, __rdivmod__ = _divmod, _reflected(_divmod)
     __pow__, __rpow__ = ops.pow, _reflected(ops.pow)
     __matmul__, __rmatmul__ = ops.matmul, _reflected(ops.matmul)
-    __and__, __rand__ = _bitwise(ops.logical_and), _reflected(_bitwise(ops.logical_and))
-    __or__, __ror__ = _bitwise(ops.logical_or), _reflected(_bitwise(ops.logical_or))
-    __xor__, __rxor__ = _bitwise(ops.not_equal), _reflected(_bitwise(ops.not_equal))
+    __and__, __or__ = _on_bits(ops.bitwise_and, ops.logical_and), _on_bits(ops.bitwise_or, ops.logical_or)
+    __xor__, __invert__ = _on_bits(ops.bitwise_xor, ops.not_equal), _on_bits(ops.bitwise_not, ops.logical_not)
+    __rand__, __ror__, __rxor__ = _reflected(__and__), _reflected(__or__), _reflected(__xor__)
+    __lshift__, __rlshift__ = ops.bitwise_left_shift, _reflected(ops.bitwise_left_shift)
+    __rshift__, __rrshift__ = ops.bitwise_right_shift, _reflected(ops.bitwise_right_shift)
     __lt__, __le__, __gt__, __ge__ = ops.less, ops.less_equal, ops.greater, ops.greater_equal
     __eq__: ClassVar[_Equality] = _equality(ops.equal)  # type: ignore[assignment]
     __ne__: ClassVar[_Equality] = _equality(ops.not_equal)  # type: ignore[assignment]
-    __neg__, __abs__, __invert__ = ops.neg, ops.abs, _bitwise(ops.logical_not)
+    __neg__, __abs__ = ops.neg, ops.abs
     __getitem__, __array_ufunc__, __array_function__ = index, array_ufunc, array_function
 
     reshape, permute, expand = _variadic(ops.reshape), _variadic(ops.permute), _variadic(ops.expand)
     gelu, leaky_relu, log_softmax, relu, sigmoid = ops.gelu, ops.leaky_relu, ops.log_softmax, ops.relu, ops.sigmoid
-    silu, softmax = ops.silu, ops.softmax
+    hard_sigmoid, log_sigmoid, prelu = ops.hard_sigmoid, ops.log_sigmoid, ops.prelu
+    silu, softmax, softplus = ops.silu, ops.softmax, ops.softplus
     abs, add, ceil, clamp, cos, div, erf = ops.abs, ops.add, ops.ceil, ops.clamp, ops.cos, ops.div, ops.erf
     exp, floor, floor_div, log, log1p, maximum = ops.exp, ops.floor, ops.floor_div, ops.log, ops.log1p, ops.maximum
     minimum, mul, neg, pow, reciprocal = ops.minimum, ops.mul, ops.neg, ops.pow, ops.reciprocal
@@ -92,7 +91,12 @@ class OpMethods:
     atanh, cosh, hypot, sinh, tan = ops.atanh, ops.cosh, ops.hypot, ops.sinh, ops.tan
     equal, greater, greater_equal, isinf, isnan = ops.equal, ops.greater, ops.greater_equal, ops.isinf, ops.isnan
     less, less_equal, logical_and, logical_not = ops.less, ops.less_equal, ops.logical_and, ops.logical_not
-    logical_or, not_equal = ops.logical_or, ops.not_equal
+    logical_or, logical_xor, not_equal = ops.logical_or, ops.logical_xor, ops.not_equal
+    masked_fill, one_hot, tril, triu = ops.masked_fill, ops.one_hot, ops.tril, ops.triu
+    bitwise_and, bitwise_not, bitwise_or = ops.bitwise_and, ops.bitwise_not, ops.bitwise_or
+    bitwise_left_shift, bitwise_right_shift = ops.bitwise_left_shift, ops.bitwise_right_shift
+    bitwise_xor = ops.bitwise_xor
+    logsumexp, std = ops.logsumexp, ops.std
     all, any, argmax, argmin, cumsum, max = ops.all, ops.any, ops.argmax, ops.argmin, ops.cumsum, ops.max
     mean, min, prod, sum, topk, var = ops.mean, ops.min, ops.prod, ops.sum, ops.topk, ops.var
     linear, matmul, conv1d, conv2d, conv3d = ops.linear, ops.matmul, ops.conv1d, ops.conv2d, ops.conv3d
@@ -109,6 +113,8 @@ class OpMethods:
     dynamic_slice, dynamic_update_slice, gather = ops.dynamic_slice, ops.dynamic_update_slice, ops.gather
     index_select, scatter, scatter_add = ops.index_select, ops.scatter, ops.scatter_add
     dropout, cross_entropy, stop_gradient = ops.dropout, ops.cross_entropy, ops.stop_gradient
+    binary_cross_entropy, mse_loss = ops.binary_cross_entropy, ops.mse_loss
+    binary_cross_entropy_with_logits = ops.binary_cross_entropy_with_logits
 
 
 def add_methods() -> None:

@@ -22,6 +22,8 @@ _REFLECTED = {
     np.bitwise_and: "__rand__",
     np.bitwise_or: "__ror__",
     np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
 }
 _MIRRORED = {
     np.less: "__gt__",

@@ -18,6 +18,22 @@ def leaky_relu(b: Builder, op: ops.LeakyReluOpIr) -> TensorIr:
     return b(ops.WhereOpIr, b(ops.GreaterOpIr, op.x, 0), op.x, b.mul(op.x, op.negative_slope))
 
 
+@decomposition(ops.PreluOpIr)
+def prelu(b: Builder, op: ops.PreluOpIr) -> TensorIr:
+    return b(ops.WhereOpIr, b(ops.GreaterOpIr, op.x, 0), op.x, b.mul(op.x, b.reshape(op.weight, op.slope_shape)))
+
+
+@decomposition(ops.HardSigmoidOpIr)
+def hard_sigmoid(b: Builder, op: ops.HardSigmoidOpIr) -> TensorIr:
+    return b(ops.ClampOpIr, b.add(b.mul(op.x, op.alpha), op.beta), 0, 1)
+
+
+@decomposition(ops.LogSigmoidOpIr)
+def log_sigmoid(b: Builder, op: ops.LogSigmoidOpIr) -> TensorIr:
+    tail = b(ops.Log1pOpIr, b(ops.ExpOpIr, b(ops.NegOpIr, b(ops.AbsOpIr, op.x))))
+    return b(ops.SubOpIr, b(ops.MinimumOpIr, op.x, 0), tail)
+
+
 @decomposition(ops.SigmoidOpIr)
 def sigmoid(b: Builder, op: ops.SigmoidOpIr) -> TensorIr:
     return b(ops.DivOpIr, 1, b.add(b(ops.ExpOpIr, b(ops.NegOpIr, op.x)), 1))

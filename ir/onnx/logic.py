@@ -15,6 +15,7 @@ _COMPARISONS: dict[type[OpIr], str] = {
     ops.GreaterOpIr: "Greater",
     ops.GreaterEqualOpIr: "GreaterOrEqual",
 }
+_CONNECTIVES: dict[type[OpIr], str] = {ops.LogicalAndOpIr: "And", ops.LogicalOrOpIr: "Or", ops.LogicalXorOpIr: "Xor"}
 
 
 @rule(*_COMPARISONS)
@@ -23,9 +24,9 @@ def compare(g: Emitter, op: Binary) -> Value:
     return g("Not", out) if isinstance(op, ops.NotEqualOpIr) else out
 
 
-@rule(ops.LogicalAndOpIr, ops.LogicalOrOpIr)
-def and_or(g: Emitter, op: Binary) -> Value:
-    return g("And" if isinstance(op, ops.LogicalAndOpIr) else "Or", *(g.cast(x, DType.BOOL) for x in operands(g, op)))
+@rule(*_CONNECTIVES)
+def connective(g: Emitter, op: Binary) -> Value:
+    return g(_CONNECTIVES[type(op)], *(g.cast(x, DType.BOOL) for x in operands(g, op)))
 
 
 @rule(ops.LogicalNotOpIr)

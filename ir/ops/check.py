@@ -6,19 +6,24 @@ With named sizes, a rule refuses only what fails for all their values. It runs a
 import math
 import operator
 from collections.abc import Collection
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from ir.dim import MAX_SIZE, Dim, bounds, differ, maximum, minimum, of_terms, possibly, same, surely, terms_of
 from ir.dtype import DType, DTypeLike
 from ir.errors import InvalidOpError
-from ir.op import OpIr
 from ir.polynomial import Atom, of_atom
 from ir.tensor import NewHandle, Scalar, Shape, TensorIr, as_number, as_shape
 
-Op: TypeAlias = type[OpIr]
 T = TypeVar("T")
+
+
+class Op(Protocol):
+    """What is being called: an op's class, or a function that records several ops."""
+
+    def invalid(self, problem: str, /) -> InvalidOpError: ...
+
 
 FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
 INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)

@@ -53,6 +53,10 @@ class LogicalOrOpIr(BinaryPredicate):
     """Whether either is nonzero."""
 
 
+class LogicalXorOpIr(BinaryPredicate):
+    """Whether exactly one is nonzero."""
+
+
 class LogicalNotOpIr(UnaryPredicate):
     """Whether it is zero."""
 

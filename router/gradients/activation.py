@@ -5,6 +5,7 @@ import math
 import ir
 from router import ops
 from router.gradients.table import gradient_rule
+from router.shorthands import reshape
 from router.tensor import Tensor
 
 
@@ -16,6 +17,26 @@ def relu(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
 @gradient_rule(ir.LeakyReluOpIr)
 def leaky_relu(op: ir.LeakyReluOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.where(x > 0, grad, grad * op.negative_slope)
+
+
+@gradient_rule(ir.PreluOpIr, widen=True)
+def prelu(op: ir.PreluOpIr, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    by_weight = ops.sum(ops.where(x > 0, 0, grad * x), [axis for axis in range(x.ndim) if axis != 1])
+    return ops.where(x > 0, grad, grad * reshape(weight, op.slope_shape)), by_weight if x.ndim > 1 else reshape(
+        by_weight, weight.shape
+    )
+
+
+@gradient_rule(ir.HardSigmoidOpIr, widen=True)
+def hard_sigmoid(op: ir.HardSigmoidOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    """From ``x``, since ``out`` may have been rounded to a bound."""
+    line = x * op.alpha + op.beta
+    return ops.where((line > 0) & (line < 1), grad * op.alpha, 0)
+
+
+@gradient_rule(ir.LogSigmoidOpIr, widen=True)
+def log_sigmoid(op: ir.OpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return grad * ops.sigmoid(-x)
 
 
 @gradient_rule(ir.SigmoidOpIr, widen=True)

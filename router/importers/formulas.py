@@ -24,12 +24,8 @@ def custom_backward(x: Tensor, name: str) -> Tensor:
         return ops.stop_gradient(x)
 
 
-def softplus(x: Tensor) -> Tensor:
-    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))  # At 0, the tie in maximum gives a slope of 1/2.
-
-
 def mish(x: Tensor) -> Tensor:
-    return x * ops.tanh(softplus(x))
+    return x * ops.tanh(ops.softplus(x, threshold=None))
 
 
 def elu(x: Tensor, alpha: float, scale: float = 1, input_scale: float = 1) -> Tensor:

@@ -1,11 +1,17 @@
 """Reductions over one axis, several, or with ``dim=None`` all."""
 
+import math
 from typing import NamedTuple
 
 import ir
+from ir import dim as sizes
+from ir.ops import check
 from ir.options import Sizes
+from router import shorthands
+from router.composite import Composite
 from router.emit import emit
-from router.tensor import Tensor, TensorLike
+from router.ops.logic import where
+from router.tensor import Tensor, TensorLike, own_handle
 
 
 class Topk(NamedTuple):
@@ -61,6 +67,35 @@ def all(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Te
 def var(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False, correction: float = 0) -> Tensor:
     """The variance. ``correction`` is 0 by default, as in NumPy; in PyTorch it is 1."""
     return emit(ir.VarOpIr, (x,), dim, keepdim, correction)[0]
+
+
+def std(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False, correction: float = 0) -> Tensor:
+    """The square root of ``var``, with the same default ``correction``. Where it is 0, so is its gradient."""
+    call = Composite("std")
+    x, dim = _reducible(call, x, dim, keepdim)
+    correction = check.real(call, "correction", correction)
+    variance = var(shorthands.wide(x), dim, keepdim=keepdim, correction=correction)
+    is_zero = variance == 0
+    return shorthands.cast(where(is_zero, 0, where(is_zero, 1, variance).sqrt()), x.dtype)
+
+
+def logsumexp(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Tensor:
+    """``log(sum(exp(x)))``, without its overflow; minus infinity for no elements."""
+    x, dim = _reducible(Composite("logsumexp"), x, dim, keepdim)
+    wide = shorthands.wide(x)
+    missing = tuple((0, sizes.maximum(1 - size, 0) if axis in dim else 0) for axis, size in enumerate(x.shape))
+    if not sizes.same(missing, ((0, 0),) * x.ndim):  # The largest of no elements is an error.
+        wide = wide.pad(missing, value=-math.inf)
+    top = max(wide.stop_gradient(), dim, keepdim=True)
+    top = where(top.isinf(), 0, top)
+    total = sum((wide - top).exp(), dim, keepdim=keepdim).log()
+    return shorthands.cast(total + shorthands.reshape(top, total.shape), x.dtype)
+
+
+def _reducible(call: Composite, x: TensorLike, dim: Sizes | None, keepdim: bool) -> tuple[Tensor, tuple[int, ...]]:
+    (x,) = call.alike(check.FLOATS, x=x)
+    check.flag(call, "keepdim", keepdim)
+    return x, check.axes(call, dim, own_handle(x))
 
 
 def cumsum(x: TensorLike, dim: int) -> Tensor:

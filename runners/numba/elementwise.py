@@ -11,7 +11,7 @@ from runners.numba.epilogue import Epilogue, Operand
 from runners.numba.formulas import FORMULAS
 from runners.numba.loops import fill, number
 
-FUSIBLE = frozenset({ir.BatchNormOpIr, ir.CastOpIr, ir.ClampOpIr, ir.GeluOpIr}).union(
+FUSIBLE = frozenset({ir.BatchNormOpIr, ir.CastOpIr, ir.ClampOpIr, ir.GeluOpIr, ir.PreluOpIr}).union(
     OP_CLASSES[name] for name in FORMULAS if " " not in name
 )
 _SPECIAL_POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
@@ -48,6 +48,10 @@ def extended(
             scale = builder.once(_scale, gamma, variance, op.epsilon)
             epilogue = epilogue.then("sub", known[op.x.id], mean)
             epilogue = epilogue.then("mul", epilogue.latest, scale).plus(beta)
+        elif isinstance(op, ir.PreluOpIr):
+            weight = views[op.weight.id]
+            slope = per_channel(weight, op.x.ndim) if op.weight.shape else weight
+            epilogue = epilogue.then("leaky_relu", known[op.x.id], slope)
         else:
             epilogue = _with_step(op, known, epilogue)
         known[op.outputs[0].id] = epilogue.latest
@@ -67,6 +71,8 @@ def _with_step(op: OpIr, known: Mapping[int, Operand], epilogue: Epilogue) -> Ep
             return epilogue.then(f"gelu {op.approximate}", operand(op.x))
         case ir.LeakyReluOpIr():
             return epilogue.then(op.name, operand(op.x), number(op.negative_slope, dtype))
+        case ir.HardSigmoidOpIr():
+            return epilogue.then(op.name, operand(op.x), number(op.alpha, dtype), number(op.beta, dtype))
         case ir.ClampOpIr():
             epilogue = epilogue.then("maximum", operand(op.x), operand(op.min or op.x))
             return epilogue if op.max is None else epilogue.then("minimum", epilogue.latest, operand(op.max))

@@ -29,6 +29,17 @@ def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: intrinsic(name, x) if x.dtype.kind == "f" else x
 
 
+def _is_within_width(count: Value) -> Value:
+    """LLVM leaves a shift by any other count undefined."""
+    return (count >= 0) & (count < 8 * count.dtype.itemsize)
+
+
+def _right_shift(x: Value, count: Value) -> Value:
+    if x.dtype.kind == "u":  # ``>>`` would take its top bit for a sign.
+        return _right_shift(x.to(DType.I16.numpy), count.to(DType.I16.numpy)).to(x.dtype)
+    return x >> where(_is_within_width(count), count, 8 * x.dtype.itemsize - 1)
+
+
 def _erf(x: Value) -> Value:
     return maths.by_lane("erf", x) if x.dtype == maths.F64 else maths.tanh(x * maths.polynomial(x * x, ATANH_ERF))
 
@@ -73,13 +84,22 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "greater_equal": operator.ge,
     "logical_and": lambda lhs, rhs: lhs.to(BOOL) & rhs.to(BOOL),
     "logical_or": lambda lhs, rhs: lhs.to(BOOL) | rhs.to(BOOL),
+    "logical_xor": lambda lhs, rhs: lhs.to(BOOL) ^ rhs.to(BOOL),
     "logical_not": operator.invert,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_not": lambda x: ~x if x.dtype == BOOL else -x - 1,
+    "bitwise_left_shift": lambda x, count: where(_is_within_width(count), x << count, 0),
+    "bitwise_right_shift": _right_shift,
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: _magnitude(x).equals(math.inf) if x.dtype.kind == "f" else constant(False, BOOL),
     "where": where,
     "relu": lambda x: maths.max_of(0, x),
     "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
     "sigmoid": lambda x: 1 / (1 + maths.exp(-x)),
+    "log_sigmoid": lambda x: maths.min_of(0, x) - maths.log1p(maths.exp(-_magnitude(x))),
+    "hard_sigmoid": lambda x, alpha, beta: maths.min_of(1, maths.max_of(0, x * alpha + beta)),
     "silu": lambda x: x / (1 + maths.exp(-x)),
     **{f"gelu {form}": functools.partial(_gelu, form) for form in GELU_POLYNOMIALS},
     **{f"cast {dtype}": operator.methodcaller("to", dtype.numpy) for dtype in DType if not dtype.is_half},

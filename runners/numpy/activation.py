@@ -41,6 +41,26 @@ def leaky_relu(op: ir.LeakyReluOpIr, x: Array, out: Array | None = None) -> Arra
     return by_elements(sloped, x, out)
 
 
+@kernel(ir.PreluOpIr)
+def prelu(op: ir.PreluOpIr, x: Array, weight: Array) -> Array:
+    out = np.multiply(x, weight.reshape(op.slope_shape), out=np.empty_like(x))
+    np.copyto(out, x, where=x > 0)
+    return out
+
+
+@kernel(ir.HardSigmoidOpIr, in_place=True)
+def hard_sigmoid(op: ir.HardSigmoidOpIr, x: Array, out: Array | None = None) -> Array:
+    return by_elements(lambda piece, result: np.clip(piece * op.alpha + op.beta, 0, 1, out=result), x, out)
+
+
+@kernel(ir.LogSigmoidOpIr, in_place=True)
+def log_sigmoid(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
+    def logarithm(piece: Array, result: Array) -> None:
+        np.subtract(piece.clip(-np.inf, 0), np.log1p(np.exp(-np.abs(piece))), out=result)
+
+    return by_elements(logarithm, x, out)
+
+
 @kernel(ir.SigmoidOpIr, in_place=True)
 def sigmoid(op: ir.OpIr, x: Array, out: Array | None = None) -> Array:
     return by_elements(lambda piece, result: _over_one_plus_exp(1, -piece, result), x, out)

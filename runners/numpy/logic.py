@@ -18,6 +18,7 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.GreaterEqualOpIr: np.greater_equal,
     ir.LogicalAndOpIr: np.logical_and,
     ir.LogicalOrOpIr: np.logical_or,
+    ir.LogicalXorOpIr: np.logical_xor,
     ir.LogicalNotOpIr: np.logical_not,
     ir.IsnanOpIr: np.isnan,
     ir.IsinfOpIr: np.isinf,

@@ -52,7 +52,7 @@ def binary(
     name: str, theirs: str, dtypes: Sequence[DType], samples: Callable[[Draw], Samples] = binary_samples, **more: Any
 ) -> Row:
     """The row for an op that PyTorch calls ``theirs``."""
-    invalid = [bad("[4]", rhs=zeros(4)), bad("cast", rhs=zeros(5, dtype="i32"))]
+    invalid = [bad("[4]", rhs=zeros(4, dtype=dtypes[0])), bad("cast", rhs=zeros(5, dtype="i16"))]
     if DType.I32 in dtypes:
         invalid += [bad("0.5", lhs=zeros(2, dtype="i32"), rhs=0.5), bad("300", lhs=zeros(2, dtype="u8"), rhs=300)]
 

@@ -26,7 +26,7 @@ _INVALID = [bad("f32[2,5]", condition=zeros(2, 5)), bad("[3]", condition=zeros(3
 ROWS = [
     binary("equal", "eq", ANY),
     *(binary(name, name, ANY) for name in ("not_equal", "less", "less_equal", "greater", "greater_equal")),
-    *(binary(name, name, ANY) for name in ("logical_and", "logical_or")),
+    *(binary(name, name, ANY) for name in ("logical_and", "logical_or", "logical_xor")),
     *(unary(name, ANY) for name in ("logical_not", "isnan", "isinf")),
     Row("where", _choices, _where, ANY, _INVALID, exact=True),
 ]

@@ -20,7 +20,7 @@ ANY = (*NUMBERS, DType.BOOL)
 
 @attrs.frozen
 class Mistake:
-    """Changes that make an op's first f32 sample invalid, and a substring of the error message that they cause."""
+    """Changes that make an op's first sample invalid, and a substring of the error message that they cause."""
 
     message: str
     changes: Arguments

@@ -12,12 +12,21 @@ from runners.torch.table import kernel, plain
 
 kernel(ir.ReluOpIr, widen=False, in_place=True)(lambda op, x, out=None: functional.relu(x, inplace=out is x))
 kernel(ir.SigmoidOpIr, in_place=True)(plain(torch.sigmoid))
+kernel(ir.LogSigmoidOpIr)(plain(functional.logsigmoid))
+kernel(ir.PreluOpIr)(plain(functional.prelu))
 kernel(ir.SiluOpIr, in_place=True)(lambda op, x, out=None: functional.silu(x, inplace=out is x))
 
 
 @kernel(ir.LeakyReluOpIr, in_place=True)
 def leaky_relu(op: ir.LeakyReluOpIr, x: Tensor, out: Tensor | None = None) -> Tensor:
     return functional.leaky_relu(x, op.negative_slope, inplace=out is x)
+
+
+@kernel(ir.HardSigmoidOpIr)
+def hard_sigmoid(op: ir.HardSigmoidOpIr, x: Tensor) -> Tensor:
+    if (op.alpha, op.beta) == (1 / 6, 0.5):
+        return functional.hardsigmoid(x)
+    return (x * op.alpha + op.beta).clamp(0, 1)
 
 
 @kernel(ir.GeluOpIr, in_place=True)

@@ -42,7 +42,7 @@ def keeps_half(op: OpIr) -> bool:
             return 1e-30 < abs(divisor) < 1e30  # Its reciprocal must be an ordinary f32.
         case ir.PowOpIr(rhs=exponent):
             return isinstance(exponent, Scalar) and exponent.value in (2, 3)
-        case ir.FloorDivOpIr() | ir.RemainderOpIr() | ir.ErfOpIr():
+        case ir.FloorDivOpIr() | ir.RemainderOpIr() | ir.ErfOpIr() | ir.HardSigmoidOpIr():
             return False
     return isinstance(op, Elementwise) and _has_exact_numbers(op)
 

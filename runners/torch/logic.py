@@ -20,6 +20,7 @@ _KERNELS: dict[type[ir.OpIr], KernelFunction] = {
     ir.GreaterEqualOpIr: binary(torch.ge),
     ir.LogicalAndOpIr: binary(torch.logical_and),
     ir.LogicalOrOpIr: binary(torch.logical_or),
+    ir.LogicalXorOpIr: binary(torch.logical_xor),
     ir.LogicalNotOpIr: plain(torch.logical_not),
     ir.IsnanOpIr: plain(torch.isnan),
     ir.IsinfOpIr: plain(torch.isinf),

@@ -34,8 +34,12 @@ def renumbered(op):
     return op.rewired(lambda tensor: ir.TensorIr(ids[tensor], tensor.shape, tensor.dtype))
 
 
-def first_sample(name, dtype=ir.DType.F32):
-    return next(samples(ROWS[name], dtype))
+def usual_dtype(name):
+    return ir.DType.F32 if ir.DType.F32 in ROWS[name].dtypes else ROWS[name].dtypes[0]
+
+
+def first_sample(name):
+    return next(samples(ROWS[name], usual_dtype(name)))
 
 
 def refusal(client, name, arguments):
@@ -72,7 +76,7 @@ def test_each_listed_mistake_is_refused(client, name):
 def test_each_dtype_that_the_row_lacks_is_refused(client, name):
     def converted(value, dtype):
         if isinstance(value, np.ndarray):
-            return np.zeros(value.shape, dtype.numpy) if value.dtype == np.float32 else value
+            return np.zeros(value.shape, dtype.numpy) if value.dtype == usual_dtype(name).numpy else value
         return str(dtype) if value == "f32" else value
 
     for dtype in set(ir.DType) - set(ROWS[name].dtypes):

@@ -4,15 +4,19 @@ import inspect
 
 import pytest
 
-import ir
 from ir.op import OP_CLASSES, schema_of
+from ir.ops import check
 from ir.schema import WRITES
 from router import ops
 from runners import testing
 from runners.testing.table import ROWS
 
 BUILT_IN = {name for name, op_class in OP_CLASSES.items() if op_class.__module__.startswith("ir.")}
-COMPOSITES = {f"{kind}{n}d_backward" for kind in ("conv", "conv_transpose") for n in (1, 2, 3)}
+COMPOSITES = {
+    *(f"{kind}{n}d_backward" for kind in ("conv", "conv_transpose") for n in (1, 2, 3)),
+    *("einsum", "logsumexp", "masked_fill", "one_hot", "softplus", "std", "tril", "triu"),
+    *("binary_cross_entropy", "binary_cross_entropy_with_logits", "mse_loss"),
+}
 
 
 def test_each_op_has_a_row():
@@ -33,9 +37,10 @@ def test_the_cases_set_each_field(name, cases):
     assert {key for case in cases for key, value in case.arguments.items() if value is not None} == fields
 
 
-def test_the_cases_have_each_float_type_and_an_empty_batch(cases):
+def test_the_cases_have_each_dtype_of_their_kind_and_an_empty_batch(name, cases):
     tensors = [tensor for case in cases for tensor in case.op.inputs + case.op.outputs]
-    assert {tensor.dtype for tensor in tensors} >= {dtype for dtype in ir.DType if dtype.is_float}
+    wanted = check.INTEGERS if name.startswith("bitwise") else check.FLOATS
+    assert {tensor.dtype for tensor in tensors} >= wanted
     assert any(tensor.shape[:1] == (0,) for tensor in tensors)
 
 

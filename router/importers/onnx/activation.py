@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ir.dim import surely
+from ir.dim import same, surely
 from router import ops
 from router.importers import formulas
 from router.importers.onnx.table import Node, along, axis_of, direct, recorder, rule
@@ -16,16 +16,24 @@ from router.tensor import Tensor
 direct(
     Relu=lambda x: ops.relu(x) if x.dtype.is_float else ops.maximum(x, 0),
     Sigmoid=ops.sigmoid,
-    PRelu=lambda x, slope: ops.where(x > 0, x, x * slope),
-    Softplus=widened(formulas.softplus),
+    Softplus=lambda x: ops.softplus(x, threshold=None),
     Mish=widened(formulas.mish),
-    HardSwish=widened(lambda x: x * formulas.hardtanh(x / 6 + 0.5, 0, 1)),
+    HardSwish=widened(lambda x: x * ops.hard_sigmoid(x)),
 )
 
 
 @rule("LeakyRelu")
 def leaky_relu(node: Node, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return ops.leaky_relu(x, alpha)
+
+
+@rule("PRelu")
+def prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
+    """Unlike ours, its slope may vary along any axes, and it takes integers."""
+    sizes = (1,) * (x.ndim - slope.ndim) + slope.shape
+    if x.dtype.is_float and len(sizes) == x.ndim and all(same(size, 1) for size in sizes[:1] + sizes[2:]):
+        return ops.prelu(x, reshape(slope, (slope.size,)))
+    return ops.where(x > 0, x, x * slope)
 
 
 @rule("Elu")
@@ -47,9 +55,8 @@ def celu(node: Node, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 
 @rule("HardSigmoid")
-@widened
 def hard_sigmoid(node: Node, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return formulas.hardtanh(x * alpha + beta, 0, 1)
+    return ops.hard_sigmoid(x, alpha, beta)
 
 
 @rule("Gelu")

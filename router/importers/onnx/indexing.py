@@ -11,7 +11,7 @@ from router import ops
 from router.importers.movement import subscript, take, wrap_negative
 from router.importers.onnx.table import Node, along, axis_of, constant, integer, recorder, rule, static
 from router.importers.rules import Refusal
-from router.shorthands import cast, expand, reshape
+from router.shorthands import cast, expand, permute, reshape
 from router.tensor import Tensor
 
 
@@ -110,7 +110,9 @@ def tensor_scatter(
 
 @rule("OneHot")
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    """An index out of range sets nothing. It is given one more class, which is then dropped."""
     count, axis = integer(depth, "depth"), axis_of(axis, indices.ndim + 1)
-    positions = ops.unsqueeze(cast(indices, DType.I64), axis)
-    hot = wrap_negative(positions, count) == along(recorder().arange(count), axis, positions.ndim)
-    return ops.where(hot, values[1], values[0])
+    positions = wrap_negative(cast(indices, DType.I64), count)
+    hot = ops.one_hot(ops.where((positions < 0) | (positions > count), count, positions), count + 1)[..., :count]
+    order = [*range(axis), indices.ndim, *range(axis, indices.ndim)]
+    return ops.where(permute(hot, order) == 1, values[1], values[0])

@@ -2,7 +2,6 @@
 
 from ir.dim import same
 from router import ops
-from router.importers import contraction
 from router.importers.onnx.table import Node, recorder, rule
 from router.importers.rules import widened
 from router.tensor import Tensor
@@ -42,4 +41,4 @@ def _scaled_product(node: Node, a: Tensor, b: Tensor, c: Tensor | None, alpha: f
 @rule("Einsum")
 @widened
 def einsum(node: Node, *operands: Tensor, equation: str) -> Tensor:
-    return contraction.einsum(equation, operands)
+    return ops.einsum(equation, *operands)

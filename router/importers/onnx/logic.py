@@ -19,7 +19,7 @@ direct(
     Not=ops.logical_not,
     Or=ops.logical_or,
     Where=ops.where,
-    Xor=ops.not_equal,
+    Xor=ops.logical_xor,
 )
 
 

@@ -13,7 +13,7 @@ from router import ops
 from router.importers import formulas
 from router.importers.movement import subscript
 from router.importers.onnx.table import Ints, Node, axis_of, integer, ints, recorder, rule
-from router.shorthands import cast, reshape
+from router.shorthands import cast
 from router.tensor import Tensor
 
 Reducer = Callable[..., Tensor]
@@ -41,18 +41,8 @@ def _may_be_given_empty(size: int) -> bool:
     return possibly(size == 0) and any(dim.min == 0 for dim in dims_in(size).values())
 
 
-_max = _extreme(ops.max, lowest=True)
-
-
 def _real(x: Tensor) -> Tensor:
     return cast(x, x.dtype.compute if x.dtype.is_float else DType.F64)
-
-
-def _log_sum_exp(x: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
-    top = _max(x := _real(x), dims, True)
-    top = ops.where(ops.isinf(top), 0, top)
-    total = ops.log(ops.sum(ops.exp(x - top), dims, keepdim=keepdim))
-    return total + reshape(top, total.shape)
 
 
 _REDUCERS: dict[str, Reducer] = {
@@ -61,8 +51,8 @@ _REDUCERS: dict[str, Reducer] = {
         _real(x), 2, lambda terms: ops.sum(terms, dims, keepdim=keepdim)
     ),
     "ReduceLogSum": lambda x, dims, keepdim: ops.log(ops.sum(_real(x), dims, keepdim=keepdim)),
-    "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": _max,
+    "ReduceLogSumExp": lambda x, dims, keepdim: ops.logsumexp(_real(x), dims, keepdim=keepdim),
+    "ReduceMax": _extreme(ops.max, lowest=True),
     "ReduceMean": lambda x, dims, keepdim: ops.mean(x if x.dtype.is_float else _real(x), dims, keepdim=keepdim),
     "ReduceMin": _extreme(ops.min, lowest=False),
     "ReduceProd": ops.prod,

@@ -185,9 +185,7 @@ def _repeated_positions(size: int, begin: int, end: int, mode: str) -> Tensor:
 
 @rule("Trilu")
 def trilu(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    rows, columns = map(recorder().arange, x.shape[-2:])
-    diagonals, edge = columns - rows[:, None], 0 if k is None else reshape(k, ())
-    return ops.where(diagonals >= edge if upper else diagonals <= edge, x, 0)
+    return (ops.triu if upper else ops.tril)(x, 0 if k is None else reshape(k, ()))
 
 
 @rule("DepthToSpace")

@@ -197,6 +197,7 @@ _OF_WHOLE: dict[type[OpIr], Callable[..., int]] = {
     ops.LogicalAndOpIr: lambda a, b: minimum(_unequal(a), _unequal(b)),
     ops.LogicalNotOpIr: lambda a: 1 - _unequal(a),
     ops.LogicalOrOpIr: lambda a, b: maximum(_unequal(a), _unequal(b)),
+    ops.LogicalXorOpIr: lambda a, b: _unequal(_unequal(a), _unequal(b)),
     ops.MaximumOpIr: maximum,
     ops.MinimumOpIr: minimum,
     ops.NegOpIr: operator.neg,

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic and activations, with PyTorch's type promotion."""
+"""Elementwise arithmetic, with PyTorch's type promotion."""
 
 import functools
 import math
@@ -11,8 +11,7 @@ from ir import DType
 from ir.dim import same
 from router import ops
 from router.importers import formulas
-from router.importers.rules import Refusal, plain
-from router.importers.torch.table import RANDOM_IN_TRAINING, RULES, Call, along_an_axis, cast, full, rule, wrapped
+from router.importers.torch.table import RULES, Call, cast, full, rule, wrapped
 from router.shorthands import wide
 from router.tensor import Tensor
 
@@ -78,13 +77,7 @@ RULES.update(
         "exp2": _formula(lambda x: ops.pow(2.0, x)),
         "erfc": _formula(_erfc),
         "copysign": _formula(_copysign, 2),
-        "gelu": plain(ops.gelu),
-        "leaky_relu": plain(ops.leaky_relu),
-        "hardsigmoid": _formula(lambda x: formulas.hardtanh(x + 3, 0, 6) / 6),
-        "hardswish": _formula(lambda x: x * formulas.hardtanh(x + 3, 0, 6) / 6),
         "sinc": _formula(_sinc),
-        "mish": _formula(formulas.mish),
-        "log_sigmoid": _formula(lambda x: -formulas.softplus(-x)),
     }
 )
 
@@ -172,35 +165,6 @@ def _logit(call: Call, x: Tensor, eps: float | None) -> Tensor:
     x = cast(x, call.dtype.compute)
     x = x if eps is None or eps < 0 else ops.where(x < eps, eps, ops.clamp(x, None, 1 - eps))
     return ops.log(x) - ops.log1p(-x)
-
-
-@rule("rrelu_with_noise_functional")
-def _rrelu(call: Call, x: Tensor, noise: Tensor, lower: float, upper: float, training: bool, *_: Any) -> Any:
-    if training:
-        raise Refusal(RANDOM_IN_TRAINING)
-    return ops.leaky_relu(x, (lower + upper) / 2), noise
-
-
-@rule("elu")
-def _elu(call: Call, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
-    return formulas.elu(cast(x, call.dtype.compute), alpha, scale, input_scale)
-
-
-@rule("celu")
-def _celu(call: Call, x: Tensor, alpha: float) -> Tensor:
-    return _elu(call, x, alpha, 1, 1 / alpha)
-
-
-@rule("softplus")
-def _softplus(call: Call, x: Tensor, beta: float, threshold: float) -> Tensor:
-    x = cast(x, call.dtype.compute)
-    return ops.where(x * beta > threshold, x, ops.log1p(ops.exp(ops.clamp(x * beta, None, threshold))) / beta)
-
-
-@rule("_softmax _log_softmax")
-@along_an_axis
-def _softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
-    return (ops.log_softmax if call.name.startswith("_log") else ops.softmax)(cast(x, call.dtype), dim)
 
 
 @rule("native_dropout_backward")

@@ -14,7 +14,6 @@ aten = torch.ops.aten
 
 _KEY_PADDING = 1
 _NONE, _MEAN = 0, 1
-_LEAST_LOG, _LEAST_VARIANCE = -100, 1e-12
 
 
 def _attention(
@@ -71,19 +70,6 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
-def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN) -> Tensor:
-    """At 0 and 1, PyTorch bounds the logarithms and the slope, each in its own way."""
-    p, target = _at_least_f32(x), _at_least_f32(target)
-
-    def entropy(p: Tensor) -> Tensor:
-        return (target - 1) * (-p).log1p().clamp(min=_LEAST_LOG) - target * p.log().clamp(min=_LEAST_LOG)
-
-    fixed, at_edge = p.detach(), p * (1 - p) < _LEAST_VARIANCE
-    tangent = entropy(fixed) + (p - fixed) * (fixed - target.detach()) / _LEAST_VARIANCE
-    losses = torch.where(at_edge, tangent, entropy(torch.where(at_edge, 0.5, p)))
-    return _reduced(losses if weight is None else losses * weight, reduction).to(x.dtype)
-
-
 def _multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     """A row of ``target`` lists classes up to its first -1."""
     rows, labels = (one if one.ndim == 2 else one.reshape(1, -1) for one in (_at_least_f32(x), target))
@@ -111,7 +97,6 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 
 DECOMPOSITIONS: dict[Any, Any] = {
     aten.multilabel_margin_loss.default: _multilabel_margin,
-    aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten.lstm.input: _lstm,
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,

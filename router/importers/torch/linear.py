@@ -5,7 +5,6 @@ from typing import Any
 from ir import DType
 from ir.dim import same
 from router import ops
-from router.importers import contraction
 from router.importers.torch.table import Call, cast, rule
 from router.shorthands import reshape, wide
 from router.tensor import Tensor
@@ -32,7 +31,7 @@ def _matmul(call: Call, x: Tensor, y: Tensor, *_: Any) -> Tensor:
 def _einsum(call: Call, equation: str, operands: list[Tensor], path: list[int] | None) -> Tensor:
     """PyTorch's decomposition takes another way wherever a size is 1."""
     dtype = DType.I64 if call.dtype is DType.BOOL else call.dtype
-    return contraction.einsum(equation, [cast(one, dtype) for one in operands], path)
+    return ops.einsum(equation, *(cast(one, dtype) for one in operands), path=path or None)
 
 
 @rule("addmm")

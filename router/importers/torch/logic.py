@@ -1,17 +1,16 @@
-"""Comparisons, and logic on bools."""
+"""Comparisons, logic on bools, and masks."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from ir import DType
 from ir.dim import Dim, surely
 from router import ops
 from router.importers.rules import Refusal
-from router.importers.torch.table import RULES, Call, cast, constant, dtype_of, full, rule, wrapped
-from router.shorthands import reshape
+from router.importers.torch.table import RULES, Call, cast, dtype_of, full, rule, wrapped
+from router.shorthands import expand, reshape
 from router.tensor import Tensor
 from runners.torch.arrays import DTYPES
 
@@ -40,28 +39,6 @@ def _logical(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda call, *values: function(*(cast(value, DType.BOOL) for value in values))
 
 
-def _bitwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def on_bits(call: Call, *values: Any) -> Any:
-        if call.dtype is DType.BOOL:
-            return _logical(function)(call, *values)
-        x, y = (wrapped(one, call.dtype) for one in values)
-        if any(isinstance(one, Tensor) and one.dtype is DType.BOOL for one in values):
-            both = (x % 2) * (y % 2)
-        else:
-            both = _common_bits(*(one if isinstance(one, Tensor) else full((), one, call.dtype) for one in (x, y)))
-        return both if function is ops.logical_and else x - both + (y if function is ops.logical_or else y - both)
-
-    return on_bits
-
-
-def _common_bits(x: Tensor, y: Tensor) -> Any:
-    """``x & y`` for integers, with their bits along a new axis. A sign bit weighs as much as the lowest integer."""
-    limits = np.iinfo(x.dtype.numpy)
-    weights = constant(2 ** np.arange(limits.max.bit_length(), dtype=x.dtype.numpy))
-    bits = (x[..., None] // weights % 2) * (y[..., None] // weights % 2)
-    return cast(ops.sum(bits * weights, -1), x.dtype) + cast((x < 0) & (y < 0), x.dtype) * limits.min
-
-
 _COMPARISONS = {
     "eq": ops.equal,
     "ne": ops.not_equal,
@@ -71,14 +48,7 @@ _COMPARISONS = {
     "ge": ops.greater_equal,
 }
 RULES.update({name: _comparison(function) for name, function in _COMPARISONS.items()})
-for _name, _function in {"and": ops.logical_and, "or": ops.logical_or, "xor": ops.not_equal}.items():
-    RULES[f"logical_{_name}"], RULES[f"bitwise_{_name}"] = _logical(_function), _bitwise(_function)
-RULES["logical_not"] = _logical(ops.logical_not)
-
-
-@rule("bitwise_not")
-def _bitwise_not(call: Call, x: Tensor) -> Tensor:
-    return ops.logical_not(x) if x.dtype is DType.BOOL else ops.sub(cast(-1, x.dtype), x)
+RULES.update({f"logical_{name}": _logical(getattr(ops, f"logical_{name}")) for name in ("and", "or", "xor", "not")})
 
 
 @rule("isnan isinf")
@@ -90,6 +60,21 @@ def _is_special(call: Call, x: Tensor) -> Tensor:
 @rule("where.self")
 def _where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return ops.where(cast(condition, DType.BOOL), cast(x, call.dtype), cast(y, call.dtype))
+
+
+@rule("masked_fill")
+def _masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return ops.masked_fill(expand(x, call.shape), mask, cast(value, call.dtype))
+
+
+@rule("tril triu")
+def _triangle(call: Call, x: Tensor, diagonal: int) -> Tensor:
+    return (ops.tril if call.name.startswith("tril") else ops.triu)(x, diagonal)
+
+
+@rule("one_hot")
+def _one_hot(call: Call, x: Tensor, _: int) -> Tensor:
+    return ops.one_hot(x, call.shape[-1])
 
 
 @rule("isin.Tensor_Tensor")

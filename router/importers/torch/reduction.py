@@ -72,7 +72,12 @@ def _var(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> 
 
 @rule("std.correction")
 def _std(call: Call, x: Tensor, dim: Any, correction: float | None, *_: Any) -> Tensor:
-    return formulas.magnitude_power(_var(call, cast(x, call.dtype.compute), dim, correction), 0.5)
+    return _reduce(ops.std, call, x, dim, correction=1 if correction is None else correction)
+
+
+@rule("logsumexp")
+def _logsumexp(call: Call, x: Tensor, dim: Any, *_: Any) -> Tensor:
+    return _reduce(ops.logsumexp, call, cast(x, call.dtype), dim)
 
 
 @rule("var_mean.correction std_mean.correction")

@@ -1,0 +1,18 @@
+"""Ops on bits."""
+
+import numpy as np
+
+import ir
+from runners.numpy.arithmetic import ufunc_kernel
+from runners.numpy.table import kernel
+
+_UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
+    ir.BitwiseAndOpIr: np.bitwise_and,
+    ir.BitwiseOrOpIr: np.bitwise_or,
+    ir.BitwiseXorOpIr: np.bitwise_xor,
+    ir.BitwiseNotOpIr: np.bitwise_not,
+    ir.BitwiseLeftShiftOpIr: np.bitwise_left_shift,
+    ir.BitwiseRightShiftOpIr: np.bitwise_right_shift,
+}
+for _op_class, _ufunc in _UFUNCS.items():
+    kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))
