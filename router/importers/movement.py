@@ -1,6 +1,5 @@
 """Ways to rearrange and index a tensor that both importers use."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from ir import DType
@@ -8,12 +7,8 @@ from ir.dim import maximum, minimum, possibly, same
 from ir.dtype import Array
 from ir.ops.shape import slice_start
 from router import ops
-from router.shorthands import reshape
+from router.shorthands import permute, reshape
 from router.tensor import Tensor
-
-
-def permute(x: Tensor, order: Sequence[int]) -> Tensor:
-    return x if list(order) == list(range(x.ndim)) else ops.permute(x, tuple(order))
 
 
 def subscript(x: Tensor, axis: int, index: slice | int) -> Tensor:

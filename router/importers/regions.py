@@ -5,9 +5,9 @@ import functools
 from ir import DType, InvalidOpError
 from ir.dim import surely
 from router import ops
-from router.importers.movement import permute, positions, take
+from router.importers.movement import positions, take
 from router.importers.rules import Refusal
-from router.shorthands import cast, reshape, wide
+from router.shorthands import cast, permute, reshape, wide
 from router.tensor import Tensor
 
 _NEARBY = 6

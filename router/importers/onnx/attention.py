@@ -4,10 +4,9 @@ from ir import DType
 from ir.dim import same, surely
 from router import ops
 from router.capturing import require
-from router.importers.movement import permute
 from router.importers.onnx.table import Node, recorder, rule
 from router.importers.rules import Refusal
-from router.shorthands import reshape
+from router.shorthands import permute, reshape
 from router.tensor import Tensor
 
 

@@ -9,10 +9,10 @@ from ir.dim import MAX_SIZE, ceil_div, dims_in, maximum, minimum, same, surely
 from ir.ops import check
 from router import ops
 from router.capturing import require
-from router.importers.movement import permute, subscript
+from router.importers.movement import subscript
 from router.importers.onnx.table import Ints, Node, axis_of, direct, dtype_of, fixed, ints, recorder, rule, static
 from router.importers.rules import Refusal
-from router.shorthands import cast, expand, reshape
+from router.shorthands import cast, expand, permute, reshape
 from router.tensor import Tensor
 
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)  # To ONNX Runtime these mean "to the end", in either direction.

@@ -13,10 +13,10 @@ from router import ops
 from router.capturing import require
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
-from router.importers.movement import diagonal, permute, put_slice, wrap_negative
+from router.importers.movement import diagonal, put_slice, wrap_negative
 from router.importers.rules import Refusal, plain
 from router.importers.torch.table import Call, along_an_axis, arange, cast, constant, full, rule
-from router.shorthands import expand, reshape, wide
+from router.shorthands import expand, permute, reshape, wide
 from router.tensor import Tensor
 from runners.torch.arrays import to_numpy
 

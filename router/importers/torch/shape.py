@@ -11,11 +11,11 @@ from ir.dtype import Array
 from router import ops
 from router.capturing import require
 from router.importers import formulas
-from router.importers.movement import diagonal, permute, take
+from router.importers.movement import diagonal, take
 from router.importers.rules import Refusal, plain
 from router.importers.torch.indexing import from_start, put
 from router.importers.torch.table import Call, arange, cast, constant, folded, full, input_gradient, rule
-from router.shorthands import expand, reshape
+from router.shorthands import expand, permute, reshape
 from router.tensor import Tensor
 
 rule("custom_backward")(plain(formulas.custom_backward))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from router.importers.movement import permute
 from router.importers.onnx.conv import conv
 from router.importers.onnx.linear import gemm, matmul
 from router.importers.onnx.table import RULES, Node, constant, rule
 from router.importers.rules import Refusal, widened
+from router.shorthands import permute
 from router.tensor import Tensor
 
 _PARAMETERS = {

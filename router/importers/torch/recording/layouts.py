@@ -12,10 +12,10 @@ from ir import DType, Graph, Origin, Spec
 from ir.tensor import MAX_RANK, Shape
 from router import ops
 from router.capturing import capture
-from router.importers.movement import permute, put_slice, take
+from router.importers.movement import put_slice, take
 from router.importers.torch.table import full
 from router.origins import attributed_to
-from router.shorthands import expand, reshape
+from router.shorthands import expand, permute, reshape
 from router.tensor import Tensor
 from runners.torch.arrays import OUR_DTYPES
 
