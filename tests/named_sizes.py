@@ -4,24 +4,28 @@ import numpy as np
 
 import ir
 import router
+from ir.dim import evaluate
 from ir.op import schema_of
 from router.emit import TensorList, emit
+
+STEPPED = ("recurrent", "ctc_loss")
+"""How the names start of the ops that go step by step along the first axis of their first input."""
 
 
 class NamedCase:
     """A case in which each distinct size of the inputs has a name, from `least` up, and the options stay as they are.
 
     With `apart`, each axis has a name of its own, so that nothing tells a rule which sizes are equal. With
-    `bounded`, each range ends at the largest of the other sizes.
+    `bounded`, each range ends at the largest of the other sizes. The sizes in `fixed` stay numbers.
     """
 
-    def __init__(self, case, least=0, *, apart=False, bounded=False):
+    def __init__(self, case, least=0, *, apart=False, bounded=False, fixed=()):
         self.case, self.sizes, self.specs = case, {}, []
         for number, array in enumerate(case.inputs):
             names = [f"n{number}_{axis}" if apart else f"n{size}" for axis, size in enumerate(array.shape)]
-            self.sizes |= dict(zip(names, array.shape, strict=True))
+            self.sizes |= {name: size for name, size in zip(names, array.shape, strict=True) if size not in fixed}
             dims = [
-                ir.Dim(name, min(least, size), 2 * size + 3 if bounded else None)
+                ir.Dim(name, min(least, size), 2 * size + 3 if bounded else None) if name in self.sizes else size
                 for name, size in zip(names, array.shape, strict=True)
             ]
             self.specs.append(ir.Spec(dims, array.dtype))
@@ -53,4 +57,4 @@ class NamedCase:
     def inputs(self, sizes):
         """The case's values, repeated to fill those sizes. Indices may then be out of range."""
         pairs = zip(self.case.inputs, self.specs, strict=True)
-        return [np.resize(array, [sizes[dim.name] for dim in spec.shape]) for array, spec in pairs]
+        return [np.resize(array, [evaluate(size, sizes) for size in spec.shape]) for array, spec in pairs]

@@ -42,6 +42,15 @@ class Node(NamedTuple):
     dtype: DType
 
 
+class Body(NamedTuple):
+    """A subgraph, as a node's attribute. Its nodes may read the values around it. ``ranks`` are those of its inputs."""
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+    ranks: list[int]
+
+
 Given: TypeAlias = Value | TensorIr | None
 
 _RULES = RuleTable("ONNX rule")
@@ -78,7 +87,7 @@ class Emitter:
         self.guards: list[Value] = []
         self._constants: dict[object, Value] = {}
         self._producers: dict[Value | None, str | None] = {}
-        self._scope = ""
+        self._scope, self._numbers = "", itertools.count()
         names = set(taken)
         self._names = (name for number in itertools.count() if (name := f"t{number}") not in names)
 
@@ -119,7 +128,7 @@ class Emitter:
         is_constant = all(value is None or value.is_constant for value in values)
         usual = DType.BOOL if kind in _PREDICATES else dtype
         outputs = [Value(next(self._names), given or usual, is_constant) for given in dtypes]
-        self.nodes.append(Node(kind, f"{self._scope}/{kind}_{len(self.nodes)}", values, outputs, attributes, dtype))
+        self.nodes.append(Node(kind, f"{self._scope}/{kind}_{next(self._numbers)}", values, outputs, attributes, dtype))
         self._producers[outputs[0]] = self._producers.get(values[0]) if kind in _MOVES else kind
         return outputs
 
@@ -131,6 +140,10 @@ class Emitter:
             return self.values[operand.id]
         assert dtype is not None
         return self.constant(operand.value if isinstance(operand, Scalar) else operand, dtype)
+
+    def variable(self, dtype: DType) -> Value:
+        """A new value that no node makes, for an input of a ``Body``."""
+        return Value(next(self._names), dtype)
 
     def constant(self, data: Any, dtype: DType = DType.I64) -> Value:
         """A number, or nested sequences of them."""

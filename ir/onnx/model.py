@@ -7,7 +7,7 @@ from ir.codec.sizes import packed, unpacked
 from ir.dim import Dim, expressions_in, same
 from ir.dtype import Array, DType
 from ir.extras import require
-from ir.onnx.emitter import OPSET, Emitter, Value
+from ir.onnx.emitter import OPSET, Body, Emitter, Node, Value
 from ir.tensor import Shape
 
 Ports = Mapping[str, tuple[Value, Shape | None]]
@@ -35,6 +35,20 @@ def to_model(
             for name, (value, shape) in ports.items()
         ]
 
+    def attribute(value: Any) -> Any:
+        if not isinstance(value, Body):
+            return element_type(value) if isinstance(value, DType) else value
+        info = onnx.helper.make_tensor_value_info
+        given = zip(value.inputs, value.ranks, strict=True)
+        reads = [info(one.name, element_type(one.dtype), [None] * rank) for one, rank in given]
+        writes = [info(one.name, element_type(one.dtype), None) for one in value.outputs]
+        return onnx.helper.make_graph(list(map(made, value.nodes)), "body", reads, writes)
+
+    def made(node: Node) -> Any:
+        names = ([value.name if value else "" for value in side] for side in (node.inputs, node.outputs))
+        attributes = {key: attribute(value) for key, value in node.attributes.items()}
+        return onnx.helper.make_node(node.kind, *names, node.name, **attributes)
+
     model = onnx.helper.make_model(
         onnx.helper.make_graph([], "opstream", described(inputs), described(outputs)),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
@@ -45,12 +59,7 @@ def to_model(
     notes = {_SIZE + size.name: packed(size).data.hex() for size in sizes if not _is_plain(size)}
     onnx.helper.set_model_props(model, notes)
     graph = model.graph
-    for node in emitter.nodes:
-        attributes = {
-            key: element_type(value) if isinstance(value, DType) else value for key, value in node.attributes.items()
-        }
-        names = ([value.name if value else "" for value in side] for side in (node.inputs, node.outputs))
-        graph.node.append(onnx.helper.make_node(node.kind, *names, node.name, **attributes))
+    graph.node.extend(map(made, emitter.nodes))
     for name, (value, _) in outputs.items():
         if name != value.name:
             graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))

@@ -15,19 +15,19 @@ from ir.dim import recording
 from ir.op import OP_CLASSES, schema_of
 from router import CaptureError, Client, ops
 from runners.testing.table import ROWS
-from tests.named_sizes import NamedCase
+from tests.named_sizes import STEPPED, NamedCase
 from tests.table import cases_of, is_small
 
 WITH_INPUTS = [name for name in ROWS if name not in ("full", "arange")]
 DEPTHS = [pytest.param(2, id="first"), pytest.param(12, id="more", marks=pytest.mark.exhaustive)]
 
 
-def named_cases(name, count):
+def named_cases(name, count, *, unrolled=False):
     """Cases spread over the row, in its widest dtype."""
     cases = [case for case in cases_of(name) if is_small(case) and not case.error and case.inputs]
     cases = [case for case in cases if case.inputs[0].dtype == np.float64] or cases
     for case, apart in itertools.product(cases[:: -(-len(cases) // count)], (False, True)):
-        yield NamedCase(case, apart=apart)
+        yield NamedCase(case, apart=apart, fixed=case.inputs[0].shape[:1] if unrolled else ())
 
 
 def outcome(compute, refusal):
@@ -87,7 +87,7 @@ def gradient_of(named):
 @pytest.mark.parametrize("count", DEPTHS)
 @pytest.mark.parametrize("name", [name for name in WITH_INPUTS if "backward" not in name])
 def test_so_does_its_gradient(name, count):
-    for named in filter(has_a_fixed_count_of_outputs, named_cases(name, count)):
+    for named in filter(has_a_fixed_count_of_outputs, named_cases(name, count, unrolled=name == "recurrent")):
         if gradient := gradient_of(named):
             check_against_live(named, named.graph(gradient), gradient, 1e-9)
 
@@ -95,7 +95,7 @@ def test_so_does_its_gradient(name, count):
 @pytest.mark.parametrize("count", DEPTHS)
 @pytest.mark.parametrize("name", [name for name in WITH_INPUTS if OP_CLASSES[name] in DECOMPOSITIONS])
 def test_so_does_its_decomposition_at_the_sizes_that_the_op_takes(name, count):
-    for named in filter(has_a_fixed_count_of_outputs, named_cases(name, count)):
+    for named in filter(has_a_fixed_count_of_outputs, named_cases(name, count, unrolled=name.startswith(STEPPED))):
         graph = named.graph()
         (op,) = graph.ops
         with recording():

@@ -62,8 +62,10 @@ def test_each_op_is_right_at_other_sizes_and_imports_again(client, name, count):
         graph = named.graph()
         assert check(client, graph, named.call, map(named.inputs, named.other_sizes()))
         if name != "pow" or named.case.op.out.dtype.is_float:  # That of integers has bitwise nodes.
-            back, arrays = router.from_onnx(router.to_onnx(graph)), named.case.inputs
-            assert back.dims == graph.dims
+            model, arrays = router.to_onnx(graph), named.case.inputs
+            is_loop = any(node.op_type == "Loop" for node in model.graph.node)  # It imports only at given sizes.
+            back = router.from_onnx(model, named.sizes if is_loop else None)
+            assert is_loop or back.dims == graph.dims
             result = client.run(back, *arrays)
             results = result.values() if isinstance(result, dict) else [result]
             for found, expected in zip(results, client.run(graph, *arrays), strict=True):

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from router.importers.torch.recurrent import LAYERS
+
 aten = torch.ops.aten
 
 _KEY_PADDING = 1
@@ -81,12 +83,6 @@ def _multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Ten
     return _reduced(losses.reshape(x.shape[:-1]), reduction).to(x.dtype)
 
 
-def _lstm(x: Tensor, states: list[Tensor], *rest: Any) -> tuple[Tensor, ...]:
-    """PyTorch 2.11's decomposition gives the last states an axis too many."""
-    out, *lasts = aten.lstm.input(x, states, *rest)
-    return out, *(last.reshape(first.shape) for first, last in zip(states, lasts, strict=True))
-
-
 def _at_least_f32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
@@ -97,7 +93,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 
 DECOMPOSITIONS: dict[Any, Any] = {
     aten.multilabel_margin_loss.default: _multilabel_margin,
-    aten.lstm.input: _lstm,
+    **{getattr(aten, name).input: layers for name, layers in LAYERS.items()},
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }

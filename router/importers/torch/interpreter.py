@@ -13,7 +13,7 @@ from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.overloads import bound, functional_of, written_by
 from router.importers.torch.table import Call, arguments_of, conformed, folded, has_rule
 
-import_families("router.importers.torch", "optimizers", "recurrent")
+import_families("router.importers.torch", "optimizers")
 
 _META = torch.device("meta")
 

@@ -1,7 +1,7 @@
-"""Lets PyTorch 2.11 and 2.12 trace slices, pools and LSTMs at any size, as later releases do.
+"""Lets PyTorch 2.11 and 2.12 trace slices and pools at any size, as later releases do.
 
-They take a slice's length for data if a bound may lie past the axis, branch on a pool's remainder, and squeeze an
-LSTM's batch. There is no public way to change that, so those functions are replaced while a trace lasts.
+They take a slice's length for data if a bound may lie past the axis, and branch on a pool's remainder.
+There is no public way to change that, so those functions are replaced while a trace lasts.
 """
 
 import contextlib
@@ -11,9 +11,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.nn import functional
 
 
 @contextlib.contextmanager
@@ -23,7 +21,6 @@ def with_any_size() -> Iterator[None]:
             shapes = "torch._subclasses.fake_impls.op_implementations_dict"
             stack.enter_context(mock.patch.dict(shapes, {torch.ops.aten.slice.Tensor: _slice}))
             stack.enter_context(mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True))
-            stack.enter_context(mock.patch("torch._decomp.decompositions.one_layer_lstm", _lstm_layer, create=True))
         yield
 
 
@@ -47,18 +44,3 @@ def _position(bound: Any, size: Any, default: Any) -> Any:
 
 def _larger(a: Any, b: Any) -> Any:
     return a if statically_known_true(a >= b) else b if statically_known_true(a <= b) else torch.sym_max(a, b)  # type: ignore[no-untyped-call]
-
-
-def _lstm_layer(
-    x: Tensor, states: tuple[Tensor, Tensor], weights: list[Tensor], has_biases: bool, reverse: bool = False
-) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """The weights are the input's and the state's, then their biases if any, and then a projection if any."""
-    (hidden, cell), results, order = states, [], -1 if reverse else 1
-    bias, state_bias = weights[2:4] if has_biases else (None, None)
-    for step in functional.linear(x, weights[0], bias).unbind()[::order]:
-        into, forget, update, out = (step + functional.linear(hidden, weights[1], state_bias)).chunk(4, -1)
-        cell = forget.sigmoid() * cell + into.sigmoid() * update.tanh()
-        hidden = out.sigmoid() * cell.tanh()
-        hidden = functional.linear(hidden, weights[-1]) if len(weights) % 2 else hidden
-        results.append(hidden)
-    return torch.stack(results[::order]), (hidden, cell)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from router.importers.torch.recurrent import LAYERS
+
 _BY_PRODUCT = "use_mm_for_euclid_dist"
 
 
@@ -44,4 +46,5 @@ SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     torch.max_pool1d: _max_pool1d,
     torch.linspace: _linspace,
     torch.cdist: _cdist,
+    **{getattr(torch, name): layers for name, layers in LAYERS.items()},
 }

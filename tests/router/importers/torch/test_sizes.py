@@ -189,13 +189,17 @@ def test_an_encoder_of_torch_nn_takes_any_padded_batch(agrees_at):
     agrees_at(untrained(LAYERS["encoder"][0]), BATCHES, Spec(("batch", "length", 8)), src_key_padding_mask=padding)
 
 
-def test_a_recurrent_layer_takes_any_batch_but_one_length(agrees_at):
-    module = untrained(lambda: nn.LSTM(4, 2))
-    agrees_at(module, [(1,), (3,)], Spec((3, "batch", 4)))
-    projected = untrained(lambda: nn.LSTM(4, 3, bias=False, bidirectional=True, proj_size=2))
-    agrees_at(projected, [(1,), (3,)], Spec((2, "batch", 4)))
-    with pytest.raises(CaptureError, match=r"the model at rnn.py:\d+ fixes the named size length"):
-        router.from_torch(module, Spec((Dim("length", max=4), 2, 4)))
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(4, 3, bias=False, bidirectional=True, proj_size=2),
+        lambda: nn.GRU(4, 3, 2, batch_first=True, bidirectional=True),
+        lambda: nn.RNN(4, 3, nonlinearity="relu"),
+    ],
+    ids=["lstm", "gru", "rnn"],
+)
+def test_a_recurrent_layer_takes_any_batch_and_length(agrees_at, make):
+    agrees_at(untrained(make), [(1, 1), (3, 7), (6, 2)], Spec(("a", "b", 4)))
 
 
 def test_a_unet_takes_the_sizes_that_its_skips_fit(agrees_at):

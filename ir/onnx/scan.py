@@ -1,0 +1,63 @@
+"""A decomposition whose steps are a named size, with a Loop node in place of unrolling."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ir.builder import Builder, temporary_handle
+from ir.decompose.scan import Scan, Step, Tensors
+from ir.dim import dims_in
+from ir.dtype import DType
+from ir.onnx.emitter import Body, Emitter, Node, Value
+from ir.op import OpIr
+from ir.tensor import TensorIr
+
+
+def looped(g: Emitter, op: OpIr, decomposition: Callable[[Builder, Any, Scan], Tensors]) -> list[Value] | None:
+    """The outputs of an op whose steps are the first axis of its first input, or None if they can be unrolled."""
+    if not dims_in(op.inputs[0].shape[0]):
+        return None
+    b = Builder(op.origin)
+    results = decomposition(b, op, functools.partial(_loop, g))
+    _emit(g, b)
+    return list(map(g.value, results))
+
+
+def _loop(g: Emitter, b: Builder, step: Step, state: Tensors, sequences: Tensors, reverse: bool) -> Tensors:
+    def handle(value: Value, shape: tuple[int, ...]) -> TensorIr:
+        g.values[(tensor := TensorIr(temporary_handle(), shape, value.dtype)).id] = value
+        return tensor
+
+    _emit(g, b)
+    steps, start = sequences[0].shape[0], len(g.nodes)
+    count, going, *carried = inputs = list(map(g.variable, (DType.I64, DType.BOOL, *(x.dtype for x in state))))
+    time = g("Sub", steps - 1, count) if reverse else count
+    elements = [handle(g("Gather", x, time), x.shape[1:]) for x in sequences]
+    new = step(b, [handle(value, x.shape) for value, x in zip(carried, state, strict=True)], *elements)
+    _emit(g, b)
+    outputs = [g("Identity", value) for value in (going, *new, new[0])]
+    body = Body(_taken_out(g.nodes, start, inputs), inputs, outputs, [0, 0, *(x.ndim for x in state)])
+    dtypes = [value.dtype for value in outputs[1:]]
+    *lasts, history = g.many("Loop", dtypes, g.constant(steps), g.constant(True, DType.BOOL), *state, body=body)
+    history = g.reshape(history, shape := (steps, *state[0].shape))  # After no steps, the sizes are not known.
+    history = g.slice(history, 0, -1, -steps - 1, -1) if reverse else history
+    return handle(history, shape), *(handle(value, x.shape) for value, x in zip(lasts, state, strict=True))
+
+
+def _emit(g: Emitter, b: Builder) -> None:
+    for op in b.ops:
+        g.add(op)
+    b.ops.clear()
+
+
+def _taken_out(nodes: list[Node], start: int, inputs: list[Value]) -> list[Node]:
+    """Removes the nodes from ``start`` on that depend on ``inputs``. The rest stay, as later nodes may reuse them."""
+    varying, inside, added = set(inputs), [], nodes[start:]
+    del nodes[start:]
+    for node in added:
+        if varying.isdisjoint(node.inputs):
+            nodes.append(node)
+        else:
+            varying.update(node.outputs)
+            inside.append(node)
+    return inside
