@@ -20,7 +20,7 @@ from ir.dim import (
     surely,
 )
 from ir.errors import CaptureError, InvalidOpError
-from ir.graph_data import Constant, GraphData
+from ir.graph_data import Constant, GraphData, all_dims
 from ir.op import OpIr, schema_of, stamp
 from ir.origin import Origin
 from ir.readings import readings
@@ -95,7 +95,7 @@ def _listed(sizes: Mapping[str, int], subject: object) -> str:
 
 def bound(graph: G, sizes: Mapping[str, Any]) -> G:
     """``graph`` with numbers, or other sizes, in place of some named sizes. Its handles and constants stay."""
-    dims = graph.dims
+    dims = all_dims(graph)
     binder = Binder({name: _checked(dims, name, size) for name, size in sizes.items()})
     ranges = [limit for name, size in binder.sizes.items() for limit in _in_range(dims[name], size)]
     conditions = [one for one in (*ranges, *map(binder.condition, graph.conditions)) if not surely(one)]

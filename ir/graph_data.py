@@ -9,6 +9,7 @@ import numpy as np
 from ir.dim import Condition, Dim, dims_in
 from ir.dtype import Array, DType
 from ir.op import OpIr
+from ir.readings import defined_dims
 from ir.tensor import Shape, TensorIr
 from ir.tree import LEAF, Tree
 
@@ -91,5 +92,14 @@ class GraphData:
 
     @property
     def dims(self) -> dict[str, Dim]:
-        """The named sizes, by name."""
+        """The named sizes that the inputs' shapes give, by name."""
         return dims_in([size for tensor in self.inputs.values() for size in tensor.shape if type(size) is Dim])
+
+    @property
+    def data_dims(self) -> dict[str, Dim]:
+        """The named sizes that depend on data, by name. A replay reads each as it comes to it."""
+        return defined_dims(self.ops, self.dims)
+
+
+def all_dims(graph: GraphData) -> dict[str, Dim]:
+    return graph.dims | graph.data_dims

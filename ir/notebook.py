@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ir.dim import described
-from ir.graph_data import GraphData
+from ir.graph_data import GraphData, all_dims
 from ir.text import Printer, format_bytes, printable
 
 MAX_LINES = 50
@@ -20,7 +20,7 @@ def graph_html(graph: GraphData) -> str:
         return f"{printable(name)}: {tensor}"
 
     inputs = [named(name, tensor) for name, tensor in graph.inputs.items()]
-    sizes = [*map(described, graph.dims.values()), *map(str, graph.conditions)]
+    sizes = [*map(described, all_dims(graph).values()), *map(str, graph.conditions)]
     weights = {name: constant for name, constant in graph.constants.items() if name not in graph.state}
     constants = [named(name, constant.ir) for name, constant in weights.items()]
     state = [f"{named(name, tensor)}, next {printer.name(tensor)}" for name, tensor in graph.state.items()]
@@ -28,7 +28,7 @@ def graph_html(graph: GraphData) -> str:
     size = format_bytes(sum(constant.nbytes for constant in weights.values()))
     sections = [
         _section(f"inputs ({len(inputs):,})", inputs),
-        _section(f"named sizes ({len(graph.dims):,})", sizes) if sizes else "",
+        _section(f"named sizes ({len(all_dims(graph)):,})", sizes) if sizes else "",
         _section(f"state ({len(state):,})", state) if state else "",
         _section(f"constants ({len(constants):,}; {size})", constants, is_open=False),
         _section(f"ops ({len(graph.ops):,})", graph.ops, printer.line),

@@ -1,12 +1,14 @@
-"""Which named sizes a graph has: those that can be read from the shapes of its inputs."""
+"""Which named sizes a graph has: those that can be read from the shapes of its inputs, or from an op's result."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from ir import polynomial
 from ir.dim import Dim, dims_in, expressions_in, of_terms, terms_of
 from ir.errors import CaptureError
+from ir.op import OpIr
+from ir.ops.selection import AsSizeOpIr
 from ir.tensor import TensorIr
 
 
@@ -43,6 +45,19 @@ def _readings(given: tuple[tuple[str, int, Dim], ...]) -> tuple[Reading, ...]:
     raise CaptureError(
         f"the inputs' shapes do not tell the size {name}; it needs an axis such as {name} or 2*{name} + 1"
     )
+
+
+def defining_ops(ops: Iterable[OpIr], known: Container[str]) -> dict[str, AsSizeOpIr]:
+    """By name, the op that gives each size that depends on data its value. ``known`` has the inputs' sizes."""
+    found: dict[str, AsSizeOpIr] = {}
+    for op in ops:
+        if type(op) is AsSizeOpIr and (name := str(op.size)).isidentifier() and name not in known:
+            found.setdefault(name, op)
+    return found
+
+
+def defined_dims(ops: Iterable[OpIr], known: Container[str]) -> dict[str, Dim]:
+    return dims_in([op.size for op in defining_ops(ops, known).values()])
 
 
 def check_known(dims: Mapping[str, Dim], values: Iterable[object]) -> None:

@@ -6,7 +6,7 @@ from ir.dim import same
 from ir.errors import InvalidOpError, check_type
 from ir.graph_data import Constant, GraphData
 from ir.op import OpIr, schema_of
-from ir.readings import check_known, readings
+from ir.readings import check_known, defined_dims, readings
 from ir.tensor import TensorIr
 from ir.unknown import Unknown
 
@@ -16,12 +16,13 @@ def verify(graph: GraphData) -> None:
     check_type(graph, GraphData, "a graph is an ir.Graph, from capture or ir.load")
     known: dict[int, TensorIr] = {}
     dims = {reading.dim.name: reading.dim for reading in readings(graph.inputs)}
-    check_known(dims, graph.conditions)
+    check_known(dims | graph.data_dims, graph.conditions)
     _define(known, graph.inputs.values(), "an input")
     _define(known, (constant.ir for constant in graph.constants.values()), "a constant")
     for index, op in enumerate(graph.ops):
         where = f"op {index} ({op.name})"
         _use(known, op.inputs, where)
+        dims |= defined_dims([op], dims)
         check_known(dims, schema_of(type(op)).options(op))
         verify_op(op)
         _define(known, op.outputs, where)

@@ -10,12 +10,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ir import Constant, DType, Graph, InvalidOpError, OpIr, ReshapeOpIr, Spec, TensorIr
+from ir import AsSizeOpIr, Constant, Dim, DType, Graph, InvalidOpError, OpIr, ReshapeOpIr, Spec, TensorIr
 from ir.binding import bound, sizes_from
 from ir.dim import Condition, dims_in, recording, same
 from ir.dtype import Array
 from ir.errors import check_type
-from ir.graph_data import Source
+from ir.graph_data import Source, all_dims
 from ir.op import stamp
 from ir.passes.renumber import renumbered
 from ir.readings import check_known, readings
@@ -250,6 +250,15 @@ class Capture(Recorder, BaseClient):
     def append(self, op: OpIr) -> None:
         self.ops.append(op)
 
+    def size_from(self, x: Tensor, like: Dim) -> int:
+        op = AsSizeOpIr.create(self.handle_of(x), self._named_after(like), self.new_id)
+        self.dims |= dims_in(op.size)
+        self.record(op)
+        return op.size
+
+    def _named_after(self, like: Dim) -> Dim:
+        return Dim(unique_name(like.name, self.dims), like.min, like.max)
+
     def require(self, comparison: object) -> None:
         if type(comparison) is Condition:
             check_known(self.dims, [comparison])
@@ -258,9 +267,13 @@ class Capture(Recorder, BaseClient):
 
     def _sized(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Graph, tuple[TensorIr, ...]]:
         """What the graph needs of this capture's named sizes becomes this capture's conditions."""
-        if graph.dims or self.dims:
+        if all_dims(graph) or self.dims:
             shapes = {name: x.shape for name, x in zip(graph.inputs, inputs, strict=True)}
-            graph = bound(graph, sizes_from(graph, shapes, self.require))
+            sizes = sizes_from(graph, shapes, self.require)
+            for name, dim in graph.data_dims.items():
+                sizes[name] = renamed = self._named_after(dim)
+                self.dims[renamed.name] = renamed
+            graph = bound(graph, sizes)
             for condition in graph.conditions:
                 self.require(condition)
         return graph, tuple(self._as(x, wanted.shape) for x, wanted in zip(inputs, graph.inputs.values(), strict=True))

@@ -20,10 +20,11 @@ from ir.errors import WrongTypeError
 from ir.files import as_path
 from ir.graph import check_graph
 from ir.template import Binding, Template
-from router.concrete import concrete
+from router.concrete import in_numbers
 from router.errors import ClosedError
 from router.graph_cache import GraphCache, Prepared, Shapes, Shared, without_constants
 from router.recorder import BaseClient, Recorder
+from router.staging import cached_stages, replay_in_stages
 from router.tensor import HeldTensor, Tensor, own_handle, recorder_of
 from runners.commands import Batch, Command, Define, Run, Upload
 from runners.device_array import AnyArray, ArrayT
@@ -147,7 +148,7 @@ class Client(BaseClient):
         """Each op's runner, the reason for that choice, and the bytes copied to it. This runs no ops."""
         check_graph("explain", graph)
         with self._recorder.lock:
-            return explain(concrete(graph), self._recorder.routing.placer)
+            return explain(in_numbers(graph), self._recorder.routing.placer)
 
     def close(self) -> None:
         """Frees the client's tensors. Ops that are still queued never run."""
@@ -264,13 +265,16 @@ class OpQueue(Recorder):
             if len(self._commands) >= self.session.batch_size or self._queued_bytes >= MAX_QUEUED_BYTES:
                 self.flush()
 
-    def replay(self, graph: Graph, inputs: tuple[TensorIr, ...]) -> tuple[Tensor, ...]:
+    def replay(self, graph: Graph, inputs: tuple[TensorIr, ...], held: int = 0) -> tuple[Tensor, ...]:
+        """``held`` is the bytes of results from earlier stages, which count towards the graph's memory limit."""
         shapes = tuple([tensor.shape for tensor in inputs])
         with self.lock:
             if prepared := self.graphs.find(graph, shapes):
                 return self._run(graph, prepared, inputs)
             shared = self.graphs.shared_by_sizes(graph)
-        source = self._checked(graph, shapes, shared.template if shared else None)
+        if not shared and (stages := cached_stages(graph)):
+            return replay_in_stages(self, self.replay, graph, stages, inputs)
+        source = self._checked(graph, shapes, shared.template if shared else None, held)
         tensors: list[Tensor] = []  # They keep their handles until the graph is defined.
         if shared is None:  # Outside the lock: this may wait for another client's lock.
             shared = self._uploaded(graph, source.template if isinstance(source, Binding) else None, tensors)
@@ -287,26 +291,26 @@ class OpQueue(Recorder):
         self._enqueue(Run(prepared.key, inputs, outputs), len(graph.ops), 0)
         return tensors
 
-    def _checked(self, graph: Graph, shapes: Shapes, template: Template | None) -> Graph | Binding:
+    def _checked(self, graph: Graph, shapes: Shapes, template: Template | None, held: int) -> Graph | Binding:
         """What the runner is to prepare. Raises if the sizes are wrong, no runner takes an op, or memory is short."""
         binding = None
         if template or graph.dims:
             sizes = sizes_from(graph, dict(zip(graph.inputs, shapes, strict=True)))
             binding = Binding(template or Template(without_constants(graph)), sizes)
-            if self._surely_runs(graph, binding):
+            if self._surely_runs(graph, binding, held):
                 return binding
             graph = graph.with_sizes(**sizes)
         self.routing.placer.check(graph)
         if self.routing.in_process:
-            check_replay(graph, self.routing.device_memory)
+            check_replay(graph, self.routing.device_memory, held)
         return binding or without_constants(graph)
 
-    def _surely_runs(self, graph: Graph, binding: Binding) -> bool:
+    def _surely_runs(self, graph: Graph, binding: Binding, held: int) -> bool:
         """Whether one op of each form is enough to show that a runner takes them all, and that they fit."""
         routing = self.routing
         if routing.placer.rules or not all(routing.placer.place(op).runner for op in binding.distinct_ops):
             return False
-        return not routing.in_process or fits_easily(binding, graph.max_memory, routing.device_memory)
+        return not routing.in_process or fits_easily(binding, graph.max_memory, routing.device_memory, held)
 
     def _uploaded(self, graph: Graph, template: Template | None, tensors: list[Tensor]) -> Shared:
         """Sends the constants that the runner lacks. Those that no other size will need are added to ``tensors``."""

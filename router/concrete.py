@@ -7,6 +7,7 @@ import attrs
 
 from ir import Dim, Graph, InvalidOpError, TensorIr
 from ir.binding import sizes_from
+from ir.graph_data import all_dims
 from ir.readings import readings
 from ir.state import with_explicit_state
 from ir.tensor import Shape
@@ -19,15 +20,27 @@ _EXAMPLE_SIZE = 8
 def concrete(graph: Graph, inputs: Mapping[str, Any] | None = None) -> Graph:
     """The graph at the sizes of ``inputs``, which must determine them all. It has the same ops, under the same ids.
 
-    Its state becomes inputs, which default to the start values, and outputs called ``next.NAME``.
+    Its state becomes inputs, which default to the start values, and outputs called ``next.NAME``. Sizes that
+    depend on data stay named.
     """
     graph = at_sizes_of(graph, inputs)
     if dims := graph.dims:
-        raise CaptureError(
-            f"this needs a number for each named size, and no input gives {', '.join(dims)}; use "
-            f"graph.with_sizes({', '.join(_example_sizes(graph))}), or on the command line {shape_flags(graph)}"
-        )
+        raise _needs_numbers(dims)
     return with_explicit_state(graph)
+
+
+def in_numbers(graph: Graph) -> Graph:
+    """``concrete`` for a tool that runs nothing, so that it cannot learn a size that depends on data either."""
+    if dims := all_dims(graph):
+        raise _needs_numbers(dims)
+    return with_explicit_state(graph)
+
+
+def _needs_numbers(dims: Mapping[str, Dim]) -> CaptureError:
+    return CaptureError(
+        f"this needs a number for each named size, and no input gives {', '.join(dims)}; use "
+        f"graph.with_sizes({', '.join(_example_sizes(dims))}), or on the command line {shape_flags(dims)}"
+    )
 
 
 def at_sizes_of(graph: Graph, inputs: Mapping[str, Any] | None) -> Graph:
@@ -48,13 +61,13 @@ def at_sizes_of(graph: Graph, inputs: Mapping[str, Any] | None) -> Graph:
     return graph.with_sizes(**sizes) if sizes else graph
 
 
-def _example_sizes(graph: Graph) -> list[str]:
+def _example_sizes(dims: Mapping[str, Dim]) -> list[str]:
     """Each named size with a value in its range, as in ``batch=8``."""
-    return [f"{name}={max(dim.min, min(_EXAMPLE_SIZE, dim.max or _EXAMPLE_SIZE))}" for name, dim in graph.dims.items()]
+    return [f"{name}={max(dim.min, min(_EXAMPLE_SIZE, dim.max or _EXAMPLE_SIZE))}" for name, dim in dims.items()]
 
 
-def shape_flags(graph: Graph) -> str:
-    return " ".join(f"--shape {example}" for example in _example_sizes(graph))
+def shape_flags(dims: Mapping[str, Dim]) -> str:
+    return " ".join(f"--shape {example}" for example in _example_sizes(dims))
 
 
 def _checked_shape(name: str, wanted: TensorIr, value: Any) -> Shape:

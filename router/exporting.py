@@ -8,6 +8,7 @@ from ir.codec.records import little_endian
 from ir.dim import UndecidedError, recording
 from ir.extras import require
 from ir.files import atomic_write, is_replaceable
+from ir.graph_data import all_dims
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import offsets, to_model
@@ -44,7 +45,7 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     inputs = {claim(name): tensor for name, tensor in given}
     outputs = {claim(name): tensor for name, tensor in wanted}
     constants = {claim(name): constant for name, constant in constants.items()}
-    emitter = SizeEmitter(graph.inputs, taken) if graph.dims else Emitter(guarded=False, taken=taken)
+    emitter = SizeEmitter(graph.inputs, taken) if all_dims(graph) else Emitter(guarded=False, taken=taken)
     for name, tensor in (*inputs.items(), *((name, constant.ir) for name, constant in constants.items())):
         emitter.values[tensor.id] = Value(name, tensor.dtype, is_constant=name in constants)
 

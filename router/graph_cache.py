@@ -1,10 +1,11 @@
 """Remembers which graphs a runner has prepared, at which sizes, and which of their weights it holds."""
 
 import collections
+import functools
 import itertools
 import weakref
-from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ir import Constant, Graph, TensorIr, verify
 from ir.lru import LruCache
@@ -16,6 +17,7 @@ MAX_GRAPHS = 32
 MAX_SIZES = 32
 """For each graph, this many sizes that were seen once are kept, and as many that came back."""
 
+T = TypeVar("T")
 Shapes: TypeAlias = tuple[Shape, ...]
 
 
@@ -143,6 +145,21 @@ class GraphCache:
     def _remove(self, address: int) -> None:
         if entry := self._entries.pop(address, None):
             self._expired += entry.all_keys()
+
+
+def once_per_graph(derive: Callable[[Graph], T]) -> Callable[[Graph], T]:
+    """``derive``, with each result kept while its graph lives. A result must not refer to the graph."""
+    results: dict[int, T] = {}
+
+    @functools.wraps(derive)
+    def remembered(graph: Graph) -> T:
+        if id(graph) not in results:
+            result = derive(graph)
+            weakref.finalize(graph, results.pop, id(graph), None)
+            results.setdefault(id(graph), result)
+        return results[id(graph)]
+
+    return remembered
 
 
 def without_constants(graph: Graph) -> Graph:

@@ -1,15 +1,19 @@
 """``x[...]``, with NumPy's semantics."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ir import Dim, InvalidOpError
-from ir.dim import possibly, same, surely
+from ir.dim import differ, possibly, surely
+from ir.dtype import Array
 from ir.ops.shape import from_front
 from router import ops
 from router.arrays import as_array
 from router.capturing import require
+from router.ops import groups
+from router.shorthands import reshape
 from router.tensor import Tensor, own_handle
 
 
@@ -18,8 +22,12 @@ class BadIndexError(InvalidOpError, IndexError):
 
 
 def index(x: Tensor, subscript: Any) -> Tensor:
-    """Takes ints, slices, None, ``...``, and at most one tensor or array of indices, which must not be negative."""
-    items = _expand_ellipsis(x, subscript if isinstance(subscript, tuple) else (subscript,))
+    """Takes ints, slices, None, ``...``, and at most one tensor or array of indices, which must not be negative.
+
+    A mask of bools may take the place of the indices. It covers as many axes as it has.
+    """
+    given = subscript if isinstance(subscript, tuple) else (subscript,)
+    items = _expand_ellipsis(x, tuple(as_array(item) if isinstance(item, list) else item for item in given))
     _check_one_array(items)
     shape: list[int] = []
     axis = 0
@@ -32,18 +40,35 @@ def index(x: Tensor, subscript: Any) -> Tensor:
             shape.append(x.shape[axis])
         elif isinstance(item, int | np.integer | Dim) and not isinstance(item, bool):
             x = _element(x, axis, item if type(item) is Dim else int(item))
+        elif _is_mask(item):
+            x = _masked(x, axis, item)
+            shape.append(x.shape[axis])
         elif _is_array(item):
-            indices = item if isinstance(item, Tensor) else as_array(item)
-            x = ops.index_select(x, axis, indices if indices.ndim <= 1 else indices.reshape(indices.size))
-            shape += indices.shape
+            x = ops.index_select(x, axis, item if item.ndim <= 1 else item.reshape(item.size))
+            shape += item.shape
         else:
             raise BadIndexError(f"a subscript holds ints, slices, None, ... and one array of indices, not {item!r}")
         axis += 1
-    return x if same(x.shape, tuple(shape)) else ops.reshape(x, shape)
+    return reshape(x, shape)
 
 
 def _is_array(item: object) -> bool:
-    return isinstance(item, Tensor | np.ndarray | list)
+    return isinstance(item, Tensor | np.ndarray)
+
+
+def _is_mask(item: Any) -> bool:
+    return _is_array(item) and str(item.dtype) == "bool"
+
+
+def _masked(x: Tensor, axis: int, mask: Tensor | Array) -> Tensor:
+    """An array's count is known at once, and in a capture is a number."""
+    before, covered, after = x.shape[:axis], x.shape[axis : axis + mask.ndim], x.shape[axis + mask.ndim :]
+    if differ(covered, mask.shape):
+        raise BadIndexError(f"a mask of shape {list(mask.shape)} does not fit {own_handle(x)} from axis {axis} on")
+    for size, given in zip(covered, mask.shape, strict=True):
+        require(size == given, "a mask")
+    chosen = groups.positions(mask) if isinstance(mask, Tensor) else np.flatnonzero(mask)
+    return ops.index_select(reshape(x, (*before, math.prod(covered), *after)), axis, chosen)
 
 
 def _check_one_array(items: tuple[Any, ...]) -> None:
@@ -57,7 +82,7 @@ def _check_one_array(items: tuple[Any, ...]) -> None:
 def _expand_ellipsis(x: Tensor, items: tuple[Any, ...]) -> tuple[Any, ...]:
     """The subscript with an item for each axis."""
     ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
-    missing = x.ndim - sum(item is not None and item is not Ellipsis for item in items)
+    missing = x.ndim - sum(item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items)
     if missing < 0 or len(ellipses) > 1:
         raise BadIndexError(f"the subscript {items!r} has too many items for a tensor {own_handle(x)}")
     at = ellipses[0] if ellipses else len(items)

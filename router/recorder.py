@@ -8,7 +8,8 @@ from typing import Any
 
 import ir
 from ir import Constant, Dim, DType, Graph, InvalidOpError, NewHandle, OpIr, TensorIr
-from ir.dim import same
+from ir.builder import temporary_handle
+from ir.dim import bounds, described, dims_in, same
 from ir.dtype import Array, DTypeLike
 from ir.errors import WrongTypeError
 from ir.op import schema_of, stamp
@@ -19,8 +20,10 @@ from ir.verify import verify_op
 from router.arguments import bind_inputs, check_stateless
 from router.arrays import private_copy
 from router.origins import caller_origin
-from router.tensor import Tensor, active_capture
+from router.ranges import range_between
+from router.tensor import Operand, Tensor, active_capture
 from runners.device_array import AnyArray
+from runners.errors import ExecutionError, Failure
 
 
 class Recorder(abc.ABC):
@@ -31,6 +34,7 @@ class Recorder(abc.ABC):
         new_id: Allocates the id of a handle.
         live: The handles that a ``Tensor`` refers to, by id.
         dims: The named sizes that its ops may use.
+        counts: For a capture, the named size that is the number of a tensor's nonzero elements, by its handle's id.
         empty: The ids from ``create_empty_handle`` that no registered op has used yet.
         dropped: The ids of deleted tensors, which are yet to be removed from ``live``.
     """
@@ -43,6 +47,7 @@ class Recorder(abc.ABC):
         self.is_open = True
         self.live: dict[int, TensorIr] = {}
         self.dims: dict[str, Dim] = {}
+        self.counts: dict[int, int] = {}
         self.empty: set[int] = set()
         self.dropped = dropped
 
@@ -69,6 +74,12 @@ class Recorder(abc.ABC):
     def from_operand(self, data: Any, dtype: DType | None = None) -> Tensor:
         """A tensor for an array that was passed where a tensor is expected."""
         return self.from_array(private_copy(data, dtype), None)
+
+    def size_from(self, x: Tensor, like: Dim) -> int:
+        """The one element of ``x``, as a size in the range of ``like``. A client waits for it."""
+        op = ir.AsSizeOpIr.create(self.handle_of(x), like, temporary_handle)
+        stamp(op, caller_origin())
+        return read_size(op, x)
 
     @abc.abstractmethod
     def check_open(self, tensor: Tensor | None = None) -> None:
@@ -99,6 +110,15 @@ class Recorder(abc.ABC):
     def export(self, tensor: Tensor) -> AnyArray:
         """As ``read``, but a value that is on a device stays there."""
         return self.read(tensor)
+
+
+def read_size(op: ir.AsSizeOpIr, x: Tensor) -> int:
+    """The value that ``x``, the input of ``op``, gives its named size."""
+    (low, high), value = bounds(op.size), int(x.item())
+    if not low <= value <= high:
+        problem = f"the data gives {value}, which the size {described(dims_in(op.size).popitem()[1])} cannot be"
+        raise Failure.of(op, ExecutionError(problem)).error()
+    return value
 
 
 class BaseClient:
@@ -140,10 +160,17 @@ class BaseClient:
     def ones(self, shape: Sizes, dtype: DTypeLike = DType.F32) -> Tensor:
         return self.full(shape, 1, dtype)
 
-    def arange(self, start: float, end: float | None = None, step: float = 1, dtype: DTypeLike | None = None) -> Tensor:
-        """As Python's ``range``. The default dtype is i64, or f32 if an argument is a float."""
-        bounds = (0, start, step) if end is None else (start, end, step)
-        return self._create(ir.ArangeOpIr, *bounds, default_dtype(*bounds) if dtype is None else dtype)
+    def arange(
+        self, start: Operand, end: Operand | None = None, step: Operand = 1, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """As Python's ``range``. The default dtype is i64, or if an argument is a float, f32 or that tensor's.
+
+        With a tensor among the arguments, the length depends on data.
+        """
+        given: tuple[Any, Any, Any] = (0, start, step) if end is None else (start, end, step)
+        if any(isinstance(bound, Tensor) for bound in given):
+            return range_between(given, dtype)
+        return self._create(ir.ArangeOpIr, *given, default_dtype(*given) if dtype is None else dtype)
 
     def create_empty_handle(self) -> int:
         """The id for a tensor that an op is about to create."""

@@ -1,7 +1,6 @@
 """Replays a graph with state, which stays on the runner from call to call."""
 
 import threading
-import weakref
 from typing import Any
 
 from ir import Graph
@@ -11,9 +10,10 @@ from ir.state import with_explicit_state
 from router.arguments import bind_inputs
 from router.client import Client, recorder_for
 from router.errors import CaptureError
+from router.graph_cache import once_per_graph
 from router.tensor import Tensor, active_capture, recorder_of
 
-_pure_graphs: dict[int, Graph] = {}  # By the id of a live graph with state.
+_pure = once_per_graph(with_explicit_state)  # So that a client prepares it once for all the functions of a graph.
 
 
 def stateful(graph: Graph, client: Client | None = None) -> "Stateful":
@@ -35,7 +35,7 @@ class Stateful:
     """
 
     def __init__(self, graph: Graph, client: Client | None) -> None:
-        self._graph, self._pure = graph, _pure(graph)
+        self._graph, self._pure = graph, _pure(graph) if graph.state else graph
         self._recorder = recorder_of(client) if client else recorder_for((), graph)
         self._client = self._recorder.client()  # A recorder does not keep its client alive.
         self._lock = threading.Lock()
@@ -67,14 +67,6 @@ class Stateful:
             self._state = {
                 name: self._recorder.from_constant(name, self._graph.constants[name]) for name in self._graph.state
             }
-
-
-def _pure(graph: Graph) -> Graph:
-    """The same one for all the functions of a graph, so that a client prepares it once for them."""
-    if graph.state and id(graph) not in _pure_graphs:
-        weakref.finalize(graph, _pure_graphs.pop, id(graph), None)
-        _pure_graphs.setdefault(id(graph), with_explicit_state(graph))
-    return _pure_graphs.get(id(graph), graph)
 
 
 def _refuse_capture() -> None:

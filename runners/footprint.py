@@ -49,14 +49,14 @@ class Footprint:
         return cls(sum(foldable.get(handle, 0) for handle in kept), peak, peak_op)
 
 
-def check_replay(graph: Graph, device_memory: int | None) -> None:
+def check_replay(graph: Graph, device_memory: int | None, held: int = 0) -> None:
     """Raises unless a replay in this process, with a copy of each output for the caller, fits the graph's limit."""
     if graph.max_memory is not None:
         ops = without_dead_ops(graph.ops, [tensor.id for tensor in graph.outputs.values()])
-        _check(graph, ops, graph.max_memory, device_memory, held=0, runners=1)
+        _check(graph, ops, graph.max_memory, device_memory, held, runners=1)
 
 
-def fits_easily(binding: Binding, limit: int | None, device_memory: int | None) -> bool:
+def fits_easily(binding: Binding, limit: int | None, device_memory: int | None, held: int = 0) -> bool:
     """Whether a replay would pass ``check_replay`` even if it folded every result, and freed none."""
     if limit is None:
         return True
@@ -65,7 +65,7 @@ def fits_easily(binding: Binding, limit: int | None, device_memory: int | None) 
     results = sum(map(operator.mul, sizes, binding.template.counts))
     copies = sum([tensor.nbytes for tensor in binding.outputs.values()])
     scratch = max([op.scratch_bytes for op in ops], default=0)
-    return 2 * (results + copies) + scratch <= min(limit, device_memory or limit)
+    return held + 2 * (results + copies) + scratch <= min(limit, device_memory or limit)
 
 
 def check_steps(graph: Graph, made_inputs: int, runners: int = 1, device_memory: int | None = None) -> None:

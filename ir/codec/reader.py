@@ -10,7 +10,7 @@ from ir.dtype import Array
 from ir.errors import CaptureError, FormatError, InvalidOpError
 from ir.graph_data import Constant, Source, StoredValue
 from ir.op import OpIr
-from ir.readings import check_known, readings
+from ir.readings import check_known, defined_dims, readings
 from ir.tensor import TensorIr
 from ir.tree import KINDS, MAX_DEPTH, Tree, unique_name
 from ir.verify import verify_state
@@ -77,6 +77,7 @@ class GraphReader:
         """The arguments for ``Graph``, from the records so far."""
         try:
             dims = {reading.dim.name: reading.dim for reading in readings(self._inputs)}
+            self._check_order(dims)
             check_known(dims, self._records.sizes.seen.values())
         except (CaptureError, InvalidOpError) as error:
             raise FormatError(f"its named sizes break a rule: {error}") from None
@@ -90,6 +91,13 @@ class GraphReader:
             **values,
             **self._trees,
         }
+
+    def _check_order(self, dims: dict[str, Dim]) -> None:
+        """Adds the sizes that depend on data to ``dims``. Raises if an op uses one before it has a value."""
+        if defined_dims(self.ops, dims):
+            for op in self.ops:
+                dims |= defined_dims([op], dims)
+                check_known(dims, [op])
 
     def recover_outputs(self) -> None:
         """Makes outputs of the results that nothing uses, since the lost part of a stream may have used them."""

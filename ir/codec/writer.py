@@ -6,10 +6,12 @@ from typing import BinaryIO
 from ir.codec.frames import FrameWriter
 from ir.codec.op_types import Record, tensor_record
 from ir.codec.records import RecordWriter
+from ir.dim import Condition, Dim, dims_in
 from ir.dtype import Array
-from ir.graph_data import GraphData
+from ir.graph_data import GraphData, all_dims
 from ir.op import OpIr
 from ir.origin import Origin, within
+from ir.readings import defined_dims
 from ir.tensor import TensorIr
 from ir.tree import Tree
 from ir.verify import verify
@@ -69,7 +71,7 @@ def write_stream(graph: GraphData, file: BinaryIO, *, origins: bool) -> None:
     """Verifies the graph, and writes a complete stream that holds it."""
     verify(graph)
     records = RecordWriter(
-        FrameWriter(file.write, 2 if graph.dims or graph.stored or graph.state else 1), origins=origins
+        FrameWriter(file.write, 2 if all_dims(graph) or graph.stored or graph.state else 1), origins=origins
     )
     write_graph(graph, records)
     records.end()
@@ -96,14 +98,17 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
             records.add("default", name)
             records.tensor(graph.defaults[name].numpy())
     records.add("parameters", _tree_record(graph.parameters))
-    for condition in graph.conditions:
-        records.condition(condition)
+    known = graph.dims
+    waiting = _write_conditions(graph.conditions, known, records)
     for op in graph.ops:
         for tensor in op.inputs:
             if tensor.id in unwritten:
                 write_constant(tensor.id)
         writer.op(op)
         write_values(tensor.id for tensor in op.outputs)
+        if waiting and (defined := defined_dims([op], known)):
+            known |= defined
+            waiting = _write_conditions(waiting, known, records)
     for handle in list(unwritten):
         write_constant(handle)
     write_values(list(stored))
@@ -113,6 +118,17 @@ def write_graph(graph: GraphData, records: RecordWriter) -> None:
         expected = graph.expected[name].numpy() if name in graph.expected else None
         writer.output(name, writer.numbers[tensor.id], expected)
     records.add("result", _tree_record(graph.result))
+
+
+def _write_conditions(conditions: Iterable[Condition], known: dict[str, Dim], records: RecordWriter) -> list[Condition]:
+    """Writes those whose sizes are all known, and returns the others."""
+    waiting = []
+    for condition in conditions:
+        if dims_in(condition).keys() <= known.keys():
+            records.condition(condition)
+        else:
+            waiting.append(condition)
+    return waiting
 
 
 def _tree_record(tree: Tree) -> Record:

@@ -1,4 +1,4 @@
-"""Nodes that compute named sizes, and expressions in them, from the shapes of a model's inputs."""
+"""Nodes that compute named sizes, and expressions in them, from the shapes of a model's inputs or from its data."""
 
 import functools
 import itertools
@@ -9,8 +9,9 @@ from ir import polynomial
 from ir.dim import Dim, UndecidedError, dims_in, of_terms, terms_of
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Given, Value
+from ir.op import OpIr
 from ir.polynomial import Atom, Polynomial
-from ir.readings import readings
+from ir.readings import defining_ops, readings
 from ir.tensor import TensorIr
 
 
@@ -21,7 +22,16 @@ class SizeEmitter(Emitter):
         super().__init__(guarded=False, taken=taken)
         self._inputs = inputs
         self._readings = {reading.dim.name: reading for reading in readings(inputs)}
+        self._from_data: dict[str, Value] = {}
         self._vectors: dict[object, Value] = {}
+
+    def add(self, op: OpIr) -> None:
+        if not (defining := defining_ops([op], self._readings.keys() | self._from_data.keys())):
+            return super().add(op)
+        for name, one in defining.items():
+            self.values[one.out.id] = self.reshape(self.cast(one.x, DType.I64), ())
+            self._from_data[name] = self.reshape(one.out, (1,))
+        return None
 
     def many(
         self, kind: str, dtypes: Sequence[DType | None], /, *inputs: Given | float, **attributes: Any
@@ -63,6 +73,8 @@ class SizeEmitter(Emitter):
         return functools.reduce(functools.partial(self, "Mul"), map(self._of, parts))
 
     def _atom(self, atom: Atom) -> Value:
+        if atom.kind == "name" and atom.operands[0] in self._from_data:
+            return self._from_data[atom.operands[0]]
         if atom.kind == "name":
             _, name, axis, times, rest = self._readings[atom.operands[0]]
             (size,) = self.many("Shape", [DType.I64], self._inputs[name], start=axis, end=axis + 1)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
+from ir.dim import Dim
 from ir.op import OpIr
+from ir.ops.selection import AsSizeOpIr
 from ir.tensor import TensorIr
 
 
 def without_dead_ops(ops: Sequence[OpIr], wanted: Iterable[int]) -> list[OpIr]:
-    """The ops that the handles in ``wanted`` depend on."""
+    """The ops that the handles in ``wanted`` depend on, and those that may give a named size its value."""
     needed, kept = set(wanted), []
     for op in reversed(ops):
-        if any(tensor.id in needed for tensor in op.outputs):
+        if any(tensor.id in needed for tensor in op.outputs) or (type(op) is AsSizeOpIr and type(op.size) is Dim):
             kept.append(op)
             needed.update(tensor.id for tensor in op.inputs)
     return kept[::-1]

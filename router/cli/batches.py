@@ -112,6 +112,8 @@ class Batches:
     def _at(self, rows: int) -> ir.Graph:
         """The graph for a batch of that many rows."""
         graph = first_step(self._graph)
+        if varying := [name for name, out in graph.outputs.items() if dims_in(out).keys() & graph.data_dims.keys()]:
+            raise BadInputError(f"--batch-size can't join the output {varying[0]!r}, whose size depends on data")
         split = {name: ir.Spec((rows, *given.stored.shape[1:])) for name, given in self._split.items()}
         try:
             return concrete(graph, self._whole | split)

@@ -84,7 +84,7 @@ def command(
     if len(runners) not in (1, 2):
         raise BadInputError("name the two runners, as in --runner numpy --runner torch, or a second stream")
     given = Inputs(open_graph(file, recover=recover, max_memory=max_memory), file, inputs, all_needed=False)
-    graph = given.concrete_graph()
+    graph = given.concrete_graph(seed)
     if not graph.stored:
         runners = ("numpy", *runners)[-2:]
     if reproducer:

@@ -14,7 +14,7 @@ from ir.tensor import Shape
 from router.cli.array_reader import UNNAMED, Contents, StoredArray, list_arrays
 from router.cli.failures import BadInputError, warn
 from router.cli.paths import is_same_file, user_path
-from router.concrete import concrete
+from router.tools.measuring import measured
 
 _MAX_LISTED = 12
 
@@ -98,11 +98,15 @@ class Inputs:
     def stored(self) -> dict[str, StoredArray]:
         return {name: found.stored for name, found in self.by_name.items()}
 
-    def concrete_graph(self) -> ir.Graph:
-        """The graph for one run on these arrays, which are not read."""
-        graph = concrete(self._graph, self.stored)
+    def concrete_graph(self, seed: int = 0) -> ir.Graph:
+        """The graph for one run on these arrays."""
+        graph = self.sizing(self._graph, seed)
         warn_of_state(self._graph, self._stream)
         return graph
+
+    def sizing(self, graph: ir.Graph, seed: int = 0) -> ir.Graph:
+        """`graph`, with the numbers that these arrays give its sizes. They are read only if a size depends on data."""
+        return measured(graph, self.read() if graph.data_dims else self.stored, seed)
 
     def random_note(self) -> list[str]:
         return [f"These inputs are random, since no --input gave them: {_quoted(self.missing)}"] if self.missing else []

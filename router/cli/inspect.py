@@ -8,6 +8,7 @@ import attrs
 import click
 
 import ir
+from ir.graph_data import all_dims
 from ir.tensor import Scalar
 from ir.text import Printer, format_bytes, format_count
 from router.cli import options
@@ -103,9 +104,9 @@ def _print_summary(summary: Summary, graph: ir.Graph) -> None:
     if not rows:
         return
     print()
-    if graph.dims:
+    if all_dims(graph):
         print_table(("op", "count", "FLOPs"), rows, right=("count",))
-        print_lines(["", f"For the costs as numbers, give the sizes, as in {shape_flags(graph)}"])
+        print_lines(["", f"For the costs as numbers, give the sizes, as in {shape_flags(all_dims(graph))}"])
     else:
         all_flops = summary.flops or 1
         shared = ((*row, f"{(t.flops or 0) / all_flops:.1%}") for row, t in zip(rows, summary.totals, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 import ir
 from ir.dim import described
 from ir.dtype import Array
+from ir.graph_data import all_dims
 from router.cli.jsonform import print_json, tensor_json
 from router.cli.terminal import print_lines, print_table, shortened
 
@@ -74,13 +75,13 @@ def port_rows(graph: ir.Graph) -> list[Sequence[str]]:
 def size_rows(graph: ir.Graph) -> list[Sequence[str]]:
     """The named sizes with their ranges, and the conditions on them."""
     conditions = [("condition", f"{one}" + f"    # {one.origin}" * bool(one.origin)) for one in graph.conditions]
-    return [*shortened([("size", described(dim)) for dim in graph.dims.values()]), *shortened(conditions)]
+    return [*shortened([("size", described(dim)) for dim in all_dims(graph).values()]), *shortened(conditions)]
 
 
 def sizes_json(graph: ir.Graph) -> dict[str, object]:
     """The named sizes, the conditions and the state, each only if the graph has any."""
     parts = {
-        "dims": [{"name": name, "min": dim.min, "max": dim.max} for name, dim in graph.dims.items()],
+        "dims": [{"name": name, "min": dim.min, "max": dim.max} for name, dim in all_dims(graph).items()],
         "conditions": list(map(str, graph.conditions)),
         "state": [tensor_json(name, tensor) for name, tensor in graph.state.items()],
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 import ir
+from ir.graph_data import all_dims
 from ir.state import first_step
 from ir.text import Printer
 from router import Client
@@ -26,6 +27,7 @@ from router.cli.terminal import print_lines
 from router.concrete import concrete
 from router.tools.checking import check_recording, mismatches, require_expected, wrong_ops
 from router.tools.comparison import Comparison
+from router.tools.measuring import measured
 from router.tools.mismatch import Mismatch, Tolerance
 from router.tools.non_finite import NonFinite, first_non_finite
 from router.tools.recorded import is_torch_recording
@@ -85,10 +87,10 @@ def command(
         raise BadInputError("--whole is for a run in batches: add --batch-size")
     graph = open_graph(file, recover=recover, max_memory=max_memory)
     if explain:
-        if graph.dims:
+        if all_dims(graph):
             given = Inputs(graph, file, inputs, all_needed=False)
             batch = Batches(graph, given.by_name, batch_size, whole).first.inputs if batch_size and inputs else None
-            graph = concrete(graph, batch or given.stored)
+            graph = measured(graph, batch) if batch else given.sizing(graph)
         with Client(runner, routes, strict) as client:
             explanation = client.explain(graph)
         if as_json:
@@ -101,6 +103,7 @@ def command(
     if not batches:
         warn_of_state(graph, file)
         graph = concrete(first_step(graph), given.stored)  # The next state is not among the outputs.
+        graph = given.sizing(graph) if check or check_finite else graph
     writer = ArrayWriter(output, batches.outputs if batches else graph.outputs) if output else None
     if check:
         require_expected(graph)
@@ -123,11 +126,12 @@ def command(
                     summaries = batches.replay(client, write)
                 seconds = time.perf_counter() - start
             else:
-                results = {name: tensor.numpy() for name, tensor in run_graph(client, graph, arrays).items()}
+                outputs = run_graph(client, graph, arrays)
+                results = {name: tensor.numpy() for name, tensor in outputs.items()}
                 seconds = time.perf_counter() - start
-                summaries = {name: OutputSummary(graph.outputs[name], array) for name, array in results.items()}
-                if writer and saved_to:
-                    writer.write(saved_to, results)
+                summaries = {name: OutputSummary(outputs[name].ir, array) for name, array in results.items()}
+                if output and saved_to:  # Only now are the sizes known that depend on data.
+                    ArrayWriter(output, {name: tensor.ir for name, tensor in outputs.items()}).write(saved_to, results)
     except ExecutionError as error:
         # What a check has found may well be the cause. A recording that has passed fails only by drifting.
         if not non_finite and (comparison is None or (output and comparison.ok)):

@@ -12,6 +12,7 @@ import ir
 from ir.codec.sniff import why_not_a_stream
 from ir.dim import differ, dims_in
 from ir.extras import require
+from ir.graph_data import all_dims
 from ir.loading import read_file
 from ir.memory import DefaultLimit, default_memory
 from ir.tensor import Shape
@@ -42,7 +43,7 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
         elif is_onnx(path):
             graph = from_onnx(path, _shapes(path, unused, next(iter(graphs.values()), None)))
             # A stream may have taken some of the names, which the model has too.
-            graph = _with_given_sizes(graph, {name: given[name] for name in given if name in graph.dims})
+            graph = _with_given_sizes(graph, {name: given[name] for name in given if name in all_dims(graph)})
             graphs[path] = attrs.evolve(graph, max_memory=max_memory or DefaultLimit(default_memory()))
         else:
             graph, damage = read_file(path, mmap=True, recover=recover, max_memory=max_memory)
@@ -50,7 +51,7 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
                 count = len(graph.ops)
                 warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {count:,} ops before that")
             graphs[path] = _with_given_sizes(graph, given)
-            if dims := graph.dims:
+            if dims := all_dims(graph):
                 named.update(dims)
                 unused = {name: unused[name] for name in unused if name not in dims and name not in graph.inputs}
     if unused and not any(map(is_onnx, paths)):
@@ -63,7 +64,7 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
 
 def _with_given_sizes(graph: ir.Graph, given: Mapping[str, Shape]) -> ir.Graph:
     """The graph at those named sizes and inputs' shapes in `given` that it has."""
-    if not given or not (dims := graph.dims):
+    if not given or not (dims := all_dims(graph)):
         return graph
     sizes = {name: shape[0] for name, shape in given.items() if name in dims and len(shape) == 1}
     shapes = {name: ir.Spec(shape) for name, shape in given.items() if name in graph.inputs and name not in sizes}

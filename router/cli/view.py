@@ -87,7 +87,11 @@ def command(
     drawn = at_sizes_of(graph, given.stored)
     if others:
         drawn, others[0] = at_shared_sizes(drawn, others[0], given.stored)
-    graph = concrete(drawn) if is_run or is_routed else drawn
+    if is_run or is_routed:
+        graph = concrete(drawn) if others else given.sizing(drawn)
+        drawn = graph if drawn.data_dims else drawn
+    else:
+        graph = drawn
     if is_run:
         warn_of_state(drawn, file)
     output = output or Path(f"{file.stem}.html")

@@ -6,9 +6,9 @@ from ir import Graph, InvalidOpError, UnsupportedOpError
 from ir.dtype import Array
 from ir.graph import check_graph
 from router.client import Client
-from router.concrete import concrete
 from router.tools.comparison import Comparison
 from router.tools.inputs import complete_inputs
+from router.tools.measuring import measured
 from router.tools.mismatch import Mismatch, Tolerance
 from router.tools.recorded import compare_with_stored, is_torch_recording
 from router.tools.stepping import Progress, client_or_default, run_graph, stored_values
@@ -25,7 +25,7 @@ def check(
     """
     check_graph("check", graph)
     require_expected(graph)
-    graph = concrete(graph)
+    graph = measured(graph)
     client, tolerance = client_or_default(client), Tolerance(rtol, atol)
     if report := check_recording(graph, {}, client, tolerance):
         return wrong_ops(report)

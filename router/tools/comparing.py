@@ -12,10 +12,10 @@ from ir import Graph, InvalidOpError, OpIr, OpstreamError, UnsupportedOpError
 from ir.dtype import Array
 from ir.graph import check_graph
 from router.client import Client
-from router.concrete import concrete
 from router.tools.comparison import Comparison, Finding
 from router.tools.fusion import FusionSearch
 from router.tools.inputs import complete_inputs
+from router.tools.measuring import measured
 from router.tools.mismatch import Mismatch, Tolerance
 from router.tools.recorded import compare_with_stored
 from router.tools.rounding import op_in_f64
@@ -45,7 +45,7 @@ def compare(
     One runner alone is compared with the values that a recording has stored, as ``check`` does.
     """
     check_graph("compare", graph)
-    graph = concrete(graph, inputs)
+    graph = measured(graph, inputs, seed)
     counts = (1, 2) if stored_values(graph, inputs) else (2,)
     if isinstance(runners, str) or not isinstance(runners, Sized) or len(runners) not in counts:
         raise InvalidOpError(

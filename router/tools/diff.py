@@ -9,6 +9,7 @@ import attrs
 from ir import Constant, Dim, Graph, TensorIr, verify
 from ir.dim import described
 from ir.errors import check_type
+from ir.graph_data import all_dims
 from ir.schema import READS, WRITES, Role
 from ir.text import Printer, printable
 from router.tools.delta import Delta, delta_of
@@ -110,7 +111,7 @@ class _Differ:
         self._shown: set[tuple[Side, int]] = set()  # Tensors that a line already names.
 
     def sizes(self) -> Iterator[Change]:
-        old, new = ({name: _range(dim) for name, dim in graph.dims.items()} for graph in (self._a, self._b))
+        old, new = ({name: _range(dim) for name, dim in all_dims(graph).items()} for graph in (self._a, self._b))
         yield from _one_sided("size", old, new)
         for name in old:
             if name in new and old[name] != new[name]:

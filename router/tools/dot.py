@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import ir
 from ir.dim import described
+from ir.graph_data import all_dims
 from ir.state import with_explicit_state
 from ir.text import Printer, printable
 from router.tools.selection import select_ops
@@ -29,7 +30,7 @@ def to_dot(
     and its next value as an output.
     """
     graph = with_explicit_state(graph)
-    sizes = [*map(described, graph.dims.values()), *map(str, graph.conditions)]
+    sizes = [*map(described, all_dims(graph).values()), *map(str, graph.conditions)]
     ops = list(select_ops(graph, names=names, scopes=scopes, step=step, backward=backward))
     lines = [
         "digraph opstream {",

@@ -1,12 +1,15 @@
 """Random values for the inputs of a graph that the user did not give."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 import ir
 from ir import Graph, OpIr, TensorIr
+from ir.dim import bounds
 from ir.dtype import Array
 from ir.ops.indexing import Scatter
 from ir.ops.pool import MaxPoolWithIndicesBackward
@@ -45,6 +48,8 @@ def complete_inputs(
         raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
     missing = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
     scratch = _RANDOM_BYTES * max((tensor.size for tensor in missing), default=0)
+    if graph.data_dims:  # What runs can be checked only once they are known.
+        part = attrs.evolve(graph, ops=[], outputs={})
     check_steps(part or graph, sum(tensor.nbytes for tensor in missing) + scratch, local_runs, device_memory)
     limits, positive = _constraints(graph) if missing else ({}, set())
     arrays = {}
@@ -74,13 +79,14 @@ def _constraints(graph: Graph) -> tuple[dict[int, int], set[int]]:
     limits: dict[int, int] = {}
     positive: set[int] = set()
     for op in reversed(graph.ops):
-        bounds = [index] if (index := _index_of(op)) else []
+        indices = [index] if (index := _index_of(op)) else []
         if isinstance(op, Movement):
             sources = [tensor for tensor in op.inputs if not index or tensor is not index[0]]
-            bounds += [(tensor, limits[out.id]) for out in op.outputs if out.id in limits for tensor in sources]
+            indices += [(tensor, limits[out.id]) for out in op.outputs if out.id in limits for tensor in sources]
             positive.update(tensor.id for out in op.outputs if out.id in positive for tensor in sources)
-        for tensor, limit in bounds:
-            limits[tensor.id] = min(limit, limits.get(tensor.id, limit))
+        for tensor, limit in indices:
+            least = bounds(limit)[0]
+            limits[tensor.id] = min(least, limits.get(tensor.id, least))
         if isinstance(operand := _must_be_positive(op), TensorIr):
             positive.add(operand.id)
     return limits, positive
@@ -97,7 +103,7 @@ def _index_of(op: OpIr) -> tuple[TensorIr, int] | None:
         case ir.DynamicUpdateSliceOpIr():
             return op.start, op.x.shape[op.dim] - op.update.shape[op.dim] + 1
         case MaxPoolWithIndicesBackward():
-            return op.indices, int(np.prod(op.x.shape[2:]))
+            return op.indices, math.prod(op.x.shape[2:])
         case ir.CrossEntropyOpIr():
             return op.target, op.x.shape[op.class_axis]
     return None

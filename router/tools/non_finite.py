@@ -13,8 +13,8 @@ from ir.op import schema_of
 from ir.tensor import Scalar
 from ir.unknown import StandIn
 from router.client import Client
-from router.concrete import concrete
 from router.tools.inputs import complete_inputs
+from router.tools.measuring import measured
 from router.tools.recorded import is_torch_recording, labels
 from router.tools.stepping import Progress, Stepper, client_or_default, run_op, stored_values
 from runners import ExecutionError
@@ -55,7 +55,7 @@ def first_non_finite(
     of PyTorch, nor is a value that never reaches a result, and a NaN in the data or the weights is.
     """
     check_graph("first_non_finite", graph)
-    graph = concrete(graph, inputs)
+    graph = measured(graph, inputs)
     client, arrays = client_or_default(client), complete_inputs(graph, inputs)
     if is_torch_recording(graph):
         return _Trail(graph, arrays).follow(client, progress)

@@ -13,8 +13,8 @@ from ir.cost import live_bytes, peak_bytes
 from ir.files import atomic_write
 from ir.graph import check_graph
 from ir.text import format_bytes, format_seconds, printable
-from router.concrete import concrete
 from router.tools.inputs import complete_inputs
+from router.tools.measuring import measured
 from router.tools.stepping import Progress, check_progress
 from router.tools.summary import origin_json
 from router.tools.timing import Timer
@@ -143,7 +143,7 @@ def profile(
     if not isinstance(repeats, int) or repeats < 1:
         raise InvalidOpError(f"repeats must be a whole number above 0, not {repeats!r}")
     verify(graph)
-    graph = concrete(graph, inputs)
+    graph = measured(graph, inputs)
     routing = RoutingRunner(runner, routes, strict=strict)
     arrays = complete_inputs(graph, inputs, local_runs=int(routing.in_process), device_memory=routing.device_memory)
     routing.placer.check(graph)

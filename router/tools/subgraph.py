@@ -10,8 +10,8 @@ from ir.dtype import Array
 from ir.graph import check_graph
 from ir.passes.renumber import renumbered
 from ir.tree import unique_name
-from router.concrete import concrete
 from router.tools.inputs import complete_inputs
+from router.tools.measuring import measured
 from router.tools.selection import Positions, positions
 from router.tools.stepping import Progress, stored_values
 from router.tools.values import each_value
@@ -26,7 +26,7 @@ def extract(
     reads, or nothing does, becomes an output, with its real value as ``expected``.
     """
     check_graph("extract", graph)
-    return part_of(concrete(graph, inputs), inputs, positions(graph, ops, scope))
+    return part_of(measured(graph, inputs), inputs, positions(graph, ops, scope))
 
 
 def part_of(

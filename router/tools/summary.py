@@ -8,6 +8,7 @@ import attrs
 import ir
 from ir.cost import peak_bytes
 from ir.dim import UndecidedError, recording
+from ir.graph_data import all_dims
 from ir.state import with_explicit_state
 from ir.unknown import StandIn
 from router.tools.selection import origin_of, select_ops
@@ -75,7 +76,7 @@ def summarize(
     for op in ops:
         kinds.setdefault(op.name, []).append(op)
     totals = (OpTotal(name, len(some), _total(map(flops_of, some))) for name, some in kinds.items())
-    constants, dims = [value.ir for name, value in graph.constants.items() if name not in graph.state], graph.dims
+    constants, dims = [value.ir for name, value in graph.constants.items() if name not in graph.state], all_dims(graph)
     return Summary(
         inputs=dict(graph.inputs),
         outputs=dict(graph.outputs),

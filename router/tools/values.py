@@ -12,8 +12,8 @@ from ir.graph import check_graph
 from ir.text import Printer
 from ir.unknown import StandIn
 from router.client import Client
-from router.concrete import concrete
 from router.tools.inputs import complete_inputs
+from router.tools.measuring import measured
 from router.tools.selection import Positions, positions
 from router.tools.stepping import Progress, Stepper, needed_ops, run_op, stored_values
 from runners.specs import RunnerLike
@@ -47,7 +47,7 @@ def values(
             meet both.
     """
     check_graph("values", graph)
-    graph = concrete(graph, inputs)
+    graph = measured(graph, inputs)
     tensors = [tensor for index in positions(graph, ops, scope) for tensor in graph.ops[index].outputs]
     printer = Printer(graph)
     return {printer.name(value.tensor): value.array for value in each_value(graph, inputs, tensors, runner, held=True)}

@@ -8,6 +8,7 @@ from ir.graph import check_graph
 from ir.passes.liveness import without_dead_ops
 from router.client import Client
 from router.concrete import concrete
+from router.tools.measuring import measured
 from router.tools.mismatch import Tolerance
 from router.tools.stepping import Progress, check_progress
 from router.tools.streams.blame import Judge, Step, rounding_limit
@@ -51,6 +52,9 @@ def compare_streams(
     epsilon = max(map(epsilon_of, dtypes))
     with Client(runner) as client:
         arrays, random = shared_inputs(*streams, inputs, seed, client)
+        if a.data_dims or b.data_dims:
+            a, b = map(measured, (a, b), arrays)
+            streams = Stream(a), Stream(b)
         pairing = Pairing(*streams)
         data = DataCheck(streams, arrays, client, tolerance, epsilon).run(pairing)
         lockstep = Lockstep(streams, arrays, pairing.pairs, client)

@@ -11,6 +11,7 @@ import attrs
 
 import ir
 from ir.dim import described, dims_in
+from ir.graph_data import all_dims
 from ir.op import variant_of
 from ir.schema import READS
 from ir.state import with_explicit_state
@@ -70,7 +71,7 @@ def describe(graph: ir.Graph) -> dict[str, object]:
     ]
     return {
         "facts": _facts(own),
-        "sizes": [*map(described, graph.dims.values()), *map(str, graph.conditions)],
+        "sizes": [*map(described, all_dims(graph).values()), *map(str, graph.conditions)],
         "tensors": [
             (
                 printer.name(tensor),
@@ -93,7 +94,7 @@ def _facts(graph: ir.Graph) -> list[tuple[str, str]]:
     summary = summarize(graph)
     return [
         ("ops", f"{summary.op_count:,}"),
-        ("FLOPs", "varies" if graph.dims else format_cost(summary.flops, format_count)),
+        ("FLOPs", "varies" if all_dims(graph) else format_cost(summary.flops, format_count)),
         ("constants", format_bytes(summary.constant_bytes)),
         ("peak memory", format_cost(summary.peak_bytes, format_bytes)),
         *([("state", format_bytes(sum(tensor.nbytes for tensor in graph.state.values())))] if graph.state else []),

@@ -13,8 +13,9 @@ import ir
 from ir.errors import check_type
 from ir.graph import check_graph
 from ir.text import printable
-from router.concrete import at_sizes_of, concrete
+from router.concrete import at_sizes_of
 from router.tools.comparison import Comparison
+from router.tools.measuring import measured
 from router.tools.profile import Profile
 from router.tools.streams import StreamComparison
 from router.tools.view.description import describe
@@ -59,7 +60,7 @@ def view(
     data = overlays(graph, routing, profile, comparison)
     if values:
         graph = at_sizes_of(graph, inputs)
-        data["values"] = value_statistics(concrete(graph, inputs), inputs)
+        data["values"] = value_statistics(measured(graph, inputs), inputs)
     return page_of(graph, data, title)
 
 
