@@ -27,13 +27,12 @@ def with_explicit_state(graph: Graph) -> Graph:
         inputs[key], defaults[key] = graph.constants[name].ir, graph.constants[name]
         outputs[unique_name(f"next.{name}", outputs)] = next_value
     weights = {name: value for name, value in graph.constants.items() if name not in graph.state}
-    added = Tree.flat("dict", tuple(inputs)[len(graph.inputs) :])
     return attrs.evolve(
         graph,
         inputs=inputs,
         outputs=outputs,
         constants=SharedConstants(weights) if isinstance(graph.constants, SharedConstants) else weights,
-        parameters=Tree("dict", graph.parameters.keys + added.keys, graph.parameters.children + added.children),
+        parameters=graph.parameters.with_leaves(tuple(inputs)[len(graph.inputs) :]),
         result=Tree("tuple", (0, 1), (graph.result, Tree.flat("dict", tuple(graph.state)))),
         defaults=defaults,
         state={},

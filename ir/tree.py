@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -66,6 +66,13 @@ class Tree:
             case "tuple":
                 return tuple(items)
         return items if self.kind == "list" else None
+
+    def with_leaves(self, names: Iterable[str]) -> "Tree":
+        """A dict with more items. A name that is a key already gets a number."""
+        keys = list(self.keys)
+        for name in names:
+            keys.append(unique_name(name, keys))
+        return Tree(self.kind, tuple(keys), self.children + (LEAF,) * (len(keys) - len(self.keys)))
 
     def paths(self, prefix: str = "") -> Iterator[str]:
         """The path of each leaf, such as ``params.conv1``."""

@@ -119,6 +119,7 @@ class Capture(Recorder, BaseClient):
         self.ops: list[OpIr] = []
         self.state: dict[int, TensorIr] = {}  # Next values, by the handles of the start values.
         self._inputs: dict[str, TensorIr] = {}
+        self._defaults: dict[str, Constant] = {}
         self._constants: dict[int, tuple[str | None, Constant]] = {}
         self._handles: dict[object, TensorIr] = {}  # The constants' handles, by the identity of their source.
         self._conditions: dict[str, Condition] = {}
@@ -147,6 +148,12 @@ class Capture(Recorder, BaseClient):
         self.dims |= dims_in(spec, [self.dims[key] for key in dims_in(spec) if key in self.dims])
         self._inputs[name] = TensorIr(self.new_id(), spec.shape, spec.dtype)
         return Tensor(self, self._inputs[name], name)
+
+    def optional_input(self, name: str, default: Array) -> Tensor:
+        """An input that is no argument of the captured function. It becomes one more parameter, after those."""
+        tensor = self.input(name, Spec(default.shape, default.dtype))
+        self._defaults[str(tensor.name)] = Constant(own_handle(tensor), default)
+        return tensor
 
     def argument(self, name: str, example: Any) -> tuple[Tree, Any]:
         """The structure of ``example``, and a copy of it with a new input for each leaf."""
@@ -177,7 +184,8 @@ class Capture(Recorder, BaseClient):
         names = {constant.ir.id: name for name, constant in constants.items()}
         graph = Graph(
             *(self.ops, self._inputs, outputs, constants),
-            parameters=parameters,
+            parameters=parameters.with_leaves(self._defaults),
+            defaults=self._defaults,
             result=tree,
             state={names[start]: value for start, value in self.state.items()},
             conditions=tuple(self._conditions.values()),

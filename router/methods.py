@@ -112,6 +112,7 @@ class OpMethods:
     ones_like, zeros_like = ops.ones_like, ops.zeros_like
     dynamic_slice, dynamic_update_slice, gather = ops.dynamic_slice, ops.dynamic_update_slice, ops.gather
     index_select, scatter, scatter_add = ops.index_select, ops.scatter, ops.scatter_add
+    as_size, masked_select, nonzero, unique = ops.as_size, ops.masked_select, ops.nonzero, ops.unique
     dropout, cross_entropy, stop_gradient = ops.dropout, ops.cross_entropy, ops.stop_gradient
     binary_cross_entropy, mse_loss = ops.binary_cross_entropy, ops.mse_loss
     binary_cross_entropy_with_logits = ops.binary_cross_entropy_with_logits

@@ -10,13 +10,6 @@ from ir.dtype import DType
 from ir.tensor import TensorIr
 
 
-@decomposition(ops.AsSizeOpIr)
-def as_size(b: Builder, op: ops.AsSizeOpIr) -> TensorIr:
-    """Any other value is an index that is out of range."""
-    excess = b(ops.SubOpIr, b.reshape(b.cast(op.x, DType.I64), ()), op.size)
-    return b.reshape(b(ops.IndexSelectOpIr, b(ops.FullOpIr, (1,), op.size, DType.I64), excess, 0), ())
-
-
 @decomposition(ops.NonzeroOpIr)
 def nonzero(b: Builder, op: ops.NonzeroOpIr) -> TensorIr:
     """Each position is written to its place in the result, or to one spare place after that."""

@@ -9,6 +9,13 @@ from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
 
 
+@rule(ops.AsSizeOpIr)
+def as_size(g: Emitter, op: ops.AsSizeOpIr) -> Value:
+    found = g.reshape(g.cast(op.x, DType.I64), ())
+    g.guard(lambda: g("Not", g("Equal", found, op.size)))
+    return found
+
+
 @rule(ops.NonzeroOpIr)
 def nonzero(g: Emitter, op: ops.NonzeroOpIr) -> Value | None:
     if g.guarded:  # The decomposition has a guard for a wrong size.

@@ -26,12 +26,9 @@ class SizeEmitter(Emitter):
         self._vectors: dict[object, Value] = {}
 
     def add(self, op: OpIr) -> None:
-        if not (defining := defining_ops([op], self._readings.keys() | self._from_data.keys())):
-            return super().add(op)
-        for name, one in defining.items():
-            self.values[one.out.id] = self.reshape(self.cast(one.x, DType.I64), ())
-            self._from_data[name] = self.reshape(one.out, (1,))
-        return None
+        super().add(op)
+        for name, defining in defining_ops([op], self._readings.keys() | self._from_data.keys()).items():
+            self._from_data[name] = self.reshape(defining.out, (1,))
 
     def many(
         self, kind: str, dtypes: Sequence[DType | None], /, *inputs: Given | float, **attributes: Any

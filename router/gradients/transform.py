@@ -132,7 +132,7 @@ def _loss(result: Any, has_aux: bool) -> Tensor:
 def _record(recorder: Recorder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Records the ops that the outputs need, one by one: a graph that runs once is not worth preparing."""
     if not recorder.is_capture and graph.data_dims:  # Only a replay reads them.
-        return list(recorder.call(graph, inputs))
+        return list(recorder.call(attrs.evolve(graph, parameters=Tree.flat("dict", tuple(graph.inputs))), inputs))
     values = {handle.id: tensor for handle, tensor in zip(graph.inputs.values(), inputs, strict=True)}
     values |= {constant.ir.id: recorder.from_constant(name, constant) for name, constant in graph.constants.items()}
     outputs = [handle.id for handle in graph.outputs.values()]

@@ -10,6 +10,7 @@ import router
 from ir.op import OP_CLASSES, schema_of
 from ir.schema import Role
 from router import ops
+from router.emit import emit
 from runners import testing
 from runners.testing.agreement import disagreement
 from runners.testing.case import samples
@@ -17,6 +18,8 @@ from runners.testing.table import ROWS
 
 
 def function_of(client, name):
+    if name == "as_size":  # Its function makes the size that the op takes.
+        return lambda x, size: emit(ir.AsSizeOpIr, (x,), size)[0]
     return getattr(client if name in ("full", "arange") else ops, name)
 
 

@@ -13,6 +13,7 @@ from runners.testing.table import ROWS
 
 BUILT_IN = {name for name, op_class in OP_CLASSES.items() if op_class.__module__.startswith("ir.")}
 COMPOSITES = {
+    *("masked_select", "nms", "unique"),
     *(f"{kind}{n}d_backward" for kind in ("conv", "conv_transpose") for n in (1, 2, 3)),
     *("einsum", "logsumexp", "masked_fill", "one_hot", "softplus", "std", "tril", "triu"),
     *("binary_cross_entropy", "binary_cross_entropy_with_logits", "mse_loss"),
@@ -25,7 +26,7 @@ def test_each_op_has_a_row():
 
 def test_each_op_has_a_function():
     functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
-    assert functions == (BUILT_IN | COMPOSITES) - {"full", "arange"}
+    assert functions == (BUILT_IN | COMPOSITES) - {"full"}
 
 
 def test_each_op_has_a_kernel_of_its_own(runner, cases):
@@ -39,9 +40,9 @@ def test_the_cases_set_each_field(name, cases):
 
 def test_the_cases_have_each_dtype_of_their_kind_and_an_empty_batch(name, cases):
     tensors = [tensor for case in cases for tensor in case.op.inputs + case.op.outputs]
-    wanted = check.INTEGERS if name.startswith("bitwise") else check.FLOATS
+    wanted = check.INTEGERS if name.startswith(("bitwise", "as_size")) else check.FLOATS
     assert {tensor.dtype for tensor in tensors} >= wanted
-    assert any(tensor.shape[:1] == (0,) for tensor in tensors)
+    assert any(tensor.shape[:1] == (0,) for tensor in tensors) or name == "as_size"  # It takes one element.
 
 
 def test_a_seed_gives_the_same_cases_and_another_seed_others():

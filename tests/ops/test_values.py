@@ -69,6 +69,8 @@ def test_read_only_inputs_with_odd_strides(runner, name, cases):
             arguments = {key: laid_out(value, layout) for key, value in case.arguments.items()}
             if layout is not broadcast:
                 testing.check(runner, attrs.evolve(case, arguments=arguments, answer=case.expected))
+            elif name == "nonzero":
+                testing.check(runner, testing.Case(name, arguments | {"size": np.count_nonzero(arguments["x"])}))
             elif case._answer is None:
                 testing.check(runner, testing.Case(name, arguments))
 

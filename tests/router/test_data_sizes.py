@@ -163,7 +163,8 @@ def test_an_op_that_cannot_take_the_size_is_named(client):
 
 def test_a_condition_on_it_is_saved_and_checked_and_any_prefix_of_the_file_opens(client):
     graph = router.capture(lambda x: x[x > 0][2], VECTOR)
-    assert ir.loads(data := ir.dumps(graph)).conditions == graph.conditions != ()
+    data = ir.dumps(graph)
+    assert ir.loads(data).conditions == graph.conditions != ()
     assert client.run(graph, np.arange(5, dtype=np.float32)).item() == 3
     with pytest.raises(CaptureError, match="count=2 does not suit"):
         client.run(graph, np.arange(3, dtype=np.float32))

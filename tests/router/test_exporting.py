@@ -27,7 +27,7 @@ def run(model, feeds):
 def test_every_op_exports_to_a_valid_model_with_the_right_result(name, part):
     runner, compared = runners.OnnxRuntimeRunner(), 0
     for case in cases_of(name, part):
-        if case.error:
+        if case.error or (name == "nms_mask" and case.inputs[0].dtype == np.float64):  # ONNX has it only in f32.
             continue
         op = case.op
         graph = ir.Graph([op], {f"in{t.id}": t for t in op.inputs}, {f"out{t.id}": t for t in op.outputs})

@@ -7,7 +7,7 @@ import numpy as np
 from ir import DType, InvalidOpError
 from ir.dim import dims_in
 from ir.dtype import Array
-from router.importers.onnx.table import Node, constant, direct, dtype_of, ints, numbers, recorder, rule
+from router.importers.onnx.table import Node, constant, direct, dtype_of, numbers, recorder, rule, sizes_in
 from router.shorthands import cast
 from router.tensor import Tensor
 
@@ -40,12 +40,15 @@ def shape_of(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -
 @rule("ConstantOfShape")
 def constant_of_shape(node: Node, shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = np.zeros(1, np.float32) if value is None else value
-    return recorder().full(ints(shape, "shape"), fill.item(), fill.dtype)
+    return recorder().full(sizes_in(shape, "shape"), fill.item(), fill.dtype)
 
 
 @rule("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    (first,), (end,), (step,) = (numbers(bound, "bounds") for bound in (start, limit, delta))
+    bounds = [numbers(one, "bounds")[0] if recorder().follows(one) else one for one in (start, limit, delta)]
+    first, end, step = bounds
+    if any(isinstance(one, Tensor) for one in bounds):
+        return recorder().arange(first, end, step, start.dtype)
     if not dims_in((first, end, step)) and (end - first) * step < 0:
         return recorder().zeros((0,), start.dtype)
     return recorder().arange(first, end, step, start.dtype)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ir import Constant, DType, Graph, OpIr, TensorIr
+from ir import AsSizeOpIr, Constant, Dim, DType, Graph, OpIr, TensorIr
 from ir.dim import dims_in
 from ir.dtype import Array
 from ir.ops.shape import Movement
@@ -15,6 +15,7 @@ from router import ops
 from router.capturing import Capture, require
 from router.client import Client
 from router.importers.onnx import symbolic
+from router.importers.randomness import Seeds
 from router.shorthands import cast, reshape
 from router.tensor import Tensor, active_capture, own_handle
 
@@ -25,6 +26,11 @@ class FoldingCapture(Capture):
         self._makers: dict[int, int] = {}  # For each handle that constants alone decide, the position of its op.
         self._values: dict[int, Constant] = {}
         self._sizes: dict[int, symbolic.Sizes] = {}  # The values that are expressions in named sizes.
+        self.seeds = Seeds(self)
+
+    @property
+    def input_dims(self) -> dict[str, Dim]:
+        return dims_in(*self._inputs.values())
 
     def knows(self, tensor: Tensor) -> bool:
         """Whether constants alone decide the tensor's value."""
@@ -55,6 +61,9 @@ class FoldingCapture(Capture):
             return self.sizes(tensor).item()  # type: ignore[no-any-return]
         return None
 
+    def size_from(self, x: Tensor, like: Dim) -> int:
+        return self.sizes(x).item() if self.follows(x) else super().size_from(x, like)  # type: ignore[no-any-return]
+
     def from_sizes(self, sizes: object, dtype: DType = DType.I64) -> Tensor:
         """A tensor of whole numbers and named sizes, which are given as nested sequences."""
         array = np.array(sizes, object)
@@ -73,12 +82,13 @@ class FoldingCapture(Capture):
         return value
 
     def deciding_sizes(self, tensor: Tensor) -> list[str]:
-        """The named sizes that decide the tensor's value. There are none if an input's values have a part in it."""
-        ancestors = without_dead_ops(self.ops, [own_handle(tensor).id])
+        """The named sizes that decide the tensor's value. There are none if the inputs' values have a part in it."""
+        ancestors = without_dead_ops([op for op in self.ops if type(op) is not AsSizeOpIr], [own_handle(tensor).id])
         read = {own_handle(tensor).id, *(one.id for op in ancestors for one in op.inputs)}
         if any(one.id in read for one in self._inputs.values()):
             return []
-        return list(dims_in(ancestors))
+        names = list(dims_in(ancestors))
+        return names if self.input_dims.keys() >= set(names) else []
 
     def graph(self, results: Mapping[str, Tensor]) -> Graph:
         """What the results need, with constants in place of the ops that only make constants."""
@@ -95,9 +105,8 @@ class FoldingCapture(Capture):
         for constant in self._computed([tensor for tensor in used if tensor.id in names]):
             self._constants.setdefault(constant.ir.id, (names[constant.ir.id], constant))
         self.ops = kept
-        graph = Graph(
-            kept, self._inputs, outputs, self._used_constants(outputs), conditions=tuple(self._conditions.values())
-        )
+        constants, conditions = self._used_constants(outputs), tuple(self._conditions.values())
+        graph = Graph(kept, self._inputs, outputs, constants, defaults=self._defaults, conditions=conditions)
         return simplified(graph, "restore_log_softmaxes", "restore_layers", "merge_biases")
 
     def append(self, op: OpIr) -> None:

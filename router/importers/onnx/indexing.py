@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ir import DType
 from router import ops
 from router.importers.movement import subscript, take, wrap_negative
-from router.importers.onnx.table import Node, along, axis_of, constant, integer, recorder, rule, static
+from router.importers.onnx.table import Node, along, axis_of, integer, recorder, rule, static
 from router.importers.rules import Refusal
 from router.shorthands import cast, expand, permute, reshape
 from router.tensor import Tensor
@@ -77,17 +75,6 @@ def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduc
     return reshape(
         _scatter(reduction)(reshape(x, (math.prod(sizes), width)), 0, index, reshape(updates, shape)), x.shape
     )
-
-
-@rule("NonZero")
-def non_zero(node: Node, x: Tensor) -> Tensor:
-    return constant(np.argwhere(static(x, "input")).T, DType.I64)
-
-
-@rule("Compress")
-def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    kept = np.flatnonzero(static(condition, "condition"))
-    return ops.index_select(reshape(x, (x.size,)) if axis is None else x, axis or 0, kept)
 
 
 @rule("ReverseSequence")

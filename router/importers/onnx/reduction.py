@@ -12,7 +12,7 @@ from ir.dim import dims_in, one_if_positive, possibly, surely
 from router import ops
 from router.importers import formulas
 from router.importers.movement import subscript
-from router.importers.onnx.table import Ints, Node, axis_of, integer, ints, recorder, rule
+from router.importers.onnx.table import Ints, Node, axis_of, integer, ints, recorder, rule, sizes_in
 from router.shorthands import cast
 from router.tensor import Tensor
 
@@ -103,4 +103,4 @@ def cumsum(node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: 
 @rule("TopK")
 def topk(node: Node, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, ...]:
     """Always sorts: without ``sorted``, ONNX allows any order."""
-    return ops.topk(x, integer(k, "k"), axis, bool(largest))
+    return ops.topk(x, *sizes_in(k, "k"), axis, bool(largest))

@@ -10,8 +10,19 @@ from ir.ops import check
 from router import ops
 from router.capturing import require
 from router.importers.movement import subscript
-from router.importers.onnx.table import Ints, Node, axis_of, direct, dtype_of, fixed, ints, recorder, rule, static
-from router.importers.rules import Refusal
+from router.importers.onnx.table import (
+    Ints,
+    Node,
+    axis_of,
+    direct,
+    dtype_of,
+    fixed,
+    ints,
+    recorder,
+    rule,
+    sizes_in,
+    static,
+)
 from router.shorthands import cast, expand, permute, reshape
 from router.tensor import Tensor
 
@@ -23,7 +34,7 @@ direct(Identity=lambda x: x)
 @rule("Expand")
 def expand_to(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     """``x`` and ``shape`` broadcast against each other. Our op checks only ``x``."""
-    given = tuple(ints(shape, "shape"))
+    given = tuple(sizes_in(shape, "shape"))
     sizes = check.broadcast(ExpandOpIr, x=x.shape, shape=given)
     for one, own, size in zip(reversed(given), reversed(x.shape), reversed(sizes), strict=False):
         if not (same(one, size) or same(one, 1)):
@@ -40,15 +51,6 @@ def cast_to(node: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: st
 @rule("CastLike")
 def cast_like(node: Node, x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return cast(x, other.dtype)
-
-
-@rule("Dropout")
-def dropout(
-    node: Node, x: Tensor, ratio: Tensor | float = 0.5, training_mode: Tensor | None = None, *, seed: int = 0
-) -> tuple[Tensor, Tensor]:
-    if training_mode is not None and static(training_mode, "training_mode") and static(ratio, "ratio") != 0:
-        raise Refusal("it is random in training mode")
-    return x, recorder().ones(x.shape, DType.BOOL)
 
 
 @rule("Reshape")
@@ -133,7 +135,7 @@ def _as_python(start: int, end: int, step: int, size: int) -> slice:
 
 @rule("Tile")
 def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(ints(repeats, "repeats"), x.shape, strict=True))
+    pairs = list(zip(sizes_in(repeats, "repeats"), x.shape, strict=True))
     spaced = reshape(x, [one for size in x.shape for one in (1, size)])
     return reshape(expand(spaced, [one for pair in pairs for one in pair]), [math.prod(pair) for pair in pairs])
 

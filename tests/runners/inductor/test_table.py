@@ -17,7 +17,7 @@ from tests.table import cases_of, is_small
 
 pytestmark = pytest.mark.usefixtures("no_fallback")
 
-COMPILED = [name for name in ROWS if name != "deform_conv2d_backward"]
+COMPILED = [name for name in ROWS if name not in ("deform_conv2d_backward", "nms_mask")]
 GROUPS = [COMPILED[start : start + 12] for start in range(0, len(COMPILED), 12)]
 
 

@@ -11,6 +11,7 @@ LEFT_TO_NUMPY = """
     floor_div remainder full* arange *_like embedding* index_select gather scatter* dynamic_* uniform normal dropout
     prod max min arg* any all var cumsum topk reshape flatten *squeeze permute transpose expand slice concat stack split
     flip pad cross_entropy stop_gradient
+    as_size nonzero nms_mask
 """.split()  # noqa: SIM905
 
 

@@ -15,7 +15,8 @@ from runners.testing.table import ROWS
 from tests.table import PARTS, cases_of
 
 NEVER_TAKEN = {"uniform", "normal", "dropout", "deform_conv2d_backward"}
-NOT_IN_F64 = {"erf", "gelu", *(name for name in ROWS if name.startswith(("conv", "avg_pool")) and "bias" not in name)}
+NOT_IN_F64 = {"erf", "gelu", "nms_mask"}
+NOT_IN_F64 |= {name for name in ROWS if name.startswith(("conv", "avg_pool")) and "bias" not in name}
 if Version(model.onnxruntime.__version__) < Version("1.25"):
     NEVER_TAKEN.add("deform_conv2d")
     NOT_IN_F64.add("cos")

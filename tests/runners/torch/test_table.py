@@ -12,9 +12,11 @@ from tests.table import PARTS, cases_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+TAKEN = [name for name in ROWS if name != "nms_mask"]  # Its loop reads values, so the host runs it.
+
 
 @pytest.mark.parametrize("part", PARTS)
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", TAKEN)
 def test_op(name, part):
     report = check_runner(TorchRunner(), cases_of(name, part))
     assert report.passed
@@ -22,7 +24,7 @@ def test_op(name, part):
     assert not report.declined, report.declined
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", TAKEN)
 def test_op_as_on_cuda(name, gpu):
     """The CPU takes only the cases in which the code for CUDA differs."""
     runner = gpu.runner(TorchRunner)
