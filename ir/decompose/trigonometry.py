@@ -1,10 +1,11 @@
-"""Circular and hyperbolic functions and their inverses, by ``sin``, ``cos``, ``tanh``, ``exp`` and logarithms."""
+"""Circular and hyperbolic functions and their inverses, in forms that neither cancel nor overflow early."""
 
 import math
 
 from ir import ops
 from ir.builder import Builder
 from ir.decompose.table import decomposition
+from ir.dtype import DType
 from ir.ops.elementwise import Binary, Unary
 from ir.tensor import TensorIr
 
@@ -18,14 +19,15 @@ def tan(b: Builder, op: Unary) -> TensorIr:
 
 @decomposition(ops.AtanOpIr)
 def atan(b: Builder, op: Unary) -> TensorIr:
-    """Newton's method on ``sin(a) - x * cos(a)``, whose error is cubed at each step."""
+    """The series for an eighth of the angle. Each halving doubles the tangent, so a tiny one cannot underflow."""
     x = b(ops.ClampOpIr, op.x, -_HUGE, _HUGE)
-    angle = b.mul(b(ops.DivOpIr, x, b.add(b(ops.AbsOpIr, x), 1)), math.pi / 2)
-    for _ in range(3):
-        sin, cos = b(ops.SinOpIr, angle), b(ops.CosOpIr, angle)
-        error = b(ops.DivOpIr, b(ops.SubOpIr, sin, b.mul(x, cos)), b.add(cos, b.mul(x, sin)))
-        angle = b(ops.SubOpIr, angle, error)
-    return angle
+    for scale in (1 / 4, 1 / 16, 1 / 64):
+        x = b(ops.DivOpIr, x, b.add(b(ops.SqrtOpIr, b.add(b.mul(b.mul(x, x), scale), 0.25)), 0.5))
+    square, terms = b.mul(b.mul(x, x), -1 / 64), 11 if x.dtype is DType.F64 else 5
+    series = b.number(1 / (2 * terms - 1), x)
+    for odd in range(2 * terms - 3, 0, -2):
+        series = b.add(b.mul(square, series), 1 / odd)
+    return b.mul(x, series)
 
 
 @decomposition(ops.AsinOpIr)

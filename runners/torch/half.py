@@ -20,6 +20,7 @@ _ALWAYS = (
     *(ir.SumOpIr, ir.MeanOpIr, ir.MaxOpIr, ir.MinOpIr, ir.ArgmaxOpIr, ir.ArgminOpIr, ir.TopkOpIr),
     *(ir.SigmoidOpIr, ir.SiluOpIr, ir.GeluOpIr, ir.LeakyReluOpIr, ir.MulOpIr),
 )
+_NEVER = (ir.FloorDivOpIr, ir.RemainderOpIr, ir.ErfOpIr, ir.SinhOpIr, ir.CoshOpIr, ir.HardSigmoidOpIr)
 
 
 def keeps_half(op: OpIr) -> bool:
@@ -42,7 +43,7 @@ def keeps_half(op: OpIr) -> bool:
             return 1e-30 < abs(divisor) < 1e30  # Its reciprocal must be an ordinary f32.
         case ir.PowOpIr(rhs=exponent):
             return isinstance(exponent, Scalar) and exponent.value in (2, 3)
-        case ir.FloorDivOpIr() | ir.RemainderOpIr() | ir.ErfOpIr() | ir.HardSigmoidOpIr():
+        case _ if isinstance(op, _NEVER):
             return False
     return isinstance(op, Elementwise) and _has_exact_numbers(op)
 

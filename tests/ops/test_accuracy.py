@@ -7,6 +7,7 @@ import pytest
 
 import router
 import runners
+from ir.decompose import DECOMPOSITIONS
 from router import Client, ops
 from runners import testing
 from runners.testing.long_sums import long_sums
@@ -15,9 +16,15 @@ from tests.compiled import Eager
 from tests.table import cases_of
 
 
+class Decomposing(runners.NumpyRunner):
+    def declines(self, op):
+        return "it is to be decomposed" if type(op) in DECOMPOSITIONS else None
+
+
 @pytest.fixture(params=["numpy", "numba", "torch", "onnxruntime"])
 def runner(request):
-    return Eager() if request.param == "numba" else runners.specs.resolve(request.param)
+    ours = {"numba": Eager, "decomposing": Decomposing}
+    return ours[request.param]() if request.param in ours else runners.specs.resolve(request.param)
 
 
 @pytest.fixture
@@ -92,3 +99,20 @@ def test_winograds_method_keeps_ordinary_data(normal):
             ops.conv2d(client.tensor(x), weight, padding=1).numpy()
     assert runner.programs
     assert not runner.fallbacks
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("runner", ["numpy", "numba", "torch", "onnxruntime", "decomposing"], indirect=True)
+def test_trigonometry_at_the_ends_of_the_range_and_at_signed_zeros(client, dtype):
+    info = np.finfo(dtype)
+    sizes = np.array(
+        [0, 64 * info.tiny, 1e-20, 0.5, 1 - info.epsneg, 1, 1 + info.eps, 1e20, info.max / 2, np.inf], dtype
+    )
+    x = np.concatenate([sizes, -sizes, dtype([np.nan, np.log(info.max) + 0.5])])
+    unary = ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "trunc")
+    for name, inputs in (dict.fromkeys(unary, (x,)) | dict.fromkeys(("atan2", "hypot"), (x[:, None], x))).items():
+        found = getattr(ops, name)(*map(client.tensor, inputs)).numpy()
+        with np.errstate(all="ignore"):
+            expected = getattr(np, name)(*(one.astype(np.longdouble) for one in inputs)).astype(dtype)
+        np.testing.assert_allclose(found, expected, rtol=16 * info.eps, atol=info.tiny, err_msg=name)
+        assert np.array_equal(*(np.signbit(one[expected == 0]) for one in (found, expected))), name

@@ -11,6 +11,7 @@ import ir
 import router
 
 A = np.float32([[1, -2], [3, 4.5]])
+N = np.int32([[12, -7], [3, 40]])
 
 
 def cases(text):
@@ -19,7 +20,7 @@ def cases(text):
 
 
 def evaluate(expression, x):
-    return eval(expression, {"np": np, "math": math, "operator": operator, "A": A, "x": x})
+    return eval(expression, {"np": np, "math": math, "operator": operator, "A": A, "N": N, "x": x})
 
 
 @cases("""f'{x:.2f}'; f'{x:>9.1e}'; round(x); round(x, 1); math.floor(x); math.ceil(x); math.trunc(x); '%.1f' % x""")
@@ -55,6 +56,15 @@ def test_numpy_gives_its_own_result(client, expression):
 def test_operators_and_shapes_read_nothing(client, expression):
     graph = router.capture(lambda x: evaluate(expression, x), A)
     assert_array_equal(client.run(graph, A).numpy(), evaluate(expression, A), strict=True)
+
+
+@cases(
+    """x & 6; 6 & x; N | x; x | N; x ^ 5; N ^ x; ~x; x << 2; 1 << x; N << x; x >> 1; -64 >> x; N >> x; x << 32; x >> -1
+    ~(x > 0); True & (x > 0)"""
+)
+def test_operators_on_integers_work_on_their_bits(client, expression):
+    graph = router.capture(lambda x: evaluate(expression, x), N.T)
+    assert_array_equal(client.run(graph, N.T).numpy(), evaluate(expression, N.T), strict=True)
 
 
 def test_an_array_on_the_left_keeps_the_users_line():

@@ -19,7 +19,7 @@ NOT_IN_F64 = {"erf", "gelu", "nms_mask"}
 NOT_IN_F64 |= {name for name in ROWS if name.startswith(("conv", "avg_pool")) and "bias" not in name}
 if Version(model.onnxruntime.__version__) < Version("1.25"):
     NEVER_TAKEN.add("deform_conv2d")
-    NOT_IN_F64.add("cos")
+    NOT_IN_F64 |= {"cos", "tan"}
 
 
 def may_be_declined(case):
