@@ -3,7 +3,6 @@
 import math
 
 import ir
-from ir.dim import MAX_SIZE, bounds, minimum
 from ir.op import variant_of
 from ir.ops.reduction import Reduction
 from router import ops
@@ -50,13 +49,7 @@ def prod(op: ir.ProdOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 
 def _products_before(rows: Tensor) -> Tensor:
-    def shifted(x: Tensor, count: int) -> Tensor:
-        return ops.pad(x, [(0, 0), (count, 0)], value=1)[:, : x.shape[1]]
-
-    rows = shifted(rows, 1)
-    for power in range(min(bounds(rows.shape[1])[1], MAX_SIZE).bit_length()):
-        rows = rows * shifted(rows, minimum(1 << power, rows.shape[1]))
-    return rows
+    return ops.cumprod(ops.pad(rows, [(0, 0), (1, 0)], value=1), 1)[:, :-1]
 
 
 @gradient_rule(ir.CumsumOpIr)

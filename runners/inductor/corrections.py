@@ -54,6 +54,18 @@ def _erf(x: Tensor) -> Any:
     return torch.where(x.abs() < 0.1, series, 1 - torch.erfc(x))
 
 
+def _atanh(x: Tensor) -> Any:
+    """Its C++ takes the logarithm of a ratio, which near zero is rounded to 1."""
+    return (x.log1p() - (-x).log1p()) * 0.5 if x.is_cpu else NotImplemented
+
+
+def _acosh(x: Tensor) -> Any:
+    """Its C++ overflows where the square of ``x`` does."""
+    if not x.is_cpu:
+        return NotImplemented
+    return torch.where(x > 1e18, x.log() + math.log(2), (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p())
+
+
 @torch.library.custom_op("opstream::wrapping_mul", mutates_args=())
 def _wrapping_mul(lhs: Tensor, rhs: Tensor) -> Tensor:
     return (lhs * rhs).contiguous()
@@ -86,6 +98,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.floor_divide.default: _floor_divide,
     aten.div.Tensor: _div,
     aten.erf.default: _erf,
+    aten.atanh.default: _atanh,
+    aten.acosh.default: _acosh,
     aten.mul.Tensor: _mul,
     **{reduce: functools.partial(_extreme, reduce) for reduce in _EXTREMES},
 }

@@ -55,7 +55,7 @@ def test_ops(names, dtype, device):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["floor_div", "remainder", "erf", "matmul", "uniform"])
+@pytest.mark.parametrize("name", ["floor_div", "remainder", "erf", "acosh", "atanh", "matmul", "uniform"])
 def test_every_case_of_an_op_that_inductor_alone_gets_wrong(name, device):
     assert not problems(InductorRunner(device), list(filter(is_small, cases_of(name))))
 
