@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import ir
 from ir import OpIr, Scalar, TensorIr
 from ir.op import OP_CLASSES, schema_of
+from ir.ops.check import broadcasts
 from runners.numba.compiler.program import Builder
 from runners.numba.compiler.views import View
 from runners.numba.epilogue import Epilogue, Operand
@@ -30,8 +31,9 @@ def chain(builder: Builder, ops: Sequence[OpIr], views: Mapping[int, View]) -> V
     """The last op's result, in the memory order of the largest input."""
     # A constant loses a tie, so that a batch of one gets the same steps, and so the same code, as a larger one.
     ranks = {handle: (view.size, sum(map(bool, view.strides)), not view.is_constant) for handle, view in views.items()}
-    source = max(ranks, key=ranks.__getitem__)
     tensor = ops[-1].outputs[0]
+    whole = [handle for handle, view in views.items() if broadcasts(view.shape, tensor.shape)]  # Not one per channel.
+    source = max(whole, key=ranks.__getitem__)
     out = View.empty(tensor.shape, tensor.dtype.numpy, views[source].broadcast_to(tensor.shape).order)
     fill(builder, views[source], extended(builder, ops, views, source, Epilogue.into(out)))
     return out
@@ -49,8 +51,7 @@ def extended(
             epilogue = epilogue.then("sub", known[op.x.id], mean)
             epilogue = epilogue.then("mul", epilogue.latest, scale).plus(beta)
         elif isinstance(op, ir.PreluOpIr):
-            weight = views[op.weight.id]
-            slope = per_channel(weight, op.x.ndim) if op.weight.shape else weight
+            slope = per_channel(views[op.weight.id], op.x.ndim) if len(op.slope_shape) > 1 else known[op.weight.id]
             epilogue = epilogue.then("leaky_relu", known[op.x.id], slope)
         else:
             epilogue = _with_step(op, known, epilogue)

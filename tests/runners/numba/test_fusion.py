@@ -38,6 +38,20 @@ def test_a_conv_takes_its_norm_residual_and_activation(runner, normal, channels,
     assert (runner.programs, runner.fallbacks) == ([["conv2d", "batch_norm", "add", "relu"]], [])
 
 
+def test_a_prelu_is_a_step_after_a_conv_a_constant_or_its_own_weight(runner, normal):
+    x, kernel, slopes, pixel = normal(2, 3, 5, 3), normal(3, 3, 1, 1), normal(3), normal(1, 3, 1, 1)
+
+    def layers(x, slopes, one, prelu, conv2d, constant):
+        return prelu(conv2d(x, constant(kernel)), slopes), prelu(constant(pixel), slopes), prelu(one, one * 2)
+
+    inputs = x, slopes, np.float32([-3])
+    found = replayed(runner, lambda *given: layers(*given, ops.prelu, ops.conv2d, np.asarray), *inputs)
+    expected = layers(*map(torch.tensor, inputs), functional.prelu, functional.conv2d, torch.tensor)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-5)
+    assert (sorted(runner.programs), runner.fallbacks) == ([["conv2d", "prelu"], ["mul", "prelu"], ["prelu"]], [])
+
+
 def test_a_chain_with_branches_broadcasts_and_other_dtypes_is_one_loop(runner, normal):
     x, row, counts = normal(50, 37), normal(37), np.arange(50, dtype=np.int16)[:, None]
 
