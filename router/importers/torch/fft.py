@@ -137,6 +137,12 @@ def _scatter(call: Call, target: Complex, source: Any, *place: Any) -> Complex:
     return Complex(real(call, target.re, z.re, *place), real(call, target.im, z.im, *place))
 
 
+@complex_rule("constant_pad_nd")
+def _pad(call: Call, z: Complex, amounts: list[int], value: complex) -> Complex:
+    real = RULES["constant_pad_nd"]
+    return Complex(real(call, z.re, amounts, value.real), real(call, z.im, amounts, value.imag))
+
+
 @complex_rule("cat")
 def _cat(call: Call, parts: list[Any], dim: int) -> Complex:
     pairs = [as_complex(part) for part in parts]

@@ -21,13 +21,11 @@ from runners.torch.arrays import DTYPES, to_numpy
 def _resize_axis(call: Call, probe: torch.Tensor, dim: int, *options: Any) -> torch.Tensor:
     """PyTorch's result for the rows of ``probe``, as if they lay along ``dim`` of the call's input."""
     *flags, factors = options
-    resize, spatial = call.op.overloadpacket.vec, range(2, len(call.shape))
+    resize, spatial = call.op.overloadpacket.default, range(2, len(call.shape))
     probe = probe.reshape(1, len(probe), *(-1 if axis == dim else 1 for axis in spatial))
     # The other axes come out with size 2: with one, PyTorch's antialiasing gives wrong results.
-    if factors is None:
-        resized = resize(probe, [call.shape[dim] if axis == dim else 2 for axis in spatial], *flags, None)
-    else:
-        resized = resize(probe, None, *flags, [factors[dim - 2] if axis == dim else 2.0 for axis in spatial])
+    sizes = [call.shape[dim] if axis == dim else 2 for axis in spatial]
+    resized = resize(probe, sizes, *flags, *(factors[dim - 2] if factors and axis == dim else None for axis in spatial))
     return resized[0, :, *(slice(None) if axis == dim else 0 for axis in spatial)]  # type: ignore[no-any-return]
 
 

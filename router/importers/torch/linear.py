@@ -42,6 +42,14 @@ def _addmm(call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: f
     return _affine(x if alpha == 1 else x * alpha, y, scaled)
 
 
+@rule("addbmm")
+def _addbmm(call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+    """The sum over the batch is part of one product."""
+    inner = x.shape[0] * x.shape[2]
+    x, y = reshape(ops.transpose(x, 0, 1), (x.shape[1], inner)), reshape(y, (inner, y.shape[2]))
+    return _addmm(call, bias, x, y, beta, alpha)
+
+
 @rule("bilinear")
 def _bilinear(call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     x, y, weight, bias = map(wide, (x, y, weight, bias))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ir import Dim
+from ir.dim import same
 from router import ops
 from router.gradients.transform import vjp
 from router.importers.rules import Refusal
@@ -20,19 +21,26 @@ def _common_dtype(x: Tensor, *parameters: Tensor | None) -> list[Any]:
     return [cast(one, x.dtype.compute if mixed else x.dtype) for one in (x, *parameters)]
 
 
-@rule("_native_batch_norm_legit_no_training")
-def _batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, mean: Any, variance: Any, _: Any, eps: float) -> Any:
+def _normalized(x: Tensor, gamma: Any, beta: Any, mean: Any, variance: Any, eps: float) -> Tensor:
     x, gamma, beta, mean, variance = _common_dtype(x, gamma, beta, mean, variance)
     gamma = full(mean.shape, 1, x.dtype) if gamma is None else gamma
     beta = full(mean.shape, 0, x.dtype) if beta is None else beta
-    return (ops.batch_norm(x, gamma, beta, mean, variance, epsilon=eps),)
+    return ops.batch_norm(x, gamma, beta, mean, variance, epsilon=eps)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, mean: Any, variance: Any, _: Any, eps: float) -> Any:
+    """On the CPU, the statistics that it saves for the backward op are empty."""
+    saved = (
+        full((0,), 0, x.dtype) if one is not None and same(one.shape[0], 0) else None for one in call.expected[1:3]
+    )
+    return _normalized(x, gamma, beta, mean, variance, eps), *saved
 
 
 @rule("_native_batch_norm_legit.no_stats")
 def _batch_norm_by_batch(call: Call, x: Tensor, gamma: Any, beta: Any, training: bool, _: Any, eps: float) -> Any:
     """Without running statistics, which is also how PyTorch does instance norm."""
-    x, dims = cast(x, x.dtype.compute), (0, *range(2, x.ndim))
-    return _batch_norm(call, x, gamma, beta, ops.mean(x, dims), ops.var(x, dims), None, eps)
+    return _eager_batch_norm(call, x, gamma, beta, None, None, True, None, eps)
 
 
 @rule("_native_batch_norm_legit_functional")
@@ -41,7 +49,7 @@ def _batch_norm_in_training(call: Call, x: Tensor, *arguments: Any) -> Any:
     if training:
         return _eager_batch_norm(call, x, *arguments)
     gamma, beta, mean, variance = tensors
-    return (*_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), None, None, mean, variance)
+    return (*_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), mean, variance)
 
 
 @rule("native_batch_norm miopen_batch_norm _native_batch_norm_legit.default")
@@ -54,7 +62,7 @@ def _eager_batch_norm(call: Call, x: Tensor, gamma: Any, beta: Any, *arguments: 
         raise Refusal("it changes its running statistics without saying so; call module.eval() first")
     x, dims, count = wide(x), (0, *range(2, x.ndim)), x.size // x.shape[1]
     mean, variance = ops.mean(x, dims), ops.var(x, dims)
-    results = *_batch_norm(call, x, gamma, beta, mean, variance, momentum, eps), mean, ops.rsqrt(variance + eps)
+    results = _normalized(x, gamma, beta, mean, variance, eps), mean, ops.rsqrt(variance + eps)
     if running_mean is None:
         return results
     if type(count) is Dim:

@@ -3,14 +3,18 @@
 import math
 from typing import Any
 
+import torch
+
+from ir import DType
 from ir.dim import ceil_div, same
 from router import ops
 from router.gradients.variants import FIRST, variant
 from router.importers import formulas
 from router.importers.movement import take
-from router.importers.rules import Refusal, widened
-from router.importers.torch.table import Call, arange, full, input_gradient, rule
-from router.shorthands import reshape
+from router.importers.rules import widened
+from router.importers.torch import windows
+from router.importers.torch.table import Call, Expected, arange, full, input_gradient, rule
+from router.shorthands import expand, reshape, wide
 from router.tensor import Tensor
 
 
@@ -27,12 +31,41 @@ def _window(call: Call, kernel: list[int], stride: list[int], **more: list[int])
     return {name: tuple(values) * (_rank(call) // len(values)) for name, values in sizes.items()}
 
 
+def _tables(call: Call, window: dict[str, Any]) -> list[Tensor]:
+    return [windows.sliding(*axis) for axis in zip(call.shape[-_rank(call) :], *window.values(), strict=True)]
+
+
+def _maxima(call: Call, x: Tensor, tables: list[Tensor]) -> tuple[Tensor, ...]:
+    """The largest element of each window, and its flat index.
+
+    It takes an axis at a time, from the last, so that a tie goes to the first element.
+    """
+    plane = x.shape[-len(tables) :]
+    indices = expand(reshape(arange(math.prod(plane)), plane), x.shape)
+    for dim, table in windows.from_last(x, tables):
+        taps = take(x, dim, table)
+        with variant(FIRST):
+            x = ops.max(taps, dim + 1)
+        if call.uses(1):
+            chosen = ops.argmax(taps, dim + 1, keepdim=True)
+            indices = reshape(ops.gather(take(indices, dim, table), dim + 1, chosen), x.shape)
+    return (x, indices) if call.uses(1) else (x,)
+
+
+def _off_the_padding(table: Tensor, size: int) -> Tensor:
+    """A tap on the padding repeats its window's first tap on the input."""
+    is_inside = windows.inside(table, size)
+    return ops.where(is_inside, table, ops.min(ops.where(is_inside, table, size), 1, keepdim=True))
+
+
 @rule("max_pool2d_with_indices max_pool3d_with_indices")
 def _max_pool(
     call: Call, x: Tensor, kernel: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil: bool
 ) -> tuple[Tensor, ...]:
     window = _window(call, kernel, stride, padding=padding, dilation=dilation)
-    if _rank(call) == 2 and call.uses(1):
+    if not x.dtype.is_float or (_rank(call) == 3 and call.uses(1)):
+        return _maxima(call, x, list(map(_off_the_padding, _tables(call, window), x.shape[-_rank(call) :])))
+    if call.uses(1):
         pooled = ops.max_pool2d_with_indices(_batched(call, x), **window, ceil_mode=ceil)
         return tuple(reshape(part, call.shape) for part in pooled)
     pool = ops.max_pool2d if _rank(call) == 2 else formulas.pool3d(ops.max_pool2d)
@@ -43,11 +76,24 @@ def _max_pool(
 def _avg_pool(
     call: Call, x: Tensor, kernel: list[int], stride: list[int], padding: list[int], ceil: bool, pad: bool, divisor: Any
 ) -> Tensor:
-    if divisor is not None:
-        raise Refusal("divisor_override is not imported")
-    pool = ops.avg_pool2d if _rank(call) == 2 else widened(formulas.pool3d(ops.avg_pool2d))
     window = _window(call, kernel, stride, padding=padding)
+    if divisor is not None or not x.dtype.is_float:
+        return _sums_divided(call, wide(x), window, pad, divisor)
+    pool = ops.avg_pool2d if _rank(call) == 2 else widened(formulas.pool3d(ops.avg_pool2d))
     return reshape(pool(_batched(call, x), **window, ceil_mode=ceil, count_include_pad=pad), call.shape)
+
+
+def _sums_divided(call: Call, x: Tensor, window: dict[str, Any], counts_padding: bool, divisor: Any) -> Tensor:
+    """Each window's sum over ``divisor``, or over its number of elements. Integers round towards zero."""
+    count = full((), 1, DType.I64)
+    for dim, table in windows.from_last(x, _tables(call, window)):
+        margin = window["padding"][dim - x.ndim] * counts_padding
+        counted = ops.sum(windows.inside(table + margin, x.shape[dim] + 2 * margin), 1)
+        count = count * reshape(counted, counted.shape + (1,) * count.ndim)
+        x = ops.sum(windows.read(x, dim, table), dim + 1)
+    return Call(torch.ops.aten.div.Tensor_mode, Expected.like(x)).apply(  # type: ignore[no-any-return]
+        x, count if divisor is None else divisor, None if x.dtype.is_float else "trunc"
+    )
 
 
 @rule("adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool3d")
@@ -57,18 +103,14 @@ def _adaptive_avg_pool(call: Call, x: Tensor, *_: Any) -> Tensor:
 
 
 @rule("adaptive_max_pool2d adaptive_max_pool3d")
-def _adaptive_max_pool(call: Call, x: Tensor, sizes: list[int]) -> tuple[Tensor]:
-    """An axis at a time, from the last, so that a tie goes to the first element.
+def _adaptive_max_pool(call: Call, x: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
+    return _maxima(call, x, list(map(_adaptive_table, x.shape[-len(sizes) :], sizes)))
 
-    A short window repeats its last element, to be as long as the others.
-    """
-    for dim, size in reversed(list(enumerate(sizes, x.ndim - len(sizes)))):
-        old, edges = x.shape[dim], arange(size + 1)[:, None] * x.shape[dim]
-        longest = ceil_div(old, size) + (not same(old % size, 0))
-        windows = take(x, dim, ops.minimum(edges[:-1] // size + arange(longest), (edges[1:] - 1) // size))
-        with variant(FIRST):
-            x = ops.max(windows, dim + 1)
-    return (x,)
+
+def _adaptive_table(old: int, size: int) -> Tensor:
+    """A short window repeats its last element, to be as long as the others."""
+    edges, longest = arange(size + 1)[:, None] * old, ceil_div(old, size) + (not same(old % size, 0))
+    return ops.minimum(edges[:-1] // size + arange(longest), (edges[1:] - 1) // size)
 
 
 @rule("avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")

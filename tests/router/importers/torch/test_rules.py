@@ -257,6 +257,47 @@ def pools(x, volume):
     )
 
 
+@case(IMAGE.round(), VOLUME.round())
+def pools_with_ties_and_divisors(x, volume):
+    return (
+        (F.max_pool3d(volume, (2, 3, 3), 2, 1, 2, True, True), F.adaptive_max_pool2d(x, (3, 4), True)),
+        (F.adaptive_max_pool3d(volume[0], (2, 4, 9), True), F.avg_pool2d(x, 3, 2, 1, True, divisor_override=-5)),
+    )
+
+
+@case((IMAGE * 2**55).long() + 1, (VOLUME * 9).long(), (noise(4, 2, 3, 2) * 3).long())
+def windows_of_integers(x, volume, w):
+    """The elements of ``x`` have more digits than an f64."""
+    return (
+        (F.conv2d(x, w, w[:, 0, 0, 0], 2, (1, 2), (2, 1), 2), F.conv3d(volume, w[..., None], padding=1)),
+        (F.conv_transpose2d(x, w, None, (2, 3), 1, 1, 2, 2), F.conv_transpose1d(x[:, :, 0], w[..., 0], stride=3)),
+        (F.max_pool2d(x, 3, 2, 1, 2, True, True), F.max_pool3d(volume, 2)),
+        (F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 4, 3, 2, True), F.avg_pool3d(volume, 3, 2, 1)),
+    )
+
+
+@case(
+    torch.tensor([0.0, -0.0, 1e-45, -1e-38, 0.5, -1, 0.99999994, 2**63, 3e38, -torch.inf, torch.nan]),
+    torch.tensor([0, -12, 18, 2**62, 7540113804746346429, 4660046610375530309]),  # The last are Fibonacci numbers.
+    tolerance=0,
+)
+def rare_functions(x, whole):
+    return (
+        (x.frexp(), (x.double() ** 7).frexp().exponent, x.signbit(), x.angle(), x.fmax(x[:, None]), x.fmin(x[:, None])),
+        (whole.gcd(whole[:, None]), whole[:3].lcm(whole[:3, None]), whole.char().gcd(whole.char().flip(0))),
+    )
+
+
+@case(X, torch.tensor([-1, 0, 3]))
+def rare_reductions(x, index):
+    return (
+        (x.logcumsumexp(2), (x * 100).logcumsumexp(1), x.histc(7), x.histc(4, -1, 0.5), F.pdist(x[0], 3)),
+        (torch.addbmm(x[0, :, :4], x, x.mT, beta=2, alpha=3), x.put(index, x[:, 0, 0], accumulate=True)),
+        (F.embedding(index[1:], x[0].clone(), max_norm=1.5), torch.fft.fft2(x, (6, 3)).real),
+        (torch.linspace(x[0, 0, 0], 50, 9, dtype=torch.int64), torch.logspace(index[0], x[0, 0, 1], 4)),
+    )
+
+
 @case(IMAGE, noise(4))
 def norms(x, w):
     return (
