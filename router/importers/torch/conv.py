@@ -26,17 +26,17 @@ def _convolution(
 ) -> Tensor:
     rank = weight.ndim - 2
     if not call.dtype.is_float:
-        steps = [values * (rank // len(values)) for values in map(list, (stride, padding, dilation))]
+        steps = [values * (rank // len(values)) for values in (stride, padding, dilation)]
         axes = zip(call.shape[2:], weight.shape[2:], *steps, strict=True)
         tables = [(_transposed_table if transposed else windows.sliding)(*axis) for axis in axes]
-        out = reshape(ops.matmul(_filters(weight, groups, transposed), _patches(x, groups, tables)), call.shape)
-        return out if bias is None else out + reshape(bias, bias.shape + (1,) * rank)
+        sums = reshape(ops.matmul(_filters(weight, groups, transposed), _patches(x, groups, tables)), call.shape)
+        return sums if bias is None else sums + reshape(bias, bias.shape + (1,) * rank)
     sizes = {"stride": stride, "padding": padding, "dilation": dilation}
     if transposed:
         sizes["padding_out"] = padding_out
     options = {name: values[0] if len(values) == 1 else tuple(values) for name, values in sizes.items()}
     convolve = getattr(ops, f"conv_transpose{rank}d" if transposed else f"conv{rank}d")
-    out = convolve(*(cast(value, call.dtype) for value in (x, weight, bias)), groups=groups, **options)
+    out: Tensor = convolve(*(cast(value, call.dtype) for value in (x, weight, bias)), groups=groups, **options)
     return out
 
 

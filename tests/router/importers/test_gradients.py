@@ -65,6 +65,8 @@ TORCH = {
         "F.max_pool2d(x[None], 3, 1); F.adaptive_max_pool2d(x[None], (2, 3)); F.max_pool3d(x.view(1, 2, 3, 8), 2)",
         "F.grid_sample(x[None, None], y.view(1, 6, 4, 2), padding_mode='border', align_corners=True)",
         "x.index_fill(1, labels, y[0, 0]); x.scatter(1, labels[None], y[:1, :6]); x.index_copy(1, labels, y[:, :6])",
+        "x.fmax(y); x.fmin(y); x.logcumsumexp(1); F.pdist(x); F.avg_pool2d(x[None], 3, 2, 1, divisor_override=2)",
+        "F.embedding(labels, x.T.clone(), max_norm=1.5)",
         "F.lp_pool1d(x, 2, 2); F.max_unpool1d(*F.max_pool1d(x, 3, 1, return_indices=True), 3, 1)",
     ),
     "losses": calls(

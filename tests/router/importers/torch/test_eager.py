@@ -84,11 +84,12 @@ NOT_DIFFERENTIABLE = ("binary", "indices", "in_place", "norms")  # In PyTorch, a
 REFUSED_BACKWARD = {
     "activations": "hardshrink_backward softshrink_backward",
     "reductions": "_cdist_backward",
+    "rare_reductions": "_pdist_backward",
     "products": "_trilinear",
     "resizing": "grid_sampler_2d_backward",
     "spectra": "eq sgn slice_backward where",
     "bags": "_embedding_bag_backward _embedding_bag_per_sample_weights_backward",
-    "no_axes": "masked_scatter_backward put",
+    "no_axes": "masked_scatter_backward",
 }
 REFUSED_IN_INFERENCE = {"padding_and_patches": "pad", "indices": "one_hot", "pools": "adaptive_max_pool1d"}
 

@@ -27,6 +27,8 @@ NAMED = {
     "attention": (["a _ q d", "a _ k d", "q k"], ANY),
     "convolutions": (["a _ h w", "a _ d h w", "_ _ _ _"], LARGER),
     "pools": (["a _ _ _", "a _ d h w"], LARGER),
+    "pools_with_ties_and_divisors": (["a _ h w", "a _ d h w"], [(1, 5, 5, 5), (2, 9, 6, 7)]),
+    "windows_of_integers": (["a _ h w", "a _ d h w", "_ _ _ _"], [(1, 5, 5, 5), (2, 9, 6, 7)]),
     "norms": (["a _ _ _", "_"], ANY),
     "losses": (["a _", "a"], ANY),
     "numbers_out_of_range": (["a", "b"], ANY),
@@ -50,6 +52,7 @@ IMAGE = Spec(("a", 4, "h", "w"))
 def reductions(x):
     return (
         (x.sum(), x.prod(0), x.max(1), x.argmax(), x.var(1, correction=0), x.logsumexp(1), x.norm(3, 0), x.cumsum(1)),
+        (x.logcumsumexp(1), x.histc(3), F.pdist(x[0]), torch.addbmm(x[0, :, :1], x, x.mT)),
         (x.sort(), x.median(1).values, x.median(), x.cumprod(1), torch.cdist(x, x + 1), F.layer_norm(x, x.shape[1:])),
     )
 
