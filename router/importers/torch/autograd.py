@@ -24,6 +24,7 @@ _DETACHED = ""  # Any other cut is the name of a function with its own backward.
 _ALIASED = "an alias that was detached and then written to"
 
 _DATA: Any = Tensor.data
+_EMBEDDINGS = (torch.nn.functional.embedding, torch.nn.functional.embedding_bag)
 _WRITING_OPERATOR = re.compile("__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow))__")
 _KEEPING_VALUES = re.compile("(requires_grad|squeeze|unsqueeze|t|transpose|swapaxes|swapdims|as_strided|resize)_")
 
@@ -73,6 +74,11 @@ class Cuts(TorchFunctionMode):
             raise CaptureError("forward assigns to a tensor's .data, which cannot be traced; use .data.copy_(...)")
         if func == _DATA.__get__ or name == "detach":
             return self._cut(torch.ops.aten.alias(*args, *kwargs.values()), cut or _DETACHED)
+        if func in _EMBEDDINGS and kwargs.get("max_norm") is not None:  # It writes to its weight, outside autograd.
+            indices, weight = args
+            with torch.no_grad():
+                self._run(torch.embedding_renorm_, (weight, indices, kwargs["max_norm"], kwargs["norm_type"]), {})
+            return self._run(func, args, kwargs | {"max_norm": None})
         if name == "detach_":
             return self._cut(args[0], cut or _DETACHED)
         if _KEEPING_VALUES.fullmatch(name):

@@ -182,6 +182,14 @@ def test_an_index_out_of_range_fails_at_the_replay(client, as_module):
         client.run(graph, X, first, np.array([4])).numpy()
 
 
+@pytest.mark.parametrize("layer", [nn.Embedding, nn.EmbeddingBag])
+def test_an_embedding_with_a_max_norm_has_its_weight_as_state(layer, client):
+    module, words = layer.from_pretrained(X + 1, freeze=False, max_norm=0.5), torch.tensor([[1, 1]])
+    step = router.stateful(router.from_torch(module, words), client)
+    np.testing.assert_allclose(step(words).numpy(), module(words).detach(), rtol=1e-5)
+    np.testing.assert_allclose(step.state["weight"].numpy(), module.weight.detach(), rtol=1e-5)
+
+
 def test_writes_that_only_autograd_forbids_are_imported(agrees):
     outside = nn.Linear(4, 4)
 

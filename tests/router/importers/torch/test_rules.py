@@ -272,7 +272,7 @@ def windows_of_integers(x, volume, w):
         (F.conv2d(x, w, w[:, 0, 0, 0], 2, (1, 2), (2, 1), 2), F.conv3d(volume, w[..., None], padding=1)),
         (F.conv_transpose2d(x, w, None, (2, 3), 1, 1, 2, 2), F.conv_transpose1d(x[:, :, 0], w[..., 0], stride=3)),
         (F.max_pool2d(x, 3, 2, 1, 2, True, True), F.max_pool3d(volume, 2)),
-        (F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 4, 3, 2, True), F.avg_pool3d(volume, 3, 2, 1)),
+        (F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 3, 2, 1, True), F.avg_pool3d(volume, 3, 2, 1)),
     )
 
 

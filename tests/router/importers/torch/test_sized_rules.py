@@ -28,7 +28,7 @@ NAMED = {
     "convolutions": (["a _ h w", "a _ d h w", "_ _ _ _"], LARGER),
     "pools": (["a _ _ _", "a _ d h w"], LARGER),
     "pools_with_ties_and_divisors": (["a _ h w", "a _ d h w"], [(1, 5, 5, 5), (2, 9, 6, 7)]),
-    "windows_of_integers": (["a _ h w", "a _ d h w", "_ _ _ _"], [(1, 5, 5, 5), (2, 9, 6, 7)]),
+    "windows_of_integers": (["a _ h w", "a _ d h w", "_ _ _ _"], [(1, 7, 7, 5), (2, 10, 9, 7)]),
     "norms": (["a _ _ _", "_"], ANY),
     "losses": (["a _", "a"], ANY),
     "numbers_out_of_range": (["a", "b"], ANY),
