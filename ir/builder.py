@@ -54,6 +54,9 @@ class Builder:
     def zeros(self, like: TensorIr) -> TensorIr:
         return self(ops.FullOpIr, like.shape, 0, like.dtype)
 
+    def arange(self, count: int) -> TensorIr:
+        return self(ops.ArangeOpIr, 0, count, 1, DType.I64)
+
     def number(self, value: float, like: TensorIr) -> TensorIr:
         """A number as a tensor, on which arithmetic is not limited to whole numbers, as it is on a named size."""
         return self(ops.FullOpIr, (), value, like.dtype)

@@ -114,6 +114,8 @@ class OpMethods:
     dynamic_slice, dynamic_update_slice, gather = ops.dynamic_slice, ops.dynamic_update_slice, ops.gather
     index_select, scatter, scatter_add = ops.index_select, ops.scatter, ops.scatter_add
     as_size, masked_select, nonzero, unique = ops.as_size, ops.masked_select, ops.nonzero, ops.unique
+    gather_nd, scatter_nd, scatter_reduce = ops.gather_nd, ops.scatter_nd, ops.scatter_reduce
+    cross, grid_sample, unfold = ops.cross, ops.grid_sample, ops.unfold
     dropout, cross_entropy, stop_gradient = ops.dropout, ops.cross_entropy, ops.stop_gradient
     binary_cross_entropy, mse_loss = ops.binary_cross_entropy, ops.mse_loss
     binary_cross_entropy_with_logits = ops.binary_cross_entropy_with_logits

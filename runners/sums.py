@@ -26,6 +26,8 @@ def _terms(op: ir.OpIr) -> int:
     match op:
         case ir.ScatterAddOpIr():
             return op.index.shape[op.dim]
+        case ir.ScatterNdOpIr(reduce="sum"):
+            return op.count
         case ir.EmbeddingBackwardOpIr():
             return op.indices.size
         case pool.AvgPool():

@@ -21,6 +21,8 @@ class NamedCase:
 
     def __init__(self, case, least=0, *, apart=False, bounded=False, fixed=()):
         self.case, self.sizes, self.specs = case, {}, []
+        if case.name in ("gather_nd", "scatter_nd"):  # The number of coordinates decides a rank.
+            fixed = (*fixed, case.arguments["indices"].shape[-1])
         for number, array in enumerate(case.inputs):
             names = [f"n{number}_{axis}" if apart else f"n{size}" for axis, size in enumerate(array.shape)]
             self.sizes |= {name: size for name, size in zip(names, array.shape, strict=True) if size not in fixed}

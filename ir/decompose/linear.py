@@ -1,4 +1,4 @@
-"""Linear layers by matmul."""
+"""Linear layers by matmul, and the cross product by its components."""
 
 import math
 
@@ -30,3 +30,10 @@ def linear_weight_backward(b: Builder, op: ops.LinearWeightBackwardOpIr) -> Tens
 @decomposition(ops.LinearBiasBackwardOpIr)
 def linear_bias_backward(b: Builder, op: ops.LinearBiasBackwardOpIr) -> TensorIr:
     return b.sum(op.output_grad, tuple(range(op.output_grad.ndim - 1)))
+
+
+@decomposition(ops.CrossOpIr)
+def cross(b: Builder, op: ops.CrossOpIr) -> TensorIr:
+    lhs, rhs = (b.many(ops.SplitOpIr, side, [1, 1, 1], op.dim) for side in (op.lhs, op.rhs))
+    parts = [b(ops.SubOpIr, b.mul(lhs[i], rhs[j]), b.mul(lhs[j], rhs[i])) for i, j in ((1, 2), (2, 0), (0, 1))]
+    return b(ops.ConcatOpIr, parts, op.dim)

@@ -45,6 +45,6 @@ def running_extremum(b: Builder, op: RunningExtremum) -> tuple[TensorIr, TensorI
     x, size = _numbers(b, op.x), op.x.shape[op.dim]
     extremes = _scan(b, ops.MaximumOpIr if isinstance(op, ops.CummaxOpIr) else ops.MinimumOpIr, x, op.dim)
     leads = b(ops.LogicalOrOpIr, b(ops.EqualOpIr, x, extremes), b(ops.NotEqualOpIr, x, x))
-    positions = b.reshape(b(ops.ArangeOpIr, 0, size, 1, DType.I64), (size,) + (1,) * (x.ndim - op.dim - 1))
+    positions = b.reshape(b.arange(size), (size,) + (1,) * (x.ndim - op.dim - 1))
     indices = _scan(b, ops.MaximumOpIr, b(ops.WhereOpIr, leads, positions, 0), op.dim)
     return b(ops.GatherOpIr, op.x, indices, op.dim), indices

@@ -71,6 +71,15 @@ def split(b: Builder, op: ops.SplitOpIr) -> list[TensorIr]:
     return [b(ops.SliceOpIr, op.x, op.dim, start, end, 1) for start, end in bounds]
 
 
+@decomposition(ops.UnfoldOpIr)
+def unfold(b: Builder, op: ops.UnfoldOpIr) -> TensorIr:
+    count, axes = op.out.shape[op.dim], range(op.out.ndim)
+    positions = b.add(b.reshape(b.mul(b.arange(count), op.step), (count, 1)), b.arange(op.size))
+    windows = b(ops.IndexSelectOpIr, op.x, b.reshape(positions, (positions.size,)), op.dim)
+    windows = b.reshape(windows, (*op.x.shape[: op.dim], count, op.size, *op.x.shape[op.dim + 1 :]))
+    return b(ops.PermuteOpIr, windows, [*axes[: op.dim + 1], *axes[op.dim + 2 :], op.dim + 1])
+
+
 @decomposition(ops.FullLikeOpIr, FilledLike)
 def full_like(b: Builder, op: ops.FullLikeOpIr | FilledLike) -> TensorIr:
     return b(ops.FullOpIr, op.out.shape, op.fill_value, op.dtype)

@@ -1,9 +1,13 @@
 """Ops that take their indices from a tensor."""
 
+import math
+
 from ir import ops
 from ir.dim import same
 from ir.onnx.arithmetic import as_number
 from ir.onnx.emitter import Emitter, Value, is_empty, rule
+from ir.onnx.reduction import nan_flags
+from ir.ops.indexing import Scatter
 from ir.tensor import Scalar, TensorIr
 
 
@@ -22,19 +26,24 @@ def gather(g: Emitter, op: ops.GatherOpIr) -> Value:
     return g("GatherElements", op.x, g.index(op.index, op.x.shape[op.dim]), axis=op.dim)
 
 
-@rule(ops.ScatterOpIr, ops.ScatterAddOpIr)
-def scatter(g: Emitter, op: ops.ScatterOpIr | ops.ScatterAddOpIr) -> Value:
+@rule(Scatter)
+def scatter(g: Emitter, op: Scatter) -> Value:
     if is_empty(op.index):
         return g.value(op.x)
-    adds = isinstance(op, ops.ScatterAddOpIr)
-    terms = op.index.shape[op.dim] if adds else 1
+    plain = "add" if isinstance(op, ops.ScatterAddOpIr) else "none"
+    reduction = op.reduce.replace("prod", "mul") if isinstance(op, ops.ScatterReduceOpIr) else plain
+    terms = op.index.shape[op.dim] if reduction == "add" else 1
     x, src = (g.for_sum(as_number(g, g.value(side, op.x.dtype)), terms) for side in (op.x, op.src))
     if isinstance(op.src, Scalar):
         src = g("Expand", src, g.constant(op.index.shape))
     elif not same(op.src.shape, op.index.shape):
         src = g("Slice", src, g.constant([0] * op.x.ndim), g.constant(op.index.shape))
     index = g.index(op.index, op.x.shape[op.dim])
-    return g("ScatterElements", x, index, src, axis=op.dim, reduction="add" if adds else "none")
+    out = g("ScatterElements", x, index, src, axis=op.dim, reduction=reduction)
+    if reduction not in ("min", "max") or not x.dtype.is_float:
+        return out
+    nans = g("ScatterElements", nan_flags(g, x), index, nan_flags(g, src), axis=op.dim, reduction="max")
+    return g("Where", g("Equal", nans, 1), math.nan, out)
 
 
 def _range_at(g: Emitter, start: TensorIr, length: int, size: int) -> Value:

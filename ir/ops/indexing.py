@@ -1,16 +1,19 @@
 """Ops that take their indices from a tensor. An index that is negative or too large is an error, and never wraps."""
 
-from typing import Self
+import math
+from typing import Annotated, Self
 
 import attrs
 
-from ir.dim import surely
+from ir.dim import Dim, differ, surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.ops.elementwise import Operand, OperandLike
 from ir.ops.shape import IndexBuilding, Movement
-from ir.schema import Output
-from ir.tensor import NewHandle, TensorIr
+from ir.schema import Default, Output
+from ir.tensor import NewHandle, Shape, TensorIr
+
+_REDUCTIONS = ("prod", "min", "max")
 
 
 def _indexed_axis(op: check.Op, x: TensorIr, dim: int, **index: TensorIr) -> int:
@@ -74,10 +77,9 @@ class Scatter(OpIr):
     index: TensorIr
     src: Operand
     dim: int
-    out: Output
 
     @classmethod
-    def create(cls, x: TensorIr, index: TensorIr, src: OperandLike, dim: int, new: NewHandle) -> Self:
+    def _checked(cls, x: TensorIr, index: TensorIr, src: OperandLike, dim: int) -> tuple[Operand, int]:
         dim = _indexed_axis(cls, x, dim, index=index)
         _check_index_shape(cls, index, "x", x, but=dim)
         if isinstance(src, TensorIr):
@@ -85,15 +87,106 @@ class Scatter(OpIr):
             _check_index_shape(cls, index, "src", src)
         else:
             src = check.scalar(cls, "src", src, x.dtype)
-        return cls(x, index, src, dim, check.like(x, new))
+        return src, dim
 
 
-class ScatterOpIr(Scatter):
+@attrs.frozen
+class PlainScatter(Scatter):
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, index: TensorIr, src: OperandLike, dim: int, new: NewHandle) -> Self:
+        return cls(x, index, *cls._checked(x, index, src, dim), check.like(x, new))
+
+
+class ScatterOpIr(PlainScatter):
     """``x`` with ``src`` written where ``gather`` would read. Of repeated indices, the last wins."""
 
 
-class ScatterAddOpIr(Scatter):
+class ScatterAddOpIr(PlainScatter):
     """``x`` with ``src`` added where ``gather`` would read. Repeated indices add up."""
+
+
+@attrs.frozen
+class ScatterReduceOpIr(Scatter):
+    """``x`` with ``src`` combined into it by ``prod``, ``min`` or ``max``, where ``gather`` would read."""
+
+    reduce: str
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, index: TensorIr, src: OperandLike, dim: int, reduce: str, new: NewHandle) -> Self:
+        src, dim = cls._checked(x, index, src, dim)
+        return cls(x, index, src, dim, check.choice(cls, "reduce", reduce, _REDUCTIONS), check.like(x, new))
+
+
+def _check_coordinates(op: check.Op, x: TensorIr, indices: TensorIr) -> None:
+    check.dtypes(op, check.ANY, x=x)
+    check.dtypes(op, check.INTEGERS, indices=indices)
+    check.rank(op, "indices", indices, 1, "[..., coordinates]", or_more=True)
+
+
+def _addressed(op: check.Op, x: TensorIr, indices: TensorIr, batch_dims: int) -> Shape:
+    """The shape of all the slices of ``x`` that the coordinates in the last axis of ``indices`` name."""
+    count = indices.shape[-1]
+    if type(count) is Dim:
+        raise op.invalid(f"the last axis of indices {indices} decides a rank, so it cannot have a named size")
+    if batch_dims + count > x.ndim:
+        raise op.invalid(
+            f"indices {indices} has {count} coordinates, but x {x} has {x.ndim - batch_dims} axes to index"
+        )
+    return check.shape(op, (*indices.shape[:-1], *x.shape[batch_dims + count :]))
+
+
+@attrs.frozen
+class GatherNdOpIr(IndexBuilding, Movement):
+    """The slices of ``x`` at the coordinates in the last axis of ``indices``. Both start with ``batch_dims`` axes."""
+
+    x: TensorIr
+    indices: TensorIr
+    batch_dims: Annotated[int, Default(0)]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, indices: TensorIr, batch_dims: int, new: NewHandle) -> Self:
+        _check_coordinates(cls, x, indices)
+        batch_dims = check.integer(cls, "batch_dims", batch_dims, 0)
+        if batch_dims > min(x.ndim, indices.ndim - 1) or differ(x.shape[:batch_dims], indices.shape[:batch_dims]):
+            raise cls.invalid(f"batch_dims is {batch_dims}, but x {x} and indices {indices} share fewer leading axes")
+        return cls(x, indices, batch_dims, TensorIr(new(), _addressed(cls, x, indices, batch_dims), x.dtype))
+
+    @property
+    def sizes(self) -> Shape:
+        """Those of the axes that the coordinates index."""
+        return self.x.shape[self.batch_dims : self.batch_dims + self.indices.shape[-1]]
+
+
+@attrs.frozen
+class ScatterNdOpIr(IndexBuilding):
+    """``x`` with ``updates`` written, or combined by ``reduce``, where ``gather_nd`` would read."""
+
+    x: TensorIr
+    indices: TensorIr
+    updates: TensorIr
+    reduce: Annotated[str, Default("none")]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, indices: TensorIr, updates: TensorIr, reduce: str, new: NewHandle) -> Self:
+        _check_coordinates(cls, x, indices)
+        check.exactly(cls, "updates", updates, x.dtype, _addressed(cls, x, indices, 0))
+        reduce = check.choice(cls, "reduce", reduce, ("none", "sum", *_REDUCTIONS))
+        return cls(x, indices, updates, reduce, check.like(x, new))
+
+    @property
+    def sizes(self) -> Shape:
+        """Those of the axes that the coordinates index."""
+        return self.x.shape[: self.indices.shape[-1]]
+
+    @property
+    def count(self) -> int:
+        """The number of slices that it writes."""
+        return math.prod(self.indices.shape[:-1])
 
 
 @attrs.frozen

@@ -1,13 +1,13 @@
 """Matrix products."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import attrs
 
 from ir.dim import differ, same, surely
 from ir.op import OpIr
 from ir.ops import check
-from ir.schema import Output
+from ir.schema import Default, Output
 from ir.tensor import NewHandle, TensorIr
 
 
@@ -122,3 +122,26 @@ class MatmulOpIr(OpIr):
     @property
     def flops(self) -> int:
         return 2 * self.out.size * self.lhs.shape[-1]
+
+
+@attrs.frozen
+class CrossOpIr(OpIr):
+    """The cross product of the vectors of three elements along ``dim``. The other axes broadcast."""
+
+    lhs: TensorIr
+    rhs: TensorIr
+    dim: Annotated[int, Default(-1)]
+    out: Output
+
+    @classmethod
+    def create(cls, lhs: TensorIr, rhs: TensorIr, dim: int, new: NewHandle) -> Self:
+        dtype, dim = check.dtypes(cls, check.NUMBERS, lhs=lhs, rhs=rhs), check.axis(cls, dim, lhs)
+        check.rank(cls, "rhs", rhs, lhs.ndim, f"that of lhs {lhs}")
+        if surely(lhs.shape[dim] != 3) or surely(rhs.shape[dim] != 3):
+            raise cls.invalid(f"lhs {lhs} and rhs {rhs} must both have 3 elements along dim {dim}")
+        shape = check.broadcast(cls, lhs=check.with_size(lhs, dim, 3), rhs=check.with_size(rhs, dim, 3))
+        return cls(lhs, rhs, dim, TensorIr(new(), shape, dtype))
+
+    @property
+    def flops(self) -> int:
+        return 3 * self.out.size

@@ -295,6 +295,26 @@ class SplitOpIr(Movement):
 
 
 @attrs.frozen
+class UnfoldOpIr(IndexBuilding, Movement):
+    """The windows of ``size`` elements along ``dim``, ``step`` apart. A new last axis runs through each window."""
+
+    x: TensorIr
+    dim: int
+    size: int
+    step: Annotated[int, Default(1)]
+    out: Output
+
+    @classmethod
+    def create(cls, x: TensorIr, dim: int, size: int, step: int, new: NewHandle) -> Self:
+        dtype = check.dtypes(cls, check.ANY, x=x)
+        dim, size, step = check.axis(cls, dim, x), check.size(cls, "size", size, 0), check.size(cls, "step", step, 1)
+        if surely(size > x.shape[dim]):
+            raise cls.invalid(f"a window of size {size} does not fit x {x} along dim {dim}")
+        shape = check.shape(cls, (*check.with_size(x, dim, (x.shape[dim] - size) // step + 1), size))
+        return cls(x, dim, size, step, TensorIr(new(), shape, dtype))
+
+
+@attrs.frozen
 class FlipOpIr(Movement):
     """Reverses the axes in ``dims``."""
 

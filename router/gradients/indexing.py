@@ -1,6 +1,7 @@
 """Gradients of ops that take their indices from a tensor."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import ir
@@ -49,6 +50,39 @@ def scatter(op: ir.ScatterOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Ten
     order = ops.expand(order, index.shape)
     last = ops.gather(ops.scatter(x.client.zeros(x.shape, order.dtype), op.dim, index, order), op.dim, index)
     return [by_x, None, pad_or_crop(ops.where(last == order, ops.gather(grad, op.dim, index), 0), src.shape)]
+
+
+@gradient_rule(ir.ScatterReduceOpIr, widen=True)
+def scatter_reduce(
+    op: ir.ScatterReduceOpIr, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, src: Any
+) -> list[Any]:
+    given = pad_or_crop(src, index.shape) if isinstance(src, Tensor) else x.client.full(index.shape, src, x.dtype)
+    by_x, by_src = (_of_product if op.reduce == "prod" else _of_extremum)(op.dim, grad, out, x, index, given)
+    return [by_x, None, pad_or_crop(by_src, src.shape) if isinstance(src, Tensor) else None]
+
+
+def _of_extremum(dim: int, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, src: Tensor) -> tuple[Tensor, Tensor]:
+    """Elements that tie share the gradient equally."""
+    own, given = ops.cast(x == out, x.dtype), ops.cast(src == ops.gather(out, dim, index), x.dtype)
+    share = grad / ops.scatter_add(own, dim, index, given)
+    return own * share, given * ops.gather(share, dim, index)
+
+
+def _of_product(dim: int, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, src: Tensor) -> tuple[Tensor, Tensor]:
+    """The product of the other factors. Their zeros are summed apart, since a division would fail at those."""
+
+    def parts(factors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        is_zero = factors == 0
+        return ops.where(is_zero, 1, factors), ops.where(is_zero, factors, 0), ops.cast(is_zero, ir.DType.I64)
+
+    def others(totals: Sequence[Tensor], own: Sequence[Tensor]) -> Tensor:
+        count = totals[2] - own[2]
+        return totals[0] / own[0] * ops.where(count == 1, totals[1] - own[1], ops.cast(count == 0, x.dtype))
+
+    of_x, of_src = parts(x), parts(src)
+    totals = [grad * ops.scatter_reduce(of_x[0], dim, index, of_src[0], "prod")]
+    totals += [ops.scatter_add(own, dim, index, given) for own, given in zip(of_x[1:], of_src[1:], strict=True)]
+    return others(totals, of_x), others([ops.gather(total, dim, index) for total in totals], of_src)
 
 
 @gradient_rule(ir.DynamicSliceOpIr)

@@ -1,5 +1,7 @@
 """Ways to rearrange and index a tensor that both importers use."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from ir import DType
@@ -37,6 +39,13 @@ def take(x: Tensor, axis: int, indices: Tensor | Array) -> Tensor:
     """As ``np.take``: the axes of ``indices`` replace ``axis``."""
     flat = reshape(indices, (indices.size,)) if isinstance(indices, Tensor) else indices.ravel()
     return reshape(ops.index_select(x, axis, flat), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def scatter_by(reduce: Any) -> Callable[[Tensor, int, Tensor, Any], Tensor]:
+    """The scatter along an axis that combines elements as ``scatter_nd`` does with this ``reduce``."""
+    if reduce in ("none", "sum"):
+        return ops.scatter if reduce == "none" else ops.scatter_add
+    return functools.partial(ops.scatter_reduce, reduce=reduce)
 
 
 def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:

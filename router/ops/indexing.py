@@ -1,5 +1,7 @@
 """Ops that take their indices from a tensor. An index that is negative or too large is an error, and never wraps."""
 
+from typing import Literal
+
 import ir
 from router.arrays import int_as_array
 from router.emit import emit
@@ -24,6 +26,31 @@ def scatter(x: TensorLike, dim: int, index: TensorLike, src: Operand) -> Tensor:
 def scatter_add(x: TensorLike, dim: int, index: TensorLike, src: Operand) -> Tensor:
     """``x`` with ``src`` added where ``gather`` would read. Repeated indices add up."""
     return emit(ir.ScatterAddOpIr, (x, index, src), dim)[0]
+
+
+def scatter_reduce(
+    x: TensorLike, dim: int, index: TensorLike, src: Operand, reduce: Literal["prod", "min", "max"]
+) -> Tensor:
+    """``x`` with ``src`` combined into it where ``gather`` would read. For a sum, see ``scatter_add``."""
+    return emit(ir.ScatterReduceOpIr, (x, index, src), dim, reduce)[0]
+
+
+def gather_nd(x: TensorLike, indices: TensorLike, batch_dims: int = 0) -> Tensor:
+    """The slices at the coordinates in the last axis of ``indices``, as in ``out[i] = x[*indices[i]]``.
+
+    The first ``batch_dims`` axes of both are a batch, and the coordinates index the axes after those.
+    """
+    return emit(ir.GatherNdOpIr, (x, indices), batch_dims)[0]
+
+
+def scatter_nd(
+    x: TensorLike,
+    indices: TensorLike,
+    updates: TensorLike,
+    reduce: Literal["none", "sum", "prod", "min", "max"] = "none",
+) -> Tensor:
+    """``x`` with ``updates`` combined into it where ``gather_nd`` would read. With ``"none"``, the last one wins."""
+    return emit(ir.ScatterNdOpIr, (x, indices, updates), reduce)[0]
 
 
 def dynamic_slice(x: TensorLike, dim: int, start: TensorLike, length: int) -> Tensor:

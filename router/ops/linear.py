@@ -28,3 +28,8 @@ def linear_bias_backward(output_grad: TensorLike) -> Tensor:
 def matmul(lhs: TensorLike, rhs: TensorLike) -> Tensor:
     """The matrix product over the last two axes, as in NumPy: other axes broadcast, and a vector is a row or column."""
     return emit(ir.MatmulOpIr, (lhs, rhs))[0]
+
+
+def cross(lhs: TensorLike, rhs: TensorLike, dim: int = -1) -> Tensor:
+    """The cross product of the vectors of three elements along ``dim``. Both have one rank, and broadcast."""
+    return emit(ir.CrossOpIr, (lhs, rhs), dim)[0]

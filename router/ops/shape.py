@@ -75,6 +75,11 @@ def split(x: TensorLike, sizes: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
     return emit(ir.SplitOpIr, (x,), sizes, dim)
 
 
+def unfold(x: TensorLike, dim: int, size: int, step: int = 1) -> Tensor:
+    """The windows of ``size`` elements along ``dim``, ``step`` apart. A new last axis runs through each window."""
+    return emit(ir.UnfoldOpIr, (x,), dim, size, step)[0]
+
+
 def flip(x: TensorLike, dims: Sizes) -> Tensor:
     """Reverses the axes in ``dims``."""
     return emit(ir.FlipOpIr, (x,), dims)[0]

@@ -98,6 +98,8 @@ def _index_of(op: OpIr) -> tuple[TensorIr, int] | None:
             return op.indices, op.weight.shape[0]
         case ir.IndexSelectOpIr() | ir.GatherOpIr() | Scatter():
             return op.index, op.x.shape[op.dim]
+        case ir.GatherNdOpIr() | ir.ScatterNdOpIr():
+            return op.indices, min(op.sizes, default=1)
         case ir.DynamicSliceOpIr():
             return op.start, op.x.shape[op.dim] - op.length + 1
         case ir.DynamicUpdateSliceOpIr():

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from ir import DType, Graph, OpIr, OpstreamError, TensorIr, TopkOpIr, UnsupportedOpError
+from ir import DType, Graph, OpIr, OpstreamError, SortOpIr, TensorIr, TopkOpIr, UnsupportedOpError
 from ir.decompose import decompose
 from ir.dtype import Array
 from ir.ops.reduction import ArgExtremum
@@ -213,7 +213,7 @@ class _Audit:
         self, index: int, op: OpIr, inputs: list[Array], tensor: TensorIr, found: Array
     ) -> _Difference | None:
         wanted, source = self._stored[tensor.id].numpy(), tensor
-        if isinstance(op, TopkOpIr | ArgExtremum) and tensor is op.outputs[-1]:
+        if isinstance(op, TopkOpIr | SortOpIr | ArgExtremum) and tensor is op.outputs[-1]:
             # Ties may fall either way, so what must agree is the values that the indices pick.
             wanted, found, source = _picked(op, inputs[0], wanted), _picked(op, inputs[0], found), op.x
         mismatch = Mismatch.of(wanted, found)
@@ -264,8 +264,8 @@ def _coarsest_dtypes(graph: Graph, stored: Container[int]) -> dict[int, DType]:
     return found
 
 
-def _picked(op: TopkOpIr | ArgExtremum, x: Array, indices: Array) -> Array:
-    if isinstance(op, TopkOpIr):
+def _picked(op: TopkOpIr | SortOpIr | ArgExtremum, x: Array, indices: Array) -> Array:
+    if isinstance(op, TopkOpIr | SortOpIr):
         return np.take_along_axis(x, indices.clip(0, x.shape[op.dim] - 1), op.dim)
     rows = np.moveaxis(x, op.dim, range(-len(op.dim), 0)).reshape(*indices.shape, -1) if indices.size else x[..., None]
     return np.take_along_axis(rows, indices[..., None].clip(0, rows.shape[-1] - 1), -1)[..., 0]

@@ -104,7 +104,7 @@ def graph_noise(
 
 def _with_ties_reversed(op: OpIr, inputs: Sequence[Array], run: Run) -> list[Array]:
     """PyTorch's ``topk`` takes ties in any order, and no nudge parts those among zeros, infinities or integers."""
-    if not isinstance(op, ir.TopkOpIr):
+    if not isinstance(op, ir.TopkOpIr | ir.SortOpIr):
         return run(op, inputs)
     values, indices = run(op, [np.flip(inputs[0], op.dim)])
     return [values, op.x.shape[op.dim] - 1 - indices]

@@ -1,5 +1,6 @@
 """Ops that take their indices from a tensor."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from runners.errors import ExecutionError
 from runners.numpy.shape import part_of
 from runners.numpy.sums import as_accumulator
 from runners.numpy.table import kernel
+
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 def check_range(indices: Array, size: int) -> None:
@@ -76,10 +79,40 @@ def scatter(op: ir.ScatterOpIr, x: Array, index: Array, src: Any, out: Array | N
     return out
 
 
-@kernel(ir.ScatterAddOpIr)
-def scatter_add(op: ir.ScatterAddOpIr, x: Array, index: Array, src: Any) -> Array:
+@kernel(ir.ScatterAddOpIr, ir.ScatterReduceOpIr)
+def scatter_reduce(op: ir.ScatterAddOpIr | ir.ScatterReduceOpIr, x: Array, index: Array, src: Any) -> Array:
     flat, out = _flat_indices(index, op.dim, x.shape).reshape(-1), as_accumulator(op, x.flatten())
-    np.add.at(out, flat, np.asarray(_source(x, index, src), out.dtype).reshape(-1))
+    ufunc = _UFUNCS[op.reduce if isinstance(op, ir.ScatterReduceOpIr) else "sum"]
+    ufunc.at(out, flat, np.asarray(_source(x, index, src), out.dtype).reshape(-1))
+    return out.reshape(x.shape).astype(x.dtype, copy=False)
+
+
+def _row_numbers(indices: Array, batch: Shape, sizes: Shape) -> Array:
+    """The flat position of each tuple of coordinates, among the leading axes ``(*batch, *sizes)`` of a tensor."""
+    rows = np.arange(math.prod(batch) if math.prod(indices.shape[:-1]) else 0)
+    rows = rows.repeat(math.prod(indices.shape[len(batch) : -1]))
+    for axis, size in enumerate(sizes):
+        check_range(indices[..., axis], size)
+        rows = rows * size + indices[..., axis].reshape(-1)
+    return rows
+
+
+@kernel(ir.GatherNdOpIr, moves=True)
+def gather_nd(op: ir.GatherNdOpIr, x: Array, indices: Array) -> Array:
+    batch = x.shape[: op.batch_dims]
+    table = x.reshape(math.prod(batch + op.sizes), *x.shape[len(batch + op.sizes) :])
+    return rows_at(table, 0, _row_numbers(indices, batch, op.sizes)).reshape(op.out.shape)
+
+
+@kernel(ir.ScatterNdOpIr)
+def scatter_nd(op: ir.ScatterNdOpIr, x: Array, indices: Array, updates: Array) -> Array:
+    rows, width = _row_numbers(indices, (), op.sizes), math.prod(x.shape[len(op.sizes) :])
+    out = as_accumulator(op, x.flatten()).reshape(math.prod(op.sizes), width)
+    updates = updates.reshape(op.count, width).astype(out.dtype, copy=False)
+    if op.reduce == "none":
+        out[rows] = updates
+    else:
+        _UFUNCS[op.reduce].at(out, rows, updates)
     return out.reshape(x.shape).astype(x.dtype, copy=False)
 
 

@@ -44,3 +44,8 @@ def linear_bias_backward(op: ir.OpIr, output_grad: Array) -> Array:
 @kernel(ir.MatmulOpIr)
 def matmul(op: ir.MatmulOpIr, lhs: Array, rhs: Array) -> Array:
     return product(_rows(lhs), rhs).reshape(op.out.shape) if lhs.ndim > 2 == rhs.ndim else product(lhs, rhs)
+
+
+@kernel(ir.CrossOpIr)
+def cross(op: ir.CrossOpIr, lhs: Array, rhs: Array) -> Array:
+    return np.cross(lhs, rhs, axis=op.dim)

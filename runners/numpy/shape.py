@@ -57,6 +57,12 @@ def split(op: ir.SplitOpIr, x: Array) -> tuple[Array, ...]:
     return tuple(part_of(x, op.dim, slice(end - size, end)) for size, end in zip(op.sizes, ends, strict=True))
 
 
+@kernel(ir.UnfoldOpIr, moves=True)
+def unfold(op: ir.UnfoldOpIr, x: Array) -> Array:
+    windows = np.lib.stride_tricks.sliding_window_view(x, op.size, op.dim)
+    return windows[(slice(None),) * op.dim + (slice(None, None, op.step),)].copy()
+
+
 @kernel(ir.FlipOpIr, moves=True)
 def flip(op: ir.FlipOpIr, x: Array) -> Array:
     return np.flip(x, op.dims) if op.dims else x

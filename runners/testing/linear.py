@@ -38,6 +38,12 @@ def _bias_backward(output_grad: Any) -> Any:
     return gradient(_linear, "bias")(output_grad, x=output_grad, weight=weight, bias=weight[0].clone())
 
 
+def _vectors(draw: Draw) -> Samples:
+    yield {"lhs": draw(draw.batch, 3), "rhs": draw(draw.batch, 3)}
+    yield {"lhs": draw(draw.batch, 3, 1), "rhs": draw(1, 3, 4), "dim": 1}
+    yield {"lhs": draw(3), "rhs": draw(3), "dim": 0}
+
+
 def _products(draw: Draw) -> Samples:
     rows, inner, columns = draw.sizes(3, 1, 9)
     for lhs, rhs in (
@@ -87,5 +93,12 @@ ROWS = [
             bad("rank 0", lhs=zeros()),
             bad("[3]", lhs=zeros(2, 2, 5), rhs=zeros(3, 5, 1)),
         ],
+    ),
+    Row(
+        "cross",
+        _vectors,
+        lambda lhs, rhs, dim=-1: torch.linalg.cross(lhs, rhs, dim=dim),
+        NUMBERS,
+        [bad("3 elements", dim=0), bad("rank 1", rhs=zeros(3)), bad("broadcast", rhs=zeros(4, 3)), bad("dim 2", dim=2)],
     ),
 ]

@@ -115,6 +115,7 @@ def _pools(terms: int, width: int) -> Iterator[Trap]:
 def _scatters(terms: int, width: int) -> Iterator[Trap]:
     first, rows = np.zeros((terms, width), np.int32), _tenths(terms, width)
     yield trap("scatter_add", x=_ones(1, width), dim=0, index=first, src=rows)
+    yield trap("scatter_nd", x=_ones(1, width), indices=first[:, :1], updates=rows, reduce="sum")
     yield trap("embedding_backward", weight=_ones(2, width), output_grad=rows, indices=first[:, 0].copy())
     for mode, sizes in (("nearest", (1, terms)), ("bilinear", _sizes(terms, 2))):
         resize = {"x": _ones(1, width, 1, 2), "output_size": sizes, "mode": mode}

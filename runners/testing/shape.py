@@ -115,6 +115,12 @@ ROWS = [
         [{"sizes": 2, "dim": -1}, {"sizes": [1, 0, 2], "dim": 1}, {"sizes": 7, "dim": 0}],
         *(bad("[2, 2]", sizes=[2, 2]), bad("0", sizes=0), _NO_AXIS),
     ),
+    _row(
+        "unfold",
+        lambda x, dim, size, step=1: x.unfold(dim, size, step),
+        [{"dim": -1, "size": 2, "step": 3}, {"dim": 1, "size": 2}, {"dim": 3, "size": 0, "step": 2}],
+        *(bad("size 6", size=6), bad("-1", size=-1), bad("step", step=0), _NO_AXIS),
+    ),
     _row("flip", lambda x, dims: x.flip(as_list(dims, 1)), [{"dims": -1}, {"dims": (1, 0)}], bad("dim 4", dims=4)),
     Row("concat", _concats, lambda tensors, dim: torch.cat(tensors, dim), ANY, _UNLIKE, exact=True),
     Row("stack", _stacks, lambda tensors, dim: torch.stack(tensors, dim), ANY, _UNLIKE, exact=True),

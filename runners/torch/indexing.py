@@ -37,6 +37,15 @@ def scatter_add(op: ir.ScatterAddOpIr, x: Tensor, index: Tensor, src: Any) -> Te
     return x.scatter_add(op.dim, in_range(op, index, x.shape[op.dim]), _source(op, x, index, src))
 
 
+@kernel(ir.ScatterReduceOpIr)
+def scatter_reduce(op: ir.ScatterReduceOpIr, x: Tensor, index: Tensor, src: Any) -> Tensor:
+    """CUDA has no kernel for bools."""
+    index, src = in_range(op, index, x.shape[op.dim]), _source(op, x, index, src)
+    dtype = torch.int32 if x.dtype is torch.bool else x.dtype
+    how = {"min": "amin", "max": "amax"}.get(op.reduce, op.reduce)
+    return x.to(dtype).scatter_reduce(op.dim, index, src.to(dtype), how).to(x.dtype)
+
+
 @kernel(ir.ScatterOpIr, widen=False, in_place=True)
 def scatter(op: ir.ScatterOpIr, x: Tensor, index: Tensor, src: Any, out: Tensor | None = None) -> Tensor:
     shape, size, src = index.shape, x.shape[op.dim], _source(op, x, index, src)

@@ -1,16 +1,18 @@
 """Ops that take their indices from a tensor. ONNX counts a negative index from the end, where our ops refuse it."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ir import DType
+from ir.dim import dims_in
 from router import ops
-from router.importers.movement import subscript, take, wrap_negative
-from router.importers.onnx.table import Node, along, axis_of, integer, recorder, rule, static
+from router.importers.movement import scatter_by, subscript, take, wrap_negative
+from router.importers.onnx.table import Node, along, axis_of, integer, needs_numbers, recorder, rule, static
 from router.importers.rules import Refusal
-from router.shorthands import cast, expand, permute, reshape
+from router.shorthands import cast, expand, permute
 from router.tensor import Tensor
+
+_REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
 def _wrapped(indices: Tensor, size: Any) -> Tensor:
@@ -19,18 +21,20 @@ def _wrapped(indices: Tensor, size: Any) -> Tensor:
     return wrap_negative(indices, size)
 
 
-def _flat(indices: Tensor, sizes: Sequence[int]) -> Tensor:
-    """The positions, in a flattened tensor of ``sizes``, of the tuples in the last axis. One out of range gives -1."""
-    limits = recorder().from_sizes(sizes)
-    positions = _wrapped(cast(indices, DType.I64), limits)
-    strides = recorder().from_sizes([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
-    return ops.where(ops.all((positions >= 0) & (positions < limits), -1), ops.sum(positions * strides, -1), -1)
+def _coordinates(indices: Tensor, sizes: Sequence[int]) -> Tensor:
+    """``indices``, whose last axis indexes the first of the axes of ``sizes``, with none counted from the end."""
+    count = indices.shape[-1] if indices.shape else 0
+    if names := dims_in(count):
+        raise needs_numbers("its number of coordinates", names)
+    if not 0 < count <= len(sizes):  # The op says what is wrong.
+        return indices
+    return _wrapped(cast(indices, DType.I64), recorder().from_sizes(sizes[:count]))
 
 
-def _scatter(reduction: str) -> Callable[[Tensor, int, Tensor, Tensor], Tensor]:
-    if reduction not in ("none", "add"):
+def _reduce(reduction: str) -> Any:
+    if reduction not in _REDUCTIONS:
         raise Refusal(f"the reduction {reduction!r} is not supported")
-    return ops.scatter if reduction == "none" else ops.scatter_add
+    return _REDUCTIONS[reduction]
 
 
 @rule("Gather")
@@ -51,30 +55,19 @@ def gather_elements(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 
 @rule("GatherND")
 def gather_nd(node: Node, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    end = batch_dims + indices.shape[-1]
-    batch, sizes, rest = math.prod(x.shape[:batch_dims]), x.shape[batch_dims:end], x.shape[end:]
-    positions = reshape(_flat(indices, sizes), (batch, math.prod(indices.shape[batch_dims:-1]), 1))
-    rows = reshape(x, (batch, math.prod(sizes), math.prod(rest)))
-    picked = ops.gather(rows, 1, expand(positions, (*positions.shape[:2], rows.shape[2])))
-    return reshape(picked, (*indices.shape[:-1], *rest))
+    return ops.gather_nd(x, _coordinates(indices, x.shape[batch_dims:]), batch_dims)
 
 
 @rule("ScatterElements")
 def scatter_elements(
     node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return _scatter(reduction)(x, axis, _wrapped(indices, x.shape[axis]), updates)
+    return scatter_by(_reduce(reduction))(x, axis, _wrapped(indices, x.shape[axis]), updates)
 
 
 @rule("ScatterND")
 def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    sizes, width = x.shape[: indices.shape[-1]], math.prod(x.shape[indices.shape[-1] :])
-    positions = _flat(indices, sizes)
-    shape = (positions.size, width)
-    index = expand(reshape(positions, (positions.size, 1)), shape)
-    return reshape(
-        _scatter(reduction)(reshape(x, (math.prod(sizes), width)), 0, index, reshape(updates, shape)), x.shape
-    )
+    return ops.scatter_nd(x, _coordinates(indices, x.shape), updates, _reduce(reduction))
 
 
 @rule("ReverseSequence")

@@ -11,8 +11,7 @@ from ir import DType
 from ir.dim import dims_in, one_if_positive, possibly, surely
 from router import ops
 from router.importers import formulas
-from router.importers.movement import subscript
-from router.importers.onnx.table import Ints, Node, axis_of, integer, ints, recorder, rule, sizes_in
+from router.importers.onnx.table import Ints, Node, axis_of, ints, recorder, rule
 from router.shorthands import cast
 from router.tensor import Tensor
 
@@ -88,19 +87,3 @@ for _name, _reducer in _REDUCERS.items():
     rule(_name)(functools.partial(_reduce, _reducer))
 rule("ArgMax")(functools.partial(_position, ops.argmax))
 rule("ArgMin")(functools.partial(_position, ops.argmin))
-
-
-@rule("CumSum")
-def cumsum(node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    dim = axis_of(integer(axis, "axis"), x.ndim)
-    x = ops.flip(x, dim) if reverse else x
-    if exclusive:
-        x = subscript(ops.pad(x, [(int(one == dim), 0) for one in range(x.ndim)]), dim, slice(-1))
-    total = cast(ops.cumsum(x, dim), x.dtype)
-    return ops.flip(total, dim) if reverse else total
-
-
-@rule("TopK")
-def topk(node: Node, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, ...]:
-    """Always sorts: without ``sorted``, ONNX allows any order."""
-    return ops.topk(x, *sizes_in(k, "k"), axis, bool(largest))

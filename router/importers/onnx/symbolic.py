@@ -76,8 +76,8 @@ def evaluate(op: OpIr, inputs: Sequence[Sizes | Array]) -> list[Sizes]:
 def _computed(op: OpIr, inputs: Sequence[Sizes | Array]) -> list[Array]:
     if isinstance(op, ops.FullOpIr):
         return [np.full(op.out.shape, _elements(op.value), object)]
-    if isinstance(op, _MOVES):
-        index = getattr(op, "index", None)
+    if isinstance(op, _MOVES) and getattr(op, "reduce", "none") == "none":
+        index = getattr(op, "index", getattr(op, "indices", None))
         given = [one if tensor is index else _elements(one) for tensor, one in zip(op.inputs, inputs, strict=True)]
         if any(isinstance(one, Sizes) for one in given):
             raise _Inexact
@@ -179,9 +179,11 @@ _MOVES = (
     Reshaping,
     ops.ExpandOpIr,
     ops.FlipOpIr,
+    ops.GatherNdOpIr,
     ops.GatherOpIr,
     ops.IndexSelectOpIr,
     ops.PermuteOpIr,
+    ops.ScatterNdOpIr,
     ops.ScatterOpIr,
     ops.SliceOpIr,
     ops.SplitOpIr,

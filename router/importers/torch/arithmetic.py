@@ -135,7 +135,7 @@ def _pow(call: Call, base: Any, exponent: Any) -> Tensor:
 
 @rule("clamp")
 def _clamp(call: Call, *values: Any) -> Tensor:
-    zero_gradient_on_bounds = call.is_part_of("grid_sample", "multi_margin_loss")
+    zero_gradient_on_bounds = call.is_part_of("multi_margin_loss")
     clamp = formulas.hardtanh if zero_gradient_on_bounds else ops.clamp
     return clamp(*_operands(call, *(cast(one, call.dtype) for one in values)))
 

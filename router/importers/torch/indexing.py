@@ -1,6 +1,7 @@
 """Ops that take their indices from tensors."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,25 @@ from router import ops
 from router.capturing import require
 from router.gradients.variants import EVERY_WRITE, variant
 from router.importers import formulas
-from router.importers.movement import diagonal, put_slice, wrap_negative
+from router.importers.movement import diagonal, put_slice, scatter_by, wrap_negative
 from router.importers.rules import Refusal, plain
 from router.importers.torch.table import Call, along_an_axis, arange, cast, constant, full, rule
 from router.shorthands import expand, permute, reshape, wide
 from router.tensor import Tensor
 from runners.torch.arrays import to_numpy
 
-_SUM, _MEAN = 0, 1
+_MEAN, _MAX = 1, 2
+_REDUCTIONS = {
+    "add": "sum",
+    "sum": "sum",
+    "mean": "sum",
+    "multiply": "prod",
+    "prod": "prod",
+    "amin": "min",
+    "amax": "max",
+}
 
 rule("index_select")(along_an_axis(plain(ops.index_select)))
-rule("scatter_add")(along_an_axis(plain(ops.scatter_add)))
 
 
 def _table(weight: Tensor, by_frequency: bool) -> Tensor:
@@ -51,18 +60,28 @@ def _embedding_backward(call: Call, grad: Tensor, indices: Tensor, rows: int, pa
 @rule("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(call: Call, weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor]:
     by_frequency, mode, _, factors, _, padding = options
-    if mode not in (_SUM, _MEAN):
-        raise Refusal("it is imported for sum and mean, and not for max")
     shape = (call.shape[0] + 1, call.shape[1])  # A spare bag takes the padding, and what lies past a closing offset.
     starts = ops.scatter_add(full((indices.size + 1,), 0, DType.I64), 0, offsets, full(offsets.shape, 1, DType.I64))
     bags = ops.where(ops.equal(indices, padding), call.shape[0], ops.cumsum(starts[:-1], 0) - 1)[:, None]
     rows, factors = wide(ops.embedding(_table(weight, by_frequency), indices)), wide(factors)
     rows = rows if factors is None else rows * factors[:, None]
-    total = ops.scatter_add(full(shape, 0, rows.dtype), 0, expand(bags, rows.shape), rows)
+    index = expand(bags, rows.shape)
+    if mode == _MAX:
+        return (_bag_maxima(rows, index, shape)[:-1],)
+    total = ops.scatter_add(full(shape, 0, rows.dtype), 0, index, rows)
     if mode == _MEAN:
         counts = ops.scatter_add(full((shape[0], 1), 0, rows.dtype), 0, bags, full(bags.shape, 1, rows.dtype))
         total = total / ops.maximum(counts, 1)
     return (total[:-1],)
+
+
+def _bag_maxima(rows: Tensor, bags: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Each is read from the first row that has it, which gets the gradient. An empty bag reads a row of zeros."""
+    count = rows.shape[0]
+    largest = ops.scatter_reduce(full(shape, -math.inf, rows.dtype), 0, bags, rows, "max")
+    candidates = ops.where((rows == ops.gather(largest, 0, bags)) | ops.isnan(rows), arange(count)[:, None], count)
+    first = ops.scatter_reduce(full(shape, count, DType.I64), 0, bags, candidates, "min")
+    return ops.gather(ops.pad(rows, [(0, 1), (0, 0)]), 0, first)
 
 
 @rule("gather")
@@ -71,10 +90,25 @@ def _gather(call: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
     return ops.gather(x, dim, index) if not same(index.size, 0) else full(call.shape, 0, call.dtype)
 
 
-@rule("scatter.src scatter.value")
-@along_an_axis
-def _scatter(call: Call, x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
-    return _overwrite(x, dim, index, source if isinstance(source, Tensor) else full(index.shape, source, x.dtype))
+def _scattering(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Wraps the rule of a scatter. With an empty index that writes nothing, and PyTorch checks no shape."""
+
+    def scatter(call: Call, x: Tensor, dim: int, index: Tensor, source: Any, *options: Any) -> Tensor:
+        if same(index.size, 0):
+            return x
+        source = source if isinstance(source, Tensor) else full(index.shape, source, x.dtype)
+        return along_an_axis(function)(call, x, dim, index, source, *options)
+
+    return scatter
+
+
+rule("scatter_add")(_scattering(plain(ops.scatter_add)))
+
+
+@rule("scatter.src scatter.value scatter.reduce scatter.value_reduce")
+@_scattering
+def _scatter(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, how: str | None = None) -> Tensor:
+    return (_overwrite if how is None else scatter_by(_REDUCTIONS[how]))(x, dim, index, source)
 
 
 def _overwrite(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
@@ -83,16 +117,36 @@ def _overwrite(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 
 @rule("scatter_reduce.two")
-@along_an_axis
+@_scattering
 def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, own: bool) -> Tensor:
-    if how not in ("sum", "mean"):
-        raise Refusal(f"it is imported for sum and mean, and not for {how}")
-    x, source = wide(x), wide(source)
-    total = ops.scatter_add(x if own else ops.scatter(x, dim, index, full(index.shape, 0, x.dtype)), dim, index, source)
-    if how == "sum":
+    x, source, reduce = wide(x), wide(source), _REDUCTIONS[how]
+    start = x if own else ops.scatter(x, dim, index, _identity(reduce, x.dtype))
+    if not own and reduce in ("min", "max") and call.node and x.dtype.is_float:
+        # An element of x that equals the result takes a share of the gradient, which PyTorch then drops.
+        result = ops.stop_gradient(scatter_by(reduce)(start, dim, index, source))
+        tied = ops.where(x == result, result, _identity(reduce, x.dtype))
+        start = ops.scatter(x, dim, index, ops.gather(tied, dim, index))
+    total = scatter_by(reduce)(start, dim, index, source)
+    if how != "mean":
         return total
     counts = ops.maximum(ops.scatter_add(full(x.shape, own, x.dtype), dim, index, full(index.shape, 1, x.dtype)), 1)
     return total / counts if x.dtype.is_float else total // counts
+
+
+def _identity(reduce: str, dtype: DType) -> float:
+    """The value that changes no result of the reduction."""
+    if reduce in ("sum", "prod"):
+        return int(reduce == "prod")
+    if dtype.is_integer:
+        return np.iinfo(dtype.numpy).max if reduce == "min" else np.iinfo(dtype.numpy).min
+    return (math.inf if reduce == "min" else -math.inf) if dtype.is_float else reduce == "min"
+
+
+@rule("index_reduce")
+@_scattering
+def _index_reduce(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, *options: Any) -> Tensor:
+    index = reshape(index, (index.size,) + (1,) * (x.ndim - dim % x.ndim - 1))
+    return _scatter_reduce(call, x, dim, expand(index, source.shape), source, *options)
 
 
 @rule("diagonal_scatter")

@@ -56,3 +56,8 @@ def _bilinear(call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | N
     outputs, left, right = weight.shape
     pairs = reshape(ops.unsqueeze(x, -1) * ops.unsqueeze(y, -2), (*x.shape[:-1], left * right))
     return _affine(pairs, ops.transpose(reshape(weight, (outputs, left * right)), 0, 1), bias)
+
+
+@rule("linalg_cross")
+def _cross(call: Call, lhs: Tensor, rhs: Tensor, dim: int) -> Tensor:
+    return ops.cross(lhs, rhs, dim)

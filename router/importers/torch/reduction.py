@@ -1,4 +1,4 @@
-"""Reductions, cumulative sums and sorting."""
+"""Reductions and cumulative sums."""
 
 import math
 from collections.abc import Callable
@@ -142,43 +142,6 @@ def _cumsum(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     return ops.cumsum(cast(x, call.dtype), dim) if x.shape else x
 
 
-@rule("cumprod")
-def _cumprod(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
-    """Each step doubles the number of factors in every element."""
-    x, reach = cast(x, call.dtype.compute), 1
-    if x.shape and isinstance(size := x.shape[dim], Dim) and size.max is None:
-        raise Refusal(f"its number of steps depends on the size {size}; give that Dim a max")
-    while x.shape and possibly(reach < x.shape[dim]):
-        products = ops.slice(x, dim, reach) * ops.slice(x, dim, 0, -reach)
-        x, reach = reshape(ops.concat([ops.slice(x, dim, 0, reach), products], dim), call.shape), 2 * reach
-    return x
-
-
 @rule("_cdist_forward")
 def _cdist(call: Call, x: Tensor, y: Tensor, order: float, *_: Any) -> Tensor:
     return _vector_norm(call, ops.unsqueeze(wide(x), -2) - ops.unsqueeze(wide(y), -3), order, -1)
-
-
-@rule("median.default median.dim")
-def _median(call: Call, x: Tensor, dim: int | None = None, *_: Any) -> Tensor | tuple[Tensor]:
-    """The lower of the middle values, or NaN if there is one."""
-    rows, axis = (ops.reshape(x, -1), 0) if dim is None or not x.shape else (x, dim)
-    middle = ops.slice(ops.topk(rows, (rows.shape[axis] + 1) // 2, axis, largest=False).values, axis, -1)
-    if x.dtype.is_float and dim is None:  # Equal elements share the gradient.
-        middle = ops.max(ops.where(rows <= middle, rows, -float("inf")), 0, keepdim=True)
-    if x.dtype.is_float:
-        middle = ops.where(ops.any(ops.isnan(rows), axis, keepdim=True), float("nan"), middle)
-    return reshape(middle, call.shape) if dim is None else (reshape(middle, call.shape),)
-
-
-@rule("topk")
-@along_an_axis
-def _topk(call: Call, x: Tensor, k: int, dim: int, largest: bool, *_: Any) -> tuple[Tensor, ...]:
-    return tuple(ops.topk(_numbers(x), k, dim, largest))
-
-
-@rule("sort.default sort.stable")
-@along_an_axis
-def _sort(call: Call, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    dim, descending = options[-2:]
-    return _topk(call, x, x.shape[dim], dim, descending)

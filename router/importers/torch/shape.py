@@ -152,11 +152,7 @@ def _pad_backward(call: Call, grad: Tensor, x: Tensor, amounts: list[int]) -> Te
 
 @rule("unfold")
 def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    if not x.shape:
-        return reshape(x, (1,))[:size]
-    dim %= x.ndim
-    windows = take(x, dim, arange(call.shape[dim])[:, None] * step + arange(size))
-    return permute(windows, [*range(dim + 1), *range(dim + 2, len(call.shape)), dim + 1])
+    return ops.unfold(x, dim, size, step) if x.shape else reshape(x, (1,))[:size]
 
 
 @rule("unfold_backward")

@@ -37,8 +37,8 @@ def origin_of(op: OpIr) -> Origin:
 
 
 def name_of(op: OpIr) -> str:
-    """A sort whose ties PyTorch broke its own way is a stand-in in one stream, and may be our topk in the other."""
-    return "topk" if op.name in ("aten.sort", "aten.argsort", "aten.topk") else op.name
+    """A sort whose ties PyTorch broke its own way is a stand-in in one stream, and may be our own op in the other."""
+    return "topk" if op.name in ("sort", "aten.sort", "aten.argsort", "aten.topk") else op.name
 
 
 def module_of(op: OpIr) -> str:

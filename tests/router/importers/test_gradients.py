@@ -69,6 +69,15 @@ TORCH = {
         "F.embedding(labels, x.T.clone(), max_norm=1.5)",
         "F.lp_pool1d(x, 2, 2); F.max_unpool1d(*F.max_pool1d(x, 3, 1, return_indices=True), 3, 1)",
     ),
+    "sorting and indexing": calls(
+        each("x.{}(1).values", "cummax cummin median nanmedian"),
+        each("x.scatter_reduce(1, labels.expand(6, 6), y[:, :6], '{}')", "prod amin amax"),
+        each("x.scatter_reduce(1, labels.expand(6, 6), y[:, :6], '{}', include_self=False)", "prod amin amax mean"),
+        each("F.grid_sample(x[None, None], y.view(1, 6, 4, 2), 'bilinear', '{}', False)", "zeros reflection"),
+        each("F.grid_sample(x[None, None], y.view(1, 6, 4, 2).tanh() * 2, 'bicubic', '{}', True)", "border reflection"),
+        "x.unfold(1, 3, 2); x.view(16, 3).cross(y.view(16, 3), 1); x.nanmedian()",
+        "F.embedding_bag(labels % 6, x, torch.tensor([0, 0, 4]), mode='max')",
+    ),
     "losses": calls(
         each("F.{}(x, y)", "l1_loss mse_loss smooth_l1_loss huber_loss"),
         each("F.{}(x, labels)", "cross_entropy nll_loss multi_margin_loss"),

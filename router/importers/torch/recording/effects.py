@@ -15,7 +15,7 @@ _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_e
 _RANDOM_FILLS = {"bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_", "random_", "uniform_"}
 _OVERWRITES = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", *_RANDOM_FILLS}
 _KEEP_VALUES = {"resize_", "resize_as_", "set_", "record_stream", "detach_", "requires_grad_"}
-_CHOICES = {"argmax", "argmin", "argsort", "kthvalue", "max", "median", "min", "sort", "topk"}
+_CHOICES = {"argmax", "argmin", "argsort", "kthvalue", "max", "median", "min", "mode", "nanmedian", "sort", "topk"}
 _BATCH_NORMS = {"batch_norm", "native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 
 

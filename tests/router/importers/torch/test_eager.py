@@ -86,7 +86,6 @@ REFUSED_BACKWARD = {
     "reductions": "_cdist_backward",
     "rare_reductions": "_pdist_backward",
     "products": "_trilinear",
-    "resizing": "grid_sampler_2d_backward",
     "spectra": "eq sgn slice_backward where",
     "bags": "_embedding_bag_backward _embedding_bag_per_sample_weights_backward",
     "no_axes": "masked_scatter_backward",

@@ -118,6 +118,27 @@ def reductions(x, whole):
     )
 
 
+@case(X, X.round().long())
+def order_statistics(x, whole):
+    holes, rows = x.where(x < 1, torch.nan), x.sort().values
+    return (
+        (x.kthvalue(2), x.kthvalue(1, 0, True), x.quantile(0.3, 1), x.msort(), whole.mode(), whole.mode(0, True)),
+        (whole.median(1), holes.median(-1), holes.nanmedian(-1), holes.median(), holes.nanmedian(), whole.median()),
+        (whole.cummax(1), holes.cummin(-1), whole.cumprod(0), (whole > 0).sort(stable=True, descending=True)),
+        (torch.searchsorted(rows, holes), torch.searchsorted(x, x, side="right", sorter=x.argsort())),
+        (torch.bucketize(whole, rows[0, 0], out_int32=True), torch.searchsorted(rows[0, 0], 0.25)),
+    )
+
+
+@case(X, torch.tensor([2, 0, 2, 2]))
+def reducing_scatters(x, index):
+    spread, whole = index[:, None].expand(x.shape), (3 * x).long()
+    return (
+        [whole.scatter_reduce(1, spread, -whole, how, include_self=False) for how in ("prod", "amin", "amax", "mean")],
+        (x.scatter_reduce(1, spread, -x, "amax"), x.scatter(1, spread, 3, reduce="multiply")),
+    )
+
+
 @case(X)
 def shapes(x):
     return (

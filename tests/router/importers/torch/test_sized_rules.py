@@ -24,6 +24,8 @@ NAMED = {
     "half_types": (["a b _", "a b _"], ANY),
     "padding_and_patches": (["a _ _ _"], ANY),
     "indices": (["_ _ c", "_", "_ _"], [(3,), (8,)]),
+    "order_statistics": (["a _ _", "a _ _"], ANY),
+    "reducing_scatters": (["a _ c", "_"], ANY),
     "attention": (["a _ q d", "a _ k d", "q k"], ANY),
     "convolutions": (["a _ h w", "a _ d h w", "_ _ _ _"], LARGER),
     "pools": (["a _ _ _", "a _ d h w"], LARGER),
@@ -54,6 +56,7 @@ def reductions(x):
         (x.sum(), x.prod(0), x.max(1), x.argmax(), x.var(1, correction=0), x.logsumexp(1), x.norm(3, 0), x.cumsum(1)),
         (x.logcumsumexp(1), x.histc(3), F.pdist(x[0]), torch.addbmm(x[0, :, :1], x, x.mT)),
         (x.sort(), x.median(1).values, x.median(), x.cumprod(1), torch.cdist(x, x + 1), F.layer_norm(x, x.shape[1:])),
+        (x.cumprod(0), x.cummax(1), x.nanmedian(1), torch.searchsorted(x[0, :, 0].msort(), x), x.mode(1).values),
     )
 
 
@@ -153,7 +156,6 @@ def test_results_are_pytorchs_at_other_sizes(name, agrees_at):
     ("function", "reason"),
     [
         (lambda x: x.as_strided((2, 2), (1, 1)), "as_strided.*not imported for named sizes"),
-        (lambda x: x.cumprod(0), "depends on the size a; give that Dim a max"),
         (lambda x: x * (x.shape[0] > 2), "a comparison of sizes"),
         (lambda x: x[x > 0], "depends on the data"),
         (lambda x: F.interpolate(x, scale_factor=1.7), "floats that round"),

@@ -216,7 +216,8 @@ def test_a_replay_breaks_ties_as_pytorch_did(recorded, replayed, values):
 
     def program():
         chosen = experts.float().topk(50).indices, torch.arange(200.0).sin().topk(50, sorted=False).indices
-        return torch.cat([experts.argsort(), *chosen]).tolist()
+        statistics = torch.stack([experts.kthvalue(90).indices, experts.mode().indices])
+        return torch.cat([experts.argsort(), *chosen, statistics]).tolist()
 
     assert replayed(recorded(program, values))[0].tolist() == program()
 
