@@ -18,9 +18,9 @@ def recurrent(b: Builder, op: ops.RecurrentOpIr, scan: Scan = unrolled) -> Tenso
     if op.lengths is None:
         return scan(b, cell, state, [inputs], op.reverse)
 
-    def masked(b: Builder, state: Tensors, *elements: TensorIr) -> Tensors:
+    def masked(state: Tensors, *elements: TensorIr) -> Tensors:
         x, is_live = elements
-        return [b(ops.WhereOpIr, is_live, *pair) for pair in zip(cell(b, state, x), state, strict=True)]
+        return [b(ops.WhereOpIr, is_live, *pair) for pair in zip(cell(state, x), state, strict=True)]
 
     steps, batch, _ = op.x.shape
     times = b.reshape(b(ops.ArangeOpIr, 0, steps, 1, DType.I64), (steps, 1, 1))
@@ -32,7 +32,7 @@ def recurrent(b: Builder, op: ops.RecurrentOpIr, scan: Scan = unrolled) -> Tenso
 def _rnn(b: Builder, op: ops.RecurrentOpIr) -> Step:
     (squash,) = map(_ACTIVATIONS.__getitem__, op.activation_names)
 
-    def step(b: Builder, state: Tensors, *elements: TensorIr) -> Tensors:
+    def step(state: Tensors, *elements: TensorIr) -> Tensors:
         return [b(squash, b.add(elements[0], b(ops.LinearOpIr, state[0], op.hidden_weight, op.hidden_bias)))]
 
     return step
@@ -44,7 +44,7 @@ def _gru(b: Builder, op: ops.RecurrentOpIr) -> Step:
     gate_weight, new_weight = b.many(ops.SplitOpIr, op.hidden_weight, widths, 1)
     gate_bias, new_bias = b.many(ops.SplitOpIr, op.hidden_bias, widths, 0) if op.hidden_bias else (None, None)
 
-    def step(b: Builder, state: Tensors, *elements: TensorIr) -> Tensors:
+    def step(state: Tensors, *elements: TensorIr) -> Tensors:
         (hidden,), (gates, new) = state, b.many(ops.SplitOpIr, elements[0], widths, 1)
         gates = b(gate, b.add(gates, b(ops.LinearOpIr, hidden, gate_weight, gate_bias)))
         reset, update = b.many(ops.SplitOpIr, gates, [op.units] * 2, 1)
@@ -61,7 +61,7 @@ def _lstm(b: Builder, op: ops.RecurrentOpIr) -> Step:
     gate, squash, show = map(_ACTIVATIONS.__getitem__, op.activation_names)
     peepholes = op.peepholes and b.many(ops.SplitOpIr, op.peepholes, [1, 1, 1], 0)
 
-    def step(b: Builder, state: Tensors, *elements: TensorIr) -> Tensors:
+    def step(state: Tensors, *elements: TensorIr) -> Tensors:
         def opened(index: int, x: TensorIr, memory: TensorIr) -> TensorIr:
             return b(gate, b.add(x, b.mul(peepholes[index], memory)) if peepholes else x)
 

@@ -15,7 +15,7 @@ Tensors: TypeAlias = Sequence[TensorIr]
 class Step(Protocol):
     """Maps the state, and one element of each sequence, to the next state."""
 
-    def __call__(self, b: Builder, state: Tensors, /, *elements: TensorIr) -> Tensors: ...
+    def __call__(self, state: Tensors, /, *elements: TensorIr) -> Tensors: ...
 
 
 class Scan(Protocol):
@@ -33,6 +33,6 @@ def unrolled(b: Builder, step: Step, state: Tensors, sequences: Tensors, reverse
         return b(ops.FullOpIr, (0, *state[0].shape), 0, state[0].dtype), *state
     history = []
     for parts in list(zip(*(b.many(ops.SplitOpIr, x, 1, 0) for x in sequences), strict=True))[::order]:
-        state = step(b, state, *(b.reshape(part, part.shape[1:]) for part in parts))
+        state = step(state, *(b.reshape(part, part.shape[1:]) for part in parts))
         history.append(state[0])
     return b(ops.StackOpIr, history[::order], 0), *state

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ir import ops
-from ir.decompose.recurrent import recurrent as decomposed
 from ir.dim import dims_in, possibly
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
@@ -19,7 +18,7 @@ PEEPHOLE_ORDER = (0, 2, 1)
 def recurrent(g: Emitter, op: ops.RecurrentOpIr) -> list[Value] | None:
     """ONNX Runtime's kernels lack f64, and end the process on some empty tensors."""
     if op.projection or op.x.dtype is not DType.F32 or dims_in(op.units) or possibly(op.x.size == 0):
-        return looped(g, op, decomposed)
+        return looped(g, op)
     for tensor in op.inputs:
         g.guard_nan(tensor)
     (steps, batch, _), order = op.x.shape, GATE_ORDERS[op.cell]

@@ -1,11 +1,10 @@
 """A decomposition whose steps are a named size, with a Loop node in place of unrolling."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 from ir.builder import Builder, temporary_handle
-from ir.decompose.scan import Scan, Step, Tensors
+from ir.decompose import DECOMPOSITIONS
+from ir.decompose.scan import Step, Tensors
 from ir.dim import dims_in
 from ir.dtype import DType
 from ir.onnx.emitter import Body, Emitter, Node, Value
@@ -13,12 +12,12 @@ from ir.op import OpIr
 from ir.tensor import TensorIr
 
 
-def looped(g: Emitter, op: OpIr, decomposition: Callable[[Builder, Any, Scan], Tensors]) -> list[Value] | None:
-    """The outputs of an op whose steps are the first axis of its first input, or None if they can be unrolled."""
+def looped(g: Emitter, op: OpIr) -> list[Value] | None:
+    """The rule for an op whose decomposition takes a ``Scan``, and whose steps are its first input's first axis."""
     if not dims_in(op.inputs[0].shape[0]):
         return None
     b = Builder(op.origin)
-    results = decomposition(b, op, functools.partial(_loop, g))
+    results = DECOMPOSITIONS[type(op)](b, op, functools.partial(_loop, g))
     _emit(g, b)
     return list(map(g.value, results))
 
@@ -33,9 +32,9 @@ def _loop(g: Emitter, b: Builder, step: Step, state: Tensors, sequences: Tensors
     count, going, *carried = inputs = list(map(g.variable, (DType.I64, DType.BOOL, *(x.dtype for x in state))))
     time = g("Sub", steps - 1, count) if reverse else count
     elements = [handle(g("Gather", x, time), x.shape[1:]) for x in sequences]
-    new = step(b, [handle(value, x.shape) for value, x in zip(carried, state, strict=True)], *elements)
+    new = step([handle(value, x.shape) for value, x in zip(carried, state, strict=True)], *elements)
     _emit(g, b)
-    outputs = [g("Identity", value) for value in (going, *new, new[0])]
+    outputs = [g("Identity", value) for value in (going, *map(g.value, (*new, new[0])))]
     body = Body(_taken_out(g.nodes, start, inputs), inputs, outputs, [0, 0, *(x.ndim for x in state)])
     dtypes = [value.dtype for value in outputs[1:]]
     *lasts, history = g.many("Loop", dtypes, g.constant(steps), g.constant(True, DType.BOOL), *state, body=body)

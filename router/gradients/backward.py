@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from ir import OpIr, Origin, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
+from ir import InvalidOpError, OpIr, Origin, Scalar, StopGradientOpIr, TensorIr, UnsupportedOpError
 from ir.builder import temporary_handle
 from ir.decompose import decompose, widened
 from ir.dim import maximum, possibly, same, surely
@@ -103,7 +103,7 @@ class _BackwardPass:
 
     def _step(self, op: OpIr) -> None:
         has_rule = type(op) in GRADIENT_RULES
-        steps = (widened(op) if WIDENS[type(op)] else None) if has_rule else decompose(op)
+        steps = (widened(op) if WIDENS[type(op)] else None) if has_rule else _decomposed(op)
         if steps and not isinstance(op, StandIn):
             steps = list(map(keeping_indices, steps))
             self._capture.ops += _intermediates(op, steps)
@@ -137,6 +137,16 @@ class _BackwardPass:
         if type(operand) is tuple:
             return list(map(self._value, operand))
         return operand.value if type(operand) is Scalar else operand and Tensor(self._capture, operand)
+
+
+def _decomposed(op: OpIr) -> list[OpIr] | None:
+    """A decomposition may refuse some ops, as one that unrolls does if the steps are a named size."""
+    try:
+        return decompose(op)
+    except InvalidOpError as error:
+        if isinstance(error.__cause__, UnsupportedOpError):
+            raise UnsupportedOpError(f"there is no gradient for {op.name}: {error.__cause__}") from None
+        raise
 
 
 def _summed_to(gradient: Tensor, shape: Shape) -> Tensor:

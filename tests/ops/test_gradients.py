@@ -13,6 +13,7 @@ from runners.testing.table import ROWS
 STEP = 1e-7
 BACKWARD = {
     "linear": {part: f"linear_{part}_backward" for part in ("x", "weight", "bias")},
+    "ctc_loss": {"log_probs": "ctc_loss_backward"},
     "embedding": {"weight": "embedding_backward"},
     "deform_conv2d": dict.fromkeys(("x", "offset", "weight", "mask", "bias"), "deform_conv2d_backward"),
     **{

@@ -47,15 +47,17 @@ def _layer(
         lengths = None
     order, count, sides = GATE_ORDERS[cell], len(CELLS[cell].activations), []
     for side, reverse in enumerate(_REVERSES[direction]):
-        biases = (None, None) if b is None else ops.split(b[side], [w.shape[1]] * 2)
+        halves = () if b is None else ops.split(b[side], [w.shape[1]] * 2)
+        bias, hidden_bias = [_reordered(half, order) for half in halves] or (None, None)
+        hidden, memory = (None if first is None else subscript(first, layout, side) for first in (h, c))
+        weights = _reordered(w[side], order).T, _reordered(r[side], order).T, bias, hidden_bias
         out, *lasts = ops.recurrent(
             x,
-            _reordered(w[side], order).T,
-            _reordered(r[side], order).T,
-            *(None if bias is None else _reordered(bias, order) for bias in biases),
-            *(None if first is None else subscript(first, layout, side) for first in (h, c)),
-            lengths=lengths,
-            peepholes=None if p is None else _reordered(p[side], PEEPHOLE_ORDER).reshape(3, -1),
+            *weights,
+            hidden,
+            memory,
+            lengths,
+            None if p is None else _reordered(p[side], PEEPHOLE_ORDER).reshape(3, -1),
             cell=cell,
             reverse=reverse,
             activations=[name.lower() for name in activations[side * count : (side + 1) * count]] or None,

@@ -24,6 +24,7 @@ from router.importers.torch.lowering import Weight, lower
 from router.importers.torch.sizes import Region, graph_for_all_sizes
 from router.importers.torch.snapshot import Snapshot, registered
 from router.importers.torch.state import Assignments, State, refuse_changes
+from router.importers.torch.substitutes import OwnOps
 from router.importers.torch.tracing import trace
 from router.origins import attributed_to
 from router.tensor import Tensor
@@ -140,7 +141,7 @@ class _Flat(torch.nn.Module):
             views = list(map(torch.ops.aten.alias, tensors))  # Export cannot follow squeeze_ on an input itself.
             leaves: list[torch.Tensor] = []
             try:
-                with guards.watching(tensors), cuts:
+                with OwnOps(), guards.watching(tensors), cuts:
                     if state is not None:
                         run(on_other_state, (one * one for one in tensors))
                     returned, buffers = assigned.watch(module, lambda: run(module, views))

@@ -40,17 +40,21 @@ def _(x: torch.Tensor, states: list[torch.Tensor], *_: Any) -> list[torch.Tensor
     return [x.new_empty(shape) for shape in ((*x.shape[:2], directions * size), *(state.shape for state in states))]
 
 
-def _layers(name: str, x: torch.Tensor, *arguments: Any) -> tuple[torch.Tensor, ...]:
-    """PyTorch's function of that name. Packed sequences, and the dtypes under autocast, are left to PyTorch."""
-    is_packed = not isinstance(arguments[2], bool)
-    if is_packed or (not x.is_meta and torch.is_autocast_enabled(x.device.type)):
-        return tuple(getattr(torch.ops.aten, name)(x, *arguments))
-    first, weights, has_biases, count, dropout, is_training, both_ways, batch_first = arguments
+def _layers(name: str, *arguments: Any, **keywords: Any) -> Any:
+    """PyTorch's function of that name. A call with keywords comes back without them, when it is decomposed."""
+    is_packed = not keywords and not isinstance(arguments[3], bool)
+    if keywords or is_packed:
+        return getattr(torch, name)(*arguments, **keywords)
+    x, first, weights, has_biases, count, dropout, is_training, both_ways, batch_first = arguments
+    firsts = first if name == "lstm" else [first]
+    if not x.is_meta and torch.is_autocast_enabled(x.device.type):  # The dtypes are those of PyTorch's own steps.
+        out, *lasts = getattr(torch, name)(*arguments)
+        return out, *map(torch.Tensor.reshape_as, lasts, firsts)  # PyTorch 2.11 gives them an axis too many.
     x, sides, share, lasts = x.transpose(0, 1) if batch_first else x, 1 + both_ways, len(weights) // count, []
     for layer in range(count):
         if layer and dropout and is_training:
             x = functional.dropout(x, dropout)
-        states = [state[layer * sides : (layer + 1) * sides] for state in (first if name == "lstm" else [first])]
+        states = [state[layer * sides : (layer + 1) * sides] for state in firsts]
         x, *states = _traced_layer(x, states, list(weights[layer * share : (layer + 1) * share]), name, has_biases)
         lasts.append(states)
     return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*lasts, strict=True))
@@ -66,9 +70,9 @@ def _direction(
     x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor], has_biases: bool, **options: Any
 ) -> tuple[Tensor, ...]:
     """The weights are the input's and the hidden state's, then their biases if any, and then a projection if any."""
-    biases = weights[2:4] if has_biases else (None, None)
-    projection = weights[-1].T if len(weights) % 2 else None
-    return ops.recurrent(x, weights[0].T, weights[1].T, *biases, *states, projection=projection, **options)
+    bias, hidden_bias = weights[2:4] if has_biases else (None, None)
+    options["projection"] = weights[-1].T if len(weights) % 2 else None
+    return ops.recurrent(x, weights[0].T, weights[1].T, bias, hidden_bias, *states, **options)
 
 
 @rule("recurrent_layer")

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
+from router.importers.torch.ctc import traced_ctc_loss
 from router.importers.torch.recurrent import LAYERS
 
 _BY_PRODUCT = "use_mm_for_euclid_dist"
@@ -46,5 +48,17 @@ SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     torch.max_pool1d: _max_pool1d,
     torch.linspace: _linspace,
     torch.cdist: _cdist,
+}
+
+_OWN_OPS: dict[Any, Callable[..., Any]] = {
+    functional.ctc_loss: traced_ctc_loss,
+    torch.ctc_loss: traced_ctc_loss,
     **{getattr(torch, name): layers for name, layers in LAYERS.items()},
 }
+
+
+class OwnOps(TorchFunctionMode):
+    """At any sizes, traces ops of our own in place of the functions that PyTorch would unroll, or cannot trace."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (func if torch.compiler.is_dynamo_compiling() else _OWN_OPS.get(func, func))(*args, **kwargs or {})

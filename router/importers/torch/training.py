@@ -9,7 +9,7 @@ from router.importers.torch.table import Call, cast, rule
 from router.shorthands import expand
 from router.tensor import Tensor
 
-_REDUCTIONS: tuple[Any, ...] = ("none", "mean", "sum")
+REDUCTIONS: tuple[Any, ...] = ("none", "mean", "sum")
 
 
 def _wide(call: Call, *values: Tensor | None) -> list[Any]:
@@ -19,12 +19,12 @@ def _wide(call: Call, *values: Tensor | None) -> list[Any]:
 @rule("mse_loss")
 def _mse_loss(call: Call, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     shape = check.broadcast(SubOpIr, x=x.shape, target=target.shape)
-    return ops.mse_loss(*(expand(one, shape) for one in _wide(call, x, target)), reduction=_REDUCTIONS[reduction])
+    return ops.mse_loss(*(expand(one, shape) for one in _wide(call, x, target)), reduction=REDUCTIONS[reduction])
 
 
 @rule("binary_cross_entropy")
 def _binary_cross_entropy(call: Call, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
-    return ops.binary_cross_entropy(*_wide(call, x, target, weight), reduction=_REDUCTIONS[reduction])
+    return ops.binary_cross_entropy(*_wide(call, x, target, weight), reduction=REDUCTIONS[reduction])
 
 
 @rule("binary_cross_entropy_with_logits")
@@ -33,5 +33,5 @@ def _with_logits(
 ) -> Tensor:
     x, target, weight, pos_weight = _wide(call, x, target, weight, pos_weight)
     return ops.binary_cross_entropy_with_logits(
-        x, target, weight, reduction=_REDUCTIONS[reduction], pos_weight=pos_weight
+        x, target, weight, reduction=REDUCTIONS[reduction], pos_weight=pos_weight
     )

@@ -210,7 +210,7 @@ def test_an_activation_swapped_before_an_op_that_onnx_spells_otherwise(record, e
     assert (first.scope, first.a.name, first.b.name) == ("1", "gelu", "relu")
 
 
-def test_an_lstm_whose_kernel_merges_its_biases_agrees_with_its_graph(record):
+def test_a_recorded_lstm_agrees_with_its_graph(record):
     module, x = models.untrained(lambda: nn.Sequential(nn.LSTM(8, 16))), models.noise(2, 5, 8)
     graph = router.from_torch(module, x)
     report = router.compare_streams(record(torch.no_grad()(module), x), graph)
