@@ -5,6 +5,7 @@ import functools
 from ir import DType, InvalidOpError
 from ir.dim import surely
 from router import ops
+from router.capturing import require
 from router.importers.movement import positions, take
 from router.importers.rules import Refusal
 from router.shorthands import cast, permute, reshape, wide
@@ -29,17 +30,20 @@ def roi_align(
 
     Args:
         boxes: A row of left, top, right and bottom for each, which ``scale`` turns into positions in ``x``.
+            They get no gradient, as in torchvision.
         images: For each box, the index of its image in ``x``.
         samples: How many a bin has along each axis. If it is not positive, that is the bin's length, rounded up.
         aligned: Whether elements have their centres at halves. Otherwise a box is at least one element long.
         largest: Takes the largest term of any sample, in place of the average.
     """
-    if x.ndim != 4 or boxes.ndim != 2 or images.ndim != 1 or surely(boxes.shape[1] != 4) or min(size) < 1:
+    if x.ndim != 4 or boxes.ndim != 2 or images.ndim != 1 or min(size) < 1 or surely(boxes.shape[1] != 4):
         shapes = f"boxes of shape {boxes.shape} with indices of shape {images.shape}"
         raise InvalidOpError(f"it cannot pool {shapes}, from images of shape {x.shape}, to {size}")
     if largest and samples <= 0:
         raise Refusal("the largest of an adaptive number of samples is not supported")
-    corners = cast(boxes, x.dtype.compute)[:, :, None, None] * scale - (0.5 if aligned else 0)
+    require(boxes.shape[1] == 4)
+    require(images.size == boxes.shape[0])
+    corners = cast(ops.stop_gradient(boxes), x.dtype.compute)[:, :, None, None] * scale - (0.5 if aligned else 0)
     rows = _bins(corners[:, 1], corners[:, 3], size[0], aligned)
     columns = _bins(corners[:, 0], corners[:, 2], size[1], aligned)
     images = ops.index_select(positions(x, x.shape[0]), 0, images)  # This checks their range.

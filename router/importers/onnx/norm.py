@@ -6,7 +6,7 @@ from ir.dim import same
 from router import ops
 from router.importers import formulas
 from router.importers.onnx.table import Node, axis_of, dtype_of, fixed, recorder, rule
-from router.importers.rules import Refusal, widened
+from router.importers.rules import widened
 from router.shorthands import cast, reshape, wide
 from router.tensor import Tensor
 
@@ -23,13 +23,21 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-) -> Tensor:
-    if training_mode:
-        raise Refusal("training mode is not supported")
+) -> Tensor | tuple[Tensor, ...]:
     operands = (x[:, None] if x.ndim == 1 else x, scale, bias, mean, variance)  # A vector is a batch of one channel.
     dtypes = {one.dtype for one in operands}
     common = x.dtype if len(dtypes) == 1 else max((dtype.compute for dtype in dtypes), key=lambda one: one.itemsize)
-    return reshape(cast(ops.batch_norm(*(cast(one, common) for one in operands), epsilon=epsilon), x.dtype), x.shape)
+    batch, scale, bias, *moments = (cast(one, common) for one in operands)
+    if training_mode:
+        dims = (0, *range(2, batch.ndim))
+        moments = [ops.mean(batch, dims), ops.var(batch, dims)]
+    y = reshape(cast(ops.batch_norm(batch, scale, bias, *moments, epsilon=epsilon), x.dtype), x.shape)
+    if not training_mode:
+        return y
+    pairs = zip((mean, variance), moments, strict=True)
+    return y, *(
+        cast(wide(old) * momentum + cast(new, old.dtype.compute) * (1 - momentum), old.dtype) for old, new in pairs
+    )
 
 
 @rule("LayerNormalization")
@@ -54,8 +62,13 @@ def layer_norm(
         y = cast(y * wide(scale) if bias is None else y * wide(scale) + wide(bias), x.dtype)
     if not any(node.outputs[1:]):
         return y
-    stashed, dims = cast(x, dtype_of(stash_type)), tuple(range(axis, x.ndim))
-    return y, ops.mean(stashed, dims, keepdim=True), ops.rsqrt(ops.var(stashed, dims, keepdim=True) + epsilon)
+    return y, *statistics(cast(x, dtype_of(stash_type)), axis, epsilon)
+
+
+def statistics(x: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    """The mean, and the reciprocal of the standard deviation, over the axes from ``axis`` on."""
+    dims = tuple(range(x.ndim)[axis:])
+    return ops.mean(x, dims, keepdim=True), ops.rsqrt(ops.var(x, dims, keepdim=True) + epsilon)
 
 
 @rule("RMSNormalization")

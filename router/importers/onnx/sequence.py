@@ -1,15 +1,30 @@
-"""Sequences of tensors, which exist only at import, as lists."""
+"""Sequences and optionals, which exist only at import: as lists, and as their element or None."""
 
-from ir import DType
+from typing import Any
+
+from ir import DType, InvalidOpError
 from router import ops
 from router.importers.onnx.table import Node, constant, direct, integer, ints, rule
 from router.tensor import Tensor
 
 direct(
+    OptionalHasElement=lambda value=None: constant(value is not None),
     SequenceAt=lambda items, position: items[integer(position, "position")],
     SequenceConstruct=lambda *items: list(items),
     SequenceLength=lambda items: constant(len(items), DType.I64),
 )
+
+
+@rule("Optional")
+def optional(node: Node, value: Any = None, *, type: Any = None) -> Any:
+    return value
+
+
+@rule("OptionalGetElement")
+def element(node: Node, value: Any = None) -> Any:
+    if value is None:
+        raise InvalidOpError("its optional is empty")
+    return value
 
 
 @rule("SequenceEmpty")

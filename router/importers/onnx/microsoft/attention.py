@@ -245,8 +245,8 @@ def group_query_attention(
     else:
         query, key, value = map(heads_first, (query, key, value), counts)
     batch, _, length, _ = query.shape
-    starts = ops.clamp(cast(reshape(last_positions, (batch, 1)), DType.I64) + 1 - length, 0, None)
-    places = starts + positions(query, length)
+    last = cast(reshape(last_positions, (batch, 1)), DType.I64)
+    places = ops.clamp(last + 1 - length, 0, None) + positions(query, length)
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidOpError("do_rotary needs cos_cache and sin_cache")
@@ -254,7 +254,7 @@ def group_query_attention(
     total = integer(total_length, "total_sequence_length")
     cache = _cache(past_key, past_value) or [key[:, :, :0], value[:, :, :0]]
     key, value = (_written(old, new, places, total) for old, new in zip(cache, (key, value), strict=True))
-    distances = places[:, None, :, None] - positions(key, key.shape[2])
+    distances = ops.minimum(places, last)[:, None, :, None] - positions(key, key.shape[2])
     hidden = distances < 0 if local_window_size < 0 else (distances < 0) | (distances >= local_window_size)
     y = ops.attention(query, key, value, hidden, scale=scale or None, softcap=softcap or None)
     return heads_merged(y), key, value

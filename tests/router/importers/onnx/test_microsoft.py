@@ -7,6 +7,7 @@ import ir
 import router
 from tests.router.importers.onnx.nodes import Fed, assert_node_agrees, model_of, whole
 from tests.router.importers.onnx.test_from_onnx import normal
+from tests.router.importers.onnx.test_named_sizes import imported, session_of
 from tests.router.importers.onnx.test_quantization import weights
 
 pytestmark = pytest.mark.recent_reference
@@ -64,6 +65,13 @@ NODES = [
     ("SkipLayerNormalization", [X, X, GAMMA]),
     ("SkipLayerNormalization<epsilon = 0.1>", [X, Fed("n", 8), GAMMA, BETA, BIAS], 'y, "", "", sum'),
     ("SkipSimplifiedLayerNormalization<epsilon = 0.1>", [X, X, GAMMA, BIAS], 'y, "", "", sum'),
+    (
+        "QEmbedLayerNormalization",
+        [*EMBEDDINGS[:2], *(weights("u1", *one.shape) for one in EMBEDDINGS[2:]), mask("b", "n")]
+        + [SCALE * step for step in range(1, 6)]
+        + [ZERO - step for step in range(5)],
+        "y, counts",
+    ),
     ("EmbedLayerNormalization", [*EMBEDDINGS, mask("b", "n")], "y, counts, sum"),
     ("EmbedLayerNormalization<epsilon = 0.1>", [*EMBEDDINGS, None, whole(0, 9, 1, "n")], "y, counts"),
     ("EmbedLayerNormalization", [EMBEDDINGS[0], None, *EMBEDDINGS[2:4], None, GAMMA, BETA], "y, counts"),
@@ -139,6 +147,13 @@ def test_grouped_queries_from_a_prompt_on(options, packed):
     )
 
 
+def test_grouped_queries_on_prompts_that_are_padded_on_the_right():
+    last = Fed(2, make=lambda *_: [4, 2], dtype="i4")
+    operands = [Fed(2, 5, 16), *[Fed(2, 5, 8)] * 2, None, None, last, np.int32(5)]
+    node = "com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+    assert_node_agrees(node, operands, [{}], outputs="y, k, v")
+
+
 def test_grouped_queries_in_a_cache_whose_rows_differ_in_length():
     last = Fed(3, make=lambda *_: [5, 1, 3], dtype="i4")
     operands = [Fed(3, 1, 16), *[Fed(3, 1, 8)] * 2, *[Fed(3, 1, "p", 8)] * 2, last, np.int32(6)]
@@ -155,7 +170,6 @@ def test_grouped_queries_in_a_cache_whose_rows_differ_in_length():
         ("Attention<num_heads = 2>", [*QKV, None, PAST, None, np.int32(1)], "y", "the input past_sequence_length is"),
         ("MultiHeadAttention<num_heads = 2>", [Fed("b", "n", 2, 3, 4)], "y", "packed queries"),
         ("MultiHeadAttention<num_heads = 2>", [X, X, X], "y, k, v, scores", "with 4 outputs"),
-        ("SkipLayerNormalization", [X, X, GAMMA], "y, mean", "the outputs mean and"),
         ("RotaryEmbedding<scale = 2.0>", [X, PLACES, *ANGLES], "y", "the attribute scale is not"),
         ('FusedGemm<activation = "ScaledTanh">', [Fed("b", 3), normal(3, 3)], "y", "the activation 'ScaledTanh'"),
         (*n_bits(3), "y", "weights of 3 bits"),
@@ -170,3 +184,23 @@ def test_what_is_not_implemented_is_named(node, operands, outputs, message):
 def test_a_missing_attribute_is_named():
     with pytest.raises(ir.InvalidOpError, match="it lacks the attribute num_heads"):
         router.from_onnx(model_of("com.microsoft.Attention", QKV))
+
+
+@pytest.mark.parametrize("name", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_the_statistics_of_a_norm(name):
+    assert_node_agrees(f"com.microsoft.{name}<epsilon = 0.1>", [X, X, GAMMA], SIZES, outputs="y, mean, factor")
+
+
+@pytest.mark.models
+def test_minilm_after_the_transformer_optimiser():
+    from huggingface_hub import hf_hub_download
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    model = optimize_model(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), opt_level=0).model
+    assert {"Attention", "SkipLayerNormalization", "BiasGelu"} <= {node.op_type for node in model.graph.node}
+    graph, session = imported(model), session_of(model)
+    for lengths in ([24, 9, 2], [5]):
+        seen = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+        tokens = np.random.default_rng(0).integers(1000, 30000, seen.shape) * seen
+        inputs = {"input_ids": tokens, "attention_mask": seen, "token_type_ids": 0 * seen}
+        np.testing.assert_allclose(router.Client().run(graph, **inputs), session.run(None, inputs)[0], atol=1e-4)

@@ -49,6 +49,11 @@ def imported(model, arrays):
     return router.from_onnx(model, {name: shape for name, shape in shapes.items() if name not in small}), True
 
 
+def fed(graph):
+    """The graph's inputs, without the seed that its random ops get."""
+    return {name: tensor for name, tensor in graph.inputs.items() if name != "seed"}
+
+
 def in_f64(model, arrays):
     """The one output of `model`, by ONNX's reference evaluator."""
     wide = {name: array.astype("f8") if array.dtype.kind == "f" else array for name, array in arrays.items()}
@@ -62,11 +67,13 @@ def check(case, models):
     for given, wanted in case.data_sets:
         arrays = dict(zip([info.name for info in case.model.graph.input], map(as_array, given), strict=True))
         graph, bound = imported(case.model, arrays)
-        result = router.Client().run(ir.loads(ir.dumps(graph)), **{name: arrays[name] for name in graph.inputs})
+        result = router.Client().run(ir.loads(ir.dumps(graph)), **{name: arrays[name] for name in fed(graph)})
         results = result.values() if isinstance(result, dict) else [result]
         for tensor, expected in zip(results, map(as_array, wanted), strict=True):
             actual, expected = tensor.numpy(), np.asarray(expected)
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            if "seed" in graph.inputs:
+                continue
             if not tensor.dtype.is_float:
                 np.testing.assert_array_equal(actual, expected)
                 continue
@@ -78,6 +85,8 @@ def check(case, models):
                 np.testing.assert_array_less(abs(actual - exact)[apart], abs(expected - exact)[apart])
             else:
                 np.testing.assert_allclose(actual, expected, rtol=rtol, atol=case.atol)
+    if "seed" in graph.inputs:
+        return "random"
     if nearer:
         return "more exact than the case"
     return "right, with constant operands" if bound else "right"
@@ -116,7 +125,7 @@ def outputs_of(graph, arrays):
 def check_with_named_sizes(case):
     """Each distinct size gets a name. The reference is the model imported at the sizes that are tried."""
     arrays = dict(zip([info.name for info in case.model.graph.input], map(as_array, case.data_sets[0][0]), strict=True))
-    inputs = imported(case.model, arrays)[0].inputs
+    inputs = fed(imported(case.model, arrays)[0])
     model = with_initializers(case.model, {name: array for name, array in arrays.items() if name not in inputs})
     for info in [info for info in model.graph.input if info.name in inputs]:
         for dim, size in zip(info.type.tensor_type.shape.dim, arrays[info.name].shape, strict=False):
