@@ -8,7 +8,7 @@ from ir import DType
 from router import ops
 from router.capturing import Capture
 from router.shorthands import cast
-from router.tensor import Tensor
+from router.tensor import Tensor, active_capture
 
 _STRIDE = 0xD1342543DE82EF95  # Odd and large, so that no two ops meet for seeds that are close together.
 
@@ -16,13 +16,14 @@ _STRIDE = 0xD1342543DE82EF95  # Odd and large, so that no two ops meet for seeds
 class Seeds:
     """Gives each random op a seed of its own, made of the input ``seed``, which the first one adds to the capture."""
 
-    def __init__(self, capture: Capture) -> None:
-        self._capture, self._numbers = capture, itertools.count()
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
         self._seed: Tensor | None = None
 
     def next(self) -> Tensor:
         if self._seed is None:
-            self._seed = self._capture.optional_input("seed", np.zeros((), np.int64))
+            assert isinstance(active_capture.recorder, Capture)
+            self._seed = active_capture.recorder.optional_input("seed", np.zeros((), np.int64))
         offset = (next(self._numbers) * _STRIDE + 2**63) % 2**64 - 2**63
         return self._seed + offset if offset else self._seed
 

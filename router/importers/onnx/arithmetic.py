@@ -64,7 +64,6 @@ direct(
     Add=binary(ops.add),
     Asin=ops.asin,
     Asinh=ops.asinh,
-    Atan=ops.atan,
     Atanh=ops.atanh,
     Ceil=ops.ceil,
     Cos=ops.cos,

@@ -1,11 +1,12 @@
 """Fourier transforms. ONNX keeps the real and the imaginary part in a last axis."""
 
-from ir import InvalidOpError
+from ir import DivOpIr, InvalidOpError, RfftOpIr, TensorIr
+from ir.ops.shape import Movement
 from router import ops
 from router.importers import formulas
 from router.importers.onnx.table import Node, axis_of, integer, recorder, rule
 from router.importers.rules import Refusal, widened
-from router.tensor import Tensor
+from router.tensor import Tensor, own_handle
 
 
 def _transform(x: Tensor, axis: int, n: int, *, inverse: bool, onesided: bool) -> Tensor:
@@ -59,3 +60,23 @@ def stft(
     frames = x[:, starts[:, None] + recorder().arange(n)]
     frames = frames if window is None else frames * window[:, None]
     return _transform(frames, 2, n, inverse=False, onesided=bool(onesided))
+
+
+@rule("Atan")
+def atan(node: Node, x: Tensor) -> Tensor:
+    """ONNX has no atan2, so a spectrum's phase is written ``atan(im / re)``. That of an empty bin is 0, as in atan2.
+
+    Our transform may give exact zeros there, and so NaN, where ONNX Runtime's gives rounding noise.
+    """
+    quotient = recorder().maker_of(own_handle(x))
+    if not (isinstance(quotient, DivOpIr) and len(quotient.inputs) == 2 and all(map(_is_spectrum, quotient.inputs))):
+        return ops.atan(x)
+    im, re = recorder().tensors_for(quotient.inputs)
+    return ops.atan(ops.where((im == 0) & (re == 0), 0, x))
+
+
+def _is_spectrum(x: TensorIr) -> bool:
+    """Whether it has the elements of a transform's result, however they were moved."""
+    while isinstance(op := recorder().maker_of(x), Movement) and op.inputs:
+        x = op.inputs[0]
+    return isinstance(op, RfftOpIr)

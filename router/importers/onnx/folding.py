@@ -26,7 +26,7 @@ class FoldingCapture(Capture):
         self._makers: dict[int, int] = {}  # For each handle that constants alone decide, the position of its op.
         self._values: dict[int, Constant] = {}
         self._sizes: dict[int, symbolic.Sizes] = {}  # The values that are expressions in named sizes.
-        self.seeds = Seeds(self)
+        self.seeds = Seeds()
 
     @property
     def input_dims(self) -> dict[str, Dim]:
@@ -80,6 +80,9 @@ class FoldingCapture(Capture):
         if isinstance(value, Tensor) and self._is_exact(value):
             return self.from_sizes(self.sizes(value), value.dtype)
         return value
+
+    def maker_of(self, tensor: TensorIr) -> OpIr | None:
+        return next((op for op in reversed(self.ops) if any(out.id == tensor.id for out in op.outputs)), None)
 
     def deciding_sizes(self, tensor: Tensor) -> list[str]:
         """The named sizes that decide the tensor's value. There are none if the inputs' values have a part in it."""

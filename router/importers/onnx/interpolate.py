@@ -13,7 +13,7 @@ from ir.ops.resampling import cubic, interpolation_taps
 from router import ops
 from router.capturing import require
 from router.importers.movement import take
-from router.importers.onnx.table import Node, axis_of, fixed, integer, ints, recorder, rule, static
+from router.importers.onnx.table import Node, axis_of, fixed, recorder, rule, sizes_in, static
 from router.importers.rules import Refusal
 from router.shorthands import cast, reshape
 from router.tensor import Tensor
@@ -144,7 +144,7 @@ def resize(
 def _axes(x: Tensor, dims: list[int], scales: Tensor | None, sizes: Tensor | None, policy: str) -> list[_Axis]:
     lengths = [x.shape[dim] for dim in dims]
     if sizes is not None and sizes.size:
-        counts = ints(sizes, "sizes")
+        counts = sizes_in(sizes, "sizes")
         pairs = list(zip(counts, lengths, strict=True))
         ratios = [1.0 if same(*pair) else None if dims_in(pair) else _ratio(*pair) for pair in pairs]
         if policy != "stretch":
@@ -167,7 +167,7 @@ def _scaled(size: int, scale: float) -> int:
     """In f32, as ONNX's shape inference has it."""
     if dims_in(size) and scale.is_integer():
         return size * int(scale)
-    return integer(cast(recorder().full((), size, DType.F32) * scale, DType.I64), "result's shape")
+    return sizes_in(cast(recorder().full((), size, DType.F32) * scale, DType.I64), "result's shape")[0]
 
 
 def _computed(x: Tensor) -> Tensor | Array:

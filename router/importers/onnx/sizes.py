@@ -76,7 +76,7 @@ def narrowed(shapes: Mapping[str, Shape], ops: Sequence[OpIr]) -> dict[str, Shap
     """``shapes``, without the values of their named sizes that are too small for a convolution or a pool."""
     dims = dims_in(*shapes.values())
     for size in (size for op in ops if isinstance(op, Conv | AvgPool | MaxPool) for size in op.outputs[0].shape[2:]):
-        if len(names := list(dims_in(size))) == 1:
+        if len(names := list(dims_in(size))) == 1 and names[0] in dims:
             dims[names[0]] = _narrowed(dims[names[0]], size)
     return {name: tuple(evaluate(size, dims) for size in shape) for name, shape in shapes.items()}
 

@@ -6,7 +6,7 @@ from typing import Any
 from router import ops
 from router.importers import formulas
 from router.importers.rules import Refusal, plain, widened
-from router.importers.torch.table import RANDOM_IN_TRAINING, RULES, Call, along_an_axis, cast, rule
+from router.importers.torch.table import RULES, Call, along_an_axis, cast, rule
 from router.tensor import Tensor
 
 RULES.update(
@@ -29,7 +29,7 @@ def _prelu(call: Call, x: Tensor, weight: Tensor) -> Tensor:
 @rule("rrelu_with_noise_functional")
 def _rrelu(call: Call, x: Tensor, noise: Tensor, lower: float, upper: float, training: bool, *_: Any) -> Any:
     if training:
-        raise Refusal(RANDOM_IN_TRAINING)
+        raise Refusal("it is random in training mode")
     return ops.leaky_relu(x, (lower + upper) / 2), noise
 
 

@@ -100,7 +100,7 @@ class Guards(TorchFunctionMode):
         found = []
         for guard, origin in pairs:
             try:
-                if not free_unbacked_symbols(guard):  # Those stand for data, and an op that reads one is refused.
+                if not free_unbacked_symbols(guard):  # Those stand for data. The program has assertions for them.
                     for comparison in comparisons_in(guard, numbers):
                         found.append(Guard(comparison, self._symbols, origin))
                         compared(comparison, numbers)
@@ -113,7 +113,8 @@ class Guards(TorchFunctionMode):
             return func(*args, **kwargs or {})
         self._attribute()
         for size in _squeezed_sizes(func, args, kwargs or {}):
-            bool(size == 1)  # It decides the rank, yet PyTorch adds no guard.
+            if not free_unbacked_symbols(size):
+                bool(size == 1)  # It decides the rank, yet PyTorch adds no guard.
         if func in _SUBSCRIPTS:
             args = args[0], _with_signs(args[1]), *args[2:]
         elif func is torch.ops.aten.slice.Tensor:

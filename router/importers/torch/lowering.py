@@ -1,4 +1,4 @@
-"""Records an exported program's ops as ours, inside a capture."""
+"""Records the nodes of a traced graph as our ops, inside a capture."""
 
 import contextlib
 import operator
@@ -7,25 +7,22 @@ from typing import Any, TypeAlias
 
 import attrs
 import torch
-from torch.export import ExportedProgram
 from torch.fx.node import Node, map_aggregate
 
-from ir import DType, InvalidOpError, Origin, UnsupportedOpError
+from ir import DType, InvalidOpError, Origin
 from router import ops
 from router.errors import CaptureError
 from router.importers.rules import Refusal
 from router.importers.torch import table
-from router.importers.torch.origins import origin_of
 from router.importers.torch.overloads import name_of
-from router.importers.torch.patterns import restore_gelus
-from router.importers.torch.symbols import DATA_DEPENDENT, Symbols, size_of, symbols_of
+from router.importers.torch.symbols import DATA_DEPENDENT, Symbols, size_of
 from router.importers.torch.table import Call, Complex, Expected, arguments_of, dtype_of, has_rule, rule_for
 from router.origins import attributed_to
 from router.tensor import Tensor
 from runners.torch.arrays import to_numpy
 
 _PLACES_SHOWN = 3
-_RANDOM = "it draws random numbers; draw them outside the model, and pass them as an input"
+_RANDOM = "its distribution is not imported; draw the numbers outside the model, and pass them as an input"
 _TAKING_FLOATS = {"add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge", "clamp"}
 _TAKING_FLOATS |= {"full", "full_like", "fill", "scalar_tensor"}  # Their rules take a 0-d tensor for a number.
 _FLOAT_OPS: dict[str, Callable[..., Tensor]] = {"truediv": ops.div, "min": ops.minimum, "max": ops.maximum}
@@ -44,28 +41,6 @@ class Weight:
 
     def constant(self) -> Tensor:
         return table.constant(to_numpy(self.tensor), self.name)
-
-
-def lower(program: ExportedProgram, values: Sequence[Any], tensor_of: Callable[[Weight], Tensor]) -> list[Any]:
-    """The program's outputs, given a ``Tensor``, a ``Weight`` or a foldable ``torch.Tensor`` for each placeholder.
-
-    ``tensor_of`` gives the tensor for a weight.
-    """
-    given = dict(zip(program.graph.find_nodes(op="placeholder"), values, strict=True))
-    inputs = [(node.meta["val"], value) for node, value in given.items() if isinstance(value, Tensor)]
-    symbols = symbols_of(
-        (size for theirs, _ in inputs for size in theirs.shape), (size for _, ours in inputs for size in ours.shape)
-    )
-    lowering = Lowering(given, symbols, tensor_of)
-    restore_gelus(program.graph)
-    *nodes, output = program.graph.nodes
-    for node in nodes:
-        if node.op == "call_function" and node.users:  # A node with no users is an assertion.
-            lowering.run(node, origin_of(node))
-    outputs = lowering.outputs(output.args[0])
-    if lowering.refused:
-        raise UnsupportedOpError("\n  ".join(["this model cannot be imported:", *report(lowering.refused)]))
-    return outputs
 
 
 def report(refused: Refused) -> list[str]:
@@ -117,7 +92,7 @@ class Lowering:
     def _result(self, node: Any) -> Any:
         expected, target = node.meta.get("val"), node.target
         inputs: list[Any] = [self._values.get(source) for source in node.all_input_nodes]
-        if any(value is _Failed for value in inputs):
+        if self._any_failed(inputs):
             return _Failed
         if target is operator.getitem:
             parts, index = inputs[0], node.args[1]
@@ -133,8 +108,8 @@ class Lowering:
         call = Call(target, None, node, self._known)
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         if is_random and not rule_for(target):
-            raise Refusal(table.RANDOM_IN_TRAINING if call.is_part_of("dropout") else _RANDOM)
-        if not is_random and all(map(_is_known, inputs)):
+            raise Refusal(_RANDOM)
+        if not is_random and all(map(is_known, inputs)):
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
             try:
                 folded = target(*args, **kwargs)
@@ -150,6 +125,9 @@ class Lowering:
         if name_of(target) not in _TAKING_FLOATS and any(isinstance(self._values[one], Tensor) for one in floats):
             raise Refusal("it takes a float that is computed from a named size, which only arithmetic can")
         return call.apply(*(map_aggregate(one, self._argument) for one in arguments_of(target, node.args, node.kwargs)))
+
+    def _any_failed(self, values: Sequence[Any]) -> bool:
+        return any(value is _Failed for value in values)
 
     def _expected(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -194,9 +172,9 @@ def _wrapped_op(node: Node) -> Any:
     return next((argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)), None)
 
 
-def _is_known(value: Any) -> bool:
+def is_known(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return all(map(_is_known, value))
+        return all(map(is_known, value))
     return isinstance(value, torch.Tensor | int | float)
 
 

@@ -20,7 +20,8 @@ from router.importers.torch.exported import Exported
 from router.importers.torch.fingerprint import fingerprint
 from router.importers.torch.guards import Guard, Guards
 from router.importers.torch.inputs import Inputs, is_cache
-from router.importers.torch.lowering import Weight, lower
+from router.importers.torch.lowering import Weight
+from router.importers.torch.program import lower
 from router.importers.torch.sizes import Region, graph_for_all_sizes
 from router.importers.torch.snapshot import Snapshot, registered
 from router.importers.torch.state import Assignments, State, refuse_changes

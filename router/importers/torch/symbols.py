@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from ir.dim import RELATIONS, ceil_div, maximum, minimum, possibly, surely
 from router.importers.rules import Refusal
 
-Symbols: TypeAlias = Mapping[Any, int]
+Symbols: TypeAlias = dict[Any, int]
 """Our size for each of PyTorch's symbols, and perhaps for whole expressions of them."""
 
 DATA_DEPENDENT = "its result's size, or a Python number, depends on the data"

@@ -17,17 +17,15 @@ from ir.tree import map_leaves
 from router import shorthands
 from router.capturing import require
 from router.gradients.transform import vjp
+from router.importers.randomness import Seeds
 from router.importers.rules import Refusal, Rule, RuleTable
 from router.tensor import Tensor, active_capture
 from runners.torch.arrays import DTYPES, OUR_DTYPES, to_numpy
 
 RULES = RuleTable()
 COMPLEX_RULES = RuleTable()  # For calls with a complex argument.
-rule, complex_rule = RULES.register, COMPLEX_RULES.register
-
-RANDOM_IN_TRAINING = (
-    "it is random in training mode; call module.eval() first, and give functions training=self.training"
-)
+MODEL_RULES = RuleTable()  # For from_torch alone, and before the others. Elsewhere PyTorch runs such calls.
+rule, complex_rule, model_rule = RULES.register, COMPLEX_RULES.register, MODEL_RULES.register
 
 
 @attrs.frozen
@@ -105,6 +103,18 @@ class Call:
         return conformed(result, self.first)
 
 
+@attrs.frozen(kw_only=True)
+class ModelCall(Call):
+    """What a rule of ``MODEL_RULES`` gets.
+
+    Attributes:
+        has_new_size: Whether the data decides a size of the result. Only its dtype is then known.
+    """
+
+    seeds: Seeds
+    has_new_size: bool
+
+
 def has_rule(op: Any) -> bool:
     return bool(rule_for(op) or rule_for(op, COMPLEX_RULES))
 
@@ -137,7 +147,7 @@ def input_gradient(forward: str, grad: Tensor, x: Tensor, *options: Any) -> Tens
 
 
 def rule_for(target: Any, table: RuleTable = RULES) -> Callable[..., Any] | None:
-    if getattr(target, "namespace", None) not in ("aten", "opstream"):
+    if getattr(target, "namespace", None) not in ("aten", "opstream", "torchvision"):
         return None
     return table.get(target.__name__) or table.get(target.__name__.partition(".")[0])
 

@@ -21,12 +21,14 @@ from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.guards import Guards
 from router.importers.torch.old_releases import with_any_size
 from router.importers.torch.origins import users_line
-from router.importers.torch.table import has_rule, rule_for
+from router.importers.torch.table import MODEL_RULES, arguments_of, has_rule, rule_for
 from router.importers.torch.views import rewrite_written_expands
 
 import_families("router.importers.torch")
 
 _ROUNDS = 4
+_ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
+_PLAIN_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math.default
 
 
 def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, guards: Guards) -> ExportedProgram:
@@ -81,7 +83,7 @@ def _check_writes(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> N
 
 def _cause(error: Exception) -> str:
     if re.search("DataDependent|Unbacked", type(error).__name__):
-        return "a branch, a size or a Python number is data-dependent; use torch.where, or torch.compile"
+        return "a branch, a loop or a Python int is data-dependent; use torch.where, or torch.compile"
     line = str(error).strip().partition("\n")[0]
     if "on inference tensor" in line:
         return "its weights were made under torch.inference_mode(); make the module outside that"
@@ -101,6 +103,8 @@ def _prepare(module: torch.fx.GraphModule) -> None:
     rewrite_written_expands(module.graph)
     for node in module.graph.nodes:
         node.target = DECOMPOSITIONS.get(node.target, node.target)  # For some ops, export ignores its table.
+        if node.target is _ATTENTION and arguments_of(_ATTENTION, node.args, node.kwargs)[4]:
+            node.target = _attention_with_dropout
         if getattr(node.target, "__name__", "") in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             block: Any = next(module.get_submodule(one.target) for one in node.all_input_nodes if one.op == "get_attr")
             _prepare(block)
@@ -108,13 +112,25 @@ def _prepare(module: torch.fx.GraphModule) -> None:
     module.recompile()
 
 
+def _attention_with_dropout(*args: Any, **kwargs: Any) -> torch.Tensor:
+    """Spelt out, since our op drops no weights."""
+    query, key, value, mask, rate, is_causal, scale, is_grouped = arguments_of(_ATTENTION, args, kwargs)
+    if mask is not None and mask.dtype is torch.bool:
+        mask = torch.where(mask, 0, -torch.inf).to(query.dtype)
+    return _PLAIN_ATTENTION(query, key, value, mask, rate, is_causal, scale=scale, enable_gqa=is_grouped)[0]  # type: ignore[no-any-return]
+
+
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
-    table = {op: decomposition for op, decomposition in table.items() if not rule_for(op)}
+    table = {op: decomposition for op, decomposition in table.items() if not _has_real_rule(op)}
     program = program.run_decompositions(table)
     for op in sorted(_unknown(program) & decomposition_table.keys(), key=str):
         program = _without(op, program, table)
     return program
+
+
+def _has_real_rule(op: Any) -> bool:
+    return bool(rule_for(op) or rule_for(op, MODEL_RULES))
 
 
 def _without(op: Any, program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgram:
@@ -143,6 +159,6 @@ def _unknown(program: ExportedProgram) -> set[Any]:
             is_op = isinstance(node.target, torch._ops.OpOverload) and not isinstance(
                 node.meta.get("val"), torch.SymInt
             )
-            if is_op and not has_rule(node.target) and node.users:
+            if is_op and not (has_rule(node.target) or _has_real_rule(node.target)) and node.users:
                 unknown.add(node.target)
     return unknown
