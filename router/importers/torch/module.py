@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ir import Graph
+from ir import DropoutOpIr, Graph
 from ir.passes.pipeline import simplified
 from ir.tensor import Shape
 from ir.tree import Tree
@@ -30,6 +31,7 @@ from router.importers.torch.tracing import trace
 from router.origins import attributed_to
 from router.tensor import Tensor
 
+_LOGGER = logging.getLogger("opstream.from_torch")
 _PREFIX = "module."
 
 
@@ -44,7 +46,10 @@ def import_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             f"from_torch takes a torch.nn.Module that is not scripted, or an ExportedProgram, not a {kind}"
         )
     module = getattr(module, "_orig_mod", module)  # From inside torch.compile's wrapper.
-    return _checked_graph(module, Inputs(module, args, kwargs), examples)
+    graph = _checked_graph(module, Inputs(module, args, kwargs), examples)
+    if module.training and DropoutOpIr in map(type, graph.ops):
+        _LOGGER.warning("the model is in training mode, so the graph has dropout; for inference, call eval() first")
+    return graph
 
 
 def _checked_graph(

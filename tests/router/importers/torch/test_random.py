@@ -69,10 +69,11 @@ def test_an_argument_called_seed_keeps_its_name(client):
     assert (client.run(graph, seed=[5.0, 5.0], seed_2=3).numpy() >= 5).all()
 
 
-def test_a_model_in_training_mode_has_state_a_seed_and_a_gradient(client):
+def test_a_model_in_training_mode_has_state_a_seed_and_a_gradient(client, caplog):
     model = torch.nn.Sequential(torch.nn.BatchNorm1d(50, affine=False), torch.nn.Dropout(0.5))
     x = torch.randn(8, 50, generator=torch.Generator().manual_seed(0))
     step = router.stateful(router.from_torch(model, x), client)
+    assert "call eval() first" in caplog.text
     first, second = step(x).numpy(), step(x, seed=1).numpy()
     np.testing.assert_allclose(first[first != 0], 2 * model[0](x).numpy()[first != 0], 1e-4)
     assert 0.3 < ((first == 0) != (second == 0)).mean() < 0.7
