@@ -8,7 +8,6 @@ import onnx
 from onnx.shape_inference import InferenceError
 
 from ir import Dim, OpstreamError, Spec
-from ir.dim import dims_in
 from ir.tensor import Shape
 from router.importers.onnx.functions import output_types
 from router.importers.onnx.table import NeedsNumbers, dtype_of, recorder
@@ -63,11 +62,11 @@ class Placeholders:
         return any(id(value) in self._behind for value in values)
 
     def _placeholder(self, kind: Any, own: Mapping[str, int]) -> Tensor:
-        name, shape = f"{_PREFIX}{len(self._behind)}", []
-        for axis, dim in enumerate(kind.shape.dim):
-            known = dim.dim_value if dim.HasField("dim_value") else {**self._sizes, **own}.get(dim.dim_param)
-            is_size = known is not None and (dims_in(known) or known >= 0)
-            shape.append(known if is_size else Dim(f"{name}_{axis}"))
+        name, sizes = f"{_PREFIX}{len(self._behind)}", {**self._sizes, **own}
+        shape = [
+            dim.dim_value if dim.dim_value > 0 else sizes.get(dim.dim_param, Dim(f"{name}_{axis}"))
+            for axis, dim in enumerate(kind.shape.dim)
+        ]
         tensor = recorder().input(name, Spec(shape, dtype_of(kind.elem_type)))
         self._behind[id(tensor)] = tensor
         return tensor

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from ir import DType, InvalidOpError
 from ir.dim import maximum, same, surely
 from router import ops
@@ -17,6 +15,7 @@ from router.shorthands import cast, expand, reshape, wide
 from router.tensor import Tensor
 
 _FILTER = -10000.0
+_LOWEST = {DType.F16: -65504.0, DType.BF16: -3.38e38}  # Models fill with f32's lowest, which these make infinite.
 
 
 def _hidden(mask: Tensor, batch: int, keys: int) -> Tensor:
@@ -49,8 +48,9 @@ def _attend(
     if past:
         key, value = ops.concat([past[0], key], 2), ops.concat([past[1], value], 2)
     if mask is not None:
-        lowest = float(ml_dtypes.finfo(query.dtype.numpy).min)
-        penalty = cast(_hidden(mask, query.shape[0], key.shape[2]), query.dtype) * max(fill, lowest)
+        penalty = cast(_hidden(mask, query.shape[0], key.shape[2]), query.dtype) * max(
+            fill, _LOWEST.get(query.dtype, fill)
+        )
         bias = penalty if bias is None else bias + penalty
     y = ops.attention(query, key, value, None, bias, scale=scale or None, is_causal=bool(causal))
     return heads_merged(y), key, value

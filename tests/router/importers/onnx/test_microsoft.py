@@ -181,6 +181,15 @@ def test_what_is_not_implemented_is_named(node, operands, outputs, message):
         router.from_onnx(model_of(f"com.microsoft.{node}", operands, outputs))
 
 
+@pytest.mark.parametrize("dtype", [ir.DType.F16, ir.DType.BF16], ids=str)
+def test_a_filter_value_too_low_for_a_half_type(dtype):
+    node = "com.microsoft.MultiHeadAttention<num_heads = 2, mask_filter_value = -3.4028234e38>"
+    x, seen = normal(1, 3, 8).astype(dtype.numpy), np.int32([[1, 1, 0]])
+    half = imported(model_of(node, [Fed(1, 3, 8, dtype=dtype.numpy), "x0", "x0", None, seen]))
+    (wanted,) = session_of(model_of(node, [Fed(1, 3, 8), "x0", "x0", None, seen])).run(None, {"x0": x.astype("f4")})
+    np.testing.assert_allclose(router.Client().run(half, x).numpy().astype("f4"), wanted, rtol=2**-7, atol=1e-3)
+
+
 def test_a_missing_attribute_is_named():
     with pytest.raises(ir.InvalidOpError, match="it lacks the attribute num_heads"):
         router.from_onnx(model_of("com.microsoft.Attention", QKV))

@@ -113,6 +113,7 @@ def test_each_case_is_right_or_refused_and_the_manual_has_the_counts(cases):
     assert wrong == {}
     manual = DOC.read_text(encoding="utf-8")
     assert f"onnx {onnx.__version__} ships {len(cases):,} node tests" in manual
+    assert f"{counts.total() - counts['random'] - counts['refused']:,} are right" in manual
     rows = re.findall(r"^\| ([a-z, ]+) \| ([\d,]+) \|", manual, re.MULTILINE)
     assert {outcome: int(count.replace(",", "")) for outcome, count in rows} == counts
 
