@@ -1,5 +1,6 @@
 """Recurrent layers, as ONNX's own nodes where those can express them."""
 
+import functools
 from collections.abc import Sequence
 
 from ir import ops
@@ -19,8 +20,8 @@ def recurrent(g: Emitter, op: ops.RecurrentOpIr) -> list[Value] | None:
     """ONNX Runtime's kernels lack f64, and end the process on some empty tensors."""
     if op.projection or op.x.dtype is not DType.F32 or dims_in(op.units) or possibly(op.x.size == 0):
         return looped(g, op)
-    for tensor in op.inputs:
-        g.guard_nan(tensor)
+    for tensor in (tensor for tensor in op.inputs if tensor is not op.lengths):
+        g.guard(functools.partial(_is_not_finite, g, tensor))
     (steps, batch, _), order = op.x.shape, GATE_ORDERS[op.cell]
     width = len(order) * op.units
 
@@ -51,3 +52,9 @@ def recurrent(g: Emitter, op: ops.RecurrentOpIr) -> list[Value] | None:
         started = g.reshape(g("Greater", lengths, 0), (batch, 1))
         lasts = [g("Where", started, last, x or 0) for last, x in zip(lasts, (op.hidden, op.memory), strict=False)]
     return [g.reshape(out, op.out.shape), *lasts]
+
+
+def _is_not_finite(g: Emitter, x: TensorIr) -> Value:
+    """ONNX Runtime's activations lose a NaN, which infinities may make too."""
+    total = g("ReduceSum", x, keepdims=0)
+    return g("IsNaN", g("Sub", total, total))

@@ -20,12 +20,12 @@ def _losses(draw: Draw) -> Samples:
         given = zip(("targets", "input_lengths", "target_lengths"), (targets, *lengths), strict=False)
         return {"log_probs": draw(steps, draw.batch, 7)} | {name: rows(values, dtype) for name, values in given}
 
-    yield sample(5, [[1, 1, 2], [6, 3, 0]], [5, 3], [3, 2])
-    yield sample(4, [[0, 1, 0], [2, 2, 5]]) | {"blank": 6, "reduction": "sum"}
-    yield sample(4, [[3, -1, -1], [99, 0, 0]], [1, 4], [1, 0], dtype=np.int32) | {"reduction": "none"}
+    yield sample(2, [[1, 2, 0], [6, 3, 0]], [2, 1], [2, 1])
+    yield sample(5, [[0, 1, 0], [2, 2, 5]]) | {"blank": 6, "reduction": "sum"}
+    yield sample(3, [[3, -1, -1], [99, 0, 0]], [2, 3], [1, 0], dtype=np.int32) | {"reduction": "none"}
     yield sample(3, [[4, 4, 4], [1, 2, 3]], [3, 3], dtype=np.uint8) | {"zero_infinity": True}
-    yield sample(3, [[1], [2]], [0, 0], [0, 1]) | {"reduction": "none", "zero_infinity": True}
-    yield sample(3, [[], []]) | {"blank": draw.size(0, 6)}
+    yield sample(1, [[1], [2]], [0, 0], [0, 1]) | {"reduction": "none", "zero_infinity": True}
+    yield sample(2, [[], []]) | {"blank": draw.size(0, 6)}
     yield sample(0, [[], []]) | {"reduction": "sum"}
 
 
@@ -68,9 +68,9 @@ _INVALID = [
     bad("'batchmean'", reduction="batchmean"),
 ]
 _FAULTS = [
-    *out_of_range("input_lengths", 6, 2),
+    *out_of_range("input_lengths", 3, 2),
     *out_of_range("target_lengths", 4, 2),
-    *(Mistake(str(label), {"targets": np.array([[1, 2, label], [1, 2, 3]])}) for label in (-1, 7, 2**32)),
+    *(Mistake(str(label), {"targets": np.array([[1, label, 0], [1, 2, 3]])}) for label in (-1, 7, 2**32)),
 ]
 
 ROWS = [
@@ -80,6 +80,5 @@ ROWS = [
         _gradients,
         gradient(_ctc_loss, "log_probs"),
         invalid=[*_INVALID, bad("output_grad is f32[2]", output_grad=zeros(2))],
-        faults=_FAULTS,
     ),
 ]

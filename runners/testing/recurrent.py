@@ -24,7 +24,7 @@ def _samples(draw: Draw) -> Samples:
     def lengths(*values: int, dtype: type = np.int64) -> Arguments:
         return {"lengths": np.resize(np.array(values, dtype), batch)}
 
-    yield layer("lstm", 3)
+    yield layer("lstm", 2)
     yield layer("lstm", 4) | lengths(2, 4) | {"peepholes": draw(3, 5), "reverse": True}
     yield layer("lstm", 3, 5, 4) | {"projection": draw(5, 4), "reverse": draw.flag()}
     yield layer("lstm", 3, is_bare=True) | {"activations": ("tanh", "relu", "sigmoid")}

@@ -54,3 +54,9 @@ def test_a_gradient_needs_a_number_of_steps(normal):
     layer = layer_of(normal, "rnn", 1)
     with pytest.raises(ir.UnsupportedOpError, match=r"no gradient for recurrent: .* a number for steps"):
         graph_of(router.grad(lambda *inputs: layer(*inputs)[0].sum()))
+
+
+def test_a_nan_that_infinities_make_survives_onnx_runtime():
+    x, weight = np.float32([[[np.inf, np.inf]]]), np.float32([[1] * 4, [-1] * 4])
+    with Client("onnxruntime", strict=True) as client:
+        assert np.isnan(ops.recurrent(client.tensor(x), weight, weight[:1], cell="lstm")[0].item())
