@@ -10,7 +10,7 @@ from runners.numpy.table import kernel
 
 def stable_order(x: Array, dim: int, descending: bool) -> Array:
     if descending:  # Sorting the reversed axis, and reversing the result, puts NaN first and keeps ties in order.
-        return x.shape[dim] - 1 - np.flip(stable_order(np.flip(x, dim), dim, False), dim)
+        return np.asarray(x.shape[dim] - 1 - np.flip(stable_order(np.flip(x, dim), dim, False), dim))
     return x.argsort(dim, stable=True).astype(np.int64, copy=False)
 
 

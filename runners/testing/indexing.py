@@ -53,7 +53,7 @@ def _scatter_reduce(x: Any, dim: int, index: Any, src: Any, reduce: str) -> Any:
 
 def _coordinates(draw: Draw) -> Samples:
     yield {"x": draw(7, 7, 3), "indices": draw.indices(7, draw.batch, 2)}
-    yield {"x": draw(100, 3), "indices": draw.indices(3, draw.batch, 5, 2, dtype="i8") * np.int8([49, 1])}
+    yield {"x": draw(100, 3), "indices": draw.indices(3, draw.batch, 5, 2, dtype="i8") * np.array([49, 1], np.int8)}
     yield {"x": draw(4, draw.batch, 3), "indices": draw.indices(4, 1, dtype="i32")}
     yield {"x": draw(3), "indices": draw.indices(1, 2, 0)}
 

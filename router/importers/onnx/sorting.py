@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ir import InvalidOpError
 from router import ops
 from router.importers.movement import subscript
 from router.importers.onnx.table import RULES, Node, axis_of, integer, rule, sizes_in
@@ -27,4 +28,6 @@ RULES.update(CumSum=_running(ops.cumsum, 0), CumProd=_running(ops.cumprod, 1))
 @rule("TopK")
 def topk(node: Node, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, ...]:
     """Always sorts: without ``sorted``, ONNX allows any order."""
-    return ops.topk(x, *sizes_in(k, "k"), axis, bool(largest))
+    if len(counts := sizes_in(k, "k")) != 1:
+        raise InvalidOpError(f"its k must have one element, not {len(counts)}")
+    return ops.topk(x, counts[0], axis, bool(largest))
