@@ -7,9 +7,9 @@ from torch.nn import functional
 
 import ir
 import router
+from tests.distributions import COUNT, assert_drawn_alike
 from tests.models import Function
 
-COUNT = 20_000
 WEIGHTS = torch.tensor([0.0, 1, 2, 0, 5])
 
 DRAWS = {
@@ -30,13 +30,6 @@ DRAWS = {
 }
 
 
-def distance(a, b):
-    """Kolmogorov and Smirnov's, between two samples that are rounded to a few digits."""
-    a, b = (np.sort(np.asarray(one, float).round(4), None) for one in (a, b))
-    points = np.concatenate([a, b])
-    return np.abs(np.searchsorted(a, points, "right") / a.size - np.searchsorted(b, points, "right") / b.size).max()
-
-
 @pytest.mark.parametrize("name", DRAWS)
 def test_the_distribution_is_pytorchs(client, name):
     x = torch.ones(COUNT)
@@ -44,11 +37,7 @@ def test_the_distribution_is_pytorchs(client, name):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         expected = DRAWS[name](x).numpy()
-    default, zero, other = (client.run(graph, x, **seed).numpy() for seed in ({}, {"seed": 0}, {"seed": 1}))
-    assert (default.shape, default.dtype) == (expected.shape, expected.dtype)
-    assert max(distance(default, expected), distance(other, expected)) < 0.02  # The 0.1% level is 0.0195.
-    np.testing.assert_array_equal(default, zero)
-    assert (default != other).mean() > 0.3
+    assert_drawn_alike(client, graph, x, expected)
 
 
 def test_the_numbers_are_our_generators_at_any_size_and_on_any_runner():
