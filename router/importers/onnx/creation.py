@@ -7,7 +7,8 @@ import numpy as np
 from ir import DType, InvalidOpError
 from ir.dim import dims_in
 from ir.dtype import Array
-from router.importers.onnx.table import Node, constant, direct, dtype_of, numbers, recorder, rule, sizes_in
+from router.importers.onnx.data_sizes import sizes_in
+from router.importers.onnx.table import Node, constant, direct, dtype_of, numbers, recorder, rule
 from router.shorthands import cast
 from router.tensor import Tensor
 

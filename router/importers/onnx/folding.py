@@ -26,6 +26,8 @@ class FoldingCapture(Capture):
         self._makers: dict[int, int] = {}  # For each handle that constants alone decide, the position of its op.
         self._values: dict[int, Constant] = {}
         self._sizes: dict[int, symbolic.Sizes] = {}  # The values that are expressions in named sizes.
+        self._ops_by_output: dict[int, OpIr] = {}
+        self.data_sizes: dict[int, int] = {}  # The named size that each of these handles gives its value.
         self.seeds = Seeds()
 
     @property
@@ -82,7 +84,7 @@ class FoldingCapture(Capture):
         return value
 
     def maker_of(self, tensor: TensorIr) -> OpIr | None:
-        return next((op for op in reversed(self.ops) if any(out.id == tensor.id for out in op.outputs)), None)
+        return self._ops_by_output.get(tensor.id)
 
     def deciding_sizes(self, tensor: Tensor) -> list[str]:
         """The named sizes that decide the tensor's value. There are none if the inputs' values have a part in it."""
@@ -114,6 +116,7 @@ class FoldingCapture(Capture):
 
     def append(self, op: OpIr) -> None:
         made = [tensor.id for tensor in op.outputs]
+        self._ops_by_output |= dict.fromkeys(made, op)
         unknown = [tensor for tensor in op.inputs if not self._knows(tensor)]
         if not unknown and not dims_in(op):
             self._makers |= dict.fromkeys(made, len(self.ops))

@@ -13,7 +13,8 @@ from ir.ops.resampling import cubic, interpolation_taps
 from router import ops
 from router.capturing import require
 from router.importers.movement import take
-from router.importers.onnx.table import Node, axis_of, fixed, recorder, rule, sizes_in, static
+from router.importers.onnx.data_sizes import sizes_in
+from router.importers.onnx.table import Node, axis_of, fixed, recorder, rule, static
 from router.importers.rules import Refusal
 from router.shorthands import cast, reshape
 from router.tensor import Tensor

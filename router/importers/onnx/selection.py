@@ -5,7 +5,8 @@ import numpy as np
 from ir import DType, InvalidOpError
 from ir.dim import minimum
 from router import ops
-from router.importers.onnx.table import Node, axis_of, constant, recorder, rule, sizes_in, static
+from router.importers.onnx.data_sizes import sizes_in
+from router.importers.onnx.table import Node, axis_of, constant, recorder, rule, static
 from router.ops import groups
 from router.shorthands import cast, expand, reshape
 from router.tensor import Tensor

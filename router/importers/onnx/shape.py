@@ -10,6 +10,7 @@ from ir.ops import check
 from router import ops
 from router.capturing import require
 from router.importers.movement import subscript
+from router.importers.onnx.data_sizes import positions_in, shape_in, sizes_in
 from router.importers.onnx.table import (
     Ints,
     Node,
@@ -20,7 +21,6 @@ from router.importers.onnx.table import (
     ints,
     recorder,
     rule,
-    sizes_in,
     static,
 )
 from router.shorthands import cast, expand, permute, reshape
@@ -56,7 +56,7 @@ def cast_like(node: Node, x: Tensor, other: Tensor, *, saturate: int = 1, round_
 @rule("Reshape")
 def reshape_to(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     """A 0 stands for the size of ``x`` on that axis, and -1 for what is left. A named size must mean itself."""
-    sizes = ints(shape, "shape")
+    sizes = shape_in(shape)
     for axis, size in enumerate(sizes):
         if dims_in(size):
             is_literal = allowzero or axis >= x.ndim or same(size, x.shape[axis])
@@ -113,7 +113,7 @@ def split_up(
 def slice_of(
     node: Node, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
-    first, last = ints(starts, "starts"), ints(ends, "ends")
+    first, last = positions_in(starts, "starts"), positions_in(ends, "ends")
     dims, strides = ints(axes, "axes") or range(len(first)), ints(steps, "steps") or [1] * len(first)
     if not len(first) == len(last) == len(dims) == len(strides):
         raise InvalidOpError("its starts, ends, axes and steps differ in length")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from ir import InvalidOpError
 from router import ops
 from router.importers.movement import subscript
-from router.importers.onnx.table import RULES, Node, axis_of, integer, rule, sizes_in
+from router.importers.onnx.data_sizes import sizes_in
+from router.importers.onnx.table import RULES, Node, axis_of, integer, rule
 from router.shorthands import cast
 from router.tensor import Tensor
 

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 import onnx
 
-from ir import Dim, DType, InvalidOpError
+from ir import DType, InvalidOpError
 from ir.dim import dims_in
 from ir.dtype import Array
 from router.importers.onnx.folding import FoldingCapture
@@ -99,14 +99,6 @@ def numbers(value: Any, what: str) -> list[Any]:
 
 def ints(value: Ints | int | None, what: str) -> list[int]:
     return [] if value is None else [one if dims_in(one) else int(one) for one in numbers(value, what)]
-
-
-def sizes_in(value: Tensor, what: str) -> list[int]:
-    """``ints`` for an operand that cannot be negative. An element that the data decides becomes a named size."""
-    if recorder().follows(value) or recorder().deciding_sizes(value):
-        return ints(value, what)
-    flat = value.reshape(fixed(value.size, f"{what}'s length"))
-    return [recorder().size_from(one, Dim("size", 0)) for one in flat]
 
 
 def integer(value: Tensor | int, what: str) -> int:

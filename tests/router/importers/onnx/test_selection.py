@@ -25,6 +25,10 @@ BODIES = [
     "total = ReduceSum<keepdims=0>(x)  y = Range(half, total, half)",
     COUNT + "y = ConstantOfShape(counts)",
     COUNT + "y = Expand(three, counts)",
+    COUNT + "tiled = Tile(table, counts)  to = Concat<axis=0>(v2, counts, v2)  y = Reshape(tiled, to)",
+    COUNT + "y = Slice(x, v0, counts, v1)",
+    COUNT + "start = Sub(counts, v4)  y = Slice(x, start, far, v1)",
+    COUNT + "start = Sub(counts, v4)  y = Slice(x, start, before, v0, back)",
     COUNT + "y = Tile(table, counts)",
     COUNT + "flat = Reshape(x, back)  y, i = TopK(flat, counts)",
 ]
