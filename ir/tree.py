@@ -91,7 +91,7 @@ def map_leaves(function: Callable[[Any], Any], value: object, is_leaf: Callable[
     return Tree.of(value, leaves, is_leaf).build(map(function, leaves))
 
 
-def unique_name(name: str, taken: Container[str]) -> str:
+def unique_name(name: str, taken: Container[object]) -> str:
     """``name``, with a number after it if it is taken."""
     candidate, number = name, 1
     while candidate in taken:

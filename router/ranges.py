@@ -32,7 +32,7 @@ def range_between(bounds: tuple[Any, Any, Any], dtype: DTypeLike | None) -> Tens
         count = (steps.clamp(0).cast("i64") + 1) * is_finite - 1  # No size is -1.
     else:
         count = (span if is_plain[1] else -(-span // step)).clamp(0)
-    values = count.client.arange(recorder_of(count).size_from(count, Dim("steps", 0)), dtype=wide)
+    values: Tensor = count.client.arange(recorder_of(count).size_from(count, Dim("steps", 0)), dtype=wide)
     values = values if is_plain[1] else values * step
     values = values if is_plain[0] else values + start
     wanted = DType.of(dtype or (floats[0] if floats else DType.F32 if is_float else DType.I64))

@@ -64,7 +64,7 @@ class FoldingCapture(Capture):
         return None
 
     def size_from(self, x: Tensor, like: Dim) -> int:
-        return self.sizes(x).item() if self.follows(x) else super().size_from(x, like)  # type: ignore[no-any-return]
+        return self.sizes(x).item() if self.follows(x) else super().size_from(x, like)
 
     def from_sizes(self, sizes: object, dtype: DType = DType.I64) -> Tensor:
         """A tensor of whole numbers and named sizes, which are given as nested sequences."""

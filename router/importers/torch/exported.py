@@ -75,7 +75,7 @@ def _named_sizes(program: ExportedProgram, inputs: dict[str, Any]) -> Symbols:
             chosen = _users_name(symbol, size.node.shape_env) or f"{name}_{axis}"
             taken = {dim.name for dim in found.values()}
             found[symbol] = Dim(unique_name(chosen, taken).replace(".", "_"), low, high)
-    return found
+    return dict(found)
 
 
 def _users_name(symbol: Any, environment: Any) -> str | None:

@@ -117,7 +117,7 @@ class _ProgramLowering(Lowering):
         """``x.item()``. A float stays a tensor. An integer that may be negative is the difference of two sizes."""
         theirs, value = node.meta["val"], self._values[node.args[0]]
         if isinstance(value, torch.Tensor):
-            ours = value.item()
+            ours: Any = value.item()
         elif isinstance(theirs, torch.SymFloat):
             return cast(reshape(self._tensor(value), ()), DType.F64)
         elif isinstance(theirs, torch.SymBool):
