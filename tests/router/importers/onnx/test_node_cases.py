@@ -42,7 +42,7 @@ def imported(model, arrays):
     try:
         return router.from_onnx(model, shapes), False
     except ir.UnsupportedOpError as error:
-        if "must be constant" not in str(error):
+        if not re.search("must be constant|the data decides", str(error)):
             raise
     small = [name for name in shapes if arrays[name].ndim <= 1 and arrays[name].size <= FEW]
     model = with_initializers(model, {name: arrays[name] for name in small})
