@@ -42,9 +42,9 @@ def files():
 
 @functools.cache
 def files_with_named_sizes():
-    """A file for each op that reads a tensor, and one that has conditions and state too."""
+    """A file for each op that reads a tensor, one that has conditions and state too, and one in stages."""
     one_each = {case.name: case for case in reversed(cases()) if case.inputs and case.name != "split"}
-    return list(_files([*(NamedCase(case).graph() for case in one_each.values()), _decoder()]))
+    return list(_files([*(NamedCase(case).graph() for case in one_each.values()), _decoder(), _selections()]))
 
 
 def _files(graphs):
@@ -94,6 +94,16 @@ def _decoder():
     graph = router.capture(step, ir.Spec(("batch", 2, length)), ir.Spec((ir.Dim("past", min=0) + 2 * length,)))
     name = next(name for name, constant in graph.constants.items() if constant.shape == (8,))
     return attrs.evolve(graph, state={name: graph.outputs["cache"]})
+
+
+def _selections():
+    """Sizes that depend on data, on one another and on nothing else, and a condition on one."""
+
+    def select(x, n):
+        chosen = ops.unique(x[x >= 0])
+        return chosen[0] + ops.arange(n), chosen
+
+    return router.capture(select, ir.Spec(("batch", 2), "i64"), ir.Spec((), "i8"))
 
 
 def _programs():

@@ -72,3 +72,13 @@ def test_state_of_format_version_2(client, mmap):
     step = router.stateful(ir.load(GOLDEN / "v2_state.ops", mmap=mmap), client)
     assert [step(np.ones((rows, 2), np.float32)).tolist() for rows in (3, 1)] == [[8, 10], [10, 12]]
     assert {name: value.tolist() for name, value in step.state.items()} == {"total": [5, 6], "calls": 12}
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_sizes_that_depend_on_data_of_format_version_2(client, mmap):
+    """It gives the distinct positive elements, and a range up to the first of those."""
+    graph = ir.load(GOLDEN / "v2_data_sizes.ops", mmap=mmap)
+    assert list(graph.data_dims) == ["count", "count_2", "steps"]
+    assert [one.tolist() for one in client.run(graph, [5, -1, 3, 5])] == [[3, 5], [0, 1, 2]]
+    with pytest.raises(router.CaptureError, match="count_2=0 does not suit slice"):
+        client.run(graph, [0])
