@@ -269,3 +269,21 @@ def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tens
     mask = expand(mask, call.shape)
     positions = ops.maximum(ops.cumsum(ops.reshape(mask, -1), 0) - 1, 0)
     return ops.where(mask, reshape(ops.index_select(ops.reshape(source, -1), 0, positions), call.shape), x)
+
+
+@rule("put")
+def _put(call: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    flat, index, source = (reshape(one, (one.size,)) for one in (x, index, source))
+    return reshape(_index_put(call, flat, [index], source, accumulate), x.shape)
+
+
+@rule("nonzero_static")
+def _nonzero_static(call: Call, x: Tensor, count: int, fill: int) -> Tensor:
+    """Each element that is not zero writes its position to its row. A spare row takes the others."""
+    if same(math.prod(call.shape), 0) or same(x.size, 0):
+        return full(call.shape, fill, DType.I64)
+    is_set = reshape(cast(x, DType.BOOL), (x.size,))
+    rows = ops.where(is_set, ops.minimum(ops.cumsum(is_set, 0) - 1, count), count)
+    flat = ops.scatter(full((count + 1,), -1, DType.I64), 0, rows, arange(x.size))[:-1]
+    columns = [flat // math.prod(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
+    return ops.where(flat[:, None] < 0, fill, ops.stack(columns, 1))

@@ -14,7 +14,7 @@ from router.importers import formulas
 from router.importers.movement import diagonal, take
 from router.importers.rules import Refusal, plain
 from router.importers.torch.indexing import from_start, put
-from router.importers.torch.table import RULES, Call, arange, cast, constant, folded, full, input_gradient, rule
+from router.importers.torch.table import Call, arange, cast, constant, folded, full, input_gradient, rule
 from router.shorthands import expand, permute, reshape
 from router.tensor import Tensor
 
@@ -166,12 +166,6 @@ def _unfold_backward(call: Call, windows: Tensor, shape: list[int], dim: int, si
     dim %= len(shape) or 1
     order = [*range(dim + 1), len(shape), *range(dim + 1, len(shape))]
     return reshape(permute(windows, order) if shape else windows, shape)
-
-
-@rule("put")
-def _put(call: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
-    flat, index, source = (reshape(one, (one.size,)) for one in (x, index, source))
-    return reshape(RULES["index_put"](call, flat, [index], source, accumulate), x.shape)
 
 
 @rule("as_strided")

@@ -50,7 +50,22 @@ SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     torch.cdist: _cdist,
 }
 
+
+def _masked_select(input: Tensor, mask: Tensor, **options: Any) -> Tensor:
+    """A trace would assert that it picks no more elements than ``input`` has, even if the mask is larger."""
+    return torch.masked_select(*torch.broadcast_tensors(input, mask), **options)  # type: ignore[no-untyped-call]
+
+
+def _unique_consecutive(input: Tensor, dim: int | None = None, **options: Any) -> Any:
+    """With a negative ``dim``, a trace would give the result another rank."""
+    return torch.unique_consecutive(input, dim=dim + input.ndim if dim and -input.ndim <= dim < 0 else dim, **options)
+
+
 _OWN_OPS: dict[Any, Callable[..., Any]] = {
+    torch.masked_select: _masked_select,
+    Tensor.masked_select: _masked_select,
+    torch.unique_consecutive: _unique_consecutive,
+    Tensor.unique_consecutive: _unique_consecutive,
     functional.ctc_loss: traced_ctc_loss,
     torch.ctc_loss: traced_ctc_loss,
     **{getattr(torch, name): layers for name, layers in LAYERS.items()},
@@ -58,7 +73,7 @@ _OWN_OPS: dict[Any, Callable[..., Any]] = {
 
 
 class OwnOps(TorchFunctionMode):
-    """At any sizes, traces ops of our own in place of the functions that PyTorch would unroll, or cannot trace."""
+    """At any sizes, traces our own versions of the functions that PyTorch would unroll, or cannot trace rightly."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (func if torch.compiler.is_dynamo_compiling() else _OWN_OPS.get(func, func))(*args, **kwargs or {})

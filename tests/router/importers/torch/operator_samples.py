@@ -9,6 +9,7 @@ import argparse
 import copy
 import json
 import re
+import sys
 import time
 import warnings
 
@@ -35,6 +36,8 @@ LEFT_OUT = {
     "uninitialised results": r"(new_)?empty.*|resize_(as_)?",
     "only for a GPU": r"jiterator.*|.*triton.*",
 }
+# PyTorch leaves open which of several equal elements these ops point to. Each has its dim at this place after x.
+TIES = {"topk": 1, "kthvalue": 1, "median": 0, "nanmedian": 0, "mode": 0}
 
 
 class Sample:
@@ -43,7 +46,8 @@ class Sample:
     def __init__(self, entry, sample):
         self.entry, self.label = entry, sample.summary()
         self._leaves, self._nesting = pytree.tree_flatten(([sample.input, *sample.args], sample.kwargs))
-        self.inputs = [as_real(leaf.detach()) for leaf in self._leaves if torch.is_tensor(leaf)]
+        # A deep copy keeps strides and shared memory. The entry may change its tensors for the next sample.
+        self.inputs = copy.deepcopy([as_real(leaf.detach()) for leaf in self._leaves if torch.is_tensor(leaf)])
         state = torch.get_rng_state()
         self.expected = list(map(torch.as_tensor, self.call(copy.deepcopy(self.inputs))))  # An op may change them.
         self.is_random = not torch.equal(state, torch.get_rng_state())
@@ -60,6 +64,28 @@ class Sample:
         results = pytree.tree_leaves(self.entry.op(*args, **kwargs))
         return [as_real(one) if torch.is_tensor(one) else one for one in results if one is not None]
 
+    def check(self, found):
+        expected = list(map(to_numpy, self.expected))
+        assert [(one.shape, one.dtype) for one in found] == [(one.shape, one.dtype) for one in expected], "other types"
+        if self.entry.name in TIES and len(found) == 2 and self.inputs[0].ndim:
+            self._check_choice(found.pop(), expected[0])
+        for ours, theirs in zip(found, expected, strict=False):
+            if theirs.dtype.kind in "biu":
+                np.testing.assert_array_equal(ours, theirs)
+            else:
+                largest = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=1))
+                np.testing.assert_allclose(ours.astype(float), theirs.astype(float), RTOL, ATOL * largest)
+
+    def _check_choice(self, indices, values):
+        """The indices must name different elements, which have those values."""
+        (x, *rest), kwargs = pytree.tree_unflatten(self._leaves, self._nesting)
+        dim = kwargs.get("dim", (*rest[TIES[self.entry.name] :], -1)[0])
+        chosen = indices if indices.ndim == x.ndim else np.expand_dims(indices, dim)
+        assert np.diff(np.sort(chosen, dim), axis=dim).all(), "an index is repeated"
+        np.testing.assert_array_equal(
+            np.take_along_axis(to_numpy(self.inputs[0]), chosen, dim).reshape(values.shape), values
+        )
+
 
 def as_real(tensor):
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
@@ -71,6 +97,7 @@ def unseeded(op, *args, **kwargs):
 
 
 def samples_of(entry):
+    """Those that draw no random numbers, and take a tensor: without one, PyTorch computes all during the import."""
     torch.manual_seed(0)
     dtypes = [dtype for dtype in DTYPES if entry.supports_dtype(dtype, "cpu")]
     samples = [Sample(entry, sample) for dtype in dtypes for sample in entry.sample_inputs("cpu", dtype)]
@@ -82,21 +109,12 @@ def replayed(samples):
     module = Function(lambda *inputs: [sample.call(own) for sample, own in zip(samples, inputs, strict=True)])
     inputs = [sample.inputs for sample in samples]
     graph = ir.loads(ir.dumps(router.from_torch(module, *copy.deepcopy(inputs))))
-    with router.Client("numpy") as client:
-        results = client.run(graph, *[list(map(to_numpy, own)) for own in inputs])
-        return [[one.numpy() for one in own] for own in results]
-
-
-def compare(found, expected):
-    for ours, theirs in zip(found, map(to_numpy, expected), strict=True):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), (
-            f"{ours.dtype}{ours.shape} is not {theirs.dtype}{theirs.shape}"
-        )
-        if theirs.dtype.kind in "biu":
-            np.testing.assert_array_equal(ours, theirs)
-        else:
-            ours, theirs = ours.astype(float), theirs.astype(float)
-            np.testing.assert_allclose(ours, theirs, RTOL, ATOL * np.abs(theirs[np.isfinite(theirs)]).max(initial=1))
+    try:
+        with router.Client("numpy") as client:
+            results = client.run(graph, *[list(map(to_numpy, own)) for own in inputs])
+            return [[one.numpy() for one in own] for own in results]
+    except ir.OpstreamError as error:  # Only the import may refuse.
+        raise RuntimeError(f"the replay fails: {error}") from error
 
 
 def problems(samples):
@@ -105,54 +123,40 @@ def problems(samples):
         results = replayed(samples)
     except Exception as error:
         if len(samples) > 1:
-            yield from (problem for sample in samples for problem in problems([sample]))
-        elif isinstance(error, ir.UnsupportedOpError | router.CaptureError):
-            yield "refused", f"{error} {samples[0].label}"
-        else:
-            yield "crashes", f"{error!r} {samples[0].label}"
-        return
+            alone = [problem for sample in samples for problem in problems([sample])]
+            return alone or [("crashes", f"{error!r}, with several samples in one graph")]
+        is_refusal = isinstance(error, ir.UnsupportedOpError | router.CaptureError)
+        return [("refused" if is_refusal else "crashes", f"{type(error).__name__}: {error} {samples[0].label}")]
+    wrong = []
     for sample, found in zip(samples, results, strict=True):
         try:
-            compare(found, sample.expected)
-        except Exception as error:
-            yield "wrong", f"{error} {sample.label}"
+            sample.check(found)
+        except AssertionError as error:
+            wrong.append(("wrong", f"{error} {sample.label}"))
+    return wrong
+
+
+def report(entry, most):
+    start, samples = time.process_time(), samples_of(entry)
+    count = len(samples)
+    tried = [samples[index] for index in np.linspace(0, count - 1, min(most, count), dtype=int)]
+    found = [problem for first in range(0, len(tried), BATCH) for problem in problems(tried[first : first + BATCH])]
+    return {"name": entry.full_name, "samples": count, "seconds": time.process_time() - start, "problems": found}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="of entries; by default, all that are not left out")
     parser.add_argument("--part", type=int, nargs=2, default=(0, 1), metavar=("K", "N"), help="every Nth, from the Kth")
-    parser.add_argument("--most", type=int, help="samples of each entry, evenly spread; by default, all")
+    parser.add_argument("--most", type=int, default=sys.maxsize, help="samples to try of each entry, evenly spread")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     common_methods_invocations.wrapper_set_seed = unseeded
-    left_out = re.compile("|".join(LEFT_OUT.values()))
-    entries = [
-        one
-        for one in common_methods_invocations.op_db
-        if one.full_name in options.names or not (options.names or left_out.fullmatch(one.full_name))
-    ]
-    for entry in entries[options.part[0] :: options.part[1]]:
-        start = time.process_time()
-        samples = samples_of(entry)
-        if not samples:
-            continue
-        if options.most and len(samples) > options.most:
-            samples = [samples[index] for index in np.linspace(0, len(samples) - 1, options.most, dtype=int)]
-        found = [
-            problem for first in range(0, len(samples), BATCH) for problem in problems(samples[first : first + BATCH])
-        ]
-        print(
-            json.dumps(
-                {
-                    "name": entry.full_name,
-                    "samples": len(samples),
-                    "problems": found,
-                    "seconds": time.process_time() - start,
-                }
-            ),
-            flush=True,
-        )
+    entries = {entry.full_name: entry for entry in common_methods_invocations.op_db}
+    names = options.names or [name for name in entries if not re.fullmatch("|".join(LEFT_OUT.values()), name)]
+    for name in names[options.part[0] :: options.part[1]]:
+        if (line := report(entries[name], options.most))["samples"]:
+            print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

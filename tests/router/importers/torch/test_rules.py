@@ -315,6 +315,7 @@ def rare_reductions(x, index):
         (x.logcumsumexp(2), (x * 100).logcumsumexp(1), x.histc(7), x.histc(4, -1, 0.5), F.pdist(x[0], 3)),
         (torch.addbmm(x[0, :, :4], x, x.mT, beta=2, alpha=3), x.put(index, x[:, 0, 0], accumulate=True)),
         (F.embedding(index[1:], x[0].clone(), max_norm=1.5), torch.fft.fft2(x, (6, 3)).real),
+        (x.relu().nonzero_static(size=4), (x > 1).nonzero_static(size=30, fill_value=-7)),
         (torch.linspace(x[0, 0, 0], 50, 9, dtype=torch.int64), torch.logspace(index[0], x[0, 0, 1], 4)),
     )
 

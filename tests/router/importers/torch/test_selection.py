@@ -30,7 +30,7 @@ def counted(x):
 
 CALLS = {
     "nonzero": lambda x: (x.nonzero(), *torch.where(x > 0), torch.argwhere(x < 0)),
-    "masked_select": lambda x: x.masked_select(x[:, :1] > 0),
+    "masked_select": lambda x: (x.masked_select(x[:, :1] > 0), x[0].masked_select(x < 2)),
     "masks": lambda x: (x[x > 0], x[x.sum(1) > 0, 1:], x[:, x.sum(0) > 0], x[x[:, 0] > 0, torch.tensor([1])]),
     "a constant mask": lambda x: x[:, torch.tensor([True, False, True])],
     "one mask twice": lambda x: x[x > 0] * (x + 1)[x > 0],
@@ -39,6 +39,7 @@ CALLS = {
     "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
     "unique rows": lambda x: (x > 0).int().unique(return_inverse=True, dim=0),
     "unique_consecutive": lambda x: x.unique_consecutive(return_counts=True),
+    "unique_consecutive columns": lambda x: (x > 0).int().unique_consecutive(False, True, -1),
     "bincount": lambda x: (whole(x).bincount(), whole(x).bincount(x.flatten(), minlength=2)),
     "repeat_interleave": lambda x: x.flatten().repeat_interleave(whole(x)),
     "item": counted,
