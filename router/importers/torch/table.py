@@ -103,7 +103,7 @@ class Call:
         return conformed(result, self.first)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class ModelCall(Call):
     """What a rule of ``MODEL_RULES`` gets.
 
@@ -111,8 +111,8 @@ class ModelCall(Call):
         has_new_size: Whether the data decides a size of the result. Only its dtype is then known.
     """
 
-    seeds: Seeds
-    has_new_size: bool
+    seeds: Seeds = attrs.field(kw_only=True)
+    has_new_size: bool = attrs.field(kw_only=True)
 
 
 def has_rule(op: Any) -> bool:
