@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ir import DType
+from ir.dim import dims_in, same
 from router import ops
 from router.importers.movement import subscript
-from router.importers.onnx.table import Node, axis_of, constant, fixed, integer, rule, static
+from router.importers.onnx.table import Node, axis_of, constant, fixed, integer, recorder, rule, static
 from router.importers.rules import Refusal
 from router.tensor import Tensor
 
@@ -24,8 +25,26 @@ def _stacked(iterations: list[list[Tensor]], count: int) -> list[list[Tensor]]:
     return [[results[index] for results in iterations] for index in range(count)]
 
 
+def _of_data_sizes(condition: Tensor) -> int | None:
+    """Its value as a size, 0 or 1, if sizes that depend on data decide it."""
+    value = integer(condition, "condition") if recorder().follows(condition) else 0
+    return value if dims_in(value).keys() - recorder().input_dims.keys() else None
+
+
+def _is_none_of(empty: Any, rows: Any) -> bool:
+    if not (isinstance(empty, Tensor) and isinstance(rows, Tensor) and rows.ndim):
+        return False
+    return empty.dtype is rows.dtype and same(empty.shape, (0, *rows.shape[1:]))
+
+
 @rule("If")
 def branch(node: Node, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
+    """A branch that only returns no rows, as for no boxes, is left to the replay. The other one then always runs."""
+    if (is_true := _of_data_sizes(condition)) is not None:
+        first, second = then_branch(), else_branch()
+        for empty, other, is_taken in (first, second, 1 - is_true), (second, first, is_true):
+            if all(map(_is_none_of, empty, other)):
+                return tuple(x[: is_taken * x.shape[0]] for x in other)
     return tuple(then_branch() if static(condition, "condition").item() else else_branch())
 
 

@@ -19,10 +19,11 @@ from router.errors import CaptureError
 from router.importers.torch.arrays import laid_out_like, overlap, overlaps_itself
 from router.importers.torch.decompositions import DECOMPOSITIONS
 from router.importers.torch.guards import Guards
-from router.importers.torch.old_releases import with_any_size
+from router.importers.torch.old_releases import with_any_size, with_right_counts
 from router.importers.torch.origins import users_line
 from router.importers.torch.table import MODEL_RULES, arguments_of, has_rule, rule_for
 from router.importers.torch.views import rewrite_written_expands
+from router.importers.torch.vision import with_any_number_of_boxes
 
 import_families("router.importers.torch")
 
@@ -40,12 +41,20 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, 
     dynamic = guards.dynamic_shapes
     oblivious = _config.patch(backed_size_oblivious=bool(dynamic))  # type: ignore[attr-defined]
     mended = with_any_size() if dynamic else contextlib.nullcontext()
-    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(), oblivious, mended, _unlogged():
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        warnings.catch_warnings(),
+        oblivious,
+        mended,
+        with_right_counts(),
+        _unlogged(),
+    ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
             # New tensors, since export would take one that is given twice for one input.
             fresh = tuple(map(laid_out_like, examples))
-            with torch.enable_grad():
+            with torch.enable_grad(), with_any_number_of_boxes():
                 program = torch.export.export(module, fresh, dynamic_shapes=dynamic, strict=False)
             program.example_inputs = None  # Or decomposing would check the guards in Python, which adds stricter ones.
             guards.add_assumptions(program)

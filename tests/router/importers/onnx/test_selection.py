@@ -11,11 +11,17 @@ from tests.router.importers.onnx.test_named_sizes import assert_agrees, imported
 
 MASK = "mask = Greater(x, half) "
 COUNT = MASK + "ones = Cast<to=7>(mask)  count = ReduceSum<keepdims=0>(ones)  counts = Unsqueeze(count, v0) "
+EARLY_RETURN = """flat = Reshape(mask, back)  chosen = Compress(x, flat)  size = Size(chosen)  test = {test}(size, zero)
+    y = If(test) <{empty}_branch = none () => (a) {{ a = Slice(table, v0, v0) }},
+        {other}_branch = some () => (b) {{ most = ReduceMax(chosen)  b = Sub(chosen, most) }}>"""
 BODIES = [
     "y = NonZero(x)",
     MASK + "at = NonZero(mask)  rows = Transpose(at)  y = GatherND(x, rows)",
     MASK + "flat = Reshape(mask, back)  y = Compress(x, flat)",
     MASK + "column = Gather<axis=1>(mask, zero)  y = Compress<axis=0>(x, column)",
+    MASK + EARLY_RETURN.format(test="Equal", empty="then", other="else"),
+    MASK + EARLY_RETURN.format(test="Greater", empty="else", other="then"),
+    MASK + EARLY_RETURN.format(test="Equal", empty="then", other="else").replace("(size, zero)", "(size, one)"),
     "y = Unique(x)",
     "u, y = Unique<sorted=0>(x)",
     "u, i, y = Unique<sorted=0>(x)",
@@ -38,7 +44,11 @@ BODIES = [
 def test_on_other_data(body):
     model, random = on_matrix(body), np.random.default_rng(0)
     graph, session = imported(model), session_of(model)
-    for x in [*(random.integers(-1, 3, shape) for shape in ((1, 1), (4, 3), (4, 3), (9, 5))), np.zeros((2, 2))]:
+    for x in [
+        *(random.integers(-1, 3, shape) for shape in ((1, 1), (4, 3), (4, 3), (9, 5))),
+        np.zeros((2, 2)),
+        np.eye(1),
+    ]:
         assert_agrees(graph, session, x=x.astype(np.float32))
 
 

@@ -1,5 +1,8 @@
 """Sizes that depend on data, from one saved import, against PyTorch on other data."""
 
+import sys
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,7 @@ import torch
 import ir
 import router
 import runners
-from tests.detectors import Detector, images
+from tests.detectors import Detector, images, plain_nms, random_boxes
 from tests.models import Function
 
 
@@ -106,3 +109,22 @@ def test_a_detector_gives_its_boxes(runner):
             counts.add(len(expected[0]))
     assert len(counts) > 2
     assert 0 in counts
+
+
+def test_torchvisions_batched_nms_is_traced_though_it_branches_on_the_count(client, monkeypatch):
+    def batched_nms(boxes, scores, idxs, iou_threshold):
+        classes = [torch.where(idxs == label)[0] for label in idxs.unique()]
+        kept = torch.cat([idxs[:0], *(at[plain_nms(boxes[at], scores[at], iou_threshold)] for at in classes)])
+        return kept[scores[kept].argsort(descending=True)]
+
+    def detect(rows):
+        rows = rows[rows[:, 4] > 0.5]
+        return rows[batched_nms(rows[:, :4], rows[:, 4], rows[:, 5].long(), 0.3)]
+
+    code = batched_nms.__code__
+    monkeypatch.setitem(sys.modules, "torchvision.ops", types.SimpleNamespace(batched_nms=batched_nms))
+    graph = saved(Function(detect), ir.Spec((60, 6)))
+    assert batched_nms.__code__ is code
+    for most in (1, 0.4):
+        columns = torch.from_numpy(random_boxes(60)), torch.linspace(0, most, 60), torch.arange(60) % 3
+        assert_close(client.run(graph, rows := torch.column_stack(columns)), detect(rows))
