@@ -40,6 +40,7 @@ BODIES = [
 ]
 
 
+@pytest.mark.recent_reference
 @pytest.mark.parametrize("body", BODIES)
 def test_on_other_data(body):
     model, random = on_matrix(body), np.random.default_rng(0)
