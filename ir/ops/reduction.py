@@ -16,7 +16,7 @@ from ir.tensor import NewHandle, Shape, TensorIr
 Dims: TypeAlias = Sizes | None
 
 
-def _reduced(op: check.Op, x: TensorIr, dim: Dims, keepdim: bool) -> tuple[Shape, Shape]:
+def reduced(op: check.Op, x: TensorIr, dim: Dims, keepdim: bool) -> tuple[Shape, Shape]:
     """The axes in order, and the output's shape."""
     axes = () if not x.shape and dim in (0, -1) else tuple(sorted(check.axes(op, dim, x)))
     if x.shape and not axes:  # NumPy would reduce nothing, and PyTorch everything.
@@ -43,7 +43,7 @@ class Reduction(OpIr):
     @classmethod
     def create(cls, x: TensorIr, dim: Dims, keepdim: bool, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, cls.accepts, x=x)
-        axes, shape = _reduced(cls, x, dim, keepdim)
+        axes, shape = reduced(cls, x, dim, keepdim)
         if not issubclass(cls, Extremum):
             dtype = _sum_dtype(dtype)
         elif any(surely(x.shape[axis] == 0) for axis in axes):
@@ -114,7 +114,7 @@ class VarOpIr(OpIr):
     @classmethod
     def create(cls, x: TensorIr, dim: Dims, keepdim: bool, correction: float, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.FLOATS, x=x)
-        axes, shape = _reduced(cls, x, dim, keepdim)
+        axes, shape = reduced(cls, x, dim, keepdim)
         return cls(x, axes, bool(keepdim), check.real(cls, "correction", correction), TensorIr(new(), shape, dtype))
 
 

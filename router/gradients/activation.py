@@ -21,10 +21,9 @@ def leaky_relu(op: ir.LeakyReluOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Te
 
 @gradient_rule(ir.PreluOpIr, widen=True)
 def prelu(op: ir.PreluOpIr, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    by_x = ops.where(x > 0, grad, grad * reshape(weight, op.slope_shape))
     by_weight = ops.sum(ops.where(x > 0, 0, grad * x), [axis for axis in range(x.ndim) if axis != 1])
-    return ops.where(x > 0, grad, grad * reshape(weight, op.slope_shape)), by_weight if x.ndim > 1 else reshape(
-        by_weight, weight.shape
-    )
+    return by_x, by_weight if x.ndim > 1 else reshape(by_weight, weight.shape)
 
 
 @gradient_rule(ir.HardSigmoidOpIr, widen=True)

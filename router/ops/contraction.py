@@ -18,12 +18,19 @@ _TERM = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"
 _EQUATION = re.compile(rf"{_TERM}(,{_TERM})*(->{_TERM})?")
 
 
-def einsum(equation: str, *operands: TensorLike, path: Sequence[int] | None = None) -> Tensor:
+def einsum(equation: str, *operands: TensorLike, path: Sequence[tuple[int, int]] | None = None) -> Tensor:
     """Sums products as ``equation`` says, such as ``"bij,bjk->bik"``. Each pair is one batched matrix product.
 
     Args:
-        path: The positions of two operands for each step, whose product goes last. By default, from left to right.
+        path: For each step, the positions of two operands, whose product then goes last, as in ``opt_einsum``.
+            By default, from left to right.
     """
+    if (
+        len(operands) == 1
+        and isinstance(listed := operands[0], list | tuple)
+        and any(isinstance(x, Tensor) for x in listed)
+    ):
+        operands = tuple(listed)
     tensors = _EINSUM.alike(check.NUMBERS, **{f"operand {place}": x for place, x in enumerate(operands)})
     terms, result = _labels(equation, tensors)
     _check_sizes(tensors, terms)
@@ -69,18 +76,21 @@ def _check_sizes(operands: Sequence[Tensor], terms: Sequence[str]) -> None:
             raise _EINSUM.invalid(f"the axes with the label {name!r} have different sizes, {ours} and {theirs}")
 
 
-def _pairs(path: Sequence[int] | None, count: int) -> list[tuple[int, int]]:
+def _pairs(path: Sequence[tuple[int, int]] | None, count: int) -> Sequence[Sequence[int]]:
     """The positions of each step's operands, among those that are left by then."""
     if path is None:
         return [(count - 1 - step, 0) if step else (0, 1) for step in range(count - 1)]
-    if not isinstance(path, list | tuple) or len(path) != 2 * (count - 1):
-        raise _EINSUM.invalid(f"path must list two positions for each of {count - 1} steps, not {path!r}")
-    positions = [check.integer(_EINSUM, "a position in path", position, 0) for position in path]
-    pairs = list(zip(positions[::2], positions[1::2], strict=True))
+    if not _has_length(path, count - 1) or not all(_has_length(pair, 2) for pair in path):
+        raise _EINSUM.invalid(f"path must list a pair of positions for each of {count - 1} steps, not {path!r}")
+    pairs = [[check.integer(_EINSUM, "a position in path", position, 0) for position in pair] for pair in path]
     for step, pair in enumerate(pairs):
         if pair[0] == pair[1] or max(pair) >= count - step:
             raise _EINSUM.invalid(f"{pair} in path are not two of the {count - step} operands that are left by then")
     return pairs
+
+
+def _has_length(value: object, length: int) -> bool:
+    return isinstance(value, list | tuple) and len(value) == length
 
 
 def _diagonals(x: Tensor, labels: str) -> tuple[Tensor, str]:

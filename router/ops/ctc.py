@@ -65,13 +65,14 @@ def _as_rows(*given: Any) -> tuple[Tensor, Tensor, Tensor]:
 
     A target with more labels than there are steps has no alignment, so it is cut to one label more.
     """
-    this = Composite("ctc_loss")
-    recorder = recorder_for(this.name, [one for one in given if isinstance(one, Tensor)])
+    call = Composite("ctc_loss")
+    recorder = recorder_for(call.name, [one for one in given if isinstance(one, Tensor)])
     log_probs, targets, lengths = (
         one if isinstance(one, Tensor) else recorder.from_operand(one, None) for one in given
     )
-    this.check_dtype(check.INTEGERS, target_lengths=lengths)
-    check.rank(this, "target_lengths", own_handle(lengths), 1, "[batch]")
+    call.check_dtype(check.INTEGERS, targets=targets)
+    call.check_dtype(check.INTEGERS, target_lengths=lengths)
+    check.rank(call, "target_lengths", own_handle(lengths), 1, "[batch]")
     lengths, most = lengths.cast(DType.I64), log_probs.shape[0] + 1
     places = log_probs.client.arange(least_size(targets.shape[0], most))
     indices = ((lengths.cumsum(0) - lengths)[:, None] + places) * (places < lengths[:, None]).cast(DType.I64)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import ir
+from ir.ops import check
 from router.arrays import int_as_array
 from router.emit import emit
 from router.tensor import Operand, Tensor, TensorLike
@@ -29,9 +30,11 @@ def scatter_add(x: TensorLike, dim: int, index: TensorLike, src: Operand) -> Ten
 
 
 def scatter_reduce(
-    x: TensorLike, dim: int, index: TensorLike, src: Operand, reduce: Literal["prod", "min", "max"]
+    x: TensorLike, dim: int, index: TensorLike, src: Operand, reduce: Literal["sum", "prod", "min", "max"]
 ) -> Tensor:
-    """``x`` with ``src`` combined into it where ``gather`` would read. For a sum, see ``scatter_add``."""
+    """``x`` with ``src`` combined into it where ``gather`` would read. A sum is ``scatter_add``."""
+    if check.choice(ir.ScatterReduceOpIr, "reduce", reduce, ("sum", "prod", "min", "max")) == "sum":
+        return scatter_add(x, dim, index, src)
     return emit(ir.ScatterReduceOpIr, (x, index, src), dim, reduce)[0]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import ir
 from ir import dim as sizes
 from ir.ops import check
+from ir.ops.reduction import reduced
 from ir.options import Sizes
 from router import shorthands
 from router.composite import Composite
@@ -94,8 +95,7 @@ def logsumexp(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False)
 
 def _reducible(call: Composite, x: TensorLike, dim: Sizes | None, keepdim: bool) -> tuple[Tensor, tuple[int, ...]]:
     (x,) = call.alike(check.FLOATS, x=x)
-    check.flag(call, "keepdim", keepdim)
-    return x, check.axes(call, dim, own_handle(x))
+    return x, reduced(call, own_handle(x), dim, keepdim)[0]
 
 
 def cumsum(x: TensorLike, dim: int) -> Tensor:

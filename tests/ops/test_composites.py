@@ -29,12 +29,12 @@ ARRAYS = {
 CALLS = """
     einsum('ij,kj->ik', x, y); einsum('ij,ij', x, y); einsum('bii->bi', cube); einsum('...j, j -> ...', cube, w)
     einsum('bi,bij,bj->b', x, cube, y); einsum('ji', x); einsum('ij,ij->j', x, y[:, :1])
-    einsum('ia,ib', labels, labels)
+    einsum('ia,ib', labels, labels); einsum('ij,kj', [x, y])
     tril(x); triu(x); tril(cube, -1); triu(cube, 2); tril(x, 9); triu(mask, -1); one_hot(labels, 5)
     masked_fill(x, mask, -2.5); masked_fill(cube, mask[:, None], w[0]); masked_fill(labels, mask[:, :1], 7)
     softplus(far); softplus(x, 2, 3); softplus(far, beta=-0.5)
     logsumexp(far, 1); logsumexp(cube, (0, 2), keepdim=True); logsumexp(x[:, :0], 1)
-    logsumexp(masked_fill(x, x < 0, -inf), 0)
+    logsumexp(masked_fill(x, x < 0, -inf), 0); logsumexp(w[0], 0); std(w[0], -1, correction=0)
     std(far, 1, correction=1); std(cube, (0, 1), keepdim=True, correction=0); std(x, correction=2)
     mse_loss(x, y); mse_loss(x, y, reduction='sum'); mse_loss(x, y, reduction='none')
     binary_cross_entropy(p, sure, w); binary_cross_entropy(sure, p, reduction='none')
@@ -120,7 +120,7 @@ def test_a_diagonal_or_a_fill_may_be_known_only_at_run_time(client):
 
 def test_a_path_orders_the_products():
     specs = Spec((50, 2), "f32"), Spec((2, 50), "f32"), Spec((50, 3), "f32")
-    graph = router.capture(lambda *xs: ops.einsum("ab,bc,cd", *xs, path=[1, 2, 0, 1]), *specs)
+    graph = router.capture(lambda *xs: ops.einsum("ab,bc,cd", *xs, path=[(1, 2), (0, 1)]), *specs)
     assert [op.out.size for op in graph.ops if op.name == "matmul"] == [2 * 3, 50 * 3]
 
 
@@ -148,8 +148,8 @@ def test_named_sizes_that_a_loss_would_broadcast_are_refused(client):
         ("einsum('ij,jk', x, y)", "'j' have different sizes, 4 and 3"),
         ("einsum('ii', x)", "'i' have different sizes"),
         ("einsum('ij,ik', x, labels)", "differ in dtype"),
-        ("einsum('ij,ij', x, y, path=[0])", "two positions"),
-        ("einsum('ij,ij', x, y, path=[1, 1])", "not two of"),
+        ("einsum('ij,ij', x, y, path=[0, 1])", "a pair of positions"),
+        ("einsum('ij,ij', x, y, path=[(1, 1)])", "not two of"),
         ("einsum('i', np.ones(2))", "must be a Tensor"),
         ("tril(w)", "rank 1"),
         ("triu(x, 0.5)", "whole number"),
@@ -163,6 +163,7 @@ def test_named_sizes_that_a_loss_would_broadcast_are_refused(client):
         ("softplus(labels)", "a float tensor"),
         ("softplus(x, 0)", "beta"),
         ("logsumexp(x, 2)", "out of range"),
+        ("logsumexp(x, ())", "dim is empty"),
         ("std(x, keepdim=1)", "True or False"),
         ("mse_loss(x, w)", "one shape"),
         ("mse_loss(x, y, reduction='all')", "mean, sum, none"),
@@ -174,3 +175,8 @@ def test_a_mistake_is_refused_by_name_and_records_nothing(client, call, message)
     with pytest.raises(ir.InvalidOpError, match=f"^{call.partition('(')[0]}: .*{message}"):
         evaluate(call, OURS, client.tensors(ARRAYS))
     assert client.stats().ops_recorded == 0
+
+
+def test_scatter_reduce_sums_as_scatter_nd_does(client):
+    x = client.tensor([1.0, 2.0])
+    assert x.scatter_reduce(0, [1, 1], x, "sum").tolist() == x.scatter_nd([[1], [1]], x, "sum").tolist() == [1, 5]

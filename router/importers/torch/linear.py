@@ -31,7 +31,8 @@ def _matmul(call: Call, x: Tensor, y: Tensor, *_: Any) -> Tensor:
 def _einsum(call: Call, equation: str, operands: list[Tensor], path: list[int] | None) -> Tensor:
     """PyTorch's decomposition takes another way wherever a size is 1."""
     dtype = DType.I64 if call.dtype is DType.BOOL else call.dtype
-    return ops.einsum(equation, *(cast(one, dtype) for one in operands), path=path or None)
+    pairs = list(zip(path[::2], path[1::2], strict=True)) if path else None
+    return ops.einsum(equation, *(cast(one, dtype) for one in operands), path=pairs)
 
 
 @rule("addmm")
