@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ir import DType, InvalidOpError
-from ir.dim import maximum, same, surely
+from ir.dim import differ, maximum, same, surely
 from router import ops
 from router.capturing import require
 from router.importers.movement import positions
@@ -44,13 +44,14 @@ def _attend(
     """The result, and all keys and values. A mask adds ``fill`` to scores, so a row that it hides whole is not zero."""
     query, key, value = parts
     if causal:
+        if differ(key.shape[2], query.shape[2]):
+            raise Refusal("unidirectional with more or fewer new keys than queries is not supported")
         require(key.shape[2] == query.shape[2])
     if past:
         key, value = ops.concat([past[0], key], 2), ops.concat([past[1], value], 2)
     if mask is not None:
-        penalty = cast(_hidden(mask, query.shape[0], key.shape[2]), query.dtype) * max(
-            fill, _LOWEST.get(query.dtype, fill)
-        )
+        hidden = _hidden(mask, query.shape[0], key.shape[2])
+        penalty = cast(hidden, query.dtype) * max(fill, _LOWEST.get(query.dtype, fill))
         bias = penalty if bias is None else bias + penalty
     y = ops.attention(query, key, value, None, bias, scale=scale or None, is_causal=bool(causal))
     return heads_merged(y), key, value

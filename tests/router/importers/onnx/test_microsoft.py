@@ -170,6 +170,7 @@ def test_grouped_queries_in_a_cache_whose_rows_differ_in_length():
         ("Attention<num_heads = 2>", [*QKV, None, PAST, None, np.int32(1)], "y", "the input past_sequence_length is"),
         ("MultiHeadAttention<num_heads = 2>", [Fed("b", "n", 2, 3, 4)], "y", "packed queries"),
         ("MultiHeadAttention<num_heads = 2>", [X, X, X], "y, k, v, scores", "with 4 outputs"),
+        ("MultiHeadAttention<num_heads = 2, unidirectional = 1>", [Fed(1, 2, 8), *[Fed(1, 3, 8)] * 2], "y", "new keys"),
         ("RotaryEmbedding<scale = 2.0>", [X, PLACES, *ANGLES], "y", "the attribute scale is not"),
         ('FusedGemm<activation = "ScaledTanh">', [Fed("b", 3), normal(3, 3)], "y", "the activation 'ScaledTanh'"),
         (*n_bits(3), "y", "weights of 3 bits"),
