@@ -13,6 +13,7 @@ import numpy as np
 from ir import OpIr, OpstreamError, TensorIr
 from ir.dtype import Array
 from ir.op import SMALL_SCRATCH_FACTOR
+from ir.ops.stepwise import Stepwise, is_too_long
 from ir.text import format_bytes
 from ir.weights import SHARED_BYTES, WeightCache, current_account
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
@@ -23,6 +24,7 @@ from runners.session import Session, SessionWrapper
 HANDLE_BYTES = 512
 OP_BYTES = 2048
 """The estimate for the Python objects of one handle, and of one op of a graph."""
+_STEP_BYTES = 16 * OP_BYTES  # For the ops of one unrolled step.
 
 _SLACK = 1 << 20
 
@@ -83,17 +85,25 @@ class BudgetedSession(SessionWrapper):
     Args:
         limit: This session's own limit, within the shared ``budget``.
         advice: Tells the user how to raise the limit.
+        unrolls: Whether the runner may make ops for each step of a ``Stepwise`` op, which take memory too.
 
     Attributes:
         overdrawn: What it has taken while past a limit, for failed handles, which cannot be refused.
     """
 
     def __init__(
-        self, inner: Session, budget: Budget, limit: int, advice: str, kind: type[OpstreamError] = ExecutionError
+        self,
+        inner: Session,
+        budget: Budget,
+        limit: int,
+        advice: str,
+        kind: type[OpstreamError] = ExecutionError,
+        *,
+        unrolls: bool = False,
     ) -> None:
         super().__init__(inner)
         self.budget, self._limit = budget, min(limit, budget.limit)
-        self._advice, self._kind = advice, kind
+        self._advice, self._kind, self._unrolls = advice, kind, unrolls
         self._handles: dict[int, int] = {}
         self._graphs: dict[int, _GraphCost | Failure] = {}
         self._shared: dict[int, _Share] = {}  # By handle.
@@ -103,6 +113,7 @@ class BudgetedSession(SessionWrapper):
         self._held = 0  # By its handles and graphs.
         self._reserved = 0  # That, and what is set aside. The budget has it all, less what another holder has paid for.
         self._derived = 0  # At least the size of its graphs' derived weights, for which the budget holds receipts.
+        self._unrolled = 0  # The part of ``_held`` that is for unrolled live ops, which last as long as their batch.
         self._settled = self.overdrawn = 0
 
     @property
@@ -180,6 +191,7 @@ class BudgetedSession(SessionWrapper):
             return run()
         finally:
             self._submitted = ()
+            self._held, self._unrolled = self._held - self._unrolled, 0
             current_account.reset(token)
             self.settle()
 
@@ -241,9 +253,9 @@ class BudgetedSession(SessionWrapper):
 
     def _admit(self, command: Command) -> Command | None:
         """Books the command, or gives what takes its place."""
-        scratch = 0
+        scratch = unrolled = 0
         if isinstance(command, OpIr):
-            scratch = command.scratch_bytes
+            scratch = command.scratch_bytes + (unrolled := self._unrolled_bytes(command))
         elif isinstance(command, Define):
             return self._define(command)
         elif isinstance(command, Forget):
@@ -267,10 +279,14 @@ class BudgetedSession(SessionWrapper):
                 self._admit(Fail(command.outputs, Failure("")))  # Booked as failed.
                 return command  # It will not run, but pass on the first refusal, which names the cause.
             return self._admit(Fail(command.outputs, self.refusal(command, kept + scratch)))
-        self._held += kept
+        self._held += kept + unrolled
+        self._unrolled += unrolled
         if type(command) is Upload and command.array.nbytes >= SHARED_BYTES:
             self._hold(command.tensor.id, np.asarray(command.array))
         return command
+
+    def _unrolled_bytes(self, op: OpIr) -> int:
+        return _STEP_BYTES * op.steps if self._unrolls and isinstance(op, Stepwise) and not is_too_long(op) else 0
 
     def _was_refused(self, tensor: TensorIr) -> bool:
         """Only a handle without a value is booked at less than its size."""
@@ -280,7 +296,7 @@ class BudgetedSession(SessionWrapper):
         graph, bound = command.graph, sum(tensor.nbytes for tensor in command.inputs)
         constants = [tensor.id for tensor in graph.inputs.values()][: len(command.inputs)]
         found = Footprint.of(graph, graph.ops, constants, self._limit)
-        kept = OP_BYTES * (len(graph.ops) + 1)
+        kept = OP_BYTES * (len(graph.ops) + 1) + sum(map(self._unrolled_bytes, graph.ops))
         # Preparing runs some of the ops, and what it derives from the weights is charged only once it is made.
         if not self.reserve(needed := kept + max(found.peak, bound)):
             self._graphs[command.key] = self.refusal(found.peak_op if found.peak > bound else command, needed)

@@ -11,6 +11,7 @@ import numpy as np
 from ir import DType, OpIr, TensorIr, UnsupportedOpError
 from ir.dtype import Array
 from ir.op import schema_of
+from ir.ops.stepwise import MAX_UNROLLED_STEPS, is_too_long
 from ir.passes.lowering import lowered
 from ir.unknown import Unknown
 from runners.errors import ExecutionError
@@ -62,6 +63,8 @@ class KernelTable:
         """Why this runner cannot give the op's defined result, or None if it can."""
         if KERNEL_FOR[type(self), type(op)]:
             return None
+        if is_too_long(op):
+            return f"it has no kernel for this op, and unrolls at most {MAX_UNROLLED_STEPS} steps"
         return "the op is not installed" if isinstance(op, Unknown) else "it has no kernel for this op"
 
     def bind_op(self, op: OpIr) -> Call:

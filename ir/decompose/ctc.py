@@ -17,9 +17,9 @@ class _Lattice:
         (steps, batch, _), width = op.paths_shape, op.targets.shape[1]
         self._b, self._scan = b, scan
         self.lengths = _lengths(b, op.target_lengths, batch, width)
-        times = b.reshape(_range(b, steps), (steps, 1, 1))
+        times = b.reshape(b.arange(steps), (steps, 1, 1))
         self.live = b(ops.LessOpIr, times, _lengths(b, op.input_lengths, batch, steps))
-        used = b(ops.LessOpIr, _range(b, width), self.lengths)
+        used = b(ops.LessOpIr, b.arange(width), self.lengths)
         targets = b.reshape(b(ops.WhereOpIr, used, b.cast(op.targets, DType.I64), op.blank), (batch, width, 1))
         pairs = b.reshape(b(ops.PadOpIr, targets, [(0, 0), (0, 0), (1, 0)], "constant", op.blank), (batch, 2 * width))
         self._labels = b(ops.PadOpIr, pairs, [(0, 0), (0, 1)], "constant", op.blank)
@@ -54,20 +54,16 @@ class _Lattice:
             return arrivals, b(ops.WhereOpIr, is_live, b.add(arrivals, emissions), state[1])
 
         skips = _log_of(b, b(ops.NotEqualOpIr, self._labels, neighbours(self._labels, 0)[1]))
-        first = _log_of(b, b(ops.EqualOpIr, _range(b, states), start))
+        first = _log_of(b, b(ops.EqualOpIr, b.arange(states), start))
         arrivals, _, last = self._scan(b, step, [first, first], [self.emissions, self.live], reverse)
         return arrivals, advanced(last)
-
-
-def _range(b: Builder, end: int) -> TensorIr:
-    return b(ops.ArangeOpIr, 0, end, 1, DType.I64)
 
 
 def _lengths(b: Builder, given: TensorIr | None, batch: int, most: int) -> TensorIr:
     """A column of i64. Looking each length up makes one that is out of range fail."""
     if given is None:
         return b(ops.FullOpIr, (batch, 1), most, DType.I64)
-    return b.reshape(b(ops.IndexSelectOpIr, _range(b, most + 1), given, 0), (batch, 1))
+    return b.reshape(b(ops.IndexSelectOpIr, b.arange(most + 1), given, 0), (batch, 1))
 
 
 def _log_of(b: Builder, flags: TensorIr) -> TensorIr:

@@ -23,7 +23,7 @@ def recurrent(b: Builder, op: ops.RecurrentOpIr, scan: Scan = unrolled) -> Tenso
         return [b(ops.WhereOpIr, is_live, *pair) for pair in zip(cell(state, x), state, strict=True)]
 
     steps, batch, _ = op.x.shape
-    times = b.reshape(b(ops.ArangeOpIr, 0, steps, 1, DType.I64), (steps, 1, 1))
+    times = b.reshape(b.arange(steps), (steps, 1, 1))
     live = b(ops.LessOpIr, times, b.reshape(b.cast(op.lengths, DType.I64), (batch, 1)))
     out, *lasts = scan(b, masked, state, [inputs, live], op.reverse)
     return b(ops.WhereOpIr, live, out, 0), *lasts

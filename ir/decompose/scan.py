@@ -7,6 +7,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.dim import dims_in
 from ir.errors import UnsupportedOpError
+from ir.ops.shape import MAX_PARTS
 from ir.tensor import TensorIr
 
 Tensors: TypeAlias = Sequence[TensorIr]
@@ -29,6 +30,8 @@ def unrolled(b: Builder, step: Step, state: Tensors, sequences: Tensors, reverse
     steps, order = sequences[0].shape[0], -1 if reverse else 1
     if names := dims_in(steps):
         raise UnsupportedOpError(f"its steps cannot be unrolled without a number for {' and '.join(names)}")
+    if steps > MAX_PARTS:
+        raise UnsupportedOpError(f"its {steps} steps are more than the {MAX_PARTS} that can be unrolled")
     if not steps:
         return b(ops.FullOpIr, (0, *state[0].shape), 0, state[0].dtype), *state
     history = []

@@ -1,13 +1,12 @@
 """Recurrent layers, as ONNX's own nodes where those can express them."""
 
-import functools
 from collections.abc import Sequence
 
 from ir import ops
 from ir.dim import dims_in, possibly
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, rule
-from ir.onnx.scan import looped
+from ir.onnx.scan import guard_finite, looped
 from ir.tensor import TensorIr
 
 GATE_ORDERS = {"rnn": (0,), "gru": (1, 0, 2), "lstm": (0, 3, 1, 2)}
@@ -20,8 +19,7 @@ def recurrent(g: Emitter, op: ops.RecurrentOpIr) -> list[Value] | None:
     """ONNX Runtime's kernels lack f64, and end the process on some empty tensors."""
     if op.projection or op.x.dtype is not DType.F32 or dims_in(op.units) or possibly(op.x.size == 0):
         return looped(g, op)
-    for tensor in (tensor for tensor in op.inputs if tensor is not op.lengths):
-        g.guard(functools.partial(_is_not_finite, g, tensor))
+    guard_finite(g, op)
     (steps, batch, _), order = op.x.shape, GATE_ORDERS[op.cell]
     width = len(order) * op.units
 
@@ -52,9 +50,3 @@ def recurrent(g: Emitter, op: ops.RecurrentOpIr) -> list[Value] | None:
         started = g.reshape(g("Greater", lengths, 0), (batch, 1))
         lasts = [g("Where", started, last, x or 0) for last, x in zip(lasts, (op.hidden, op.memory), strict=False)]
     return [g.reshape(out, op.out.shape), *lasts]
-
-
-def _is_not_finite(g: Emitter, x: TensorIr) -> Value:
-    """ONNX Runtime's activations lose a NaN, which infinities may make too."""
-    total = g("ReduceSum", x, keepdims=0)
-    return g("IsNaN", g("Sub", total, total))

@@ -5,14 +5,14 @@ from typing import Annotated, Self
 import attrs
 
 from ir.dim import surely
-from ir.op import OpIr
 from ir.ops import check
+from ir.ops.stepwise import Stepwise
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, Shape, TensorIr
 
 
 @attrs.frozen
-class Aligning(OpIr):
+class Aligning(Stepwise):
     """An op that sums over all alignments of ``targets`` with the steps of ``log_probs``.
 
     An alignment is a path through *states*: the labels of a target, with a blank before, between and after them.

@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple, Self
 import attrs
 
 from ir.dim import surely
-from ir.op import OpIr
 from ir.ops import check
+from ir.ops.stepwise import Stepwise
 from ir.schema import Default, OptionalOutput, Output
 from ir.tensor import NewHandle, TensorIr
 
@@ -24,7 +24,7 @@ ACTIVATIONS = ("relu", "sigmoid", "tanh")
 
 
 @attrs.frozen
-class RecurrentOpIr(OpIr):
+class RecurrentOpIr(Stepwise):
     """One layer and direction of an RNN, a GRU or an LSTM over ``[steps, batch, features]``."""
 
     x: TensorIr

@@ -1,9 +1,10 @@
 """Breaks ops down until a runner takes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ir.decompose import decompose, widened
 from ir.op import OpIr
+from ir.ops.stepwise import is_too_long
 from ir.passes.computation import Computation
 
 
@@ -16,9 +17,7 @@ def lowered(op: OpIr, takes: Callable[[OpIr], bool]) -> list[OpIr] | None:
     """``op`` as ops that all pass ``takes``, decomposed no further than need be, or None if it cannot be."""
     if takes(op):
         return [op]
-    for rewrite in (widened, decompose):
-        if (steps := rewrite(op)) is None:
-            continue
+    for steps in rewrites(op):
         result: list[OpIr] = []
         for step in steps:
             if (parts := lowered(step, takes)) is None:
@@ -27,3 +26,10 @@ def lowered(op: OpIr, takes: Callable[[OpIr], bool]) -> list[OpIr] | None:
         else:
             return result
     return None
+
+
+def rewrites(op: OpIr) -> Iterator[list[OpIr]]:
+    """The ways in which a runner may compute ``op`` with other ops, best first."""
+    for rewrite in (widened,) if is_too_long(op) else (widened, decompose):
+        if (steps := rewrite(op)) is not None:
+            yield steps

@@ -21,6 +21,7 @@ from runners.remote.client_state import ClientState, Reply
 from runners.remote.messages import Message, write_message
 from runners.remote.runner import EMPTY_BATCH, RequestSession
 from runners.remote.wire import ERROR_KINDS
+from runners.routing.runner import may_decompose
 from runners.runner import Runner
 
 
@@ -125,7 +126,9 @@ class StreamService(ClientState):
     def __init__(self, runner: Runner, data: bytes) -> None:
         limit = get_worker().memory_manager.memory_limit or default_memory()
         advice = "the Dask worker's --memory-limit sets it"
-        session = BudgetedSession(runner.open(), Budget(limit), limit, advice, RefusedError)
+        session = BudgetedSession(
+            runner.open(), Budget(limit), limit, advice, RefusedError, unrolls=may_decompose(runner)
+        )
         super().__init__(0, session, max_tensor_bytes=NO_LIMIT)
 
     def __call__(self, data: bytes) -> Reply | None:

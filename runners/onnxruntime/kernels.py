@@ -10,6 +10,8 @@ _answers: dict[object, bool] = {}
 
 def has_kernel(node: Node) -> bool:
     """Whether the CPU provider, which runs what any other leaves, takes a node of this kind with these dtypes."""
+    if body := node.attributes.get("body"):  # It reads values around it, so it cannot be loaded alone.
+        return all(map(has_kernel, body.nodes))
     key = (node.kind, *(value and value.dtype for value in (*node.inputs, *node.outputs)))
     if key not in _answers:
         _answers[key] = _loads(node)

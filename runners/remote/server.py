@@ -29,6 +29,7 @@ from runners.remote.channel import Channel
 from runners.remote.client_state import ClientState, Heartbeat, log
 from runners.remote.limits import Limits, release_free_memory
 from runners.remote.wire import PROTOCOL, Wire, proof
+from runners.routing.runner import may_decompose
 from runners.routing.session import opened
 from runners.runner import Runner
 from runners.session import Session
@@ -189,7 +190,8 @@ class Server:
         number, inner = next(self._numbers), opened(self._runner.without_fallback() if strict else self._runner)
         if self._record and len(self._clients) < limits.connections:
             inner = _recorded(inner, self._record, number)
-        session = BudgetedSession(inner, self._budget, limits.client_memory, advice, RefusedError)
+        unrolls = may_decompose(self._runner)
+        session = BudgetedSession(inner, self._budget, limits.client_memory, advice, RefusedError, unrolls=unrolls)
         with self._lock:
             if len(self._clients) < limits.connections:
                 client = ClientState(number, session, self._max_tensor_bytes)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import attrs
 
 from ir import Graph, OpIr, OpstreamError, UnsupportedOpError
-from ir.decompose import decompose, widened
 from ir.passes.liveness import without_dead_ops
-from ir.passes.lowering import lowered
+from ir.passes.lowering import lowered, rewrites
 from ir.text import printable
 from runners.errors import BadRunnerError, ExecutionError
 from runners.routing.rules import Rule
@@ -107,9 +106,9 @@ def _decomposed(op: OpIr, runner: Runner, others: Sequence[Runner]) -> list[tupl
     """``op`` as simpler ops for ``runner``. Some may go to ``others``, if it is left with most of the arithmetic."""
     if whole := lowered(op, lambda step: not runner.declines(step)):
         return [(step, runner) for step in whole]
-    for rewrite in (widened, decompose) if others else ():
+    for rewritten in rewrites(op) if others else ():
         steps: list[tuple[OpIr, Runner]] = []
-        for step in rewrite(op) or ():
+        for step in rewritten:
             if not (placed := _decomposed(step, runner, others) or _on_first_able(step, others)):
                 break
             steps += placed

@@ -57,3 +57,10 @@ class RoutingRunner(Runner):
     def open(self) -> Session:
         default = self.placer.default
         return RoutingSession(self.placer) if self.placer.rules or default.needs_fallback else opened(default)
+
+
+def may_decompose(runner: Runner) -> bool:
+    """Whether a built-in op may be run as simpler ones."""
+    if not isinstance(runner, RoutingRunner):
+        return runner.needs_fallback
+    return any(map(may_decompose, [runner.placer.default, *(rule.runner for rule in runner.placer.rules)]))

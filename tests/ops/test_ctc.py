@@ -71,3 +71,20 @@ def test_a_second_derivative(client, normal):
     ahead, behind = (slope(client.tensor(x + step * direction)).numpy() for step in (1e-6, -1e-6))
     found = router.grad(lambda x: (slope(x) * direction).sum())(client.tensor(x))
     np.testing.assert_allclose(found.numpy(), (ahead - behind) / 2e-6, atol=1e-7)
+
+
+def test_onnx_runtime_loops_over_many_steps(normal):
+    arrays = normal(100, 2, 3), np.array([[1, 1, 2], [2, 1, 0]]), np.array([100, 70]), np.array([3, 2])
+    assert len(router.to_onnx(router.capture(ours(), *arrays)).graph.node) < 1000
+    with Client("onnxruntime", strict=True) as client:
+        assert_close(ours()(*map(client.tensor, arrays)), pytorchs(*arrays))
+        arrays[0][0, 1] = np.nan
+        assert np.isnan(ops.ctc_loss(*map(client.tensor, arrays), reduction="none").numpy()).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_more_steps_than_can_be_unrolled(runner):
+    """With no labels there is one path, of blanks."""
+    with Client(runner) as client:
+        loss = ops.ctc_loss(client.full((70_000, 1, 2), -0.5), [[1]], None, [0])
+        assert loss.item() == pytest.approx(35_000)

@@ -60,3 +60,23 @@ def test_a_nan_that_infinities_make_survives_onnx_runtime():
     x, weight = np.float32([[[np.inf, np.inf]]]), np.float32([[1] * 4, [-1] * 4])
     with Client("onnxruntime", strict=True) as client:
         assert np.isnan(ops.recurrent(client.tensor(x), weight, weight[:1], cell="lstm")[0].item())
+
+
+def test_too_many_steps_to_unroll_are_refused_by_their_number(normal):
+    layer, arrays = layer_of(normal, "rnn", 1), inputs_of(normal, 70_000, 1)
+    with Client("torch", strict=True) as client, pytest.raises(ir.OpstreamError, match="unrolls at most 4096 steps"):
+        layer(*map(client.tensor, arrays))[0].numpy()
+    with pytest.raises(ir.UnsupportedOpError, match="no gradient for recurrent: its 70000 steps are more"):
+        router.capture(router.grad(lambda *inputs: layer(*inputs)[0].sum()), *arrays)
+
+
+@pytest.mark.parametrize("poisoned", [False, True])
+def test_onnx_runtime_loops_over_many_steps_in_f64(client, normal, poisoned):
+    x, weight, hidden_weight = (normal(*shape).astype(np.float64) / 2 for shape in ((80, 2, 3), (3, 2), (2, 2)))
+    x[40, 0, 0] = np.nan if poisoned else 0
+    with Client("onnxruntime", strict=True) as other:
+        found, expected = (
+            ops.recurrent(one.tensor(x), weight, hidden_weight, cell="rnn", reverse=True, activations=["relu"])[0]
+            for one in (other, client)
+        )
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-12)

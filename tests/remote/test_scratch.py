@@ -12,11 +12,12 @@ import router
 from ir import DType
 from ir.op import OP_CLASSES, SMALL_SCRATCH_FACTOR
 from ir.ops.elementwise import Elementwise
-from router import Client
+from router import Client, ops
 from runners import ExecutionError, NumpyRunner, RemoteError
 from runners.commands import Batch, Upload
 from runners.numpy.blocks import SCRATCH_BYTES, scratch
 from runners.remote.limits import Limits
+from runners.specs import resolve
 from runners.testing import Case
 from runners.testing.case import samples
 from runners.testing.table import ROWS
@@ -91,6 +92,9 @@ def hostile():
     yield Case("pad", {"x": f(2, 2), "padding": [(500, 500)] * 2, "mode": "edge"})
     yield Case("embedding_backward", {"weight": f(2, 1), "indices": index(N), "output_grad": f(N, 1)})
     yield Case("cross_entropy", {"x": f(N, 1), "target": index(N), "weight": f(1), "label_smoothing": 0.1})
+    yield Case("grid_sample", {"x": dot, "grid": f(1, N, 1, 2), "mode": "bicubic"})
+    yield Case("grid_sample", {"x": f(1, N, 1, 1, 1), "grid": f(1, 1, 1, 1, 3)})
+    yield Case("ctc_loss_backward", {"log_probs": f(500, 1, 2), "targets": index(1, 500), "output_grad": f()})
     for dtype in (np.uint8, np.float16, np.float32):
         x = f(4 * N, dtype=dtype)
         yield Case("topk", {"x": x, "k": 1, "dim": 0})
@@ -98,8 +102,10 @@ def hostile():
         yield Case("gather", {"x": x[:1], "dim": 0, "index": index(4 * N)})
         for name in ("scatter", "scatter_add"):
             yield Case(name, {"x": x[:1], "dim": 0, "index": index(4 * N), "src": x})
-        for name in ("cumsum", "sum", "argmax"):
+        for name in ("cumsum", "sum", "argmax", "sort", "cummax", "cumprod"):
             yield Case(name, {"x": x, "dim": 0})
+        yield Case("gather_nd", {"x": x[:1], "indices": index(4 * N, 1)})
+        yield Case("scatter_nd", {"x": x[:1], "indices": index(4 * N, 1), "updates": x, "reduce": "sum"})
 
 
 @pytest.mark.parametrize("case", list(hostile()), ids=str)
@@ -167,3 +173,20 @@ def test_a_servers_limit_counts_a_users_estimate_live_and_replayed():
         for result in (large(x), client.run(router.capture(large, x), x)):
             with pytest.raises(RemoteError, match=r"workspace.*needs 1\.00 GiB"):
                 result.numpy()
+
+
+@pytest.mark.parametrize("runner", ["numpy", "torch"])
+def test_a_servers_limit_counts_the_steps_that_its_runner_unrolls(runner):
+    def loss(x):
+        return ops.ctc_loss(x, [[1]], None, [0])
+
+    with serving(resolve(runner), limits=Limits(memory=4 << 20)) as server, Client(str(server.address)) as client:
+        for _ in range(5):  # Together they would not fit.
+            assert loss(client.full((32, 1, 2), -1.0)).item() == 32
+        x = client.full((1000, 1, 2), -1.0)
+        for result in (loss(x), client.run(router.capture(loss, x), x)):
+            if runner == "numpy":
+                assert result.item() == 1000
+            else:
+                with pytest.raises(RemoteError, match=r"needs 3\d\.\d+ MiB"):
+                    result.item()
