@@ -13,4 +13,4 @@ def _renorm(call: Call, weight: Tensor, indices: Tensor, most: float, order: flo
     """Shortens the rows that ``indices`` name."""
     is_used = ops.scatter(full(weight.shape[:1], False, DType.BOOL), 0, reshape(indices, (indices.size,)), True)
     lengths = norm(wide(weight), 1, order=order, keepdim=True)
-    return wide(weight) * ops.where(is_used[:, None] & (lengths > most), most / (lengths + 1e-7), 1)
+    return ops.mul(wide(weight), ops.where(is_used[:, None] & (lengths > most), most / (lengths + 1e-7), 1))

@@ -7,6 +7,7 @@ It is a program because importing PyTorch's test package changes settings of the
 
 import argparse
 import copy
+import gc
 import json
 import re
 import sys
@@ -152,6 +153,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     common_methods_invocations.wrapper_set_seed = unseeded
+    gc.freeze()  # Collecting takes a seventh of the time otherwise.
+    gc.set_threshold(50_000)
     entries = {entry.full_name: entry for entry in common_methods_invocations.op_db}
     names = options.names or [name for name in entries if not re.fullmatch("|".join(LEFT_OUT.values()), name)]
     for name in names[options.part[0] :: options.part[1]]:

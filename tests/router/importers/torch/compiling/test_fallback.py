@@ -66,7 +66,7 @@ def test_gradients_pass_through_an_unknown_op():
         lambda x: x[x > 0].exp().sum() + x.nonzero().shape[0],
         lambda x: torch.linalg.svdvals(x * 2) + 1,
         lambda x: (x * 2).to(torch.float8_e4m3fn).float() + 1,
-        lambda x: (x * 2).histc(3) + x.max().item(),
+        lambda x: (x * 2).histogram(3).hist + x.max().item(),
     ],
     ids=["cond", "sizes from data", "factorisation", "dtype", "item"],
 )
