@@ -265,8 +265,10 @@ class OpQueue(Recorder):
             if len(self._commands) >= self.session.batch_size or self._queued_bytes >= MAX_QUEUED_BYTES:
                 self.flush()
 
-    def replay(self, graph: Graph, inputs: tuple[TensorIr, ...], held: int = 0) -> tuple[Tensor, ...]:
-        """``held`` is the bytes of results from earlier stages, which count towards the graph's memory limit."""
+    def replay(
+        self, graph: Graph, inputs: tuple[TensorIr, ...], whole: Graph | None = None, held: int = 0
+    ) -> tuple[Tensor, ...]:
+        """For a stage of ``whole``, ``held`` is the bytes of earlier results, which count towards the memory limit."""
         shapes = tuple([tensor.shape for tensor in inputs])
         with self.lock:
             if prepared := self.graphs.find(graph, shapes):
@@ -281,7 +283,7 @@ class OpQueue(Recorder):
         with self.lock:
             if (prepared := self.graphs.find(graph, shapes)) is None:
                 with interrupts_deferred():
-                    prepared = self.graphs.add(graph, shapes, tuple(source.outputs.values()), shared)
+                    prepared = self.graphs.add(graph, whole or graph, shapes, tuple(source.outputs.values()), shared)
                     self._commands.append(Define(prepared.key, source, shared.handles))
             return self._run(graph, prepared, inputs)
 

@@ -47,8 +47,8 @@ class Shared(NamedTuple):
 class _Entry:
     """One graph. Its sizes are in two caches, so that a flood of new ones does not evict those that come back."""
 
-    def __init__(self, graph: weakref.ref[Graph], shared: Shared) -> None:
-        self.graph, self.shared = graph, shared
+    def __init__(self, graph: weakref.ref[Graph], whole: int, shared: Shared) -> None:
+        self.graph, self.whole, self.shared = graph, whole, shared
         self.new, self.returned = (LruCache[Shapes, Prepared](MAX_SIZES) for _ in range(2))
 
     def all_keys(self) -> list[int]:
@@ -58,13 +58,16 @@ class _Entry:
 class GraphCache:
     """The keys of a client's prepared graphs. An entry expires when its graph is garbage collected, or is evicted.
 
+    The stages of a graph count as one, and are evicted together.
+
     Attributes:
         unconfirmed: The keys of graphs whose preparation is not yet known to have succeeded.
         released: The handles of held constants that no graph needs any more.
     """
 
     def __init__(self, capacity: int = MAX_GRAPHS) -> None:
-        self._entries = LruCache[int, _Entry](capacity)  # By the id of the graph.
+        self._entries: dict[int, _Entry] = {}  # By the id of the graph.
+        self._wholes = LruCache[int, set[int]](capacity)  # By a whole graph's id: that id, or those of its stages.
         self._held = weakref.WeakValueDictionary[int, HeldConstant]()  # By the id of the constant.
         self._collected: collections.deque[int] = collections.deque()
         self._expired: list[int] = []
@@ -91,13 +94,18 @@ class GraphCache:
         self._held[id(constant)] = held = HeldConstant(constant, handle, self.released)
         return held
 
-    def add(self, graph: Graph, shapes: Shapes, outputs: tuple[TensorIr, ...], shared: Shared) -> Prepared:
+    def add(
+        self, graph: Graph, whole: Graph, shapes: Shapes, outputs: tuple[TensorIr, ...], shared: Shared
+    ) -> Prepared:
+        """``whole`` is the graph itself, or the one that it is a stage of."""
         if (entry := self._entry_of(graph)) is None:
             address, collected = id(graph), self._collected
             self._remove(address)  # A graph that was at this address before.
-            entry = _Entry(weakref.ref(graph, lambda _: collected.append(address)), shared)
-            if evicted := self._entries.store(address, entry):
-                self._expired += evicted[1].all_keys()
+            entry = _Entry(weakref.ref(graph, lambda _: collected.append(address)), id(whole), shared)
+            self._entries[address] = entry
+            if evicted := self._wholes.store(entry.whole, self._wholes.get(entry.whole, set()) | {address}):
+                for part in evicted[1]:
+                    self._expired += self._entries.pop(part).all_keys()
         self._store(entry.new, shapes, prepared := Prepared(next(self._keys), outputs))
         self.unconfirmed.add(prepared.key)
         return prepared
@@ -135,8 +143,10 @@ class GraphCache:
         return list(map(Forget, expired))
 
     def _entry_of(self, graph: Graph) -> _Entry | None:
-        entry = self._entries.lookup(id(graph))
-        return entry if entry and entry.graph() is graph else None
+        if (entry := self._entries.get(id(graph))) is None or entry.graph() is not graph:
+            return None
+        self._wholes.move_to_end(entry.whole)
+        return entry
 
     def _store(self, sizes: LruCache[Shapes, Prepared], shapes: Shapes, prepared: Prepared) -> None:
         if evicted := sizes.store(shapes, prepared):
@@ -145,6 +155,9 @@ class GraphCache:
     def _remove(self, address: int) -> None:
         if entry := self._entries.pop(address, None):
             self._expired += entry.all_keys()
+            self._wholes[entry.whole].remove(address)
+            if not self._wholes[entry.whole]:
+                del self._wholes[entry.whole]
 
 
 def once_per_graph(derive: Callable[[Graph], T]) -> Callable[[Graph], T]:

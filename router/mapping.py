@@ -109,10 +109,15 @@ def _label_errors(position: int) -> Iterator[None]:
 
 
 def _inputs(graph: Graph, batch: Any) -> list[Any]:
-    """A batch as the graph's inputs. If it has the structure of the graph's only argument, it is that argument."""
-    only = graph.parameters.children[0] if len(graph.parameters.children) == 1 else None
+    """A batch as the graph's inputs. If it has the structure of the graph's only argument, it is that argument.
+
+    A dict may be the first of several, since the others may have defaults, as a seed has.
+    """
+    names, trees = graph.parameters.keys, graph.parameters.children
+    only = trees[0] if len(trees) == 1 else None
     if isinstance(batch, Mapping):
-        if not (only and only.kind == "dict" and batch.keys() == set(only.keys)):
+        is_first = trees and trees[0].kind == "dict" and batch.keys() == set(trees[0].keys)
+        if not is_first or (names[0] in batch and not only):
             return bind_inputs(graph, (), batch)
     elif isinstance(batch, tuple | list):
         is_sequence = only and only.kind in ("tuple", "list", "namedtuple") and len(batch) == len(only.keys)

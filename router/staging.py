@@ -13,7 +13,7 @@ from router.graph_cache import once_per_graph
 from router.recorder import Recorder, read_size
 from router.tensor import Tensor, own_handle
 
-Replay = Callable[[Graph, tuple[TensorIr, ...], int], tuple[Tensor, ...]]
+Replay = Callable[[Graph, tuple[TensorIr, ...], Graph, int], tuple[Tensor, ...]]
 
 
 @once_per_graph
@@ -26,7 +26,7 @@ def cached_stages(graph: Graph) -> list[Stage]:
 def replay_in_stages(
     recorder: Recorder, replay: Replay, graph: Graph, stages: Sequence[Stage], inputs: tuple[TensorIr, ...]
 ) -> tuple[Tensor, ...]:
-    """``replay`` takes a stage's graph, its inputs, and the bytes that earlier stages' results still take."""
+    """``replay`` takes a stage's graph, its inputs, ``graph``, and the bytes that earlier results still take."""
     sizes = sizes_from(graph, {name: x.shape for name, x in zip(graph.inputs, inputs, strict=True)})
     given = {tensor.id: x for tensor, x in zip(graph.inputs.values(), inputs, strict=True)}
     values: dict[int, Tensor] = {}
@@ -39,7 +39,7 @@ def replay_in_stages(
         )
         try:
             made = [tensor.id for tensor in stage.graph.outputs.values()]
-            values.update(zip(made, replay(stage.graph, handles, held), strict=True))
+            values.update(zip(made, replay(stage.graph, handles, graph, held), strict=True))
         except CaptureError:
             bound(graph, sizes)  # The same refusal, with the op's number in the whole graph.
             raise

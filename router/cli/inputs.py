@@ -117,6 +117,9 @@ class Inputs:
         if not self._wanted or (place == assignment and "=" in assignment and not os.path.exists(path)):
             raise BadInputError(f"there is no input {assignment.partition('=')[0]!r}; {self._takes()}")
         contents = self._contents(path)
+        needed = self._wanted.keys() - self._graph.defaults.keys()
+        if name is None and len(needed) == 1 and (key or self._wanted.keys().isdisjoint(contents)):
+            (name,) = needed
         keys = _keys(name, key, self._wanted, path, contents)
         if name is None:
             if not keys:

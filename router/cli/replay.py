@@ -89,8 +89,11 @@ def command(
     if explain:
         if all_dims(graph):
             given = Inputs(graph, file, inputs, all_needed=False)
-            batch = Batches(graph, given.by_name, batch_size, whole).first.inputs if batch_size and inputs else None
-            graph = measured(graph, batch) if batch else given.sizing(graph)
+            if batch_size and inputs:
+                in_batches = Batches(graph, given.by_name, batch_size, whole)
+                graph = measured(graph, next(iter(in_batches), None) if graph.data_dims else in_batches.first.inputs)
+            else:
+                graph = given.sizing(graph)
         with Client(runner, routes, strict) as client:
             explanation = client.explain(graph)
         if as_json:

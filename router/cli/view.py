@@ -17,7 +17,7 @@ from router.cli.paths import user_path
 from router.cli.progress import progress_bar
 from router.cli.streams import open_graphs
 from router.cli.terminal import print_lines
-from router.concrete import at_sizes_of, concrete
+from router.concrete import at_sizes_of
 from router.tools.comparing import Comparison, compare
 from router.tools.profile import profile
 from router.tools.streams import StreamComparison, compare_streams
@@ -87,11 +87,7 @@ def command(
     drawn = at_sizes_of(graph, given.stored)
     if others:
         drawn, others[0] = at_shared_sizes(drawn, others[0], given.stored)
-    if is_run or is_routed:
-        graph = concrete(drawn) if others else given.sizing(drawn)
-        drawn = graph if drawn.data_dims else drawn
-    else:
-        graph = drawn
+    graph = given.sizing(drawn) if is_run or is_routed else drawn
     if is_run:
         warn_of_state(drawn, file)
     output = output or Path(f"{file.stem}.html")
@@ -109,18 +105,22 @@ def command(
         if others:
             with progress_bar("Comparing") as progress:
                 comparison = compare_streams(
-                    graph, others[0], arrays, runner=reference, rtol=rtol, atol=atol, progress=progress
+                    drawn, others[0], arrays, runner=reference, rtol=rtol, atol=atol, progress=progress
                 )
         elif against is not None:
             # As in `opstream compare`, one runner alone is held to a recording's stored values.
             runners = (against,) if graph.stored and routing is None else (reference, against)
             with progress_bar("Comparing") as progress:
                 comparison = compare(graph, arrays, runners, rtol, atol, progress=progress)
-        data = overlays(graph, routing, timings, comparison)
+        data = overlays(
+            comparison.a if isinstance(comparison, StreamComparison) else graph, routing, timings, comparison
+        )
         if values:
             with progress_bar("Computing values") as progress:
                 data["values"] = value_statistics(graph, arrays, reference, progress)
-        text = page_of(drawn, data, " against ".join(path.name for path in files))
+        text = page_of(
+            graph if drawn.data_dims and is_run else drawn, data, " against ".join(path.name for path in files)
+        )
         page.write(text.encode())
 
     if comparison is not None and not comparison.ok:

@@ -77,6 +77,7 @@ def nms(boxes: TensorLike, scores: TensorLike, iou_threshold: float) -> Tensor:
     """
     function = Composite("nms")
     boxes, scores = function.tensors(boxes=boxes, scores=scores)
+    function.check_dtype(check.FLOATS, boxes=boxes)
     if scores.ndim != 1 or differ(boxes.shape, (*scores.shape, 4)):
         found = f"{own_handle(boxes)} and {own_handle(scores)}"
         raise function.invalid(f"boxes and scores must have the shapes [n,4] and [n], but are {found}")

@@ -144,6 +144,7 @@ def test_a_range_has_finite_bounds(client, end):
         (lambda x: x[np.ones(3, bool)], r"a mask of shape \[3\] does not fit f32\[4\]"),
         (lambda x: ops.unique(x, dim=1), "unique: dim 1"),
         (lambda x: ops.nms(x, x, 0.5), r"nms: boxes and scores must have the shapes"),
+        (lambda x: ops.nms(x[None].cast("i64"), x[:1], 0.5), r"nms: boxes i64\[1,4\] must be"),
         (ops.arange, r"arange: a bound must be one number, not a tensor f32\[4\]"),
         (lambda x: ops.arange(3), "arange: at least one argument must be a Tensor"),
         (lambda x: ops.arange(0, x[0], 0), "step must not be 0"),
@@ -266,3 +267,10 @@ def test_the_tools_measure_it(client, inputs):
         np.testing.assert_allclose(value, np.exp([1, 2, 3]), 1e-6)
     with pytest.raises(CaptureError, match=r"with_sizes\(count=4\)"):
         client.explain(graph)
+
+
+def test_a_page_shows_either_side_of_a_comparison():
+    a, b = (router.capture(lambda x, more=more: more(x[x > 0]), VECTOR) for more in (ops.exp, lambda x: 2 * x + 1))
+    report = router.compare_streams(a, b, {"x": rounded(9)})
+    assert "of the second stream" in router.view(a, comparison=report)
+    assert "of the first stream" in router.view(b, comparison=report)

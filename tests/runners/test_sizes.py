@@ -85,6 +85,27 @@ def test_a_flood_of_sizes_evicts_neither_other_graphs_nor_sizes_that_came_back()
     assert len(FLOOD) > MAX_GRAPHS
 
 
+def test_the_stages_of_a_graph_count_as_one_prepared_graph():
+    def sieve(x):
+        for limit in range(2 * MAX_GRAPHS):
+            x = x[x > limit]
+        return x @ weight[: x.shape[0]]
+
+    runner, x, weight = Counting(), np.arange(100, dtype=np.float32), np.ones((100, 8), np.float32)
+    with Client(runner) as client:
+        weight = client.tensor(weight)
+        staged, plain = (router.capture(function, x) for function in (sieve, router.ops.neg))
+        for _ in range(2):
+            assert client.run(plain, x).numpy()[1] == -1
+            assert_array_equal(client.run(staged, x), np.full(8, x[2 * MAX_GRAPHS :].sum()))
+        assert len(runner.prepared) == 2 * MAX_GRAPHS + 2
+
+        others = [router.capture(router.ops.neg, x) for _ in range(MAX_GRAPHS)]
+        for graph in (*others, staged):
+            client.run(graph, x).numpy()
+        assert len(runner.prepared) == 5 * MAX_GRAPHS + 3
+
+
 def test_graphs_from_with_sizes_upload_the_weights_once():
     runner, layers = Counting(), SizedLayers(8)
     graphs = [layers.graph.with_sizes(rows=rows) for rows in (1, 2, 3)]

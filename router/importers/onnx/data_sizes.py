@@ -30,7 +30,7 @@ def shape_in(value: Ints) -> list[int]:
 
 
 def positions_in(value: Ints, what: str) -> list[int]:
-    """The same for the bounds of a slice, which may be negative."""
+    """The same for pads and the bounds of a slice, which may be negative."""
     return [size for part in _parts(value) for size in ([_signed(part)] if _is_one(part) else ints(part, what))]
 
 

@@ -150,7 +150,7 @@ def pad(
     *,
     mode: Any = "constant",
 ) -> Tensor:
-    amounts, dims = ints(pads, "pads"), range(x.ndim) if axes is None else ints(axes, "axes")
+    amounts, dims = positions_in(pads, "pads"), range(x.ndim) if axes is None else ints(axes, "axes")
     if len(amounts) != 2 * len(dims):
         raise InvalidOpError(f"it needs two pads for each of {len(dims)} axes, but has {len(amounts)}")
     pairs = [(0, 0)] * x.ndim

@@ -267,8 +267,9 @@ def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tens
     if same(source.size, 0):
         return expand(x, call.shape)
     mask = expand(mask, call.shape)
-    positions = ops.maximum(ops.cumsum(ops.reshape(mask, -1), 0) - 1, 0)
-    return ops.where(mask, reshape(ops.index_select(ops.reshape(source, -1), 0, positions), call.shape), x)
+    source = ops.pad(reshape(source, (source.size,)), [(1, 0)])  # For the elements before the first that is set.
+    positions = ops.cumsum(ops.reshape(mask, -1), 0)
+    return ops.where(mask, reshape(ops.index_select(source, 0, positions), call.shape), x)
 
 
 @rule("put")

@@ -1,5 +1,6 @@
 """Records a whole exported program, which alone can draw from a seed and have sizes that depend on data."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from ir import DType, UnsupportedOpError
 from router import ops
 from router.capturing import require
 from router.importers.randomness import Seeds
+from router.importers.rules import Refusal
 from router.importers.torch.lowering import Lowering, Weight, is_known, report
 from router.importers.torch.origins import origin_of
 from router.importers.torch.patterns import restore_gelus
@@ -25,6 +27,7 @@ aten = torch.ops.aten
 
 _READS = (aten._local_scalar_dense.default, aten.item.default)  # noqa: SLF001
 _ASSERTION = aten._assert_scalar.default  # noqa: SLF001
+_LAYOUTS = (aten.sym_storage_offset.default, aten.sym_stride.int)
 
 
 def lower(program: ExportedProgram, values: Sequence[Any], tensor_of: Callable[[Weight], Tensor]) -> list[Any]:
@@ -53,10 +56,16 @@ def _is_needed(node: Node) -> bool:
     """The trace relies on its assertions about data. ``Guards`` has those about the inputs' sizes."""
     if node.target is _ASSERTION:
         claim = _claim_of(node)
-        return isinstance(claim, torch.SymBool) and bool(free_unbacked_symbols(claim))
-    if isinstance(node.meta.get("val"), torch.SymBool | bool):
+        return isinstance(claim, torch.SymBool) and bool(free_unbacked_symbols(claim)) and not _is_layout(node.args[0])
+    if isinstance(node.meta.get("val"), torch.SymBool | bool) or _is_layout(node):
         return any(user.target is not _ASSERTION and _is_needed(user) for user in node.users)
     return bool(node.users)
+
+
+def _is_layout(node: Any) -> bool:
+    """Whether it is a number that follows from where a view lies in memory, which a graph has no notion of."""
+    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool)
+    return is_number and (node.target in _LAYOUTS or any(map(_is_layout, node.all_input_nodes)))
 
 
 def _claim_of(assertion: Node) -> Any:
@@ -86,12 +95,18 @@ class _ProgramLowering(Lowering):
         theirs = node.meta["val"]
         if not is_random and all(map(is_known, inputs)):
             return self._paired(super()._result(node), theirs)
-        has_new_size = not free_unbacked_symbols(theirs) <= self._symbols.keys()
+        has_new_size = self._has_new_size(theirs)
         expected = theirs if has_new_size else self._expected(theirs)
         call = ModelCall(node.target, expected, node, self._known, seeds=self._seeds, has_new_size=has_new_size)
         arguments = arguments_of(node.target, node.args, node.kwargs)
         result = function(call, *(map_aggregate(one, self._argument) for one in arguments))
         return self._conformed(self._paired(result, theirs), theirs)
+
+    def _has_new_size(self, theirs: Any) -> bool:
+        with contextlib.suppress(Refusal):
+            self._expected(theirs)
+            return False
+        return bool(free_unbacked_symbols(theirs))
 
     def _conformed(self, ours: Any, theirs: Any) -> Any:
         if isinstance(ours, tuple):
@@ -110,8 +125,12 @@ class _ProgramLowering(Lowering):
         return ours
 
     def _pair(self, size: int, theirs: Any) -> None:
-        if isinstance(theirs, torch.SymInt) and (symbol := expression_of(theirs)).is_Symbol:
-            self._symbols.setdefault(symbol, size)
+        """The length of a range of floats has no symbol of its own, so its whole expression is paired."""
+        if isinstance(theirs, torch.SymInt):
+            expression = expression_of(theirs)
+            has_floats = any(symbol.is_integer is not True for symbol in expression.free_symbols)
+            if expression.is_Symbol or has_floats:
+                self._symbols.setdefault(expression, size)
 
     def _read(self, node: Any) -> Any:
         """``x.item()``. A float stays a tensor. An integer that may be negative is the difference of two sizes."""

@@ -10,6 +10,11 @@ from router.importers.rules import Refusal
 from router.importers.torch.table import RULES, ModelCall, cast, model_rule
 from router.tensor import Tensor
 
+_WIDEST, _BLOCK = (
+    2**44,
+    2**16,
+)  # One f64 has too few bits for a wider range, so that is drawn as a block and a place in it.
+
 
 @model_rule("rand rand_like")
 def _rand(call: ModelCall, *_: Any) -> Tensor:
@@ -37,11 +42,16 @@ def _normal_like(call: ModelCall, x: Tensor, mean: float, std: float, *_: Any) -
 
 
 @model_rule("randint randint_like")
-def _randint(call: ModelCall, *arguments: Any) -> Tensor:
+def _randint(call: ModelCall, *arguments: Any) -> Any:
     bounds = arguments[1:] if call.name.startswith("randint_like") else arguments
     low, high = bounds[:2] if ".low" in call.name else (0, bounds[0])
-    span = cast(high - low, DType.F64)
-    return cast(ops.floor(call.seeds.uniform(call.shape, DType.F64) * span), DType.I64) + low  # type: ignore[no-any-return]
+    if type(span := high - low) is int and span > _WIDEST:
+        return _below(call, span // _BLOCK) * _BLOCK + _below(call, _BLOCK) + low
+    return _below(call, span) + low
+
+
+def _below(call: ModelCall, end: Any) -> Any:
+    return cast(ops.floor(call.seeds.uniform(call.shape, DType.F64) * cast(end, DType.F64)), DType.I64)
 
 
 @model_rule("randperm")

@@ -7,6 +7,7 @@ from ir import DType
 from ir.dim import MAX_SIZE, maximum, minimum, surely
 from router import ops
 from router.capturing import require
+from router.importers.rules import Refusal
 from router.importers.torch.table import RULES, ModelCall, cast, constant, full, model_rule
 from router.ops import groups
 from router.shorthands import reshape
@@ -65,6 +66,14 @@ def _slice(call: ModelCall, x: Tensor, dim: int, start: int | None, end: int | N
     if not call.has_new_size:
         return RULES["slice.Tensor"](call, x, dim, start, end, step)
     return ops.slice(x, dim, start, None if end is None or surely(end >= MAX_SIZE) else end, minimum(step, MAX_SIZE))
+
+
+@model_rule("arange.start_step")
+def _arange(call: ModelCall, *arguments: Any) -> Any:
+    """A float that is computed is a tensor here, so the length of its range is read."""
+    if any(isinstance(one, Tensor) for one in arguments) and not (call.has_new_size and call.dtype.is_float):
+        raise Refusal("a float that is computed can be a bound only if the data decides it, and the range is of floats")
+    return RULES["arange.start_step"](call, *arguments)
 
 
 def _grouped(call: ModelCall, x: Tensor, dim: int | None, *, consecutive: bool) -> tuple[Tensor | None, ...]:

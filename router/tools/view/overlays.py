@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 import ir
+from ir.readings import defining_ops
 from ir.text import format_bytes, printable
 from router.concrete import at_sizes_of
 from router.errors import CaptureError
@@ -70,7 +71,10 @@ def _between_streams(graph: ir.Graph, report: StreamComparison) -> dict[str, obj
 def _is_at_some_sizes(compared: ir.Graph, graph: ir.Graph) -> bool:
     """Whether `compared` has the ops of `graph`, with numbers for its named sizes."""
     try:
-        return at_sizes_of(graph, compared.inputs).ops == compared.ops
+        graph = at_sizes_of(graph, compared.inputs)
+        found = {op.out.id: op.size for op in compared.ops if isinstance(op, ir.AsSizeOpIr)}
+        sizes = {name: found.get(op.out.id, 0) for name, op in defining_ops(graph.ops, graph.dims).items()}
+        return (graph.with_sizes(**sizes) if sizes else graph).ops == compared.ops
     except CaptureError:
         return False
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -189,3 +190,27 @@ def test_batches_carry_the_state(opstream, running_total, rows):
     result = opstream("replay", "total.ops", "--input", "pairs.npy", "--batch-size", "2", "--output", "out.npy")
     assert "carrying the state" in result.stdout
     assert np.load("out.npy").tolist() == [[10, 21], [12, 23], [16, 29], [18, 31], [30, 45]]
+
+
+@pytest.fixture
+def selecting():
+    """Two streams whose sizes depend on data. The first has a seed with a default."""
+
+    def noisy(x, seed):
+        return x + x[x[:, 0] + ops.uniform(seed, x.shape[:1]) > 3].sum(0)
+
+    graph = router.capture(noisy, ir.Spec(("rows", 2)), ir.Spec((), "i64"))
+    attrs.evolve(graph, defaults={"seed": ir.Constant(graph.inputs["seed"], np.array(0))}).save("noisy.ops")
+    router.capture(lambda x: x + x[x[:, 0] > 3].sum(0), ir.Spec(("rows", 2))).save("plain.ops")
+
+
+@pytest.mark.usefixtures("selecting")
+@pytest.mark.parametrize("line", [*RUNS, "replay {} --explain --batch-size 2", "view {} plain.ops --values"])
+def test_sizes_that_depend_on_data_are_measured(opstream, line):
+    assert opstream(*line.format("noisy.ops").split(), "--input", "pairs.npy").stdout
+
+
+@pytest.mark.usefixtures("selecting")
+def test_a_file_without_a_name_is_for_the_only_input_that_has_no_default(opstream):
+    opstream("replay", "noisy.ops", "--input", "pairs.npy", "--output", "out.npy")
+    assert_array_equal(np.load("out.npy"), np.load("pairs.npy") + np.float32([18, 21]))

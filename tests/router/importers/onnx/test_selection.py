@@ -36,6 +36,7 @@ BODIES = [
     COUNT + "start = Sub(counts, v4)  y = Slice(x, start, far, v1)",
     COUNT + "start = Sub(counts, v4)  y = Slice(x, start, before, v0, back)",
     COUNT + "y = Tile(table, counts)",
+    COUNT + "more = Sub(counts, v1)  pads = Concat<axis=0>(v0, v1, more, v0)  y = Pad(x, pads)",
     COUNT + "flat = Reshape(x, back)  y, i = TopK(flat, counts)",
 ]
 

@@ -18,6 +18,8 @@ DRAWS = {
     "in place": lambda x: x.clone().uniform_(-3, 2) + x.clone().normal_(1, 2) + x.clone().exponential_(2),
     "normal": lambda x: torch.normal(x, 3.0) + torch.normal(2.0, x) + torch.normal(-1.0, 0.5, x.shape),
     "randint": lambda x: torch.randint(5, x.shape) + torch.randint(-9, -3, x.shape) + torch.randint_like(x, 2, 4),
+    "low bits of a wide randint": lambda x: torch.randint(2**62, x.shape) % 64,
+    "the widest randint": lambda x: torch.randint(-(2**63), 2**63 - 1, x.shape) // 2**58,
     "randperm": lambda x: (torch.randperm(COUNT) - torch.arange(COUNT)).abs(),
     "bernoulli": lambda x: torch.bernoulli(x / 4) + 2 * x.clone().bernoulli_(0.7),
     "multinomial": lambda x: torch.multinomial(WEIGHTS * x[0], COUNT, replacement=True),
@@ -56,6 +58,13 @@ def test_an_argument_called_seed_keeps_its_name(client):
     graph = router.from_torch(Noisy(), torch.zeros(2))
     assert list(graph.inputs) == ["seed", "seed_2"]
     assert (client.run(graph, seed=[5.0, 5.0], seed_2=3).numpy() >= 5).all()
+
+
+def test_map_takes_a_dict_for_the_only_argument_beside_the_seed(client):
+    graph, batch = router.from_torch(Function(lambda x: x["a"] + torch.rand(2)), {"a": torch.ones(2)}), {"a": [1, 2]}
+    first, second = router.map(graph, [batch, (batch, 5)])
+    np.testing.assert_array_equal(first, client.run(graph, batch))
+    np.testing.assert_array_equal(second, client.run(graph, batch, seed=5))
 
 
 def test_a_model_in_training_mode_has_state_a_seed_and_a_gradient(client, caplog):

@@ -47,6 +47,9 @@ CALLS = {
     "repeat_interleave": lambda x: x.flatten().repeat_interleave(whole(x)),
     "item": counted,
     "a negative item": lambda x: x * x[0, 0].long().item() + x[0, 1].item(),
+    "a slice from an item": lambda x: (x[(n := (x[:, 0] > 0).sum().item()) :], x[-n:]),
+    "masked_scatter of a selection": lambda x: x.masked_scatter(x > 0, x[x > 0].flip(0)),
+    "arange up to a float": lambda x: torch.arange(x.abs().sum() / 4)[1:].repeat(2),
     "arange up to a tensor": lambda x: torch.arange(whole(x).max()),
 }
 
