@@ -35,8 +35,9 @@ def client(runner):
 
 def test_each_op_that_sums_has_a_case_with_a_million_terms():
     parts = ("conv", "linear", "avg_pool", "_norm", "softmax", "backward", "fft")
-    whole = {"sum", "mean", "var", "cumsum", "matmul", "scatter_add", "attention", "cross_entropy"}
-    summing = whole | {name for name in ROWS if any(part in name for part in parts)} - {"batch_norm"}
+    whole = {"sum", "mean", "var", "cumsum", "matmul", "scatter_add", "scatter_nd", "attention", "cross_entropy"}
+    others = {"batch_norm", "ctc_loss_backward"}  # One has no sum, and the other's are all in f64.
+    summing = whole | {name for name in ROWS if any(part in name for part in parts)} - others
     assert summing == long_sums(16_000).keys()
     # A million windows on one element would have a million million elements between them.
     assert summing - long_sums().keys() == {"avg_pool1d_backward", "avg_pool2d_backward"}

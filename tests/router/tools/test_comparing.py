@@ -32,10 +32,10 @@ def faulty(op_class, spoil=lambda value: value * 1.01 if value.dtype.kind == "f"
     return Faulty()
 
 
-def telling_case(name):
-    """One whose first output is f32 and would show a fault of 1%."""
+def telling_case(name, dtype):
+    """One whose first output has that dtype, and would show a fault of 1%."""
     for case in cases(name):
-        if not case.error and case.op.outputs[0].dtype == "f32":
+        if not case.error and case.op.outputs[0].dtype == dtype:
             expected = case.expected[0]
             if np.isfinite(expected).all() and expected.any():
                 return case
@@ -45,7 +45,8 @@ def telling_case(name):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_planted_fault_is_pinned_on_its_op(family):
     names = [name for name, op in OP_CLASSES.items() if op.__module__ == f"ir.ops.{family}"]
-    found = [case for name in names if name not in ("full", "arange") and (case := telling_case(name))]
+    dtype = "i64" if family in ("bitwise", "selection") else "f32"
+    found = [case for name in names if name not in ("full", "arange") and (case := telling_case(name, dtype))]
     assert found
     for case in found:
         before, after = (ops.neg, ops.abs) if case.name in ("flip", "tanh") else (lambda x: ops.flip(x, ()), ops.tanh)
@@ -57,9 +58,10 @@ def test_a_planted_fault_is_pinned_on_its_op(family):
             handles |= {out.id: attrs.evolve(out, id=client.create_empty_handle()) for out in case.op.outputs}
             with router.scope("suspect"):
                 result = client.register(case.op.rewired(lambda tensor: handles[tensor.id]))[0]
-            return after(result)
+            return after(result) if dtype == "f32" else -result
 
-        graph, runner = router.capture(program, *case.inputs), faulty(type(case.op))
+        graph = router.capture(program, *case.inputs)
+        runner = faulty(type(case.op)) if dtype == "f32" else faulty(type(case.op), lambda value: np.asarray(value ^ 1))
         report = router.compare(graph, dict(zip(graph.inputs, case.inputs, strict=True)), ("numpy", runner))
         assert [finding.op.name for finding in report.findings] == [case.name]
         assert (report.first.index, report.first.op.origin.scope) == (len(graph.ops) - 2, "suspect")

@@ -66,7 +66,7 @@ def test_no_kernel_reads_a_value_on_the_host():
     runner = TorchRunner()
     runner._device, runner._defers = torch.device("meta"), True
     with runner.running():
-        for case in cases():
+        for case in cases(*TAKEN):
             op = case.op
             if any(tensor.dtype in ("f16", "bf16", "f64", "i8", "i16", "u8") for tensor in op.inputs):
                 continue

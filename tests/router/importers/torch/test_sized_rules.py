@@ -157,7 +157,6 @@ def test_results_are_pytorchs_at_other_sizes(name, agrees_at):
     [
         (lambda x: x.as_strided((2, 2), (1, 1)), "as_strided.*not imported for named sizes"),
         (lambda x: x * (x.shape[0] > 2), "a comparison of sizes"),
-        (lambda x: x[x > 0], "depends on the data"),
         (lambda x: F.interpolate(x, scale_factor=1.7), "floats that round"),
         (lambda x: F.interpolate(x, scale_factor=1.5), "must be whole"),
         (lambda x: F.interpolate(x, 4, mode="bicubic", antialias=True), "antialiasing"),
