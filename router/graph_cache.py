@@ -105,7 +105,7 @@ class GraphCache:
             self._entries[address] = entry
             if evicted := self._wholes.store(entry.whole, self._wholes.get(entry.whole, set()) | {address}):
                 for part in evicted[1]:
-                    self._expired += self._entries.pop(part).all_keys()
+                    self._remove(part)
         self._store(entry.new, shapes, prepared := Prepared(next(self._keys), outputs))
         self.unconfirmed.add(prepared.key)
         return prepared
@@ -155,9 +155,10 @@ class GraphCache:
     def _remove(self, address: int) -> None:
         if entry := self._entries.pop(address, None):
             self._expired += entry.all_keys()
-            self._wholes[entry.whole].remove(address)
-            if not self._wholes[entry.whole]:
-                del self._wholes[entry.whole]
+            parts = self._wholes.get(entry.whole, set())  # An evicted graph has none.
+            parts.discard(address)
+            if not parts:
+                self._wholes.pop(entry.whole, None)
 
 
 def once_per_graph(derive: Callable[[Graph], T]) -> Callable[[Graph], T]:

@@ -99,7 +99,7 @@ def _index_of(op: OpIr) -> tuple[TensorIr, int] | None:
         case ir.IndexSelectOpIr() | ir.GatherOpIr() | Scatter():
             return op.index, op.x.shape[op.dim]
         case ir.GatherNdOpIr() | ir.ScatterNdOpIr():
-            return op.indices, min(op.sizes, default=1)
+            return op.indices, min((bounds(size)[0] for size in op.sizes), default=1)
         case ir.DynamicSliceOpIr():
             return op.start, op.x.shape[op.dim] - op.length + 1
         case ir.DynamicUpdateSliceOpIr():

@@ -274,3 +274,11 @@ def test_a_page_shows_either_side_of_a_comparison():
     report = router.compare_streams(a, b, {"x": rounded(9)})
     assert "of the second stream" in router.view(a, comparison=report)
     assert "of the first stream" in router.view(b, comparison=report)
+
+
+def test_random_indices_suit_axes_whose_sizes_depend_on_data():
+    def pick(x, indices):
+        return ops.gather_nd(x[x[:, 0] > -9], indices)
+
+    graph = router.capture(pick, ir.Spec((4, 3)), ir.Spec((5, 2), "i64"))
+    assert router.compare(graph, None, ("numpy", "torch")).ok
