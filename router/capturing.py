@@ -4,7 +4,7 @@ import collections
 import contextlib
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import attrs
@@ -119,7 +119,7 @@ class Capture(Recorder, BaseClient):
         self.ops: list[OpIr] = []
         self.state: dict[int, TensorIr] = {}  # Next values, by the handles of the start values.
         self._inputs: dict[str, TensorIr] = {}
-        self._defaults: dict[str, Constant] = {}
+        self._optional: dict[int, tuple[str, Constant]] = {}  # By handle: the name that is wanted, and the default.
         self._constants: dict[int, tuple[str | None, Constant]] = {}
         self._handles: dict[object, TensorIr] = {}  # The constants' handles, by the identity of their source.
         self._conditions: dict[str, Condition] = {}
@@ -152,7 +152,7 @@ class Capture(Recorder, BaseClient):
     def optional_input(self, name: str, default: Array) -> Tensor:
         """An input that is no argument of the captured function. It becomes one more parameter, after those."""
         tensor = self.input(name, Spec(default.shape, default.dtype))
-        self._defaults[str(tensor.name)] = Constant(own_handle(tensor), default)
+        self._optional[own_handle(tensor).id] = name, Constant(own_handle(tensor), default)
         return tensor
 
     def argument(self, name: str, example: Any) -> tuple[Tree, Any]:
@@ -182,10 +182,11 @@ class Capture(Recorder, BaseClient):
         if not self._is_part:
             readings(self._inputs)
         names = {constant.ir.id: name for name, constant in constants.items()}
+        inputs, defaults = self._inputs_and_defaults({*constants, *parameters.keys})
         graph = Graph(
-            *(self.ops, self._inputs, outputs, constants),
-            parameters=parameters.with_leaves(self._defaults),
-            defaults=self._defaults,
+            *(self.ops, inputs, outputs, constants),
+            parameters=parameters.with_leaves(defaults),
+            defaults=defaults,
             result=tree,
             state={names[start]: value for start, value in self.state.items()},
             conditions=tuple(self._conditions.values()),
@@ -193,11 +194,19 @@ class Capture(Recorder, BaseClient):
         )
         return graph if len(constants) == len(self._constants) else renumbered(graph)
 
+    def _inputs_and_defaults(self, taken: Collection[object]) -> tuple[dict[str, TensorIr], dict[str, Constant]]:
+        """An optional input is named last, so that it displaces none of the model's own names."""
+        inputs, defaults = {name: x for name, x in self._inputs.items() if x.id not in self._optional}, {}
+        for wanted, default in self._optional.values():
+            name = unique_name(wanted, {*inputs, *taken})
+            inputs[name], defaults[name] = default.ir, default
+        return inputs, defaults
+
     def _used_constants(self, outputs: dict[str, TensorIr]) -> dict[str, Constant]:
         used = {tensor.id for op in self.ops for tensor in op.inputs} | {tensor.id for tensor in outputs.values()}
         used.update(self.state, (tensor.id for tensor in self.state.values()))
         constants: dict[str, Constant] = {}
-        taken = set(self._inputs)
+        taken = {name for name, x in self._inputs.items() if x.id not in self._optional}
         for handle, (name, constant) in self._constants.items():
             if handle in used:
                 taken.add(name := unique_name(name or f"constant{len(constants)}", taken))

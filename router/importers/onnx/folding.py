@@ -111,7 +111,8 @@ class FoldingCapture(Capture):
             self._constants.setdefault(constant.ir.id, (names[constant.ir.id], constant))
         self.ops = kept
         constants, conditions = self._used_constants(outputs), tuple(self._conditions.values())
-        graph = Graph(kept, self._inputs, outputs, constants, defaults=self._defaults, conditions=conditions)
+        inputs, defaults = self._inputs_and_defaults(constants)
+        graph = Graph(kept, inputs, outputs, constants, defaults=defaults, conditions=conditions)
         return simplified(graph, "restore_log_softmaxes", "restore_layers", "merge_biases")
 
     def append(self, op: OpIr) -> None:

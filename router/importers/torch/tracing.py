@@ -6,9 +6,11 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._decomp import decomposition_table
+from torch.distributions import Distribution
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx.experimental import _config
@@ -48,6 +50,7 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, 
         oblivious,
         mended,
         with_right_counts(),
+        mock.patch.object(Distribution, "_validate_args", False),  # Its checks branch on data.
         _unlogged(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
@@ -92,7 +95,10 @@ def _check_writes(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> N
 
 def _cause(error: Exception) -> str:
     if re.search("DataDependent|Unbacked", type(error).__name__):
-        return "a branch, a loop or a Python int is data-dependent; use torch.where, or torch.compile"
+        remedy = "use torch.where, or torch.compile"
+        if re.search(r"Size-like symbols: u\d", str(error)):  # An op's own code may be what branches.
+            remedy = "use one mask for tensors that go together, torch._check for the size's range, or torch.compile"
+        return f"a branch, a loop or a Python int is data-dependent; {remedy}"
     line = str(error).strip().partition("\n")[0]
     if "on inference tensor" in line:
         return "its weights were made under torch.inference_mode(); make the module outside that"

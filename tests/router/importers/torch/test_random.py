@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Categorical, Normal
 from torch.nn import functional
 
 import ir
@@ -20,6 +21,7 @@ DRAWS = {
     "randint": lambda x: torch.randint(5, x.shape) + torch.randint(-9, -3, x.shape) + torch.randint_like(x, 2, 4),
     "low bits of a wide randint": lambda x: torch.randint(2**62, x.shape) % 64,
     "the widest randint": lambda x: torch.randint(-(2**63), 2**63 - 1, x.shape) // 2**58,
+    "distributions": lambda x: Normal(x, 2.0).rsample() + 5 * Categorical(WEIGHTS * x[:, None]).sample(),
     "randperm": lambda x: (torch.randperm(COUNT) - torch.arange(COUNT)).abs(),
     "bernoulli": lambda x: torch.bernoulli(x / 4) + 2 * x.clone().bernoulli_(0.7),
     "multinomial": lambda x: torch.multinomial(WEIGHTS * x[0], COUNT, replacement=True),
@@ -58,6 +60,20 @@ def test_an_argument_called_seed_keeps_its_name(client):
     graph = router.from_torch(Noisy(), torch.zeros(2))
     assert list(graph.inputs) == ["seed", "seed_2"]
     assert (client.run(graph, seed=[5.0, 5.0], seed_2=3).numpy() >= 5).all()
+
+
+def test_a_weight_called_seed_keeps_its_name(client):
+    class Noisy(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seed = torch.nn.Parameter(torch.full((2,), 5.0))
+
+        def forward(self, x):
+            return torch.rand(2) + x + self.seed
+
+    graph = router.from_torch(Noisy(), torch.zeros(2))
+    assert (list(graph.inputs), list(graph.constants)) == (["x", "seed_2"], ["seed"])
+    assert (client.run(graph, [1.0, 1.0], seed_2=3).numpy() >= 6).all()
 
 
 def test_map_takes_a_dict_for_the_only_argument_beside_the_seed(client):

@@ -101,6 +101,16 @@ def test_a_branch_on_it_is_refused():
         router.from_torch(Function(lambda x: x if len(x[x > 0]) else -x), ir.Spec((4,)))
 
 
+def test_the_remedies_for_an_op_that_branches_on_it_are_named_and_work(client):
+    def rolled(x):
+        torch._check((rows := x[x > 0]).shape[0] > 0)
+        return rows.roll(1)
+
+    with pytest.raises(router.CaptureError, match=r"data-dependent; use one mask.*torch\._check"):
+        router.from_torch(Function(lambda x: x[x > 0].roll(1)), ir.Spec((4,)))
+    assert client.run(saved(Function(rolled), ir.Spec((4,))), [1.0, 0, 3, 2]).tolist() == [2, 1, 3]
+
+
 @pytest.mark.parametrize("runner", ["numpy", "torch"])
 def test_a_detector_gives_its_boxes(runner):
     model = Detector()
