@@ -39,7 +39,7 @@ def _is_data(value: Tensor) -> bool:
 
 
 def _is_one(value: Ints) -> TypeGuard[Tensor]:
-    return isinstance(value, Tensor) and same(value.size, 1) and _is_data(value)
+    return isinstance(value, Tensor) and _is_data(value) and fixed(value.size, "operand's length") == 1
 
 
 def _parts(value: Ints) -> list[Ints]:

@@ -7,7 +7,11 @@ from tests.router.importers.onnx.test_from_onnx import RECURRENT, normal, parsed
 from tests.router.importers.onnx.test_named_sizes import assert_agrees, imported, session_of
 
 
-@pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize(
+    ("kind", "gates"),
+    # ONNX Runtime 1.20's RNN leaves the last state of an empty sequence unwritten.
+    [pytest.param("RNN", 1, marks=pytest.mark.recent_reference), ("GRU", 3), ("LSTM", 4)],
+)
 def test_the_steps_and_the_lengths_are_inputs(kind, gates):
     text = f"""(float[steps, batch, 4] x, int32[batch] lengths, float[2, batch, 3] first) => (y, last) {{
         y, last = {kind}<{RECURRENT}>(x, w, r, b, lengths, first)

@@ -122,7 +122,7 @@ def reductions(x, whole):
 def order_statistics(x, whole):
     holes, rows = x.where(x < 1, torch.nan), x.sort().values
     return (
-        (x.kthvalue(2), x.kthvalue(1, 0, True), x.quantile(0.3, 1), x.msort(), whole.mode(), whole.mode(0, True)),
+        (x.kthvalue(2), x.kthvalue(1, 0, True), x.msort(), whole.mode(), whole.mode(0, True)),
         (whole.median(1), holes.median(-1), holes.nanmedian(-1), holes.median(), holes.nanmedian(), whole.median()),
         (whole.cummax(1), holes.cummin(-1), whole.cumprod(0), (whole > 0).sort(stable=True, descending=True)),
         (torch.searchsorted(rows, holes), torch.searchsorted(x, x, side="right", sorter=x.argsort())),

@@ -1,5 +1,6 @@
 """Sizes that depend on data, from one saved import, against PyTorch on other data."""
 
+import contextlib
 import sys
 import types
 
@@ -49,7 +50,6 @@ CALLS = {
     "a negative item": lambda x: x * x[0, 0].long().item() + x[0, 1].item(),
     "a slice from an item": lambda x: (x[(n := (x[:, 0] > 0).sum().item()) :], x[-n:]),
     "masked_scatter of a selection": lambda x: x.masked_scatter(x > 0, x[x > 0].flip(0)),
-    "arange up to a float": lambda x: torch.arange(x.abs().sum() / 4)[1:].repeat(2),
     "arange up to a tensor": lambda x: torch.arange(whole(x).max()),
 }
 
@@ -70,6 +70,16 @@ def test_on_other_data(client, name, rows):
     shapes = [(6, 3)] * 3 if isinstance(rows, int) else [(2, 3), (6, 3), (50, 3)]
     for x in [*(torch.randint(-2, 3, shape, generator=random).float() for shape in shapes), -torch.ones(6, 3)]:
         assert_close(client.run(graph, x), CALLS[name](x))
+
+
+@pytest.mark.parametrize("rows", [6, pytest.param(ir.Dim("rows", 2), marks=pytest.mark.exhaustive)], ids=str)
+@pytest.mark.parametrize(
+    "function", [lambda x: torch.arange(x.abs().sum() / 4)[1:].repeat(2), lambda x: x.quantile(0.3, 1)]
+)
+def test_what_only_later_releases_of_pytorch_trace(agrees_at, function, rows):
+    is_old = torch.__version__ < "2.12"
+    with pytest.raises(router.CaptureError, match="cannot trace") if is_old else contextlib.nullcontext():
+        agrees_at(function, [(2,), (6,), (50,)], ir.Spec((rows, 3)))
 
 
 def test_what_the_trace_assumed_of_the_data_is_checked(client):
