@@ -6,6 +6,7 @@ from ir.dim import same
 from ir.errors import InvalidOpError, check_type
 from ir.graph_data import Constant, GraphData
 from ir.op import OpIr, schema_of
+from ir.ops.selection import AsSizeOpIr
 from ir.readings import check_known, defined_dims, readings
 from ir.tensor import TensorIr
 from ir.unknown import Unknown
@@ -22,7 +23,8 @@ def verify(graph: GraphData) -> None:
     for index, op in enumerate(graph.ops):
         where = f"op {index} ({op.name})"
         _use(known, op.inputs, where)
-        dims |= defined_dims([op], dims)
+        if type(op) is AsSizeOpIr:
+            dims |= defined_dims([op], dims)
         check_known(dims, schema_of(type(op)).options(op))
         verify_op(op)
         _define(known, op.outputs, where)

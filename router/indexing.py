@@ -57,7 +57,7 @@ def _is_array(item: object) -> bool:
 
 
 def _is_mask(item: Any) -> bool:
-    return _is_array(item) and str(item.dtype) == "bool"
+    return _is_array(item) and bool(item.dtype == "bool")
 
 
 def _masked(x: Tensor, axis: int, mask: Tensor | Array) -> Tensor:

@@ -17,7 +17,7 @@ def nonzero(b: Builder, op: ops.NonzeroOpIr) -> TensorIr:
     ones = b.cast(mask, DType.I64)
     spare = b(ops.AsSizeOpIr, b.sum(ones, (0,)), op.size)
     places = b(ops.WhereOpIr, mask, b(ops.SubOpIr, b(ops.CumsumOpIr, ones, 0), 1), spare)
-    positions = b(ops.ArangeOpIr, 0, op.x.size, 1, DType.I64)
+    positions = b.arange(op.x.size)
     flat = b(ops.ScatterOpIr, b(ops.FullOpIr, (op.size + 1,), 0, DType.I64), places, positions, 0)
     flat = b.crop(flat, (op.size,))
     if not op.x.ndim:

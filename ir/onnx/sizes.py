@@ -27,8 +27,9 @@ class SizeEmitter(Emitter):
 
     def add(self, op: OpIr) -> None:
         super().add(op)
-        for name, defining in defining_ops([op], self._readings.keys() | self._from_data.keys()).items():
-            self._from_data[name] = self.reshape(defining.out, (1,))
+        for name, defining in defining_ops([op], self._readings).items():
+            if name not in self._from_data:
+                self._from_data[name] = self.reshape(defining.out, (1,))
 
     def many(
         self, kind: str, dtypes: Sequence[DType | None], /, *inputs: Given | float, **attributes: Any

@@ -43,9 +43,7 @@ def take(x: Tensor, axis: int, indices: Tensor | Array) -> Tensor:
 
 def scatter_by(reduce: Any) -> Callable[[Tensor, int, Tensor, Any], Tensor]:
     """The scatter along an axis that combines elements as ``scatter_nd`` does with this ``reduce``."""
-    if reduce in ("none", "sum"):
-        return ops.scatter if reduce == "none" else ops.scatter_add
-    return functools.partial(ops.scatter_reduce, reduce=reduce)
+    return ops.scatter if reduce == "none" else functools.partial(ops.scatter_reduce, reduce=reduce)
 
 
 def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:

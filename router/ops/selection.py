@@ -49,7 +49,7 @@ def masked_select(x: TensorLike, mask: TensorLike) -> Tensor:
     """A vector of the elements at which ``mask`` is true. The two are broadcast together."""
     function = Composite("masked_select")
     x, mask = function.tensors(x=x, mask=mask)
-    function.check_dtype(frozenset({ir.DType.BOOL}), mask=mask)
+    function.check_dtype(check.BOOLS, mask=mask)
     shape = check.broadcast(function, x=x.shape, mask=mask.shape)
     return index_select(reshape(expand(x, shape), [math.prod(shape)]), 0, groups.positions(expand(mask, shape)))
 

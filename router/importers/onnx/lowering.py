@@ -36,7 +36,7 @@ from router.shorthands import cast, wide
 from router.tensor import Tensor
 from runners import ExecutionError
 
-import_families("router.importers.onnx", "control", "legacy", "quantization", "recurrent", "sequence")
+import_families("router.importers.onnx", "control", "legacy", "quantization", "sequence")
 import_families("router.importers.onnx.microsoft", "quantization")
 
 MAX_DEPTH = 48

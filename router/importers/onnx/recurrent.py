@@ -71,8 +71,7 @@ def _layer(
 
 
 def _are_all(lengths: Tensor, steps: int) -> bool:
-    is_known = recorder().knows(lengths) or recorder().follows(lengths)
-    return is_known and all(same(length, steps) for length in numbers(lengths, "lengths"))
+    return recorder().follows(lengths) and all(same(length, steps) for length in numbers(lengths, "lengths"))
 
 
 def _reordered(x: Tensor, order: Sequence[int]) -> Tensor:

@@ -10,10 +10,8 @@ from router.importers.rules import Refusal
 from router.importers.torch.table import RULES, ModelCall, cast, model_rule
 from router.tensor import Tensor
 
-_WIDEST, _BLOCK = (
-    2**44,
-    2**16,
-)  # One f64 has too few bits for a wider range, so that is drawn as a block and a place in it.
+_WIDEST, _BLOCK = 2**44, 2**16
+"""One f64 has too few bits for a wider range, so that is drawn as a block and a place in it."""
 
 
 @model_rule("rand rand_like")

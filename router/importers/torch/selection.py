@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ir import DType
-from ir.dim import MAX_SIZE, maximum, minimum, surely
+from ir.dim import maximum, surely
 from router import ops
 from router.capturing import require
 from router.importers.rules import Refusal
+from router.importers.torch.shape import sliced
 from router.importers.torch.table import RULES, ModelCall, cast, constant, full, model_rule
 from router.ops import groups
 from router.shorthands import reshape
@@ -65,7 +66,7 @@ def _index_put(call: ModelCall, x: Tensor, indices: list[Tensor | None], values:
 def _slice(call: ModelCall, x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Any:
     if not call.has_new_size:
         return RULES["slice.Tensor"](call, x, dim, start, end, step)
-    return ops.slice(x, dim, start, None if end is None or surely(end >= MAX_SIZE) else end, minimum(step, MAX_SIZE))
+    return sliced(x, dim, start, end, step)
 
 
 @model_rule("arange.start_step")

@@ -86,8 +86,10 @@ def _computed_by_pytorch(call: Call, *arguments: Any) -> Any:
 
 @rule("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
-    if same(call.shape, x.shape):
-        return x
+    return x if same(call.shape, x.shape) else sliced(x, dim, start, end, step)
+
+
+def sliced(x: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
     end = None if end is None or surely(end >= MAX_SIZE) else end
     return ops.slice(x, dim, start, end, minimum(step, MAX_SIZE))
 
