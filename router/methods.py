@@ -115,6 +115,8 @@ class OpMethods:
     index_select, scatter, scatter_add = ops.index_select, ops.scatter, ops.scatter_add
     as_size, masked_select, nonzero, unique = ops.as_size, ops.masked_select, ops.nonzero, ops.unique
     gather_nd, scatter_nd, scatter_reduce = ops.gather_nd, ops.scatter_nd, ops.scatter_reduce
+    quantize, dequantize = ops.quantize, ops.dequantize
+    integer_matmul, integer_conv = ops.integer_matmul, ops.integer_conv
     cross, grid_sample, unfold = ops.cross, ops.grid_sample, ops.unfold
     dropout, cross_entropy, stop_gradient = ops.dropout, ops.cross_entropy, ops.stop_gradient
     binary_cross_entropy, mse_loss = ops.binary_cross_entropy, ops.mse_loss

@@ -21,6 +21,7 @@ from ir.ops.linear import *
 from ir.ops.logic import *
 from ir.ops.norm import *
 from ir.ops.pool import *
+from ir.ops.quantization import *
 from ir.ops.random import *
 from ir.ops.recurrent import *
 from ir.ops.reduction import *

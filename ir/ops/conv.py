@@ -36,10 +36,14 @@ def check_groups(op: check.Op, x: TensorIr, weight: TensorIr, name: str, groups:
 
 
 def _infer(op: check.Op, spatial: int, x: TensorIr, weight: TensorIr, given: ConvOptions) -> tuple[ConvOptions, Shape]:
-    """The options in their long form, and the output's shape."""
-    kernel = kernel_of(op, spatial, x, weight, "[out, in / groups, *kernel]")
+    kernel_of(op, spatial, x, weight, "[out, in / groups, *kernel]")
+    return conv_geometry(op, x, weight, given)
+
+
+def conv_geometry(op: check.Op, x: TensorIr, weight: TensorIr, given: ConvOptions) -> tuple[ConvOptions, Shape]:
+    """The options in their long form, and the output's shape, for operands of the right rank."""
     groups = check_groups(op, x, weight, "groups", check.instance(op, given, ConvOptions).groups)
-    window = Window.over(op, x, kernel, given.stride, given.padding, given.dilation)
+    window = Window.over(op, x, weight.shape[2:], given.stride, given.padding, given.dilation)
     options = ConvOptions(window.stride, window.padding, window.dilation, groups)
     return options, (x.shape[0], weight.shape[0], *window.positions(op, x))
 

@@ -8,7 +8,7 @@ from ir.dim import differ, same, surely
 from ir.op import OpIr
 from ir.ops import check
 from ir.schema import Default, Output
-from ir.tensor import NewHandle, TensorIr
+from ir.tensor import NewHandle, Shape, TensorIr
 
 
 @attrs.frozen
@@ -99,6 +99,16 @@ class LinearBiasBackwardOpIr(OpIr):
         return cls(output_grad, TensorIr(new(), output_grad.shape[-1:], dtype))
 
 
+def product_shape(op: check.Op, lhs: TensorIr, rhs: TensorIr) -> Shape:
+    check.rank(op, "lhs", lhs, 1, "[..., rows, inner]", or_more=True)
+    check.rank(op, "rhs", rhs, 1, "[..., inner, columns]", or_more=True)
+    inner, *columns = rhs.shape[-2:]
+    if surely(lhs.shape[-1] != inner):
+        raise op.invalid(f"lhs {lhs} has {lhs.shape[-1]} columns, but rhs {rhs} has {inner} rows")
+    batch = check.broadcast(op, lhs=lhs.shape[:-2], rhs=rhs.shape[:-2])
+    return (*batch, *lhs.shape[-2:-1], *columns)
+
+
 @attrs.frozen
 class MatmulOpIr(OpIr):
     """The matrix product over the last two axes, as in NumPy: other axes broadcast, and a vector is a row or column."""
@@ -111,13 +121,7 @@ class MatmulOpIr(OpIr):
     @classmethod
     def create(cls, lhs: TensorIr, rhs: TensorIr, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.NUMBERS, lhs=lhs, rhs=rhs)
-        check.rank(cls, "lhs", lhs, 1, "[..., rows, inner]", or_more=True)
-        check.rank(cls, "rhs", rhs, 1, "[..., inner, columns]", or_more=True)
-        inner, *columns = rhs.shape[-2:]
-        if surely(lhs.shape[-1] != inner):
-            raise cls.invalid(f"lhs {lhs} has {lhs.shape[-1]} columns, but rhs {rhs} has {inner} rows")
-        batch = check.broadcast(cls, lhs=lhs.shape[:-2], rhs=rhs.shape[:-2])
-        return cls(lhs, rhs, TensorIr(new(), (*batch, *lhs.shape[-2:-1], *columns), dtype))
+        return cls(lhs, rhs, TensorIr(new(), product_shape(cls, lhs, rhs), dtype))
 
     @property
     def flops(self) -> int:

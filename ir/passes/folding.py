@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from ir.dim import expressions_in
 from ir.op import OpIr
+from ir.ops import DequantizeOpIr
 from ir.passes.computation import Computation
 from ir.passes.liveness import last_uses
 
@@ -14,11 +15,12 @@ def is_foldable(op: OpIr, constants: Container[int]) -> bool:
     """Whether ``op`` reads only constants, and its outputs are small or take no more bytes than its inputs.
 
     Folded results are kept for as long as the graph, so a broadcast, or a cast of an int8 weight to f32, stays an op.
-    So does one with a named size.
+    So does one with a named size, and the ``dequantize`` of a weight, however small.
     """
     if not all(tensor.id in constants for tensor in op.inputs) or expressions_in([op]):
         return False
-    return sum(out.nbytes for out in op.outputs) <= max(_SMALL_BYTES, sum(tensor.nbytes for tensor in op.inputs))
+    small = 0 if isinstance(op, DequantizeOpIr) else _SMALL_BYTES
+    return sum(out.nbytes for out in op.outputs) <= max(small, sum(tensor.nbytes for tensor in op.inputs))
 
 
 def fold_constants(computation: Computation) -> list[OpIr]:

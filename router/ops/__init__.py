@@ -26,6 +26,7 @@ from router.ops.linear import *
 from router.ops.logic import *
 from router.ops.norm import *
 from router.ops.pool import *
+from router.ops.quantization import *
 from router.ops.random import *
 from router.ops.recurrent import *
 from router.ops.reduction import *

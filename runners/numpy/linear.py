@@ -42,7 +42,7 @@ def linear_bias_backward(op: ir.OpIr, output_grad: Array) -> Array:
 
 
 @kernel(ir.MatmulOpIr)
-def matmul(op: ir.MatmulOpIr, lhs: Array, rhs: Array) -> Array:
+def matmul(op: ir.MatmulOpIr | ir.IntegerMatmulOpIr, lhs: Array, rhs: Array) -> Array:
     return product(_rows(lhs), rhs).reshape(op.out.shape) if lhs.ndim > 2 == rhs.ndim else product(lhs, rhs)
 
 
