@@ -11,6 +11,7 @@ from ir.tensor import as_number
 from router.tensor import Tensor, active_capture
 
 NUMBER_DTYPES = {bool: DType.BOOL, int: DType.I64, float: DType.F64}
+_CONVERSIONS = (ir.CastOpIr, ir.QuantizeOpIr, ir.DequantizeOpIr)
 
 
 class RuntimeNumber(Tensor):
@@ -41,7 +42,7 @@ def as_runtime_number(tensor: Tensor) -> Tensor:
 
 def takes_numbers(op_class: type[OpIr]) -> bool:
     """Whether this op accepts a number in place of a tensor of any dtype."""
-    return issubclass(op_class, Elementwise | Scatter) and op_class is not ir.CastOpIr
+    return issubclass(op_class, Elementwise | Scatter) and op_class not in _CONVERSIONS
 
 
 def ops_with_numbers(

@@ -5,9 +5,11 @@ import functools
 import pytest
 
 from runners import testing
+from runners.testing import quantization
 
 PARTS = ["sample", pytest.param("rest", marks=pytest.mark.exhaustive)]
 """For `parametrize`. The rest is the sums of a million terms, and the dtypes that models seldom have."""
+QUANTIZED = {row.name for row in quantization.ROWS}
 
 
 def is_small(case):
@@ -24,4 +26,5 @@ def cases_of(name, part=None):
 
 def _is_in_sample(case):
     tensors = case.op.inputs + case.op.outputs
-    return is_small(case) and all(tensor.dtype in ("f32", "i32", "i64", "bool") for tensor in tensors)
+    usual = ("f32", "i32", "i64", "bool", *(("u8", "i8") if case.name in QUANTIZED else ()))
+    return is_small(case) and all(tensor.dtype in usual for tensor in tensors)

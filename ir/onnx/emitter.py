@@ -185,7 +185,7 @@ class Emitter:
         """ONNX Runtime takes any Transpose beside a Gemm to swap the axes, so one that moves nothing is left out."""
         return self.value(x) if list(order) == sorted(order) else self("Transpose", x, perm=order)
 
-    def pad(self, x: Value | TensorIr, padding: Pairs, number: float = 0, mode: str = "constant") -> Value:
+    def pad(self, x: Value | TensorIr, padding: Pairs, number: Value | float = 0, mode: str = "constant") -> Value:
         """It names its axes. Otherwise ONNX Runtime merges it into a pool, where padding means another thing."""
         if all(same(amount, 0) for amount in pads(padding)):
             return self.value(x)

@@ -9,7 +9,7 @@ from runners.testing.reference import functional, gradient, padded, padding_pair
 from runners.testing.row import Arguments, Mistake, Row, Samples, bad, zeros
 
 
-def _layers(n: int, draw: Draw) -> Samples:
+def conv_layers(n: int, draw: Draw) -> Samples:
     def layer(inner: int, outer: int, sizes: list[int], kernel: list[int], **options: Any) -> Arguments:
         groups = options.get("groups", 1)
         return options | {
@@ -35,7 +35,7 @@ def _layers(n: int, draw: Draw) -> Samples:
         yield layer(draw.size(1, 3), draw.size(1, 3), [size + draw.size(0, 5) for size in least], kernel, **moves)
 
 
-def _conv(
+def conv(
     x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
 ) -> Any:
     pairs = padding_pairs(padding, x.shape[2:], weight.shape[2:], stride, dilation)
@@ -90,4 +90,6 @@ def _invalid(n: int) -> list[Mistake]:
     ]
 
 
-ROWS = [row for n in (1, 2, 3) for row in layer_rows(f"conv{n}d", n, functools.partial(_layers, n), _conv, _invalid(n))]
+ROWS = [
+    row for n in (1, 2, 3) for row in layer_rows(f"conv{n}d", n, functools.partial(conv_layers, n), conv, _invalid(n))
+]

@@ -26,7 +26,7 @@ def long_sums(terms: int = 1_000_000, width: int = 2) -> dict[str, list[Trap]]:
         width: The size of the axes that are kept.
     """
     found: dict[str, list[Trap]] = {}
-    for family in (_reductions, _products, _convs, _pools, _scatters, _norms, _deform_convs, _others):
+    for family in (_reductions, _products, _convs, _pools, _scatters, _norms, _deform_convs, _integers, _others):
         for case in family(terms, width):
             found.setdefault(case.name, []).append(case)
     return found
@@ -138,6 +138,14 @@ def _deform_convs(terms: int, width: int) -> Iterator[Trap]:
     layer = {"x": _ones(1, 1, 1, 1), "weight": _ones(1, 1, 1, 1), "padding": [(0, size - 1) for size in sizes]}
     grads = np.full((1, 1, 1, 1), total), np.full(offset.shape, -_TENTH), np.full((1, 1, 1, 1), total)
     yield trap("deform_conv2d_backward", *grads, offset=offset, output_grad=_tenths(1, 1, *sizes), **layer)
+
+
+def _integers(terms: int, width: int) -> Iterator[Trap]:
+    """A million of these products are beyond the range of i32, and wrap around."""
+    x, weight = np.full((width, terms), 255, np.uint8), np.full((width, terms), -127, np.int8)
+    sums = np.full((width, width), -255 * 127 * terms, np.int64).astype(np.int32)
+    yield trap("integer_matmul", sums, lhs=x, rhs=weight.T.copy())
+    yield trap("integer_conv", sums[..., None], x=x.reshape(width, -1, 10), weight=weight.reshape(width, -1, 10))
 
 
 def _others(terms: int, width: int) -> Iterator[Trap]:

@@ -20,7 +20,10 @@ _ALWAYS = (
     *(ir.SumOpIr, ir.MeanOpIr, ir.MaxOpIr, ir.MinOpIr, ir.ArgmaxOpIr, ir.ArgminOpIr, ir.TopkOpIr),
     *(ir.SigmoidOpIr, ir.SiluOpIr, ir.GeluOpIr, ir.LeakyReluOpIr, ir.MulOpIr),
 )
-_NEVER = (ir.FloorDivOpIr, ir.RemainderOpIr, ir.ErfOpIr, ir.SinhOpIr, ir.CoshOpIr, ir.HardSigmoidOpIr)
+_NEVER = (
+    *(ir.FloorDivOpIr, ir.RemainderOpIr, ir.ErfOpIr, ir.SinhOpIr, ir.CoshOpIr, ir.HardSigmoidOpIr),
+    *(ir.QuantizeOpIr, ir.DequantizeOpIr),
+)
 
 
 def keeps_half(op: OpIr) -> bool:

@@ -101,6 +101,8 @@ def _lacking_on_mps(op: OpIr) -> str | None:
         return "mps has no f64"
     if isinstance(op, ir.NormalOpIr):
         return "it is defined in f64, which mps lacks"
+    if isinstance(op, ir.IntegerMatmulOpIr | ir.IntegerConvOpIr):
+        return "its sums are taken in f64, which mps lacks"
     if isinstance(op, AdaptiveAvgPool | AdaptiveAvgPoolBackward):
         pooled = op.out if isinstance(op, AdaptiveAvgPool) else op.output_grad
         if op.spatial == 3 or any(size % count for size, count in zip(op.x.shape[2:], pooled.shape[2:], strict=True)):

@@ -6,6 +6,7 @@ import pytest
 
 from ir.op import OP_CLASSES, schema_of
 from ir.ops import check
+from ir.ops.quantization import BYTES
 from ir.schema import WRITES
 from router import ops
 from runners import testing
@@ -41,6 +42,7 @@ def test_the_cases_set_each_field(name, cases):
 def test_the_cases_have_each_dtype_of_their_kind_and_an_empty_batch(name, cases):
     tensors = [tensor for case in cases for tensor in case.op.inputs + case.op.outputs]
     wanted = check.INTEGERS if name.startswith(("bitwise", "as_size")) else check.FLOATS
+    wanted = BYTES if name.startswith("integer") else wanted
     assert {tensor.dtype for tensor in tensors} >= wanted
     assert any(tensor.shape[:1] == (0,) for tensor in tensors) or name == "as_size"  # It takes one element.
 

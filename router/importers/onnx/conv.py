@@ -5,6 +5,7 @@ from typing import Any
 
 from ir.dim import maximum, minimum
 from router import ops
+from router.importers.onnx.dequantized import as_integer_conv
 from router.importers.onnx.table import Node, rule
 from router.importers.onnx.window import halves, spatial_rank, window_options
 from router.importers.rules import Refusal
@@ -14,7 +15,9 @@ from router.tensor import Tensor
 @rule("Conv")
 def conv(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, group: int = 1, **window: Any) -> Tensor:
     function = (ops.conv1d, ops.conv2d, ops.conv3d)[spatial_rank(x) - 1]
-    return function(x, weight, bias, groups=group, **window_options(x, weight.shape[2:], **window))
+    options = window_options(x, weight.shape[2:], **window) | {"groups": group}
+    y = as_integer_conv(x, weight, bias, **options)
+    return function(x, weight, bias, **options) if y is None else y
 
 
 @rule("ConvTranspose")

@@ -7,6 +7,7 @@ from ir import DType
 from ir.dim import dims_in
 from router import ops
 from router.importers.movement import scatter_by, subscript, take, wrap_negative
+from router.importers.onnx.dequantized import selected_first
 from router.importers.onnx.table import Node, along, axis_of, integer, needs_numbers, recorder, rule, static
 from router.importers.rules import Refusal
 from router.shorthands import cast, expand, permute
@@ -43,6 +44,8 @@ def gather(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if not indices.shape and recorder().follows(indices):
         return subscript(x, axis, integer(indices, "index"))
     indices = _wrapped(indices, x.shape[axis])
+    if (rows := selected_first(x, axis, lambda part: take(part, axis, indices))) is not None:
+        return rows
     if axis == 0 and x.ndim == 2 and x.dtype.is_float:
         return ops.embedding(x, indices)
     return take(x, axis, indices)

@@ -2,6 +2,7 @@
 
 from ir.dim import same
 from router import ops
+from router.importers.onnx.dequantized import as_integer_matmul
 from router.importers.onnx.table import Node, recorder, rule
 from router.importers.rules import widened
 from router.tensor import Tensor
@@ -9,6 +10,8 @@ from router.tensor import Tensor
 
 @rule("MatMul")
 def matmul(node: Node, lhs: Tensor, rhs: Tensor) -> Tensor:
+    if (product := as_integer_matmul(lhs, rhs)) is not None:
+        return product
     is_weight = rhs.ndim == 2 and rhs.dtype.is_float and recorder().knows(rhs)
     return ops.linear(lhs, rhs) if is_weight else lhs @ rhs
 

@@ -1,16 +1,23 @@
-"""Quantised tensors, as integers and the arithmetic that ONNX defines on them. It is no faster than floats."""
+"""Quantised tensors, and the products and convolutions of their integers."""
 
 from typing import Any
-
-import numpy as np
 
 from ir import DType
 from ir.dim import same
 from router import ops
-from router.importers.onnx.conv import conv
-from router.importers.onnx.table import Node, along, axis_of, dtype_of, recorder, rule
+from router.importers.onnx.table import Node, along, axis_of, constant, dtype_of, recorder, rule
+from router.importers.onnx.window import spatial_rank, window_options
 from router.shorthands import cast, reshape, wide
 from router.tensor import Tensor
+
+
+def _simplest(zero: Tensor | None) -> Tensor | None:
+    """A constant zero point as None if it is all zeros, or as one number if it has no other. Kernels then do less."""
+    if zero is None or not recorder().knows(zero) or not (points := recorder().value(zero)).size:
+        return zero
+    if not points.any():
+        return None
+    return constant(points.flat[0], zero.dtype) if points.size > 1 and points.min() == points.max() else zero
 
 
 def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -21,6 +28,10 @@ def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> 
     if block_size:
         return ops.index_select(parameter, axis, recorder().arange(x.shape[axis]) // block_size)
     return along(parameter, axis, x.ndim)  # type: ignore[no-any-return]
+
+
+def _parameters(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_size: int) -> list[Any]:
+    return [None if one is None else _broadcastable(one, x, axis, block_size) for one in (scale, _simplest(zero))]
 
 
 @rule("QuantizeLinear")
@@ -36,13 +47,16 @@ def quantize(
     saturate: int = 1,
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else DType.U8 if zero is None else zero.dtype
-    steps = cast(x, scale.dtype) / _broadcastable(scale, x, axis, block_size)
-    return _saturated(steps, None if zero is None else _broadcastable(zero, x, axis, block_size), dtype)
+    return ops.quantize(cast(x, scale.dtype), *_parameters(x, scale, zero, axis, block_size), dtype=dtype)
 
 
-def _saturated(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    steps, limits = cast(ops.round(steps), DType.F32), np.iinfo(dtype.numpy)
-    return cast(ops.clamp(steps if zero is None else steps + cast(zero, DType.F32), limits.min, limits.max), dtype)
+@rule("DynamicQuantizeLinear")
+def dynamic_quantize(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """All zeros get a scale of 1, as in ONNX Runtime. ONNX's definition would divide by zero."""
+    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    scale = ops.where(high == low, 1, (high - low) / 255)
+    zero = ops.quantize(-low, scale, dtype=DType.U8)
+    return ops.quantize(x, scale, zero), scale, zero
 
 
 @rule("DequantizeLinear")
@@ -56,11 +70,9 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    steps = cast(x, DType.F32)
-    if zero is not None:
-        steps = steps - cast(_broadcastable(zero, x, axis, block_size), DType.F32)
-    values = steps * cast(_broadcastable(scale, x, axis, block_size), DType.F32)
-    return cast(values, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    scale = scale if scale.dtype is dtype else wide(scale)
+    return cast(ops.dequantize(x, *_parameters(x, scale, zero, axis, block_size)), dtype)
 
 
 def _by_row(parameter: Tensor, matrix: Tensor) -> Tensor:
@@ -73,28 +85,31 @@ def _by_row(parameter: Tensor, matrix: Tensor) -> Tensor:
 def matmul_integer(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """In f64, which holds every sum exactly, and which runners have fast kernels for."""
-    lhs, rhs = cast(a, DType.F64), cast(b, DType.F64)
-    if a_zero is not None:
-        lhs = lhs - cast(_by_row(a_zero, a), DType.F64)
-    return cast(lhs @ (rhs if b_zero is None else rhs - cast(b_zero, DType.F64)), DType.I32)
+    a_zero = _simplest(a_zero)
+    return ops.integer_matmul(a, b, None if a_zero is None else _by_row(a_zero, a), _simplest(b_zero))
 
 
 @rule("ConvInteger")
 def conv_integer(
-    node: Node, x: Tensor, weight: Tensor, x_zero: Tensor | None = None, weight_zero: Tensor | None = None, **rest: Any
+    node: Node,
+    x: Tensor,
+    weight: Tensor,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    *,
+    group: int = 1,
+    **window: Any,
 ) -> Tensor:
-    x, weight = (
-        cast(one, DType.F64) - (0 if zero is None else cast(_broadcastable(zero, one, 0, 0), DType.F64))
-        for one, zero in ((x, x_zero), (weight, weight_zero))
-    )
-    return cast(conv(node, x, weight, **rest), DType.I32)
+    spatial_rank(x)
+    x_zero, options = _simplest(x_zero), window_options(x, weight.shape[2:], **window)
+    x_zero = None if x_zero is None else reshape(x_zero, ())
+    return ops.integer_conv(x, weight, x_zero, _simplest(weight_zero), groups=group, **options)
 
 
-def _requantized(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+def requantized(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
     """With one factor in f32, as ONNX Runtime has it, so that the same sums round the same way."""
-    factor = scale / reshape(wide(y_scale), ())
-    return _saturated(cast(sums, DType.F32) * factor, reshape(y_zero, ()), y_zero.dtype)
+    steps = cast(sums, DType.F32) * (scale / reshape(wide(y_scale), ()))
+    return ops.quantize(steps, 1, _simplest(reshape(y_zero, ())), y_zero.dtype)
 
 
 @rule("QLinearMatMul")
@@ -110,7 +125,7 @@ def quantized_matmul(
     y_zero: Tensor,
 ) -> Tensor:
     sums = matmul_integer(node, a, b, a_zero, b_zero)
-    return _requantized(sums, wide(_by_row(a_scale, a)) * wide(b_scale), y_scale, y_zero)
+    return requantized(sums, wide(_by_row(a_scale, a)) * wide(b_scale), y_scale, y_zero)
 
 
 @rule("QLinearConv")
@@ -129,4 +144,4 @@ def quantized_conv(
 ) -> Tensor:
     sums = conv_integer(node, x, weight, x_zero, weight_zero, **window)
     sums = sums if bias is None else sums + along(bias, 1, x.ndim)
-    return _requantized(sums, reshape(x_scale, ()) * along(weight_scale, 1, x.ndim), y_scale, y_zero)
+    return requantized(sums, reshape(x_scale, ()) * along(weight_scale, 1, x.ndim), y_scale, y_zero)

@@ -1,0 +1,107 @@
+"""Quantised tensors.
+
+Integer products are of u8 with u8. On x86 without VNNI, ONNX Runtime adds pairs of products of u8 and i8 in 16 bits,
+where they saturate.
+"""
+
+from typing import Any
+
+from ir import ops
+from ir.dim import dims_in, same
+from ir.dtype import DType
+from ir.onnx.emitter import Emitter, Value, pads, rule
+from ir.ops.quantization import BYTES
+from ir.tensor import TensorIr
+
+
+def _by_node(g: Emitter, kind: str, op: ops.QuantizeOpIr | ops.DequantizeOpIr, dtype: DType) -> Value | None:
+    """ONNX's node for ``op``, if that has one: for bytes and f32, with parameters that vary along at most one axis."""
+    shapes = [tensor.shape for tensor in op.inputs[1:]]
+    axes = {axis for shape in shapes for axis in range(-len(shape), 0) if not same(shape[axis], 1)}
+    if dtype not in BYTES or op.scale.dtype is not DType.F32 or len(axes) > 1:
+        return None
+    length = [op.x.shape[axis] for axis in axes]
+
+    def parameter(given: TensorIr | None) -> Value:
+        if given is None:
+            return g.full(0, dtype, tuple(length))
+        if same(given.shape, tuple(length)):
+            return g.value(given)
+        return g("Expand", g.reshape(given, (given.size,) if axes else ()), g.constant(length))
+
+    attributes = {"axis": op.x.ndim + min(axes)} if axes else {}
+    return g.many(kind, [op.out.dtype], op.x, parameter(op.scale), parameter(op.zero_point), **attributes)[0]
+
+
+@rule(ops.QuantizeOpIr)
+def quantize(g: Emitter, op: ops.QuantizeOpIr) -> Value | None:
+    return _by_node(g, "QuantizeLinear", op, op.dtype)
+
+
+@rule(ops.DequantizeOpIr)
+def dequantize(g: Emitter, op: ops.DequantizeOpIr) -> Value | None:
+    """ONNX Runtime would merge the node with its readers, into kernels that round their other operands, or saturate.
+
+    A ``Sum`` of one term keeps them apart. Where the node cannot do it all it is the cast, so nothing is folded.
+    """
+    if (values := _by_node(g, "DequantizeLinear", op, op.x.dtype)) is not None:
+        return g("Sum", values)
+    if op.x.dtype not in BYTES:
+        return None
+    steps = g.cast(g.many("DequantizeLinear", [DType.F32], op.x, g.constant(1, DType.F32))[0], op.out.dtype)
+    return g("Mul", g("Sub", steps, g.cast(op.zero_point, steps.dtype)) if op.zero_point else steps, op.scale)
+
+
+def _unsigned(g: Emitter, x: TensorIr | None, dtype: DType) -> Value:
+    """An operand of ``dtype`` or its zero point, in u8. In i8 both gain 128, so their difference stays the same."""
+    if x is None:
+        return g.constant(0 if dtype is DType.U8 else 128, DType.U8)
+    return g.value(x) if dtype is DType.U8 else g("BitwiseXor", g.cast(x, DType.U8), 128)
+
+
+def _zero(g: Emitter, zero: TensorIr | None, dtype: DType) -> Value:
+    """A zero point in u8, as a number or a vector."""
+    value = _unsigned(g, zero, dtype)
+    return g.reshape(value, () if same(zero.size, 1) else (zero.size,)) if zero and zero.ndim else value
+
+
+def _is_number(zero: TensorIr | None) -> bool:
+    return zero is None or same(zero.size, 1)
+
+
+def _sums(g: Emitter, kind: str, *inputs: Value, **attributes: Any) -> Value:
+    return g.many(kind, [DType.I32], *inputs, **attributes)[0]
+
+
+@rule(ops.IntegerMatmulOpIr)
+def integer_matmul(g: Emitter, op: ops.IntegerMatmulOpIr) -> Value | None:
+    """ONNX Runtime takes one zero point for ``lhs``, and for ``rhs`` one, or one for each column of a matrix."""
+    by_column = op.rhs_zero and op.rhs.ndim == 2 and same(op.rhs_zero.size, op.rhs.shape[1])
+    if same(op.lhs.shape[-1], 0) or not (_is_number(op.lhs_zero) and (by_column or _is_number(op.rhs_zero))):
+        return None
+    operands = _unsigned(g, op.lhs, op.lhs.dtype), _unsigned(g, op.rhs, op.rhs.dtype)
+    zeros = _zero(g, op.lhs_zero, op.lhs.dtype), _zero(g, op.rhs_zero, op.rhs.dtype)
+    return _sums(g, "MatMulInteger", *operands, *zeros)
+
+
+@rule(ops.IntegerConvOpIr)
+def integer_conv(g: Emitter, op: ops.IntegerConvOpIr) -> Value:
+    """ONNX Runtime takes one zero point for the weight. With more, each times its window's sum is subtracted."""
+    x, x_zero = _unsigned(g, op.x, op.x.dtype), _zero(g, op.x_zero, op.x.dtype)
+    weight, zero = _unsigned(g, op.weight, op.weight.dtype), _zero(g, op.weight_zero, op.weight.dtype)
+    window: dict[str, Any] = {
+        "strides": op.options.stride,
+        "dilations": op.options.dilation,
+        "group": op.options.groups,
+    }
+    if dims_in(op.options.padding):  # An attribute cannot hold a named size.
+        x = g.pad(x, ((0, 0), (0, 0), *op.options.padding), x_zero)
+    else:
+        window["pads"] = pads(op.options.padding)
+    if _is_number(op.weight_zero):
+        return _sums(g, "ConvInteger", x, weight, x_zero, zero, **window)
+    (channels, *patch), groups = op.weight.shape, op.options.groups
+    totals = _sums(g, "ConvInteger", x, g.full(1, DType.U8, (groups, *patch)), x_zero, **window)
+    totals = g("Gather", totals, g("Div", g.range(channels), channels // groups), axis=1)
+    excess = g("Mul", totals, g.reshape(g.cast(zero, DType.I32), (-1, *[1] * (op.x.ndim - 2))))
+    return g("Sub", _sums(g, "ConvInteger", x, weight, x_zero, **window), excess)
