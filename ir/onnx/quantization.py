@@ -7,7 +7,7 @@ where they saturate.
 from typing import Any
 
 from ir import ops
-from ir.dim import dims_in, same
+from ir.dim import dims_in, minimum, possibly, same
 from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, pads, rule
 from ir.ops.quantization import BYTES
@@ -75,13 +75,18 @@ def _sums(g: Emitter, kind: str, *inputs: Value, **attributes: Any) -> Value:
 
 @rule(ops.IntegerMatmulOpIr)
 def integer_matmul(g: Emitter, op: ops.IntegerMatmulOpIr) -> Value | None:
-    """ONNX Runtime takes one zero point for ``lhs``, and for ``rhs`` one, or one for each column of a matrix."""
+    """ONNX Runtime takes one zero point for ``lhs``, and for ``rhs`` one, or one for each column of a matrix.
+
+    It leaves the result of an empty sum unwritten.
+    """
+    inner = op.lhs.shape[-1]
     by_column = op.rhs_zero and op.rhs.ndim == 2 and same(op.rhs_zero.size, op.rhs.shape[1])
-    if same(op.lhs.shape[-1], 0) or not (_is_number(op.lhs_zero) and (by_column or _is_number(op.rhs_zero))):
+    if same(inner, 0) or not (_is_number(op.lhs_zero) and (by_column or _is_number(op.rhs_zero))):
         return None
     operands = _unsigned(g, op.lhs, op.lhs.dtype), _unsigned(g, op.rhs, op.rhs.dtype)
     zeros = _zero(g, op.lhs_zero, op.lhs.dtype), _zero(g, op.rhs_zero, op.rhs.dtype)
-    return _sums(g, "MatMulInteger", *operands, *zeros)
+    sums = _sums(g, "MatMulInteger", *operands, *zeros)
+    return g("Mul", sums, minimum(inner, 1)) if possibly(inner == 0) else sums
 
 
 @rule(ops.IntegerConvOpIr)

@@ -34,8 +34,8 @@ def client(runner):
 
 
 def test_each_op_that_sums_has_a_case_with_a_million_terms():
-    parts = ("conv", "linear", "avg_pool", "_norm", "softmax", "backward", "fft")
-    whole = {"sum", "mean", "var", "cumsum", "matmul", "scatter_add", "scatter_nd", "attention", "cross_entropy"}
+    parts = ("conv", "matmul", "linear", "avg_pool", "_norm", "softmax", "backward", "fft")
+    whole = {"sum", "mean", "var", "cumsum", "scatter_add", "scatter_nd", "attention", "cross_entropy"}
     others = {"batch_norm", "ctc_loss_backward"}  # One has no sum, and the other's are all in f64.
     summing = whole | {name for name in ROWS if any(part in name for part in parts)} - others
     assert summing == long_sums(16_000).keys()
