@@ -47,7 +47,8 @@ def quantize(
     saturate: int = 1,
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else DType.U8 if zero is None else zero.dtype
-    return ops.quantize(cast(x, scale.dtype), *_parameters(x, scale, zero, axis, block_size), dtype=dtype)
+    scale, zero = _parameters(x, scale, zero, axis, block_size)
+    return ops.quantize(cast(x, scale.dtype), scale, zero, dtype)
 
 
 @rule("DynamicQuantizeLinear")

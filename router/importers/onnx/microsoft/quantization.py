@@ -72,7 +72,8 @@ def _in_floats(name: str, node: Node, *operands: Any, first: Any = (), **attribu
         operands: Each input with its scale and its zero point, and then the result's scale and zero point.
         first: The op's inputs before those, which are not quantised.
     """
-    *inputs, (scale, zero, _) = [(*operands[at : at + 3], None, None)[:3] for at in range(0, len(operands), 3)]
+    triples: list[Any] = [(*operands[at : at + 3], None, None)[:3] for at in range(0, len(operands), 3)]
+    *inputs, (scale, zero, _) = triples
     y = RULES[name](node, *first, *(dequantize(node, *parts) for parts in inputs), **attributes)
     return quantize(node, y, scale, constant(0, operands[0].dtype) if zero is None else zero)
 
