@@ -1,7 +1,7 @@
 """Finds what a model has spelled out around an attention, and which the op does by itself with a faster kernel."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -11,34 +11,22 @@ from ir.dim import same
 from ir.dtype import Array
 from ir.op import OpIr
 from ir.passes.computation import Computation
+from ir.passes.dataflow import Dataflow
 from ir.passes.liveness import without_dead_ops
 from ir.tensor import TensorIr
 
 
 def simplify_attention(computation: Computation) -> list[OpIr]:
     """Drops a constant mask that hides nothing or is the causal one, and the copies of keys that heads share."""
-    makers = {tensor.id: op for op in computation.ops for tensor in op.outputs}
-    known = functools.cache(lambda mask: _constant_mask(mask, makers, computation))
+    flow = Dataflow(computation)
+    known = functools.cache(flow.constant)
 
     def simplified(op: OpIr) -> OpIr:
         if type(op) is not ops.AttentionOpIr or not computation.target.is_built_in(op):
             return op
-        return _with_shared_heads(_without_mask(op, known), makers)
+        return _with_shared_heads(_without_mask(op, known), flow)
 
     return without_dead_ops(list(map(simplified, computation.ops)), computation.outputs)
-
-
-def _constant_mask(mask: TensorIr, makers: Mapping[int, OpIr], computation: Computation) -> Array | None:
-    """An array that broadcasts to the mask. Folding leaves a broadcast as an op, and so all that follows it."""
-    negated = False
-    while isinstance(op := makers.get(mask.id), ops.ExpandOpIr | ops.LogicalNotOpIr):
-        if not computation.target.is_built_in(op):
-            return None
-        mask, negated = op.inputs[0], negated ^ isinstance(op, ops.LogicalNotOpIr)
-    if isinstance(op, ops.FullOpIr):
-        return np.array(bool(op.value.value) ^ negated)
-    array = computation.target.peek(computation.constants[mask.id]) if mask.id in computation.constants else None
-    return None if array is None else array ^ negated
 
 
 def _without_mask(op: ops.AttentionOpIr, known: Callable[[TensorIr], Array | None]) -> ops.AttentionOpIr:
@@ -52,17 +40,17 @@ def _without_mask(op: ops.AttentionOpIr, known: Callable[[TensorIr], Array | Non
     return op
 
 
-def _with_shared_heads(op: ops.AttentionOpIr, makers: Mapping[int, OpIr]) -> ops.AttentionOpIr:
-    key, value = _before_repeat(op.key, makers), _before_repeat(op.value, makers)
+def _with_shared_heads(op: ops.AttentionOpIr, flow: Dataflow) -> ops.AttentionOpIr:
+    key, value = _before_repeat(op.key, flow), _before_repeat(op.value, flow)
     return attrs.evolve(op, key=key, value=value) if key and value and same(key.shape[1], value.shape[1]) else op
 
 
-def _before_repeat(repeated: TensorIr, makers: Mapping[int, OpIr]) -> TensorIr | None:
+def _before_repeat(repeated: TensorIr, flow: Dataflow) -> TensorIr | None:
     """The tensor whose heads were each repeated, by way of ``[batch, heads, copies, length, dim]``."""
     if not (
-        isinstance(merge := makers.get(repeated.id), ops.ReshapeOpIr)
-        and isinstance(expand := makers.get(merge.x.id), ops.ExpandOpIr)
-        and isinstance(split := makers.get(expand.x.id), ops.ReshapeOpIr | ops.UnsqueezeOpIr)
+        isinstance(merge := flow.maker(repeated), ops.ReshapeOpIr)
+        and isinstance(expand := flow.maker(merge.x), ops.ExpandOpIr)
+        and isinstance(split := flow.maker(expand.x), ops.ReshapeOpIr | ops.UnsqueezeOpIr)
         and len(expand.out.shape) == 5
     ):
         return None

@@ -1,93 +1,170 @@
-"""Finds an op that a model has spelled out as several, and puts the op in their place."""
+"""Patterns of ops, which are written as the formulas that they match: ``x * Op(SigmoidOpIr, x)``.
 
+The operands of ``+`` and ``*`` match in either order, and ``a | b`` matches what either does. A number matches a scalar
+or a constant of one element, if the two are equal in the ops' dtype.
+"""
+
+import abc
 import functools
-import math
-from collections.abc import Mapping
-from typing import TypeVar
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from ir import ops
+from ir.builder import Builder
 from ir.dim import same
+from ir.dtype import DType
 from ir.op import OpIr
-from ir.passes.computation import Computation, Target
-from ir.passes.liveness import sole_readers, without_dead_ops
+from ir.ops.elementwise import Binary, Operand
+from ir.passes.dataflow import Dataflow
 from ir.tensor import Scalar, TensorIr
 
-Op = TypeVar("Op", bound=OpIr)
+PatternLike: TypeAlias = "Pattern | float"
+Kinds: TypeAlias = frozenset[type[OpIr]]
 
 
-def merge_biases(computation: Computation) -> list[OpIr]:
-    """Merges each ``linear`` with the addition of a constant vector, if nothing else reads it."""
-    readers, merged = sole_readers(computation.ops, computation.outputs), dict(enumerate(computation.ops))
-    for position, op in enumerate(computation.ops):
-        if not isinstance(op, ops.LinearOpIr) or op.bias is not None or op.out.id not in readers:
-            continue
-        add = computation.ops[readers[op.out.id]]
-        bias = next((tensor for tensor in add.inputs if tensor.id in computation.constants), None)
-        if isinstance(add, ops.AddOpIr) and bias is not None and same(bias.shape, op.out.shape[-1:]):
-            merged[position] = attrs.evolve(op, bias=bias, out=add.out)
-            del merged[readers[op.out.id]]
-    return list(merged.values())
+@attrs.frozen
+class Match:
+    """The ops that a pattern has matched so far, and the tensors and numbers that its names stand for."""
+
+    flow: Dataflow
+    dtype: DType
+    names: dict[str, Any] = attrs.field(factory=dict)
+    ops: tuple[OpIr, ...] = ()
+
+    def __getitem__(self, name: str) -> Any:
+        """None for a name in an alternative that was not taken."""
+        return self.names.get(name)
+
+    def naming(self, name: str, value: object) -> Iterator["Match"]:
+        """A name stands for the same thing wherever it appears."""
+        if name not in self.names:
+            yield Match(self.flow, self.dtype, self.names | {name: value}, self.ops)
+        elif same(self.names[name], value):
+            yield self
+
+    def number(self, operand: Operand) -> float | None:
+        if isinstance(operand, Scalar):
+            return self.rounded(operand.value) if isinstance(operand.value, int | float) else None
+        array = self.flow.constant(operand) if same(operand.size, 1) else None
+        return None if array is None else float(array.item())
+
+    def rounded(self, number: float) -> float:
+        with np.errstate(over="ignore"):
+            return float(self.dtype.numpy.type(number))
 
 
-def restore_log_softmaxes(computation: Computation) -> list[OpIr]:
-    """Computed step by step, a log-probability near zero is rounded to zero."""
-    makers = {tensor.id: op for op in computation.ops for tensor in op.outputs}
-    return [_log_softmax(op, makers) or op for op in computation.ops]
+def _binary(kind: type[OpIr]) -> tuple[Callable[["Pattern", PatternLike], "Op"], ...]:
+    return lambda lhs, rhs: Op(kind, lhs, rhs), lambda rhs, lhs: Op(kind, lhs, rhs)
 
 
-def _log_softmax(op: OpIr, makers: Mapping[int, OpIr]) -> OpIr | None:
-    """The one op, if ``op`` gives ``y - log(sum(exp(y)))`` along one axis, where ``y`` is ``x - max(x)``."""
-    maker = functools.partial(maker_of, makers)
-    if not (
-        isinstance(op, ops.SubOpIr)
-        and (log := maker(op.rhs, ops.LogOpIr))
-        and (total := maker(log.x, ops.SumOpIr))
-        and (exp := maker(total.x, ops.ExpOpIr))
-        and (shifted := maker(op.lhs, ops.SubOpIr))
-        and (top := maker(shifted.rhs, ops.MaxOpIr))
-        and (exp.x, top.x) == (shifted.out, shifted.lhs)
-        and total.keepdim
-        and top.keepdim
-        and len(total.dim) == 1
-        and total.dim == top.dim
-    ):
-        return None
-    return ops.LogSoftmaxOpIr(top.x, total.dim[0], op.out, origin=op.origin)
+class Pattern(abc.ABC):
+    kinds: Kinds = frozenset()
+    """The classes that its last op may have."""
+
+    @abc.abstractmethod
+    def matches(self, operand: Operand, match: Match) -> Iterator[Match]:
+        """Each way to extend ``match`` so that the pattern gives ``operand``."""
+
+    def __or__(self, other: "Pattern") -> "Pattern":
+        return _Either(self, other)
+
+    __add__, __radd__ = _binary(ops.AddOpIr)
+    __sub__, __rsub__ = _binary(ops.SubOpIr)
+    __mul__, __rmul__ = _binary(ops.MulOpIr)
+    __truediv__, __rtruediv__ = _binary(ops.DivOpIr)
+    __pow__, __rpow__ = _binary(ops.PowOpIr)
+    __matmul__, __rmatmul__ = _binary(ops.MatmulOpIr)
 
 
-def restore_rms_norms(computation: Computation) -> list[OpIr]:
-    """For one token of a decoder, each of the five steps takes as long to call as the whole op."""
-    makers = {tensor.id: op for op in computation.ops for tensor in op.outputs}
-    restored = [_rms_norm(op, makers, computation.target) or op for op in computation.ops]
-    return without_dead_ops(restored, computation.outputs)
+class Tensor(Pattern):
+    """Any tensor, or one that ``pattern`` gives."""
+
+    def __init__(self, name: str, pattern: Pattern | None = None) -> None:
+        self._name, self._pattern = name, pattern
+
+    def matches(self, operand: Operand, match: Match) -> Iterator[Match]:
+        if isinstance(operand, TensorIr):
+            for named in match.naming(self._name, operand):
+                yield from self._pattern.matches(operand, named) if self._pattern and named is not match else [named]
 
 
-def _rms_norm(op: OpIr, makers: Mapping[int, OpIr], target: Target) -> OpIr | None:
-    """The one op, if ``op`` gives ``x * rsqrt(mean(x ** 2) + eps)`` along the last axis."""
-    maker = functools.partial(maker_of, makers)
-    if not (
-        isinstance(op, ops.MulOpIr)
-        and (root := maker(op.rhs, ops.RsqrtOpIr))
-        and (add := maker(root.x, ops.AddOpIr))
-        and (mean := maker(add.lhs, ops.MeanOpIr))
-        and (square := maker(mean.x, ops.PowOpIr))
-        and isinstance(x := op.lhs, TensorIr)
-        and same(square.lhs, x)
-        and square.rhs == Scalar(2.0)
-        and isinstance(add.rhs, Scalar)
-        and isinstance(add.rhs.value, float)
-        and 0 <= add.rhs.value < math.inf
-        and mean.keepdim
-        and mean.dim == (x.ndim - 1,)
-        and not x.dtype.is_half
-    ):
-        return None
-    norm = ops.RmsNormOpIr(x, None, x.shape[-1:], add.rhs.value, op.out, origin=op.origin)
-    return norm if all(map(target.is_built_in, (norm, op, root, add, mean, square))) else None
+class Number(Pattern):
+    """Any number from ``low`` to ``high``."""
+
+    def __init__(self, name: str | None, low: float, high: float) -> None:
+        self._name, self._low, self._high = name, low, high
+
+    def matches(self, operand: Operand, match: Match) -> Iterator[Match]:
+        number = match.number(operand)
+        if number is not None and match.rounded(self._low) <= number <= match.rounded(self._high):
+            yield from match.naming(self._name, number) if self._name else [match]
 
 
-def maker_of(makers: Mapping[int, OpIr], operand: object, kind: type[Op]) -> Op | None:
-    found = makers.get(operand.id) if isinstance(operand, TensorIr) else None
-    return found if isinstance(found, kind) else None
+class Op(Pattern):
+    """An op of this class, or of one of these, on these operands, for which ``when`` holds."""
+
+    def __init__(
+        self, kind: type[OpIr] | Kinds, *operands: PatternLike, when: Callable[[Any], bool] | None = None
+    ) -> None:
+        patterns = [one if isinstance(one, Pattern) else Number(None, one, one) for one in operands]
+        self._orders = [patterns, patterns[::-1]] if kind in (ops.AddOpIr, ops.MulOpIr) else [patterns]
+        self.kinds, self._when = kind if isinstance(kind, frozenset) else frozenset({kind}), when
+
+    def matches(self, operand: Operand, match: Match) -> Iterator[Match]:
+        op = match.flow.maker(operand)
+        if op and type(op) in self.kinds and (self._when is None or self._when(op)):
+            match = Match(match.flow, match.dtype, match.names, (*match.ops, op))
+            for patterns in self._orders:
+                yield from _each(patterns, _operands(op), match)
+
+
+class _Either(Pattern):
+    def __init__(self, first: Pattern, second: Pattern) -> None:
+        self._first, self._second = first, second
+        self.kinds = first.kinds | second.kinds if first.kinds and second.kinds else frozenset()
+
+    def matches(self, operand: Operand, match: Match) -> Iterator[Match]:
+        if not self.kinds or type(match.flow.maker(operand)) in self.kinds:
+            yield from self._first.matches(operand, match)
+            yield from self._second.matches(operand, match)
+
+
+def product(first: PatternLike, *others: PatternLike) -> Any:
+    """The product of the factors, in any order and grouping."""
+    splits = [
+        Op(ops.MulOpIr, product(first, *itertools.compress(others, flags)), product(*rest))
+        for flags in itertools.product((False, True), repeat=len(others))
+        if (rest := [other for other, flag in zip(others, flags, strict=True) if not flag])
+    ]
+    return functools.reduce(operator.or_, splits) if splits else first
+
+
+@attrs.frozen
+class Spelling:
+    """The ways to write one op as several.
+
+    Attributes:
+        core: A part of ``whole`` that ends in an uncommon op. The search starts there, and so passes over most ops.
+        build: Adds the ops that replace a match and gives their result, or None to leave it.
+    """
+
+    core: Pattern
+    whole: Pattern
+    build: Callable[[Builder, Match], TensorIr | None]
+
+
+def _each(patterns: Sequence[Pattern], operands: Sequence[Operand], match: Match) -> Iterator[Match]:
+    for found in patterns[0].matches(operands[0], match):
+        yield from _each(patterns[1:], operands[1:], found) if len(patterns) > 1 else [found]
+
+
+def _operands(op: OpIr) -> Sequence[Operand]:
+    """Its inputs, with the scalars among them."""
+    if isinstance(op, ops.WhereOpIr):
+        return op.condition, op.lhs, op.rhs
+    return (op.lhs, op.rhs) if isinstance(op, Binary) else op.inputs

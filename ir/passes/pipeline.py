@@ -4,30 +4,30 @@ from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
+from ir.dtype import Array
 from ir.errors import InvalidOpError
-from ir.graph import Graph
+from ir.graph import Constant, Graph
 from ir.op import OpIr
 from ir.passes.attention import simplify_attention
 from ir.passes.batch_norm import fold_batch_norms
+from ir.passes.biases import merge_biases
 from ir.passes.computation import Computation, Target
 from ir.passes.folding import fold_constants, pack_weights
 from ir.passes.fusion import fuse
 from ir.passes.layers import restore_layers
 from ir.passes.liveness import without_dead_ops
 from ir.passes.lowering import lower
-from ir.passes.patterns import merge_biases, restore_log_softmaxes, restore_rms_norms
 from ir.passes.renumber import renumbered
 from ir.passes.subexpressions import eliminate_common_subexpressions
+from ir.rules import is_built_in
 
 PASSES: dict[str, Callable[[Computation], Sequence[OpIr]]] = {
     "eliminate_common_subexpressions": eliminate_common_subexpressions,
-    "restore_log_softmaxes": restore_log_softmaxes,
-    "restore_layers": restore_layers,
     "eliminate_dead_ops": lambda computation: without_dead_ops(computation.ops, computation.outputs),
     "merge_biases": merge_biases,
     "lower": lower,
     "fold_constants": fold_constants,
-    "restore_rms_norms": restore_rms_norms,
+    "restore_layers": restore_layers,
     "simplify_attention": simplify_attention,
     "fold_batch_norms": fold_batch_norms,
     "pack_weights": pack_weights,
@@ -48,10 +48,18 @@ def run_passes(names: Collection[str], computation: Computation) -> Sequence[OpI
     return computation.ops
 
 
+class _NoRunner(Target):
+    def is_built_in(self, op: OpIr) -> bool:
+        return is_built_in(type(op))
+
+    def peek(self, constant: Constant) -> Array:
+        return constant.numpy()
+
+
 def simplified(graph: Graph, *names: str) -> Graph:
     """``graph`` after some passes that need no runner, without its dead ops, and renumbered."""
-    used = {constant.ir.id: constant for constant in graph.constants.values()}
+    used = {value.ir.id: value for name, value in graph.constants.items() if name not in graph.state}
     outputs = [tensor.id for tensor in (*graph.outputs.values(), *graph.state.values())]
-    ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, Target()))
+    ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, _NoRunner()))
     constants = {name: value for name, value in graph.constants.items() if value.ir.id in used or name in graph.state}
     return renumbered(attrs.evolve(graph, ops=ops, constants=constants, stored={}))

@@ -44,7 +44,7 @@ class NumbaRunner(NumpyRunner):
     needs_fallback = False
     graph_passes = (
         *Runner.graph_passes,
-        "restore_rms_norms",
+        "restore_layers",
         "simplify_attention",
         "fuse",
     )  # A batch norm is an epilogue here, and programs pack their own weights.

@@ -113,7 +113,7 @@ class FoldingCapture(Capture):
         constants, conditions = self._used_constants(outputs), tuple(self._conditions.values())
         inputs, defaults = self._inputs_and_defaults(constants)
         graph = Graph(kept, inputs, outputs, constants, defaults=defaults, conditions=conditions)
-        return simplified(graph, "restore_log_softmaxes", "restore_layers", "merge_biases")
+        return simplified(graph, "restore_layers", "merge_biases")
 
     def append(self, op: OpIr) -> None:
         made = [tensor.id for tensor in op.outputs]
