@@ -16,10 +16,10 @@ from ir.dtype import Array
 from ir.op import OpIr
 from ir.options import AttentionModuleOptions
 from ir.passes.dataflow import Dataflow
-from ir.passes.patterns import Match, Number, Op, Pattern, Spelling, Tensor
+from ir.passes.patterns import Kinds, Match, Number, Op, Pattern, Spelling, Tensor
 from ir.tensor import Shape, TensorIr
 
-_RESHAPES = frozenset({ops.ReshapeOpIr, ops.FlattenOpIr, ops.UnsqueezeOpIr, ops.SqueezeOpIr})
+_RESHAPES: Kinds = frozenset({ops.ReshapeOpIr, ops.FlattenOpIr, ops.UnsqueezeOpIr, ops.SqueezeOpIr})
 _LOWEST = float(np.finfo(np.float32).min)  # A score that is added to this is lost in the rounding.
 _SCALED_PARTS = "query", "key", "scores"
 _BIASES = "first bias", "second bias"
