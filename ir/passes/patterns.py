@@ -151,11 +151,13 @@ class Spelling:
     Attributes:
         core: A part of ``whole`` that ends in an uncommon op. The search starts there, and so passes over most ops.
         build: Adds the ops that replace a match and gives their result, or None to leave it.
+        in_half: Whether to do so in half precision too, where the steps each round and the op rounds once.
     """
 
     core: Pattern
     whole: Pattern
     build: Callable[[Builder, Match], TensorIr | None]
+    in_half: bool = False
 
 
 def _each(patterns: Sequence[Pattern], operands: Sequence[Operand], match: Match) -> Iterator[Match]:

@@ -1,6 +1,7 @@
 """Layers that are spelled out become one op, and near misses stay as they are. PyTorch runs the same formulas."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -295,3 +296,24 @@ def test_numba_restores_a_saved_graph_with_named_sizes(name, monkeypatch):
     assert_agrees(Client("numba").run(graph, *inputs), model, *inputs)
     names = {step.name for op in planned[0].ops for step in getattr(op, "ops", [op])}
     assert names & LAYERS == {"attention", "layer_norm", "gelu"}
+
+
+class Block(torch.nn.Module):
+    def forward(self, q, k, v, hidden):
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, ~hidden)
+        return torch.nn.functional.gelu(torch.nn.functional.layer_norm(mixed, [4]))
+
+
+@pytest.mark.parametrize(("dynamo", "opset"), [(False, 14), pytest.param(True, 18, marks=pytest.mark.exhaustive)])
+def test_the_layers_of_a_pytorch_export(client, tmp_path, dynamo, opset):
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    q, k, v, hidden = attention_inputs()
+    hidden[..., 0] = False  # Exporters differ from PyTorch on a row that is all hidden, and on NaNs.
+    inputs, path = [np.nan_to_num(q), k, v, hidden], tmp_path / "block.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        examples = tuple(map(torch.tensor, inputs))
+        torch.onnx.export(Block().eval(), examples, path, dynamo=dynamo, opset_version=opset, verbose=False)
+    graph = router.from_onnx(path)
+    assert layers_in(graph) == ["attention", "layer_norm", "gelu"]
+    assert_agrees(client.run(graph, *inputs), lambda m, *given: Block()(*given), *inputs)

@@ -21,7 +21,7 @@ _REACH = 6  # The most ops that follow a spelling's core.
 
 
 def restore_layers(computation: Computation) -> Sequence[OpIr]:
-    """Leaves a layer in half precision, whose steps each round, and one with a step that something else reads."""
+    """Leaves a layer with a step that something else reads, or with an op that a user's kernel runs."""
     flow, replacements = Dataflow(computation), {}
     for op in computation.ops:
         if type(op) in _CORES and (steps := _replacement(op, flow, computation.target)):
@@ -49,7 +49,8 @@ def _giving(op: OpIr, out: TensorIr) -> OpIr:
 def _matches(spelling: Spelling, core: OpIr, flow: Dataflow) -> Iterator[tuple[OpIr, Match]]:
     """Each match whose steps nothing else reads, with its last op. The last reader of a step leads towards that."""
     start = Match(flow, core.outputs[0].dtype)
-    if start.dtype.is_half or not start.dtype.is_float or not any(spelling.core.matches(core.outputs[0], start)):
+    takes_dtype = start.dtype.is_float and (spelling.in_half or not start.dtype.is_half)
+    if not takes_dtype or not any(spelling.core.matches(core.outputs[0], start)):
         return
     path = [core]
     while len(path) <= _REACH and path[-1].outputs and (readers := flow.readers(path[-1])):

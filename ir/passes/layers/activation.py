@@ -42,5 +42,5 @@ SPELLINGS = (
     _gelu(_ERF, "none"),
     _gelu(_TANH, "tanh"),
     Spelling(_SIGMOID, _X * _SIGMOID, lambda b, match: b(ops.SiluOpIr, match["x"])),
-    Spelling(_LOG_SUM, _SHIFTED - _LOG_SUM, _log_softmax),
+    Spelling(_LOG_SUM, _SHIFTED - _LOG_SUM, _log_softmax, in_half=True),
 )

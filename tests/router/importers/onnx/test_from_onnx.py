@@ -304,3 +304,12 @@ def test_minilm_with_a_padded_batch():
     graph = assert_agrees(path, 1e-3, input_ids=tokens, attention_mask=mask, token_type_ids=np.zeros_like(mask))
     assert "embeddings.word_embeddings.weight" in graph.constants
     assert sum(op.name == "linear" and op.bias is not None for op in graph.ops) == 6 * 6
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", ["model", "model_quantized"])
+def test_minilm_has_all_its_layers_as_ops(name):
+    from huggingface_hub import hf_hub_download
+
+    names = [op.name for op in router.from_onnx(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")).ops]
+    assert [names.count(layer) for layer in ("layer_norm", "gelu", "attention")] == [13, 6, 6]
