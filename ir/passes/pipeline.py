@@ -17,6 +17,7 @@ from ir.passes.fusion import fuse
 from ir.passes.layers import restore_layers
 from ir.passes.liveness import without_dead_ops
 from ir.passes.lowering import lower
+from ir.passes.movements import delay_views, merge_pads
 from ir.passes.renumber import renumbered
 from ir.passes.subexpressions import eliminate_common_subexpressions
 from ir.rules import is_built_in
@@ -29,6 +30,8 @@ PASSES: dict[str, Callable[[Computation], Sequence[OpIr]]] = {
     "fold_constants": fold_constants,
     "restore_layers": restore_layers,
     "simplify_attention": simplify_attention,
+    "merge_pads": merge_pads,
+    "delay_views": delay_views,
     "fold_batch_norms": fold_batch_norms,
     "pack_weights": pack_weights,
     "fuse": fuse,
