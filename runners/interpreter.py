@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+import attrs
+
 from runners.errors import Failure
 from runners.gate import current
 
@@ -13,6 +15,17 @@ Step: TypeAlias = tuple[Callable[..., Any], Sequence[int], Sequence[int], Sequen
 
 The function returns a value if there is one handle to give, and else a sequence of them.
 """
+
+
+@attrs.frozen
+class Shortcut:
+    """A function that does the work of some steps at once. If it cannot, they run, so that each fails on its own."""
+
+    call: Callable[..., Any]
+    steps: Sequence[Step]
+
+    def __call__(self, *values: Any) -> Any:
+        return self.call(*values)
 
 
 def interpret(steps: Iterable[Step], values: Values, failures: Failures) -> None:
@@ -27,7 +40,10 @@ def interpret(steps: Iterable[Step], values: Values, failures: Failures) -> None
             else:
                 call(*map(fetch, sources))
         except Exception as error:
-            inherited = next((failures[source] for source in sources if source in failures), None)
-            failures.update(dict.fromkeys(targets, inherited or Failure.of(op, error)))
+            if type(call) is Shortcut:
+                interpret(call.steps, values, failures)
+            else:
+                inherited = next((failures[source] for source in sources if source in failures), None)
+                failures.update(dict.fromkeys(targets, inherited or Failure.of(op, error)))
         for handle in frees:
             values.pop(handle, None)

@@ -25,16 +25,30 @@ class Plan(Protocol):
         """
 
 
+def steps_of(ops: Sequence[OpIr], calls: Iterable[Call], kept: Iterable[int]) -> list[Step]:
+    """Steps that free each value at its last use, unless its handle is among those ``kept``."""
+    return [
+        (call, [x.id for x in op.inputs], [out.id for out in op.outputs], [x.id for x in last], _parts(op)[0])
+        for op, call, last in zip(ops, calls, last_uses(ops, kept), strict=True)
+    ]
+
+
+def count_of(ops: Iterable[OpIr]) -> int:
+    return sum(len(_parts(op)) for op in ops)
+
+
+def _parts(op: OpIr) -> Sequence[OpIr]:
+    """Of fused ops, only the first can fail."""
+    return op.ops if type(op) is Fused else (op,)
+
+
 class StepPlan:
     """Runs ops one by one, and frees each value at its last use."""
 
     def __init__(self, ops: Sequence[OpIr], calls: Iterable[Call], constants: Values, outputs: Collection[int]) -> None:
         self._constants = constants
-        self._steps: list[Step] = [
-            (call, [x.id for x in op.inputs], [out.id for out in op.outputs], [tensor.id for tensor in last], op)
-            for op, call, last in zip(ops, calls, last_uses(ops, [*outputs, *constants]), strict=True)
-        ]
-        self.op_count = sum(len(op.ops) if type(op) is Fused else 1 for op in ops)
+        self._steps = steps_of(ops, calls, [*outputs, *constants])
+        self.op_count = count_of(ops)
 
     def run(self, values: Values, failures: Failures) -> None:
         values.update(self._constants)

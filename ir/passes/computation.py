@@ -1,6 +1,6 @@
 """What a pass works on, and what it may ask about the runner that it works for."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -43,7 +43,8 @@ class Target:
         """Whether fusible ops can be applied to the results of this op, such as a convolution, as it makes them."""
         return False
 
-    def is_worth_fusing(self, ops: Sequence[OpIr]) -> bool:
+    def compiles(self, op: OpIr, constants: Container[int]) -> bool:
+        """Whether ``op`` can be the first of some that are fused, given the handles of the constants."""
         return False
 
 

@@ -1,5 +1,6 @@
 """Finds the ops that can be done in one loop, with nothing kept in memory between them."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Self
@@ -37,8 +38,12 @@ class Fused(OpIr):
 
 
 def fuse(computation: Computation) -> list[OpIr]:
-    is_worth = computation.target.is_worth_fusing
-    return [op for chain in _chains(computation) for op in ([Fused.of(chain)] if is_worth(chain) else chain)]
+    compiles = functools.partial(computation.target.compiles, constants=computation.constants)
+    return [op for chain in _chains(computation) for op in ([Fused.of(chain)] if compiles(chain[0]) else chain)]
+
+
+def _can_lead(op: OpIr, computation: Computation) -> bool:
+    return computation.target.takes_epilogue(op) and computation.target.compiles(op, computation.constants)
 
 
 def _chains(computation: Computation) -> list[list[OpIr]]:
@@ -58,7 +63,7 @@ def _chains(computation: Computation) -> list[list[OpIr]]:
             group = None
         if group is not None and fusible:
             members.append(op)
-        elif group is not None and group not in leaders and computation.target.takes_epilogue(op):
+        elif group is not None and group not in leaders and _can_lead(op, computation):
             leaders[group] = op
         else:
             group = len(groups)

@@ -4,7 +4,19 @@ from ir.extras import require
 
 require("numba")
 
-from runners.numba import attention, conv, deform_conv, fft, interpolate, linear, norm, pool, reduction  # noqa: E402, F401
+from runners.numba import (  # noqa: E402, F401
+    attention,
+    conv,
+    deform_conv,
+    fft,
+    interpolate,
+    linear,
+    norm,
+    pool,
+    quantization,
+    reduction,
+    shape,
+)
 from runners.numba.runner import NumbaRunner  # noqa: E402
 
 __all__ = ["NumbaRunner"]

@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import ir
-from runners.numba.compiler.flow import span, unrolled, vectors, when
+from runners.numba.compiler.flow import span, vectors, when
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import exp_nonpositive, max_of, min_of, multiply_add, reduce_lanes, tanh
 from runners.numba.compiler.memory import Index, Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.values import INDEX, Value, Variable, constant, typed, where
 from runners.numba.compiler.views import View, cdiv
-from runners.numba.loops import transposed, unit_stride
-from runners.numba.product import tile_height, tile_sums, tile_width
+from runners.numba.loops import transposed, unit_stride, widened
+from runners.numba.panels import tile_width
+from runners.numba.product import tile_height, tile_sums
 from runners.numba.table import lowering
 from runners.sums import LONG_SUM
 
@@ -28,7 +29,7 @@ _MIN_QUERIES, _MIN_HEADS = 4, 8  # For a tile: so many queries, or one for each 
 _MAX_FEATURES = 512  # The kernel keeps its queries and its results on the stack.
 
 
-@lowering(ir.AttentionOpIr)
+@lowering(ir.AttentionOpIr, reads_half=True)
 def attention(
     builder: Builder,
     op: ir.AttentionOpIr,
@@ -38,6 +39,7 @@ def attention(
     mask: View | None,
     attn_bias: View | None,
 ) -> View:
+    query = widened(builder, query)
     (batch, heads, queries, features), shared = query.shape, key.shape[1]
     if max(features, value.shape[3]) > _MAX_FEATURES or key.shape[2] > _KEYS * LONG_SUM:
         raise NotCompilableError
@@ -226,7 +228,7 @@ def _score(key: MemRef, count: Value, q_tile: MemRef, scores: MemRef, features: 
     height = tile_height(width, key.dtype)
     for top in span(0, count, height):
         lines = [key.part(min_of(top + row, count - 1)) for row in range(height)]
-        found = tile_sums(lines, q_tile, unrolled(0, features, 2))
+        found = tile_sums(lines, q_tile, span(0, features))
         for row, score in enumerate(found):
             scores[top + row, Lanes(0, width)] = score
 
@@ -240,5 +242,5 @@ def _accumulate(value: MemRef, count: Value, weights: MemRef, sums: MemRef, resc
     for start, stop, rows in ((0, tall, height), (tall, features, height - 1)):
         for top in span(start, stop, rows) if start < stop else ():
             lines = [value.transposed().part(top + row) for row in range(rows)]
-            for row, found in enumerate(tile_sums(lines, weights, unrolled(0, count, 2))):
+            for row, found in enumerate(tile_sums(lines, weights, span(0, count))):
                 sums[top + row, whole] = multiply_add(sums[top + row, whole], rescale, found)

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
@@ -26,7 +26,8 @@ from runners.numba.compiler.program import Builder, NotCompilableError
 from runners.numba.compiler.views import View
 from runners.numba.elementwise import per_channel
 from runners.numba.epilogue import Epilogue, Fuse
-from runners.numba.loops import channels_last, contiguous, fill, number, require_finite, unit_stride
+from runners.numba.lines import correlate_depthwise, correlate_thin, is_depthwise, is_thin
+from runners.numba.loops import bordered, channels_last, contiguous, fill, number, require_finite, unit_stride
 from runners.numba.product import multiply
 from runners.numba.reduction import sum_over
 from runners.numba.stencil import sliding_taps, weighted_sum
@@ -38,29 +39,21 @@ _FEW_CHANNELS = 8
 _MAX_PHASES = 64
 
 
-def _is_depthwise(weight: View, groups: int) -> bool:
-    return weight.shape[:2] == (groups, 1) and groups >= _FEW_CHANNELS
-
-
 def _factors(builder: Builder, weight: View) -> View:
     """A depthwise weight as ``[*kernel, channels]``."""
     return contiguous(builder, weight[:, 0].moved(0, -1))
 
 
-def _region(builder: Builder, x: View, starts: list[int], sizes: list[int], *, planar: bool) -> View:
+def _region(
+    builder: Builder, x: View, starts: list[int], sizes: list[int], *, planar: bool = False, zero: View | None = None
+) -> View:
     """A box of elements of ``x``, zero-padded where it is outside. Unless ``planar``, its channels are contiguous."""
     x = x[:, *[slice(max(start, 0), max(start + size, 0)) for start, size in zip(starts, sizes, strict=True)]]
     if x.shape[1:-1] == tuple(sizes):
         return x if planar else unit_stride(builder, x, -1)
     order = (0, -1, *range(1, x.ndim - 1)) if planar else None
-    inner = result = View.empty((x.shape[0], *sizes, x.shape[-1]), x.dtype, order)
-    for axis, start in enumerate(starts, 1):
-        before, begin = (slice(None),) * axis, max(-start, 0)
-        for border in (slice(begin), slice(begin + x.shape[axis], None)):
-            fill(builder, number(0, x.dtype), Epilogue.into(inner[*before, border]))
-        inner = inner[*before, begin : begin + x.shape[axis]]
-    fill(builder, x, Epilogue.into(inner))
-    return result
+    out = View.empty((x.shape[0], *sizes, x.shape[-1]), x.dtype, order)
+    return bordered(builder, x, out, [0, *[max(-start, 0) for start in starts], 0], zero or number(0, x.dtype))
 
 
 def _check_reach(reach: list[int], x: View, read: Shape) -> None:
@@ -69,14 +62,24 @@ def _check_reach(reach: list[int], x: View, read: Shape) -> None:
         raise NotCompilableError
 
 
-def _patches(builder: Builder, x: View, window: Window, positions: Shape, *, planar: bool = False) -> View:
-    """The windows over ``x``, as ``[batch, *positions, *kernel, channels]``."""
+def padded_for(builder: Builder, x: View, window: Window, positions: Shape, **options: Any) -> View:
+    """What the windows over ``x`` cover. It takes ``_region``'s options."""
     reach = [(count - 1) * step + span for count, step, span in zip(positions, window.stride, window.span, strict=True)]
     _check_reach(reach, x, positions + window.kernel)
-    x = _region(builder, x, [-begin for begin, _ in window.padding], reach, planar=planar)
+    return _region(builder, x, [-begin for begin, _ in window.padding], reach, **options)
+
+
+def windows_of(padded: View, window: Window, positions: Shape) -> View:
+    """With ``positions`` in place of its spatial axes, and the kernel's axes at the end."""
     for axis, geometry in enumerate(zip(positions, window.stride, window.kernel, window.dilation, strict=True), 1):
-        x = x.windows(axis, *geometry)
-    return x.moved(1 + len(positions), -1)
+        padded = padded.windows(axis, *geometry)
+    return padded
+
+
+def _patches(builder: Builder, x: View, window: Window, positions: Shape, *, planar: bool = False) -> View:
+    """The windows over ``x``, as ``[batch, *positions, *kernel, channels]``."""
+    padded = padded_for(builder, x, window, positions, planar=planar)
+    return windows_of(padded, window, positions).moved(1 + len(positions), -1)
 
 
 def by_group(view: View, groups: int) -> View:
@@ -86,10 +89,12 @@ def by_group(view: View, groups: int) -> View:
 
 def correlate(builder: Builder, x: View, weight: View, window: Window, groups: int, epilogue: Epilogue) -> None:
     positions = epilogue.out.shape[1:-1]
-    if _is_depthwise(weight, groups):
+    if is_depthwise(weight, groups):
         builder.once(require_finite, weight)  # The padding is skipped, but 0 * inf is NaN.
-        taps = sliding_taps(window, x.shape[1:-1], positions)
-        weighted_sum(builder, x, taps, epilogue, builder.once(_factors, weight))
+        correlate_depthwise(builder, x, builder.once(_factors, weight), window, epilogue)
+    elif is_thin(weight, window, groups):
+        builder.once(require_finite, weight)
+        correlate_thin(builder, x, weight, window, groups, epilogue)
     elif groups == 1 and (side := winograd.best_side(weight, window, epilogue.out)):
         winograd.correlate(builder, x, weight, window, epilogue, side)
     else:
@@ -100,7 +105,7 @@ def correlate(builder: Builder, x: View, weight: View, window: Window, groups: i
 
 def weight_gradient(builder: Builder, x: View, weight: View, grad: View, window: Window, groups: int) -> View:
     split = grad.ndim - 1
-    if _is_depthwise(weight, groups):
+    if is_depthwise(weight, groups):
         patches = _patches(builder, x, window, grad.shape[1:-1])
         grads = unit_stride(builder, grad, -1)[(*[slice(None)] * split, *[None] * len(window.kernel))]
         factors = [patches, grads.broadcast_to(patches.shape)]
@@ -119,7 +124,7 @@ def weight_gradient(builder: Builder, x: View, weight: View, grad: View, window:
 def spread(builder: Builder, grad: View, weight: View, window: Window, groups: int, epilogue: Epilogue) -> None:
     """Elements that lie a stride apart meet the same taps, so each such phase is a correlation with a stride of 1."""
     sizes, positions = epilogue.out.shape[1:-1], grad.shape[1:-1]
-    if _is_depthwise(weight, groups):
+    if is_depthwise(weight, groups):
         taps = [axis.transposed() for axis in sliding_taps(window, sizes, positions)]
         weighted_sum(builder, grad, taps, epilogue, builder.once(_factors, weight))
         return
@@ -136,7 +141,7 @@ def spread(builder: Builder, grad: View, weight: View, window: Window, groups: i
     starts = [min(phase.first for phase in phases) for phases in axes]
     reach = [max(phase.end for phase in phases) - start for phases, start in zip(axes, starts, strict=True)]
     _check_reach(reach, grad, sizes + window.kernel)
-    padded = _region(builder, grad, starts, reach, planar=False)
+    padded = _region(builder, grad, starts, reach)
     for phases in itertools.product(*axes):
         part = epilogue.viewed(operator.itemgetter((slice(None), *[phase.elements for phase in phases])))
         kernel = matrices[:, *[phase.taps for phase in phases]]

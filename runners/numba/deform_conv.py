@@ -17,7 +17,8 @@ from runners.numba.compiler.views import View
 from runners.numba.conv import by_group
 from runners.numba.epilogue import Epilogue
 from runners.numba.loops import channels_last, copied, fill, number, unit_stride
-from runners.numba.product import multiply, multiply_packed, packed
+from runners.numba.panels import packed
+from runners.numba.product import multiply, multiply_packed
 from runners.numba.reduction import conv_bias_backward
 from runners.numba.table import lowering
 from runners.sums import is_long_sum

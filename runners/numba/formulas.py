@@ -5,8 +5,11 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from ir import DType
-from runners.numba.compiler import maths
+from ir.ops.quantization import QUANTIZED
+from runners.numba.compiler import half, maths
 from runners.numba.compiler.values import BOOL, Value, constant, intrinsic, where
 from runners.numba.trigonometry import TRIGONOMETRY
 from runners.numpy.activation import GELU_POLYNOMIALS
@@ -47,7 +50,17 @@ def _erf(x: Value) -> Value:
 def _gelu(approximate: str, x: Value) -> Value:
     if approximate == "none" and x.dtype == maths.F64:
         return x * (_erf(x * 0.5**0.5) / 2 + 0.5)
-    return x / (1 + maths.exp(x * maths.polynomial(x * x, GELU_POLYNOMIALS[approximate])))
+    return x / maths.one_plus_exp(x * maths.polynomial(x * x, GELU_POLYNOMIALS[approximate]))
+
+
+def _cast(dtype: DType, x: Value) -> Value:
+    return half.rounded(dtype.numpy, x) if dtype.is_half else x.to(dtype.numpy)
+
+
+def _saturate(dtype: DType, x: Value) -> Value:
+    """For a float that is a whole number. NaN gives the least value."""
+    limits = np.iinfo(dtype.numpy)
+    return maths.min_of(maths.max_of(x, limits.min), limits.max).to(DType.I32.numpy).to(dtype.numpy)
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
@@ -58,6 +71,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "pow": functools.partial(intrinsic, "pow"),
     "maximum": maximum,
     "minimum": minimum,
+    "at least": lambda x, bound: maths.max_of(bound, x),  # For a bound that is not NaN.
+    "at most": lambda x, bound: maths.min_of(bound, x),
+    "multiply add": maths.multiply_add,
     "neg": operator.neg,
     "abs": _magnitude,
     "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
@@ -100,8 +116,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "sigmoid": lambda x: 1 / (1 + maths.exp(-x)),
     "log_sigmoid": lambda x: maths.min_of(0, x) - maths.log1p(maths.exp(-_magnitude(x))),
     "hard_sigmoid": lambda x, alpha, beta: maths.min_of(1, maths.max_of(0, x * alpha + beta)),
-    "silu": lambda x: x / (1 + maths.exp(-x)),
+    "silu": lambda x: x / maths.one_plus_exp(-x),
     **{f"gelu {form}": functools.partial(_gelu, form) for form in GELU_POLYNOMIALS},
-    **{f"cast {dtype}": operator.methodcaller("to", dtype.numpy) for dtype in DType if not dtype.is_half},
+    **{f"cast {dtype}": functools.partial(_cast, dtype) for dtype in DType},
+    **{f"saturate {dtype}": functools.partial(_saturate, dtype) for dtype in QUANTIZED},
 }
 """These names are all that a stream can put into generated code."""

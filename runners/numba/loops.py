@@ -1,20 +1,24 @@
 """The loop over arrays of any strides, which all elementwise ops and copies use."""
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from ir.tensor import Shape
 from runners.numba.compiler.emitters import fall_back_if
 from runners.numba.compiler.flow import span, vectors
+from runners.numba.compiler.half import F32, is_half
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import min_of, sum_of
+from runners.numba.compiler.maths import max_of, min_of, sum_of
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder
-from runners.numba.compiler.values import Type, Value, shuffle
+from runners.numba.compiler.values import Type, Value, shuffle, where
 from runners.numba.compiler.views import View, cdiv, coalesced
 from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 
-_TASK_ELEMENTS = 8192
+TASK_ELEMENTS = 8192
 _STRIP_COLUMNS = 32
 
 
@@ -39,10 +43,61 @@ def contiguous(builder: Builder, x: View) -> View:
     return copied(builder, x, View.empty(x.shape, x.dtype))
 
 
+def reshaped(builder: Builder, x: View, shape: Shape) -> View:
+    """``x``, or a copy if necessary, in another shape."""
+    return x.reshaped(shape) or reshaped(builder, contiguous(builder, x), shape)
+
+
+def converted(builder: Builder, x: View, dtype: Type) -> View:
+    """``x``, or a copy if necessary, with another dtype of floats."""
+    return x if x.dtype == dtype else copied(builder, x, View.empty(x.shape, dtype, x.order))
+
+
+def widened(builder: Builder, x: View) -> View:
+    """``x``, or a copy in f32 if it is in half precision."""
+    return builder.once(converted, x, F32) if is_half(x.dtype) else x
+
+
 def copied(builder: Builder, source: View, out: View) -> View:
     """``out``, filled from ``source``."""
     fill(builder, source, Epilogue.into(out))
     return out
+
+
+def bordered(builder: Builder, x: View, out: View, starts: Sequence[int], filler: View) -> View:
+    """``out``, with ``x`` from ``starts`` on and the one element of ``filler`` around that."""
+    order = out.order
+    source, target, starts = x.transpose(*order), out.transpose(*order), [starts[axis] for axis in order]
+    if not (x.size and x.ndim):
+        return copied(builder, x if x.size else filler, out)
+    if source.shape[-1] > 1 and source.strides[-1] != 1:  # ``fill`` knows how to transpose.
+        source = contiguous(builder, source)
+    while source.ndim > 1 and source.shape[-1] == target.shape[-1]:
+        if not (merged := source.reshaped((*source.shape[:-2], math.prod(source.shape[-2:])))):
+            break
+        starts[-2:] = [starts[-2] * source.shape[-1]]
+        source, target = merged, target.flat(target.ndim - 2, target.ndim)
+    grid = (*target.shape[:-1], cdiv(target.shape[-1], TASK_ELEMENTS))
+    builder.launch(_border, grid, source, target, starts, filler.at_least(1), width=copy_width(x))
+    return out
+
+
+def _border(task: list[Value], x: MemRef, out: MemRef, starts: list[Value], filler: MemRef, *, width: int) -> None:
+    (*line, piece), (*before, start) = task, starts
+    inner, left = [at - begin for at, begin in zip(line, before, strict=True)], piece * TASK_ELEMENTS
+    right, count = min_of(left + TASK_ELEMENTS, out.shape[-1]), x.shape[-1]
+    for at, size in zip(inner, x.shape, strict=False):
+        count = where((at >= 0) & (at < size), count, 0)
+    begin, end = (min_of(max_of(at, left), right) for at in (start, start + count))
+    for lanes in itertools.chain(vectors(left, begin, width), vectors(end, right, width)):
+        out[*line, lanes] = filler[0]
+    for lanes in vectors(begin, end, width):
+        out[*line, lanes] = x.part(*inner).shifted(-start * x.strides[-1])[lanes]
+
+
+def copy_width(*views: View) -> int:
+    """The lanes of a loop over some arrays."""
+    return TARGET.vector_bytes // max(4, *(view.dtype.itemsize for view in views))
 
 
 def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
@@ -51,7 +106,7 @@ def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
         return
     views = [view.transpose(*epilogue.out.order) for view in (*epilogue.views, source.broadcast_to(epilogue.out.shape))]
     views = [view.at_least(3) for view in coalesced(views)]  # So that a batch of one needs no code of its own.
-    width = TARGET.vector_bytes // max(4, *(view.dtype.itemsize for view in views))
+    width = copy_width(*views)
     shape = views[0].shape
     if 2 * shape[-1] < width and shape[-2] > shape[-1]:
         views = [view.moved(-2, -1) for view in views]
@@ -60,8 +115,8 @@ def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
     if crossed:
         views = [view.moved(crossed[0], -2) for view in views]
     *outer, rows, columns = views[0].shape
-    across = min(columns, _STRIP_COLUMNS if crossed and 2 * shape[-1] >= width else _TASK_ELEMENTS)
-    down = max(1, _TASK_ELEMENTS // across // width * width or _TASK_ELEMENTS // across)
+    across = min(columns, _STRIP_COLUMNS if crossed and 2 * shape[-1] >= width else TASK_ELEMENTS)
+    down = max(1, TASK_ELEMENTS // across // width * width or TASK_ELEMENTS // across)
     grid = (*outer, cdiv(rows, down), cdiv(columns, across))
     if crossed and not epilogue.steps and views[0].strides[-1] == 1 and min(rows, columns) >= width:
         builder.launch(_transpose, grid, *views, down, across, width=width)
@@ -72,14 +127,14 @@ def fill(builder: Builder, source: View, epilogue: Epilogue) -> None:
 def require_finite(builder: Builder, x: View) -> View:
     """Makes the program fall back unless every element of ``x`` is finite."""
     merged = coalesced([x.transpose(*x.order)])[0].at_least(1)
-    grid = (*merged.shape[:-1], cdiv(merged.shape[-1], _TASK_ELEMENTS))
+    grid = (*merged.shape[:-1], cdiv(merged.shape[-1], TASK_ELEMENTS))
     builder.launch(_require_finite, grid, merged, width=4 * TARGET.lanes(x.dtype))
     return View.empty((), x.dtype)
 
 
 def _require_finite(task: list[Value], x: MemRef, *, width: int) -> None:
-    line, start = x.part(*task[:-1]), task[-1] * _TASK_ELEMENTS
-    count = min_of(line.shape[0] - start, _TASK_ELEMENTS)
+    line, start = x.part(*task[:-1]), task[-1] * TASK_ELEMENTS
+    count = min_of(line.shape[0] - start, TASK_ELEMENTS)
     run = line.shifted(start * line.strides[0])
     fall_back_if(sum_of(count, lambda lanes: run[lanes] * 0, x.dtype, width).differs(0))
 

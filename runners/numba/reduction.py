@@ -1,21 +1,23 @@
-"""Sums over axes."""
+"""Sums and extremes over axes."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import attrs
 
 import ir
 from ir.ops.conv import ConvBiasBackward
 from ir.tensor import Shape
-from runners.numba.compiler.flow import lanes_of, span
+from runners.numba.compiler.flow import lanes_of, span, vectors
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.maths import F64, min_of, sum_of
+from runners.numba.compiler.maths import F64, min_of, reduce_lanes, sum_of
 from runners.numba.compiler.memory import Lanes, MemRef
 from runners.numba.compiler.program import Builder, NotCompilableError
-from runners.numba.compiler.values import Value, Variable, constant
+from runners.numba.compiler.values import Value, Variable, constant, where
 from runners.numba.compiler.views import View, cdiv, coalesced
+from runners.numba.formulas import maximum
+from runners.numba.loops import TASK_ELEMENTS, reshaped, unit_stride
 from runners.numba.table import lowering
 
 _MIN_LINE = 8
@@ -26,8 +28,6 @@ _RUN = 128  # This many terms are summed in their own dtype, and those partial s
 def sum_over(builder: Builder, factors: Sequence[View], axes: Shape, shape: Shape, *, mean: bool = False) -> View:
     """The sum over ``axes`` of the product of ``factors``, in a new array of ``shape``."""
     first = factors[0]
-    if first.dtype.kind != "f":
-        raise NotCompilableError
     summed = [axis for axis in first.order if axis in axes]
     kept = [axis for axis in range(first.ndim) if axis not in axes]
     out = View.empty([first.shape[axis] for axis in kept], first.dtype)
@@ -47,7 +47,7 @@ def sum_over(builder: Builder, factors: Sequence[View], axes: Shape, shape: Shap
         width = TARGET.width_for(heads[0].shape[-1], first.dtype, 8)
         grid = (*heads[0].shape[:-1], cdiv(heads[0].shape[-1], width))
         builder.launch(_sum_across, grid, heads, [view.offsets(0, view.ndim) for view in terms], divisor, width=width)
-    return attrs.evolve(View.empty(shape, first.dtype), buffer=out.buffer)
+    return reshaped(builder, out, shape)
 
 
 def _product(lines: list[MemRef], lanes: Lanes) -> Value:
@@ -84,9 +84,35 @@ def _sum_across(task: list[Value], heads: list[MemRef], tables: list[MemRef], di
         out[lanes] = (result / divisor).to(out.dtype)
 
 
-@lowering(ir.SumOpIr, ir.MeanOpIr)
+@lowering(ir.SumOpIr, ir.MeanOpIr, suits=lambda op, constants: op.x.dtype.is_float)
 def sum_or_mean(builder: Builder, op: ir.SumOpIr | ir.MeanOpIr, x: View) -> View:
     return sum_over(builder, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
+
+
+def _is_over_rows(op: ir.MaxOpIr | ir.MinOpIr, constants: Container[int]) -> bool:
+    return op.x.dtype.is_float and sorted(op.dim) == list(range(op.x.ndim))[-len(op.dim) :] and bool(op.dim)
+
+
+@lowering(ir.MaxOpIr, ir.MinOpIr, suits=_is_over_rows)
+def extremum(builder: Builder, op: ir.MaxOpIr | ir.MinOpIr, x: View) -> View:
+    """That of each piece of a row, and so on until one is left."""
+    kept, width = x.ndim - len(op.dim), 4 * TARGET.lanes(x.dtype)
+    x = x.transpose(*range(kept), *[axis for axis in x.order if axis >= kept])
+    rows = unit_stride(builder, reshaped(builder, x, (op.out.size, x.size // op.out.size)), -1)
+    while True:
+        out = View.empty((op.out.size, cdiv(rows.shape[1], TASK_ELEMENTS)), x.dtype)
+        builder.launch(_extremes, out.shape, rows, out, width=width, largest=isinstance(op, ir.MaxOpIr))
+        if (rows := out).shape[1] == 1:
+            return reshaped(builder, out, op.out.shape)
+
+
+def _extremes(task: list[Value], rows: MemRef, out: MemRef, *, width: int, largest: bool) -> None:
+    row, start, sign = rows.part(task[0]), task[1] * TASK_ELEMENTS, 1 if largest else -1
+    best = Variable(constant(-math.inf, rows.dtype, width))
+    for lanes in vectors(start, min_of(start + TASK_ELEMENTS, row.shape[0]), width):
+        best.set(maximum(lanes.masked(row[lanes] * sign, -math.inf), best))
+    has_nan = reduce_lanes("fmax", best.differs(best).to(rows.dtype)) > 0
+    out[tuple(task)] = where(has_nan, math.nan, reduce_lanes("fmax", best) * sign)
 
 
 @lowering(ir.LinearBiasBackwardOpIr)

@@ -46,6 +46,8 @@ class NumbaRunner(NumpyRunner):
         *Runner.graph_passes,
         "restore_layers",
         "simplify_attention",
+        "merge_pads",
+        "delay_views",
         "fuse",
     )  # A batch norm is an epilogue here, and programs pack their own weights.
 
@@ -71,11 +73,11 @@ class NumbaRunner(NumpyRunner):
         fields = schema_of(type(op)).declared(op)
         form = type(op), *[(field.shape, field.dtype) if type(field) is TensorIr else field for field in fields]
         if (call := self._live.lookup(form)) is None:
-            if not self._graph_compiler().is_worth_fusing([op]):
+            if not ((compiler := self._graph_compiler()).compiles(op, ()) and compiler.has_enough_work([op])):
                 return super().bind_op(op)
             handles = itertools.count()
             renumbered = op.rewired(lambda tensor: TensorIr(next(handles), tensor.shape, tensor.dtype))
-            self._live.store(form, call := self._graph_compiler().bind_fused(Fused.of([renumbered]), {}))
+            self._live.store(form, call := compiler.bind_fused(Fused.of([renumbered]), {}))
         return call
 
     def open(self) -> Session:
@@ -83,21 +85,13 @@ class NumbaRunner(NumpyRunner):
         return LocalSession(self, self.prepare, self._prepare_template if type(self) is NumbaRunner else None)
 
     def _prepare_template(self, graph: Graph, constants: Values) -> Callable[[Binding], Plan] | None:
-        compiler = TemplateCompiler(self, pool_of(self._threads), self._least_work, self._at_size)
+        compiler = TemplateCompiler(self, pool_of(self._threads), self._least_work, self._compiled)
         return compiler.plans(graph, constants, self.graph_passes)
-
-    def _at_size(self, fused: Fused, constants: Mapping[int, View]) -> Call:
-        """As ``_compiled``, for ops that were fused before it was known whether they are large enough, or empty."""
-        compiler = self._graph_compiler()
-        if compiler.is_worth_fusing(fused.ops):
-            return self._compiled(fused, constants)
-        call = self._on_numpy(fused)
-        return lambda weights, *values, out=None: call(*values)
 
     def _graph_compiler(self) -> NumbaCompiler:
         return NumbaCompiler(self, pool_of(self._threads), self._least_work, self._compiled)
 
-    def _compiled(self, fused: Fused, constants: Mapping[int, View]) -> Call:
+    def _compiled(self, fused: Fused, constants: Mapping[int, View]) -> Compiled:
         return Compiled(fused, pool_of(self._threads), constants, self._on_numpy)
 
     def _on_numpy(self, fused: Fused) -> Call:

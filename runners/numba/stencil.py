@@ -63,7 +63,7 @@ class Planes:
         return self.last(copied(builder, x, self.empty(x.shape, x.dtype)) if self._together else x)
 
 
-def _pieces(builder: Builder, x: View) -> Iterator[tuple[View, tuple[Any, ...]]]:
+def pieces_of(builder: Builder, x: View) -> Iterator[tuple[View, tuple[Any, ...]]]:
     """Parts of ``x``, ``[batch, *spatial, channels]``, with the channels contiguous in memory, and each one's index.
 
     If that takes a copy, it is made a little at a time, to be read while it is still in the cache.
@@ -100,8 +100,8 @@ def weighted_sum(
     if math.prod(np.bincount(axis.targets).max(initial=0) for axis in taps) > LONG_SUM:
         raise NotCompilableError
     kind = np.int64 if factors else x.dtype
-    tables = [_tables(axis, count, kind) for axis, count in zip(taps, epilogue.out.shape[1:-1], strict=True)]
-    for piece, part in _pieces(builder, x):
+    tables = [tables_of(axis, count, kind) for axis, count in zip(taps, epilogue.out.shape[1:-1], strict=True)]
+    for piece, part in pieces_of(builder, x):
         targets, width = [view[part] for view in epilogue.views], TARGET.width_for(piece.shape[-1], x.dtype, 8)
         own = factors and factors[..., part[-1]]
         builder.launch(_weighted_sum, _grid(targets[0]), piece, tables, own, targets, width=width, steps=epilogue.steps)
@@ -111,8 +111,8 @@ def find_max(builder: Builder, x: View, taps: Sequence[Taps], out: View, indices
     """The largest of the elements and, if asked for, its flat position in its plane."""
     if math.prod(x.shape[1:-1]) >= 1 << 31:
         raise NotCompilableError
-    tables = [_tables(axis, count, x.dtype) for axis, count in zip(taps, out.shape[1:-1], strict=True)]
-    for piece, part in _pieces(builder, x):
+    tables = [tables_of(axis, count, x.dtype) for axis, count in zip(taps, out.shape[1:-1], strict=True)]
+    for piece, part in pieces_of(builder, x):
         width = TARGET.width_for(piece.shape[-1], x.dtype, 2 if indices else 4)
         builder.launch(_find_max, _grid(out[part]), piece, tables, out[part], indices and indices[part], width=width)
 
@@ -121,7 +121,7 @@ def _grid(out: View) -> tuple[int, ...]:
     return (*out.shape[:-2], cdiv(out.shape[-2], _RUN))
 
 
-def _tables(taps: Taps, count: int, kind: Type | type) -> list[View]:
+def tables_of(taps: Taps, count: int, kind: Type | type) -> list[View]:
     """Where each target's taps start, and their sources and weights."""
     starts = taps.targets.searchsorted(np.arange(count + 1))
     return list(map(View.of, [starts.astype(np.int64), taps.sources.astype(np.int64), taps.weights.astype(kind)]))
@@ -135,7 +135,7 @@ def _positions(task: list[Value], out: MemRef, width: int) -> Iterator[tuple[lis
             yield [*line, position], lanes
 
 
-def _taps_at(tables: list[list[MemRef]], position: list[Value]) -> Iterator[list[tuple[Value, Value]]]:
+def taps_at(tables: list[list[MemRef]], position: list[Value]) -> Iterator[list[tuple[Value, Value]]]:
     """Nested loops over a position's taps, which give an element and a weight for each axis."""
     if not tables:
         yield []
@@ -143,7 +143,7 @@ def _taps_at(tables: list[list[MemRef]], position: list[Value]) -> Iterator[list
     (starts, elements, weights), *others = tables
     for tap in span(starts[position[0]], starts[position[0] + 1]):
         found = elements[tap], weights[tap]
-        yield from ([found, *rest] for rest in _taps_at(others, position[1:]))
+        yield from ([found, *rest] for rest in taps_at(others, position[1:]))
 
 
 def _weighted_sum(
@@ -158,7 +158,7 @@ def _weighted_sum(
 ) -> None:
     for position, lanes in _positions(task, targets[0], width):
         result = Variable(constant(0, x.dtype, width))
-        for found in _taps_at(tables, position):
+        for found in taps_at(tables, position):
             element, weights = zip(*found, strict=True)
             factor = math.prod(weights[1:], start=weights[0]) if factors is None else factors[*weights, lanes]
             result.set(multiply_add(x[task[0], *element, lanes], factor, result))
@@ -171,7 +171,7 @@ def _find_max(
     small = np.dtype(f"i{x.dtype.itemsize}")
     for position, lanes in _positions(task, out, width):
         best, winner = Variable(constant(-math.inf, x.dtype, width)), Variable(constant(-1, small, width))
-        for found in _taps_at(tables, position):
+        for found in taps_at(tables, position):
             element = [index for index, _ in found]
             value, flat = x[task[0], *element, lanes], element[0]
             for index, size in zip(element[1:], x.shape[2:], strict=False):

@@ -1,40 +1,46 @@
 """The ops that have compiled kernels, besides the elementwise ones."""
 
 import functools
-from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Container
+from typing import Any, TypeVar
+
+import attrs
 
 from ir import OpIr
 from runners.numba.compiler.views import View
 
-Lowering: TypeAlias = Callable[..., View | tuple[View | None, ...]]
-"""Takes a builder, an op and views of its inputs, adds the op's jobs to the builder, and returns views of new results.
-
-No tensor is empty or in half precision. If it raises ``NotCompilableError``, or its code calls for the fallback when it
-runs, NumPy does the op.
-"""
-
-L = TypeVar("L", bound=Lowering)
-
-_LOWERINGS: dict[type[OpIr], Lowering] = {}
-_WITH_EPILOGUE: set[Lowering] = set()
-_IN_PLACE: set[Lowering] = set()
+L = TypeVar("L", bound=Callable[..., View | tuple[View | None, ...]])
 
 
-def lowering(*op_classes: type[OpIr], takes_epilogue: bool = False, in_place: bool = False) -> Callable[[L], L]:
-    """Registers a lowering for some ops, or for whole families.
+@attrs.frozen
+class Lowering:
+    """A function that adds an op's jobs to a builder, and what it promises.
 
-    With ``takes_epilogue``, elementwise ops can be fused after the op: the lowering gets a ``Fuse``, as ``fuse``.
-    With ``in_place`` too, the result may go over an operand of those: the code applies the epilogue once to each
-    element, and does not call for the fallback.
+    Attributes:
+        function: Takes a builder, the op and views of its inputs, of which none is empty. It returns views of new
+            results. If it raises ``NotCompilableError``, or its code calls for the fallback, NumPy does the op.
+        takes_epilogue: Elementwise ops can be fused after the op. The function gets a ``Fuse``, as ``fuse``.
+        in_place: The result may go over an operand of those. The code applies the epilogue once to each element, and
+            does not call for the fallback.
+        reads_half: It gets inputs in half precision as they are. Other lowerings get copies in f32.
+        suits: Tells the ops that are worth compiling from those that NumPy does better, given the constants' handles.
     """
 
+    function: Callable[..., View | tuple[View | None, ...]]
+    takes_epilogue: bool = False
+    in_place: bool = False
+    reads_half: bool = False
+    suits: Callable[[Any, Container[int]], bool] = lambda op, constants: True
+
+
+_LOWERINGS: dict[type[OpIr], Lowering] = {}
+
+
+def lowering(*op_classes: type[OpIr], **traits: Any) -> Callable[[L], L]:
+    """Registers a ``Lowering`` for some ops, or for whole families."""
+
     def register(function: L) -> L:
-        _LOWERINGS.update(dict.fromkeys(op_classes, function))
-        if takes_epilogue:
-            _WITH_EPILOGUE.add(function)
-        if in_place:
-            _IN_PLACE.add(function)
+        _LOWERINGS.update(dict.fromkeys(op_classes, Lowering(function, **traits)))
         return function
 
     return register
@@ -43,11 +49,3 @@ def lowering(*op_classes: type[OpIr], takes_epilogue: bool = False, in_place: bo
 @functools.cache
 def lowering_for(op_class: type[OpIr]) -> Lowering | None:
     return next((_LOWERINGS[base] for base in op_class.__mro__ if base in _LOWERINGS), None)
-
-
-def takes_epilogue(op_class: type[OpIr]) -> bool:
-    return lowering_for(op_class) in _WITH_EPILOGUE
-
-
-def works_in_place(op_class: type[OpIr]) -> bool:
-    return lowering_for(op_class) in _IN_PLACE

@@ -26,7 +26,8 @@ from runners.numba.compiler.views import View, cdiv
 from runners.numba.epilogue import Epilogue, Steps, apply_epilogue
 from runners.numba.formulas import maximum
 from runners.numba.loops import unit_stride
-from runners.numba.product import empty_panels, multiply_packed
+from runners.numba.panels import empty_panels
+from runners.numba.product import multiply_packed
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 """For each side of a square of results. These give a smaller error than whole numbers, and are as exact."""

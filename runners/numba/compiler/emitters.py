@@ -26,9 +26,9 @@ _buffers: contextvars.ContextVar[MemRef] = contextvars.ContextVar("buffers")
 
 
 def fall_back_if(condition: Value) -> None:
-    """Marks the program's results as invalid, so that its caller falls back. The kernel itself continues."""
+    """Marks the program's results as invalid, so that its caller falls back. The kernels continue meanwhile."""
     with when(condition):
-        _buffers.get()[0] = 1
+        words_at(_buffers.get()[0])[0] = 1
 
 
 def encoded(argument: Any, words: list[int], slot_of: Callable[[Buffer], int]) -> Hashable:

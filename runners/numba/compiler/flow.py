@@ -16,15 +16,6 @@ def span(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         yield Value(index, INDEX)
 
 
-def unrolled(start: Index, stop: Index, times: int) -> Iterator[Value]:
-    """A loop whose body is unrolled ``times`` times, and a second one for the remainder."""
-    whole = stop - (stop - start) % times
-    for index in span(start, whole, times):
-        yield from (index + step for step in range(times))
-    if not isinstance(whole, int) or whole != stop:
-        yield from span(whole, stop)
-
-
 def vectors(start: Index, stop: Index, width: int) -> Iterator[Lanes]:
     """A loop over whole vectors, and then a masked one for the remainder."""
     left = typed(stop - start, INDEX) % width

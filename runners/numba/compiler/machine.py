@@ -14,6 +14,7 @@ from llvmlite import ir as llvm
 from numba.core import codegen, config
 
 from runners.numba.compiler import cache
+from runners.numba.compiler.half import computed
 from runners.numba.compiler.values import Type, ir_builder
 
 _settings: Any = config
@@ -24,7 +25,7 @@ if hasattr(os, "register_at_fork"):  # A fork waits for another thread's compila
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Target:
     """A processor, as LLVM names it. Numba's settings can select fewer features than the host has."""
 
@@ -43,8 +44,15 @@ class Target:
         registers = 16 if binding.get_process_triple().startswith("x86") and size < 64 else 32
         return cls(_settings.CPU_NAME or binding.get_host_cpu_name(), features, size, registers)
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @functools.cached_property
+    def converts_f16(self) -> bool:
+        return self.has("f16c") or not binding.get_process_triple().startswith("x86")
+
     def lanes(self, dtype: Type) -> int:
-        return self.vector_bytes // dtype.itemsize
+        return self.vector_bytes // computed(dtype).itemsize
 
     def width_for(self, count: int, dtype: Type, most: int) -> int:
         """The widest vector, of up to ``most`` registers, that divides ``count`` elements; or else a narrow one."""

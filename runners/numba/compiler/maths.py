@@ -1,6 +1,5 @@
 """Vectorised mathematical functions. The C library's would take a lane at a time."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -28,7 +27,10 @@ F64 = np.dtype(np.float64)
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.42860682030941723212e-6  # The first has few bits: its multiples are exact.
 _SHORT_SUM = 2048
 
-multiply_add = functools.partial(intrinsic, "fmuladd")
+
+def multiply_add(lhs: Like, rhs: Like, term: Like) -> Value:
+    lhs, rhs, term = unified(lhs, rhs, term)
+    return intrinsic("fmuladd", lhs, rhs, term) if lhs.dtype.kind == "f" else lhs * rhs + term
 
 
 def min_of(lhs: Like, rhs: Like) -> Value:
@@ -110,6 +112,12 @@ def exp_nonpositive(x: Value) -> Value:
     power, small = _exp_parts(max_of(floor, x))
     scale = _exp2(power, x.dtype)
     return where(x < floor, 0, multiply_add(small, scale, scale))
+
+
+def one_plus_exp(x: Value) -> Value:
+    """Cheaper than ``1 + exp(x)``. It overflows a little sooner, where its reciprocal is subnormal."""
+    power, small = _exp_parts(min_of(np.finfo(x.dtype).maxexp * math.log(2), max_of(-64, x)))
+    return multiply_add(small + 1, _exp2(power, x.dtype), 1)
 
 
 def tanh(x: Value) -> Value:

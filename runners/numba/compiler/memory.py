@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 from llvmlite import ir as llvm
 
+from runners.numba.compiler.half import HALF_BITS, computed, is_half, narrowed, widened
 from runners.numba.compiler.values import (
     BOOL,
     INDEX,
@@ -53,7 +54,10 @@ class Lanes:
 
 @attrs.frozen(eq=False)
 class MemRef:
-    """A pointer with a shape, and strides in elements. A last stride that is known to be 0 or 1 gives faster code."""
+    """A pointer with a shape, and strides in elements. A last stride that is known to be 0 or 1 gives faster code.
+
+    Elements in half precision are loaded as f32, and rounded when they are stored.
+    """
 
     address: Any
     dtype: Type
@@ -90,16 +94,16 @@ class MemRef:
         """This array or, if ``condition`` holds, ``other``, which has the same strides."""
         return attrs.evolve(self, address=ir_builder.get().select(condition.code, other.address, self.address))
 
-    def prefetch(self) -> None:
-        """Prefetches the first element's cache line. The address need not be valid."""
-        read, locality, data = (constant(number, _I32).code for number in (0, 3, 1))
+    def prefetch(self, level: int = 1) -> None:
+        """Prefetches the first element's line into a level of the cache. The address need not be valid."""
+        read, locality, data = (constant(number, _I32).code for number in (0, 4 - level, 1))
         call("llvm.prefetch.p0", llvm.VoidType(), self.address, read, locality, data)
 
     def __getitem__(self, index: Any) -> Value:
         line, lanes = self._line(index)
         stored = _stored(self.dtype)
         if line.has_stride(0):
-            return Value(ir_builder.get().load(line.address, typ=type_of(stored), align=1), stored).to(self.dtype)
+            return _loaded(Value(ir_builder.get().load(line.address, typ=type_of(stored), align=1), stored), self.dtype)
         if not line.has_stride(1):
             return vector([line[at] for at in _clamped(lanes)])
         address, kind = line.shifted(lanes.start).address, type_of(stored, lanes.width)
@@ -108,17 +112,20 @@ class MemRef:
         else:
             name, zeros = f"llvm.masked.load.{suffix(stored, lanes.width)}.p0", llvm.Constant(kind, None)
             code = call(name, kind, address, constant(1, _I32).code, lanes.mask.code, zeros)
-        return Value(code, stored, lanes.width).to(self.dtype)
+        return _loaded(Value(code, stored, lanes.width), self.dtype)
 
     def __setitem__(self, index: Any, given: Like) -> None:
         line, lanes = self._line(index)
-        value = typed(given, self.dtype).to(_stored(self.dtype)).splat(lanes.width)
+        given = typed(given, computed(self.dtype))
+        value = (narrowed(given, self.dtype) if is_half(self.dtype) else given.to(_stored(self.dtype))).splat(
+            lanes.width
+        )
         if line.has_stride(0):
             ir_builder.get().store(value.lane(0).code, line.address, align=1)
         elif not line.has_stride(1):
             # From the last lane down, so that the last element ends up with its own lane's value.
             for lane, at in reversed(list(enumerate(_clamped(lanes)))):
-                line[at] = value.lane(lane)
+                line[at] = given.lane(lane)
         elif lanes.count is None:
             ir_builder.get().store(value.code, line.shifted(lanes.start).address, align=1)
         else:
@@ -140,7 +147,11 @@ class MemRef:
 
 
 def _stored(dtype: Type) -> Type:
-    return _BYTE if dtype == BOOL else dtype
+    return _BYTE if dtype == BOOL else HALF_BITS if is_half(dtype) else dtype
+
+
+def _loaded(stored: Value, dtype: Type) -> Value:
+    return widened(stored, dtype) if is_half(dtype) else stored.to(dtype)
 
 
 def _clamped(lanes: Lanes) -> list[Index]:

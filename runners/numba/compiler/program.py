@@ -3,14 +3,15 @@
 import ctypes
 import functools
 import math
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import attrs
 import numpy as np
 
 from ir.dtype import Array
+from runners.gate import current
+from runners.numba.compiler.arena import ALIGNMENT, aligned_memory, laid_out, scratch
 from runners.numba.compiler.emitters import Emitter, code_for, encoded
 from runners.numba.compiler.machine import Code
 from runners.numba.compiler.threads import Pool
@@ -19,11 +20,7 @@ from runners.numba.compiler.views import Buffer, View, Weight
 Derive: TypeAlias = Callable[[Hashable, Sequence[Array], Callable[[], Array]], Array]
 """Given a recipe, its source arrays and a function: the function's result, or an equal one that exists."""
 
-_ALIGNMENT = 64
-_KEPT_SCRATCH = 64 << 20
-_CHUNKS_PER_THREAD = 16
-
-_local = threading.local()
+_LEG_BYTES = 64 << 20  # Once jobs have used so much memory, Python gets a turn, for Ctrl-C or a server's gate.
 
 
 class NotCompilableError(Exception):
@@ -38,91 +35,151 @@ class _Job:
     code: Code
 
 
+class _Step(NamedTuple):
+    """Some jobs, and for each of their slots a buffer and an offset in bytes. Without a buffer, that is an address."""
+
+    jobs: list[_Job]
+    slots: Sequence[tuple[Buffer | None, int]]
+
+
 class Builder:
     """Gathers the jobs of a program. Nothing runs meanwhile."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.jobs: list[_Job] = []
-        self.slots: dict[Buffer, int] = {}
+        self._jobs: list[_Job] = []
+        self._slots: dict[Buffer, int] = {}
 
     def launch(self, emitter: Emitter, grid: Sequence[int], *arguments: Any, **static: Hashable) -> None:
         """Adds a job: a call of ``emitter``'s code for each index in ``grid``, in any order and on any thread."""
         tasks = math.prod(grid)
         if not tasks:
             return
-        words = [0, tasks, min(tasks, _CHUNKS_PER_THREAD * self.pool.threads)]
-        code = code_for(emitter, encoded([grid, *arguments], words, self.slot_of), tuple(static.items()))
+        words = [0, tasks]
+        code = code_for(emitter, encoded([grid, *arguments], words, self._slot_of), tuple(static.items()))
         words[0] = code.address
         array = np.array(words, np.int64)
-        self.jobs.append(_Job(array, array.ctypes.data, tasks > 1, code))
+        self._jobs.append(_Job(array, array.ctypes.data, tasks > 1, code))
 
     def once(self, make: Callable[..., View], *arguments: Hashable) -> View:
         """``make(builder, *arguments)``: ahead of the first run if its views are constant, and else on each run."""
         if not all(argument.is_constant for argument in arguments if isinstance(argument, View)):
             return make(self, *arguments)
         view = _derived(self.pool, make, arguments)
-        self.slot_of(view.buffer)  # Even if no job reads it, since making it may call for the fallback.
+        self._slot_of(view.buffer)  # Even if no job reads it, since making it may call for the fallback.
         return view
 
-    def slot_of(self, buffer: Buffer) -> int:
-        """Where a buffer's address is put for the kernels. Slot 0 is the flag that ``fall_back_if`` sets."""
-        return self.slots.setdefault(buffer, len(self.slots) + 1)
+    def program(self, inputs: Sequence[View], results: Sequence[View]) -> "Program":
+        slots = [(buffer, 0) if buffer.array is None else (None, buffer.array.ctypes.data) for buffer in self._slots]
+        return Program(self.pool, [_Step(self._jobs, slots)], inputs, results, self._slots)
+
+    def _slot_of(self, buffer: Buffer) -> int:
+        """Where a buffer's address is put for the kernels. Slot 0 is for the flag that ``fall_back_if`` sets."""
+        return self._slots.setdefault(buffer, len(self._slots) + 1)
+
+
+class Linker:
+    """Joins programs into one, in which some read the results of others."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._steps: list[_Step] = []
+        self._kept: list[object] = []
+
+    def add(self, program: "Program", inputs: Sequence[View], weights: Mapping[Weight, int]) -> list[View]:
+        """Views of the program's results. ``inputs`` must have the strides that it was built for."""
+        places: dict[Buffer | None, tuple[Buffer | None, int]] = {
+            own.buffer: (view.buffer, view.offset * view.dtype.itemsize)
+            for own, view in zip(program.inputs, inputs, strict=True)
+        }
+
+        def placed(buffer: Buffer) -> tuple[Buffer | None, int]:
+            if type(buffer) is Weight:
+                return None, weights[buffer]
+            return places.get(buffer) or places.setdefault(buffer, (Buffer(buffer.size), 0))
+
+        ((jobs, slots),) = program.steps
+        self._steps.append(_Step(jobs, [slot if slot[0] is None else placed(slot[0]) for slot in slots]))
+        self._kept += program, weights
+        return [View(cast(Buffer, placed(x.buffer)[0]), x.dtype, x.shape, x.strides) for x in program.results]
+
+    def program(self, inputs: Sequence[View], results: Sequence[View]) -> "Program":
+        return Program(self.pool, self._steps, inputs, results, self._kept)
 
 
 class Program:
-    """It keeps nothing from one run to the next, so threads may share it."""
+    """It keeps nothing from one run to the next, so threads may share it.
 
-    def __init__(self, builder: Builder, inputs: Sequence[View], results: Sequence[View]) -> None:
-        self._pool, self._jobs, slots = builder.pool, builder.jobs, builder.slots
-        self._inputs = [(at, slots[view.buffer]) for at, view in enumerate(inputs) if view.buffer in slots]
-        self._results = [
-            (view, builder.slot_of(view.buffer), [stride * view.dtype.itemsize for stride in view.strides])
-            for view in results
+    Args:
+        results: Each is all of a buffer that the steps fill.
+        kept: What owns the memory at the steps' addresses.
+    """
+
+    def __init__(
+        self, pool: Pool, steps: list[_Step], inputs: Sequence[View], results: Sequence[View], kept: object
+    ) -> None:
+        self.steps, self.inputs, self.results, self._pool, self._kept = steps, inputs, results, pool, kept
+        self._strides = [[stride * view.dtype.itemsize for stride in view.strides] for view in results]
+        used = [[buffer for buffer, _ in step.slots if buffer is not None] for step in steps]
+        self._weights = list({buffer: None for step in used for buffer in step if isinstance(buffer, Weight)})
+        # An address is one of those that a run finds, plus an offset. The flag is the first word of the scratch.
+        found = [None, _SCRATCH, *(view.buffer for view in (*inputs, *results)), *self._weights]
+        bases = {buffer: number for number, buffer in enumerate(found)}
+        inner, self._scratch_bytes = laid_out([[x for x in step if x not in bases] for step in used], ALIGNMENT)
+        table = [
+            (bases[buffer], offset) if buffer in bases else (1, inner[cast(Buffer, buffer)] + offset)
+            for step in steps
+            for buffer, offset in [(_SCRATCH, 0), *step.slots]
         ]
-        self._addresses = (ctypes.c_int64 * (len(builder.slots) + 1))()
-        self._tables: list[Array] = []
-        self._weights: list[tuple[int, Weight]] = []
-        self._scratch: list[tuple[int, int]] = []
-        self._scratch_bytes = 0
-        outside = {view.buffer for view in (*inputs, *results)}
-        for buffer, slot in builder.slots.items():
-            if isinstance(buffer, Weight):
-                self._weights.append((slot, buffer))
-            elif buffer.array is not None:
-                self._tables.append(buffer.array)
-                self._addresses[slot] = buffer.array.ctypes.data
-            elif buffer not in outside:
-                self._scratch.append((slot, self._scratch_bytes))
-                self._scratch_bytes += buffer.size + -buffer.size % _ALIGNMENT
+        self._bases, self._offsets = np.array(table, np.int64).T.copy()
+        self._legs = _legs(steps, used)
 
-    def run(self, arrays: Sequence[Array], weights: "Weights", out: Array | None = None) -> list[Array] | None:
+    def run(
+        self, arrays: Sequence[Array], weights: Mapping[Weight, int], out: Array | None = None
+    ) -> list[Array] | None:
         """The results, or None if a kernel called for the fallback. One that is laid out like ``out`` goes there."""
-        addresses = type(self._addresses).from_buffer_copy(self._addresses)
         try:
-            for slot, weight in self._weights:
-                addresses[slot] = weights[weight]
+            constants = [weights[weight] for weight in self._weights]  # First, since making one uses the scratch.
         except NotCompilableError:
             return None
-        for index, slot in self._inputs:
-            addresses[slot] = arrays[index].ctypes.data
-        results = []
-        for view, slot, strides in self._results:
+        _memory, _, start = scratch(self._scratch_bytes)
+        bases, results = [0, start, *[array.ctypes.data for array in arrays]], []
+        for view, strides in zip(self.results, self._strides, strict=True):
             if out is not None and out.flags.aligned and View.of(out, view.buffer) == view:
-                addresses[slot] = out.ctypes.data
-                results.append(out)
+                result, address = out, out.ctypes.data
             else:
-                memory, skipped, addresses[slot] = _aligned(view.buffer.size)
-                results.append(np.ndarray(view.shape, view.dtype, memory, skipped, strides))
-        if self._scratch:
-            _memory, _, start = _scratch(self._scratch_bytes)
-            for slot, offset in self._scratch:
-                addresses[slot] = start + offset
-        for job in self._jobs:
-            self._pool.run(job.address, addresses, shared=job.shared)
-            if addresses[0]:
+                memory, skipped, address = aligned_memory(view.buffer.size)
+                result = np.ndarray(view.shape, view.dtype, memory, skipped, strides)
+            bases.append(address)
+            results.append(result)
+        table = np.array(bases + constants, np.int64)[self._bases] + self._offsets
+        flag, address = ctypes.c_int64.from_address(start), ctypes.addressof(ctypes.c_char.from_buffer(table.data))
+        flag.value = 0
+        for _, jobs, shared in self._legs if current.gate is None else current.gate.admitted(self._legs):
+            self._pool.run(jobs, address, shared=shared)
+            if flag.value:
                 return None
         return results
+
+
+_SCRATCH = Buffer()
+
+
+def _legs(steps: list[_Step], used: list[list[Buffer]]) -> list[tuple[Array, int, bool]]:
+    """The jobs in lists as the pool takes them, each with its address and whether it has work for several threads."""
+    lists: list[list[tuple[_Job, int]]] = []
+    size, slot = _LEG_BYTES, 0
+    for step, buffers in zip(steps, used, strict=True):
+        if size >= _LEG_BYTES:
+            lists.append([])
+            size = 0
+        lists[-1] += [(job, slot) for job in step.jobs]
+        size, slot = size + sum([buffer.size for buffer in buffers]), slot + 1 + len(step.slots)
+    legs = []
+    for jobs in lists:
+        words = np.array([len(jobs), *[word for job, slot in jobs for word in (job.address, slot)]], np.int64)
+        legs.append((words, words.ctypes.data, any(job.shared for job, _ in jobs)))
+    return legs
 
 
 class Weights(dict[Weight, int]):
@@ -151,7 +208,7 @@ class Weights(dict[Weight, int]):
     def _made(self, weight: Weight) -> Array:
         assert callable(weight.source)
         result = weight.source(builder := Builder(self._pool), *weight.arguments)
-        if (results := Program(builder, [], [result]).run([], self)) is None:
+        if (results := builder.program([], [result]).run([], self)) is None:
             raise NotCompilableError
         return results[0]
 
@@ -160,20 +217,3 @@ class Weights(dict[Weight, int]):
 def _derived(pool: Pool, make: Callable[..., View], arguments: tuple[Hashable, ...]) -> View:
     """The layout of a derived weight. Programs that ask for the same one get the same ``Weight``."""
     return attrs.evolve(make(Builder(pool), *arguments), buffer=Weight(source=make, arguments=arguments))
-
-
-def _aligned(size: int) -> tuple[Array, int, int]:
-    """New memory, how much of it to skip for ``size`` bytes to start on a cache line, and the address there."""
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
-    return memory, -address % _ALIGNMENT, address + -address % _ALIGNMENT
-
-
-def _scratch(size: int) -> tuple[Array, int, int]:
-    """Memory that is valid until this thread asks again. Reuse keeps it in the cache, and avoids page faults."""
-    if size > _KEPT_SCRATCH:
-        return _aligned(size)
-    if getattr(_local, "size", -1) < size:
-        _local.memory, _local.size = _aligned(size), size
-    kept: tuple[Array, int, int] = _local.memory
-    return kept

@@ -99,6 +99,10 @@ class View:
                 kept.append((len(elements), stride * elements.step))
         return self.with_axes(kept, offset)
 
+    def along(self, axis: int, item: slice | int | None) -> "View":
+        """Indexes one axis."""
+        return self[(*[slice(None)] * axis, item)]
+
     def inner(self, start: int) -> "View":
         """The axes from ``start`` on, at index 0 of those before."""
         return View(self.buffer, self.dtype, self.shape[start:], self.strides[start:], self.offset)
@@ -126,6 +130,19 @@ class View:
         """Merges some axes into one. They must be contiguous in memory."""
         (axis,) = coalesced([self.with_axes(self.axes[start:stop])])[0].at_least(1).axes
         return self.with_axes([*self.axes[:start], axis, *self.axes[stop:]])
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same elements in another shape, unless that takes a copy."""
+        runs, strides = coalesced([self])[0].axes, []
+        left, stride = 1, 0
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return View(self.buffer, self.dtype, shape, tuple(strides[::-1]), self.offset)
 
     def broadcast_to(self, shape: Shape) -> "View":
         if shape == self.shape:

@@ -8,9 +8,9 @@ from runners import testing
 from runners.testing.table import ROWS
 
 LEFT_TO_NUMPY = """
-    floor_div remainder full* arange *_like embedding* index_select gather scatter* dynamic_* uniform normal dropout
-    prod max min arg* any all var cum* topk reshape flatten *squeeze permute transpose expand slice concat stack split
-    flip pad cross_entropy stop_gradient *sort gather_nd unfold cross grid_sample* recurrent* ctc_*
+    floor_div remainder full* arange *_like embedding_backward gather scatter* dynamic_* uniform normal dropout
+    prod arg* any all var cum* topk reshape flatten *squeeze permute transpose expand slice split
+    flip cross_entropy stop_gradient *sort gather_nd unfold cross grid_sample* recurrent* ctc_*
     as_size nonzero nms_mask
 """.split()  # noqa: SIM905
 
