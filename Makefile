@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS ?= startup capture live ops replay whole_models compiled shapes sizes scale remote routing view diff training decoding cluster record_torch torch_compile
+BENCHMARKS ?= startup capture live ops replay families whole_models compiled shapes sizes scale remote routing view diff training decoding cluster record_torch torch_compile
 FUZZ_SECONDS ?= 600
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -38,6 +38,7 @@ test-all:
 	$(MAKE) --jobs 1 test test-rest test-lowest
 
 bench: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --no-deps openvino
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 fuzz: .venv/installed-dev

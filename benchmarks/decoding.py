@@ -1,5 +1,7 @@
-"""One token of SmolLM2 with a cache of 2,048 slots, beside transformers' eager model, and the memory that it takes."""
+"""One token of SmolLM2 with a cache of 2,048 slots, beside transformers' eager model, and in bf16 beside f32."""
 
+import contextlib
+import copy
 import tempfile
 import tracemalloc
 from collections.abc import Callable
@@ -13,7 +15,7 @@ import transformers
 
 import ir
 import router
-from benchmarks.harness import Benchmark, report
+from benchmarks.harness import Benchmark, duration, median_seconds, new_table, report, show
 from examples import generate
 from ir.text import format_bytes
 from router import Client
@@ -51,6 +53,33 @@ def peak_bytes(step: Callable[..., router.Tensor]) -> int:
     return peak
 
 
+def compare_dtypes(runner: str, model: Any) -> None:
+    """The checkpoint is in bf16. So that the f32 weights need all their bits, the last bit of each is set."""
+    graphs = {
+        "f32 that fits bf16": generate.graph_of(model),
+        "bf16": generate.graph_of(copy.deepcopy(model).bfloat16()),
+    }
+    for weight in (finer := copy.deepcopy(model)).parameters():
+        weight.data.view(torch.int32).bitwise_or_(1)
+    graphs = {"f32": generate.graph_of(finer)} | graphs
+    with contextlib.ExitStack() as clients:
+        tokens, sizes = [], []
+        for graph in graphs.values():
+            tracemalloc.start()
+            step = router.stateful(graph, clients.enter_context(Client(runner)))
+            step([range(FILLED[0])], 0).numpy()
+            tokens.append(lambda step=step: step(TOKEN, FILLED[0]).numpy())
+            sizes.append(tracemalloc.get_traced_memory()[0] + sum(x.ir.nbytes for x in graph.constants.values()))
+            tracemalloc.stop()
+        times = median_seconds(tokens)
+    table = new_table("weights", "a token", "ratio", "memory", "ratio")
+    for name, seconds, size in zip(graphs, times, sizes, strict=True):
+        table.add_row(
+            name, duration(seconds), f"{seconds / times[0]:.2f}x", format_bytes(size), f"{size / sizes[0]:.2f}x"
+        )
+    show(table)
+
+
 @click.command(help=__doc__)
 @click.option("--runner", default="numba", show_default=True, metavar="SPEC", help="The runner to time.")
 @click.option("--model", "path", type=click.Path(exists=True, path_type=Path), help="A file from examples/generate.py.")
@@ -67,6 +96,7 @@ def main(runner: str, path: Path | None) -> None:
             sizes = [tensor.nbytes for tensor in graph.state.values()]
             cache = f"The cache is {len(sizes)} tensors of {format_bytes(sizes[0])}."
             print(f"{cache} A token allocates at most {format_bytes(peak_bytes(step))} at once.")
+    compare_dtypes(runner, model)
 
 
 if __name__ == "__main__":

@@ -24,15 +24,20 @@ from ir.text import printable
 from router import Client
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DTYPES = {"f32": "float32", "bf16": "bfloat16"}
 SLOTS = 2048
 END_OF_TURN = 2
 OPENING = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
 TURN = "<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 
 
-def import_model(path: Path) -> None:
-    """Save a graph from some tokens, and the position of the first, to the logits of the next."""
-    transformers = require("transformers", "dev")
+def import_model(path: Path, dtype: str = "f32") -> None:
+    model_class = require("transformers", "dev").AutoModelForCausalLM
+    graph_of(model_class.from_pretrained(MODEL, dtype=DTYPES[dtype])).save(path)
+
+
+def graph_of(model: Any) -> ir.Graph:
+    """A graph from some tokens, and the position of the first, to the logits of the next."""
     import torch
 
     class Decoder(torch.nn.Module):
@@ -41,7 +46,7 @@ def import_model(path: Path) -> None:
             self.model, config = model, model.config
             for layer in range(config.num_hidden_layers):
                 for kind in ("keys", "values"):
-                    empty = torch.zeros(1, config.num_key_value_heads, SLOTS, config.head_dim)
+                    empty = torch.zeros(1, config.num_key_value_heads, SLOTS, config.head_dim, dtype=model.dtype)
                     self.register_buffer(f"{kind}{layer}", empty)
 
         def forward(self, tokens: torch.Tensor, position: torch.Tensor) -> Any:
@@ -56,8 +61,7 @@ def import_model(path: Path) -> None:
             visible, cache = torch.arange(SLOTS) <= slots[:, None], types.SimpleNamespace(update=update)
             return self.model(tokens, visible[None, None], slots[None], cache, logits_to_keep=1).logits[0, -1]
 
-    decoder = Decoder(transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32))
-    router.from_torch(decoder, ir.Spec((1, ir.Dim("length", max=SLOTS)), "i64"), ir.Spec((), "i64")).save(path)
+    return router.from_torch(Decoder(model), ir.Spec((1, ir.Dim("length", max=SLOTS)), "i64"), ir.Spec((), "i64"))
 
 
 class Chat:
@@ -106,11 +110,12 @@ def answer(chat: Chat, message: str, count: int) -> None:
     show_default=True,
     help="The saved graph, which is made if it is missing.",
 )
-def main(message: str | None, count: int, runner: str, model: Path) -> None:
+@click.option("--dtype", type=click.Choice(list(DTYPES)), default="f32", show_default=True, help="For a new graph.")
+def main(message: str | None, count: int, runner: str, model: Path, dtype: str) -> None:
     try:
         with Client(runner) as client:
             if not model.exists():
-                import_in_another_process(model)
+                import_in_another_process(model, dtype)
             chat = Chat(ir.load(model, mmap=True), client)
             if message is None and sys.stdin.isatty():
                 click.echo("Type a message and press Enter. Ctrl-D ends the chat.", err=True)
@@ -120,12 +125,12 @@ def main(message: str | None, count: int, runner: str, model: Path) -> None:
         raise click.ClickException(str(error)) from None
 
 
-def import_in_another_process(path: Path) -> None:
+def import_in_another_process(path: Path, dtype: str) -> None:
     """So that this one never has PyTorch."""
     if not path.parent.is_dir():
         raise click.BadParameter(f"there is no folder {str(path.parent)!r}", param_hint="--model")
     click.echo(f"Importing {MODEL} to {path}", err=True)
-    importer = multiprocessing.get_context("spawn").Process(target=import_model, args=(path,))
+    importer = multiprocessing.get_context("spawn").Process(target=import_model, args=(path, dtype))
     importer.start()
     importer.join()
     if importer.exitcode:
