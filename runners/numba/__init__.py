@@ -9,6 +9,7 @@ from runners.numba import (  # noqa: E402, F401
     conv,
     deform_conv,
     fft,
+    indexing,
     interpolate,
     linear,
     norm,
