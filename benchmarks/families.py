@@ -6,32 +6,50 @@ leaves out its telemetry.
 
 import itertools
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+import ir
 import router
 from benchmarks.harness import ROUNDS, Work, duration, median_seconds, new_table, show
 from benchmarks.models import on_onnx_runtime, on_openvino, sentences
 from benchmarks.zoo import ZOO
+from ir.dtype import Array
 from router import Client
 
 FILES = {"f32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
 SHAPES = (1, 16), (8, 128)
 
-Contest = tuple[str, list[Work]]
-"""A name, and the same work for opstream, ONNX Runtime and OpenVINO."""
+_FIRST_RESULT = """
+import ir, numpy, router
+router.Client("numba").run(ir.load("model.ops"), *numpy.load("inputs.npz").values()).numpy()
+"""
+
+
+class Contest(NamedTuple):
+    """``work`` is the same for opstream, ONNX Runtime and OpenVINO."""
+
+    name: str
+    graph: ir.Graph
+    inputs: dict[str, Array]
+    work: list[Work]
 
 
 def from_configs(names: Iterable[str]) -> Iterator[Contest]:
     for name in names:
         model = ZOO[name]()
         with Client("numba") as client:
-            yield name, [model.replay_on(client), model.on_onnx_runtime(), model.on_openvino()]
+            work = [model.replay_on(client), model.on_onnx_runtime(), model.on_openvino()]
+            yield Contest(name, model.graph, model.inputs, work)
 
 
 def from_file(name: str, file: str, shape: tuple[int, int]) -> Iterator[Contest]:
@@ -47,15 +65,29 @@ def from_file(name: str, file: str, shape: tuple[int, int]) -> Iterator[Contest]
         exact = on_onnx_runtime(in_f32.read_bytes(), inputs)()
         error, allowed = (np.linalg.norm(work() - exact) / np.linalg.norm(exact) for work in (ours, peers[0]))
         assert error < 1.25 * allowed + 1e-4, (error, allowed)
-        yield name, [ours, *peers]
+        yield Contest(name, graph, inputs, [ours, *peers])
+
+
+def seconds_to_first_result(graph: ir.Graph, inputs: dict[str, Array]) -> float:
+    """From the start of a new process to its end. This one has filled the cache of kernels."""
+    with tempfile.TemporaryDirectory() as folder:
+        graph.save(Path(folder, "model.ops"))
+        np.savez(Path(folder, "inputs.npz"), *inputs.values())
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", _FIRST_RESULT], cwd=folder, check=True)
+        return time.perf_counter() - start
 
 
 def tabulate(heading: str, contests: Iterable[Contest], rounds: int) -> None:
-    table, ratios = new_table(heading, "opstream", "ONNX Runtime", "OpenVINO", "ratio to the faster"), {}
-    for name, work in contests:
+    table, ratios = (
+        new_table(heading, "opstream", "ONNX Runtime", "OpenVINO", "ratio to the faster", "first result"),
+        {},
+    )
+    for name, graph, inputs, work in contests:
         ours, *theirs = median_seconds(work, rounds)
         ratios[name] = ours / min(theirs)
-        table.add_row(name, *map(duration, (ours, *theirs)), f"{ratios[name]:.2f}x")
+        first = seconds_to_first_result(graph, inputs)
+        table.add_row(name, *map(duration, (ours, *theirs)), f"{ratios[name]:.2f}x", f"{first:.1f} s")
     if ratios:
         show(table)
         worst = max(ratios, key=ratios.__getitem__)
