@@ -46,6 +46,7 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
     outputs = {claim(name): tensor for name, tensor in wanted}
     constants = {claim(name): constant for name, constant in constants.items()}
     emitter = SizeEmitter(graph.inputs, taken) if all_dims(graph) else Emitter(guarded=False, taken=taken)
+    emitter.weights = {constant.ir.id: constant.numpy() for constant in constants.values()}
     for name, tensor in (*inputs.items(), *((name, constant.ir) for name, constant in constants.items())):
         emitter.values[tensor.id] = Value(name, tensor.dtype, is_constant=name in constants)
 
@@ -63,7 +64,7 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
         ]
         raise UnsupportedOpError("\n".join(["the graph cannot be exported:", *lines]))
 
-    weights = {name: constant.numpy() for name, constant in constants.items()}
+    weights = {name: emitter.weights[constant.ir.id] for name, constant in constants.items()}
     data_path = None
     if sum(array.nbytes for array in weights.values()) > MAX_INLINE_BYTES:
         if path is None:

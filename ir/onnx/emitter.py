@@ -1,7 +1,7 @@
 """Collects ONNX nodes as plain data."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -83,6 +83,7 @@ class Emitter:
         self.guarded = guarded
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
+        self.weights: Mapping[int, Array] = {}  # The elements of those values that are fixed in the model.
         self.arrays: dict[str, Array] = {}
         self.guards: list[Value] = []
         self._constants: dict[object, Value] = {}

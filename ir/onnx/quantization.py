@@ -1,7 +1,7 @@
 """Quantised tensors.
 
-Integer products are of u8 with u8. On x86 without VNNI, ONNX Runtime adds pairs of products of u8 and i8 in 16 bits,
-where they saturate.
+ONNX Runtime's fastest integer products are of u8 with i8. But on x86 without VNNI it adds pairs of those in 16 bits,
+where they saturate. So they are of u8 with u8, unless a weight is too small for that to happen.
 """
 
 from typing import Any
@@ -12,6 +12,8 @@ from ir.dtype import DType
 from ir.onnx.emitter import Emitter, Value, pads, rule
 from ir.ops.quantization import BYTES
 from ir.tensor import TensorIr
+
+_SMALL_WEIGHT = 2**15 // (2 * 255)
 
 
 def _by_node(g: Emitter, kind: str, op: ops.QuantizeOpIr | ops.DequantizeOpIr, dtype: DType) -> Value | None:
@@ -52,17 +54,18 @@ def dequantize(g: Emitter, op: ops.DequantizeOpIr) -> Value | None:
     return g("Mul", g("Sub", steps, g.cast(op.zero_point, steps.dtype)) if op.zero_point else steps, op.scale)
 
 
-def _unsigned(g: Emitter, x: TensorIr | None, dtype: DType) -> Value:
-    """An operand of ``dtype`` or its zero point, in u8. In i8 both gain 128, so their difference stays the same."""
-    if x is None:
-        return g.constant(0 if dtype is DType.U8 else 128, DType.U8)
-    return g.value(x) if dtype is DType.U8 else g("BitwiseXor", g.cast(x, DType.U8), 128)
+def _operand(g: Emitter, x: TensorIr, zero: TensorIr | None, *, signed: bool = False) -> tuple[Value, Value]:
+    """An operand, and its zero point as a number or a vector. Unless ``signed``, i8 becomes u8: both gain 128."""
+    values = [g.value(x), g.value(zero or 0, x.dtype)]
+    if x.dtype is DType.I8 and not signed:
+        values = [g("BitwiseXor", g.cast(value, DType.U8), 128) for value in values]
+    steps, point = values
+    return steps, g.reshape(point, () if same(zero.size, 1) else (zero.size,)) if zero and zero.ndim else point
 
 
-def _zero(g: Emitter, zero: TensorIr | None, dtype: DType) -> Value:
-    """A zero point in u8, as a number or a vector."""
-    value = _unsigned(g, zero, dtype)
-    return g.reshape(value, () if same(zero.size, 1) else (zero.size,)) if zero and zero.ndim else value
+def _is_small_weight(g: Emitter, x: TensorIr) -> bool:
+    steps = g.weights.get(x.id)
+    return steps is not None and bool(steps.min() >= -_SMALL_WEIGHT and steps.max() <= _SMALL_WEIGHT)
 
 
 def _is_number(zero: TensorIr | None) -> bool:
@@ -83,17 +86,16 @@ def integer_matmul(g: Emitter, op: ops.IntegerMatmulOpIr) -> Value | None:
     by_column = op.rhs_zero and op.rhs.ndim == 2 and same(op.rhs_zero.size, op.rhs.shape[1])
     if same(inner, 0) or not (_is_number(op.lhs_zero) and (by_column or _is_number(op.rhs_zero))):
         return None
-    operands = _unsigned(g, op.lhs, op.lhs.dtype), _unsigned(g, op.rhs, op.rhs.dtype)
-    zeros = _zero(g, op.lhs_zero, op.lhs.dtype), _zero(g, op.rhs_zero, op.rhs.dtype)
-    sums = _sums(g, "MatMulInteger", *operands, *zeros)
+    lhs, lhs_zero = _operand(g, op.lhs, op.lhs_zero)
+    rhs, rhs_zero = _operand(g, op.rhs, op.rhs_zero, signed=_is_small_weight(g, op.rhs))
+    sums = _sums(g, "MatMulInteger", lhs, rhs, lhs_zero, rhs_zero)
     return g("Mul", sums, minimum(inner, 1)) if possibly(inner == 0) else sums
 
 
 @rule(ops.IntegerConvOpIr)
 def integer_conv(g: Emitter, op: ops.IntegerConvOpIr) -> Value:
     """ONNX Runtime takes one zero point for the weight. With more, each times its window's sum is subtracted."""
-    x, x_zero = _unsigned(g, op.x, op.x.dtype), _zero(g, op.x_zero, op.x.dtype)
-    weight, zero = _unsigned(g, op.weight, op.weight.dtype), _zero(g, op.weight_zero, op.weight.dtype)
+    (x, x_zero), (weight, zero) = _operand(g, op.x, op.x_zero), _operand(g, op.weight, op.weight_zero)
     window: dict[str, Any] = {
         "strides": op.options.stride,
         "dilations": op.options.dilation,

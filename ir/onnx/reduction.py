@@ -59,11 +59,12 @@ def product(g: Emitter, op: ops.ProdOpIr) -> Value:
 
 @rule(ops.MaxOpIr, ops.MinOpIr)
 def extremum(g: Emitter, op: Reduction) -> Value:
+    """ONNX Runtime skips NaNs. The sum of the magnitudes finds them, several times faster than their flags would."""
     x = as_number(g, op.x)
     out = _reduced(g, "ReduceMax" if isinstance(op, ops.MaxOpIr) else "ReduceMin", x, op)
     if not x.dtype.is_float:
         return out
-    return g("Where", g("Equal", _reduced(g, "ReduceMax", nan_flags(g, x), op), 1), math.nan, out)
+    return g("Where", g("IsNaN", _reduced(g, "ReduceSum", g("Abs", x), op)), math.nan, out)
 
 
 @rule(LogicalReduction)

@@ -37,10 +37,8 @@ def quantize(
     """
     op = ir.QuantizeOpIr
     dtype = check.dtype(op, "dtype", getattr(zero_point, "dtype", DType.I8) if dtype is None else dtype, QUANTIZED)
-    like = getattr(x, "dtype", None)
-    return emit(op, (x, _parameter(op, "scale", scale, like), _parameter(op, "zero_point", zero_point, dtype)), dtype)[
-        0
-    ]
+    scale = _parameter(op, "scale", scale, getattr(x, "dtype", None))
+    return emit(op, (x, scale, _parameter(op, "zero_point", zero_point, dtype)), dtype)[0]
 
 
 def dequantize(x: TensorLike, scale: TensorLike | float, zero_point: TensorLike | int | None = None) -> Tensor:

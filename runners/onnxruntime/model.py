@@ -1,7 +1,7 @@
 """Some ops as one session of ONNX Runtime."""
 
 import ctypes
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,9 @@ require("onnx", "onnxruntime")
 _INLINE_BYTES = 1024  # Shape inference reads small constants, and cannot read external ones.
 
 
-def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Collection[int] = ()) -> Emitter:
+def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Mapping[int, Array]) -> Emitter:
     emitter = Emitter(guarded=True)
+    emitter.weights = constants
     for tensor in given:
         emitter.values[tensor.id] = Value(f"in{tensor.id}", tensor.dtype, tensor.id in constants)
     for op in ops:

@@ -82,7 +82,7 @@ class OnnxRuntimeRunner(Runner):
         if any(not tensor.size for tensor in op.inputs + op.outputs):
             return "ONNX Runtime is not to be trusted with empty tensors"
         try:
-            nodes = emitted([op], op.inputs).nodes
+            nodes = emitted([op], op.inputs, {}).nodes
         except UnsupportedOpError as error:
             return str(error)
         lacking = next((node for node in nodes if not has_kernel(node)), None)

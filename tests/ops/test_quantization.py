@@ -75,13 +75,17 @@ def test_onnx_runtimes_optimiser_changes_no_result_and_folds_no_weight(chain, tm
     assert kinds.count("DequantizeLinear") >= sum(op.name == "dequantize" for op in graph.ops)
 
 
-@pytest.mark.parametrize("signed", [False, True])
-def test_onnx_products_are_of_unsigned_bytes_which_no_processor_saturates(signed):
-    def products(x):
-        return x.integer_matmul(WEIGHT), x.reshape(1, 4, 4, 4).integer_conv(KERNEL)
-
-    model = router.to_onnx(router.capture(products, ir.Spec((1, 64), "i8" if signed else "u8")))
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    types = {one.name: one.type.tensor_type.elem_type for one in (*graph.input, *graph.value_info)}
-    operands = [types[name] for node in graph.node if node.op_type.endswith("Integer") for name in node.input[:2]]
-    assert operands == [onnx.TensorProto.UINT8] * 4
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("low", "high", "kind"), [(-64, 64, "INT8"), (-65, 64, "UINT8"), (-64, 65, "UINT8")])
+def test_onnx_products_are_of_unsigned_bytes_unless_a_weight_is_too_small_to_saturate(dtype, low, high, kind):
+    x, weight = np.full((2, 64), np.iinfo(dtype).max, dtype), np.tile(np.int8([low, high]), (64, 1))
+    graph = router.capture(
+        lambda x: (x.integer_matmul(weight, 3, np.int8([-5, 7])), x.reshape(2, 4, 4, 4).integer_conv(KERNEL)), x
+    )
+    model = onnx.shape_inference.infer_shapes(router.to_onnx(graph)).graph
+    types = {one.name: one.type.tensor_type.elem_type for one in (*model.input, *model.value_info)}
+    types |= {one.name: one.data_type for one in model.initializer}
+    operands = [types[name] for node in model.node if node.op_type.endswith("Integer") for name in node.input[:2]]
+    assert list(map(onnx.TensorProto.DataType.Name, operands)) == ["UINT8", kind, "UINT8", "UINT8"]
+    expected = (x.astype(int) - 3) @ (weight.astype(int) - [-5, 7])
+    np.testing.assert_array_equal(Client("onnxruntime").run(graph, x)[0], expected)
