@@ -12,6 +12,9 @@ from ir.op import OpIr
 class Target:
     """A runner, as passes see it. These defaults are for a graph that is bound for no runner in particular."""
 
+    needs_gradients = False
+    """Whether the ops may yet be differentiated, so that a pass must keep their gradients as well as their values."""
+
     def takes(self, op: OpIr) -> bool:
         return True
 

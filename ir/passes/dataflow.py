@@ -17,7 +17,7 @@ class Dataflow:
     """Each index is built when it is first needed, so a pass that finds nothing to look at costs little."""
 
     def __init__(self, computation: Computation) -> None:
-        self._computation = computation
+        self._computation, self.target = computation, computation.target
 
     def maker(self, operand: object) -> OpIr | None:
         return self._makers.get(operand.id) if isinstance(operand, TensorIr) else None
@@ -32,7 +32,7 @@ class Dataflow:
 
     def constant(self, tensor: TensorIr) -> Array | None:
         """An array that broadcasts to the tensor's value. Folding leaves a broadcast as an op, and what follows it."""
-        target, constants, negated = self._computation.target, self._computation.constants, False
+        target, constants, negated = self.target, self._computation.constants, False
         while isinstance(op := self.maker(tensor), ops.ExpandOpIr | ops.LogicalNotOpIr) and target.is_built_in(op):
             tensor, negated = op.inputs[0], negated ^ isinstance(op, ops.LogicalNotOpIr)
         if isinstance(op, ops.FullOpIr) and isinstance(op.value.value, int | float) and target.is_built_in(op):

@@ -1,6 +1,6 @@
 """Every pass, in the order in which they run. A runner or an importer names those that it wants."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 
 import attrs
 
@@ -51,18 +51,24 @@ def run_passes(names: Collection[str], computation: Computation) -> Sequence[OpI
     return computation.ops
 
 
-class _NoRunner(Target):
+@attrs.frozen
+class NoRunner(Target):
+    """For a graph that a user gets, who may differentiate it, or replace the constants with the handles ``weights``."""
+
+    weights: Container[int] = ()
+    needs_gradients: bool = True
+
     def is_built_in(self, op: OpIr) -> bool:
         return is_built_in(type(op))
 
-    def peek(self, constant: Constant) -> Array:
-        return constant.numpy()
+    def peek(self, constant: Constant) -> Array | None:
+        return None if constant.ir.id in self.weights else constant.numpy()
 
 
-def simplified(graph: Graph, *names: str) -> Graph:
+def simplified(graph: Graph, *names: str, target: Target | None = None) -> Graph:
     """``graph`` after some passes that need no runner, without its dead ops, and renumbered."""
     used = {value.ir.id: value for name, value in graph.constants.items() if name not in graph.state}
     outputs = [tensor.id for tensor in (*graph.outputs.values(), *graph.state.values())]
-    ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, _NoRunner()))
+    ops = run_passes({*names, "eliminate_dead_ops"}, Computation(graph.ops, outputs, used, target or NoRunner()))
     constants = {name: value for name, value in graph.constants.items() if value.ir.id in used or name in graph.state}
     return renumbered(attrs.evolve(graph, ops=ops, constants=constants, stored={}))

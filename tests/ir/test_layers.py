@@ -4,6 +4,7 @@ import math
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 import ir
 import router
 import runners
-from ir.passes.pipeline import simplified
+from ir.passes.pipeline import NoRunner, simplified
 from router import Client, ops
 from router.graph_cache import without_constants
 from runners.numba.templates import TemplateCompiler
@@ -30,8 +31,9 @@ def layers_in(graph):
     return [op.name for op in graph.ops if op.name in LAYERS]
 
 
-def restored(function, *specs):
-    graph = simplified(router.capture(lambda *inputs: function(ops, *inputs), *specs), "restore_layers")
+def restored(function, *specs, needs_gradients=False):
+    graph = router.capture(lambda *inputs: function(ops, *inputs), *specs)
+    graph = simplified(graph, "restore_layers", target=NoRunner(needs_gradients=needs_gradients))
     ir.verify(graph)
     return graph
 
@@ -236,6 +238,16 @@ def test_a_nan_in_a_hidden_key_has_the_effect_that_it_had(name):
     assert_agrees(found, ATTENTIONS[name], q, k, v, hidden)
 
 
+@pytest.mark.parametrize("name", [name for name in ATTENTIONS if name != "guarded"])
+def test_an_attention_keeps_its_gradients_where_they_may_be_needed(name):
+    *arrays, hidden = map(np.nan_to_num, attention_inputs())
+    graph, client = restored(ATTENTIONS[name], *SPECS, needs_gradients=True), Client("numpy")
+    assert layers_in(graph) == ["attention"] * (not name.startswith(("filled", "constant mask")))
+    found = router.grad(lambda qkv: client.run(graph, *qkv, hidden)[..., 0].sum())(tuple(map(client.tensor, arrays)))
+    gradient = torch.func.grad(lambda qkv: ATTENTIONS[name](torch, *qkv, torch.tensor(hidden))[..., 0].sum())
+    assert_agrees(found, lambda m, *qkv: gradient(qkv), *arrays)
+
+
 def test_layers_share_what_they_make_of_a_mask():
     def model(m, x, added):
         for _ in range(3):
@@ -298,6 +310,19 @@ def test_numba_restores_a_saved_graph_with_named_sizes(name, monkeypatch):
     assert names & LAYERS == {"attention", "layer_norm", "gelu"}
 
 
+def test_an_import_keeps_the_initializers_inside_a_layer():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]> net (float[3, 3] x) => (float[3, 3] y)
+        <float scale = {0.5}, float[3] bias = {0, 0, 0}> {
+        a = MatMul(x, x)  b = Mul(a, scale)  c = Add(b, bias)  d = Softmax(c)  y = MatMul(d, x)
+    }""")
+    graph, x = router.from_onnx(model), RANDOM.standard_normal((3, 3), np.float32)
+    assert list(graph.constants) == ["scale", "bias"]
+    learned = {"scale": np.array(0.25, np.float32), "bias": np.float32([1, 2, 3])}
+    constants = {name: ir.Constant(one.ir, learned[name]) for name, one in graph.constants.items()}
+    found = Client("numpy").run(ir.Graph(graph.ops, graph.inputs, graph.outputs, constants), x)
+    assert_agrees(found, lambda m, x, scale, bias: m.softmax(x @ x * scale + bias, -1) @ x, x, *learned.values())
+
+
 class Block(torch.nn.Module):
     def forward(self, q, k, v, hidden):
         mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, ~hidden)
@@ -315,5 +340,6 @@ def test_the_layers_of_a_pytorch_export(client, tmp_path, dynamo, opset):
         examples = tuple(map(torch.tensor, inputs))
         torch.onnx.export(Block().eval(), examples, path, dynamo=dynamo, opset_version=opset, verbose=False)
     graph = router.from_onnx(path)
-    assert layers_in(graph) == ["attention", "layer_norm", "gelu"]
+    final = prepared(Restoring(), graph) if dynamo else graph  # Dynamo's numbers are initializers.
+    assert layers_in(final) == ["attention", "layer_norm", "gelu"]
     assert_agrees(client.run(graph, *inputs), lambda m, *given: Block()(*given), *inputs)

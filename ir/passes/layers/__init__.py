@@ -7,7 +7,7 @@ import attrs
 from ir.builder import Builder
 from ir.dim import same
 from ir.op import OpIr
-from ir.passes.computation import Computation, Target
+from ir.passes.computation import Computation
 from ir.passes.dataflow import Dataflow
 from ir.passes.layers import activation, attention, norm
 from ir.passes.liveness import without_dead_ops
@@ -24,20 +24,20 @@ def restore_layers(computation: Computation) -> Sequence[OpIr]:
     """Leaves a layer with a step that something else reads, or with an op that a user's kernel runs."""
     flow, replacements = Dataflow(computation), {}
     for op in computation.ops:
-        if type(op) in _CORES and (steps := _replacement(op, flow, computation.target)):
+        if type(op) in _CORES and (steps := _replacement(op, flow)):
             replacements[steps[-1].outputs[0].id] = steps
     if not replacements:
         return computation.ops
     return without_dead_ops(list(_replaced(computation, replacements)), computation.outputs)
 
 
-def _replacement(core: OpIr, flow: Dataflow, target: Target) -> list[OpIr] | None:
+def _replacement(core: OpIr, flow: Dataflow) -> list[OpIr] | None:
     """The ops for the largest layer around ``core``. The last of them gives that layer's output."""
     for spelling in _SPELLINGS:
         for last, match in _matches(spelling, core, flow) if type(core) in spelling.core.kinds else ():
             build, out = Builder(last.origin), last.outputs[0]
             result = spelling.build(build, match)
-            if result and same(result.shape, out.shape) and all(map(target.is_built_in, (*match.ops, *build.ops))):
+            if result and same(result.shape, out.shape) and all(map(flow.target.is_built_in, (*match.ops, *build.ops))):
                 return [*build.ops[:-1], _giving(build.ops[-1], out)]
     return None
 

@@ -62,7 +62,7 @@ _GUARDED = Op(ops.WhereOpIr, Tensor("guard", Op(ops.IsnanOpIr, _WEIGHTS)), 0, _W
 
 
 def _attention(b: Builder, match: Match) -> TensorIr | None:
-    if not _has_plain_shapes(match):
+    if not _has_plain_shapes(match) or (match.flow.target.needs_gradients and _may_fill_a_row(match)):
         return None
     groups, flow = _batch_and_heads(match), match.flow
     query, key, value = (
@@ -88,6 +88,18 @@ def _has_plain_shapes(match: Match) -> bool:
         and same(value.shape[:-1], (*weights.shape[:-2], scores.shape[-1]))
         and same(_matrices(weights), _matrices(scores))
     )
+
+
+def _may_fill_a_row(match: Match) -> bool:
+    """Whether a row may have no key above the fill. That then becomes a bias, which lets gradients through."""
+    if not (condition := match["hidden"] or match["shown"]):
+        return False
+    known = match.flow.constant(condition)
+    return bool(_biases(match)) or known is None or not _in_each_row(known != bool(match["hidden"]))
+
+
+def _biases(match: Match) -> dict[str, TensorIr]:
+    return {name: match[name] for name in _BIASES if match[name] and not _is_zero(match.flow, match[name])}
 
 
 def _batch_and_heads(match: Match) -> Shape:
@@ -122,15 +134,14 @@ def _transposed(b: Builder, flow: Dataflow, x: TensorIr) -> TensorIr:
 
 
 def _mask_and_bias(b: Builder, match: Match, groups: Shape) -> tuple[TensorIr | None, TensorIr | None]:
-    terms = {name: match[name] for name in _BIASES if match[name] and not _is_zero(match.flow, match[name])}
+    terms = _biases(match)
     placed = [_for_scores(b, term, match[f"after {name}"], groups) for name, term in terms.items()]
     mask, bias = None, functools.reduce(b.add, placed) if placed else None
     shows_a_key = len(terms) < 2 and all(_is_finite_in_each_row(match, term) for term in terms.values())
     if condition := match["hidden"] or match["shown"]:
         mask = _for_scores(b, condition, match["after mask"], groups)
         mask = mask if match["hidden"] else b(ops.LogicalNotOpIr, mask)
-        known = match.flow.constant(condition)
-        if bias or known is None or not _in_each_row(known != bool(match["hidden"])):
+        if _may_fill_a_row(match):
             # The keys that were filled share the weight of a row in which no other is above them.
             bias = b(ops.WhereOpIr, mask, match["fill"], bias or b.number(0, match["query"]))
             mask = b(ops.LogicalAndOpIr, mask, b(ops.AnyOpIr, b(ops.GreaterOpIr, bias, match["fill"]), -1, True))

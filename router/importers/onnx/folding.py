@@ -10,7 +10,7 @@ from ir.dtype import Array
 from ir.ops.shape import Movement
 from ir.passes.folding import is_foldable
 from ir.passes.liveness import without_dead_ops
-from ir.passes.pipeline import simplified
+from ir.passes.pipeline import NoRunner, simplified
 from router import ops
 from router.capturing import Capture, require
 from router.client import Client
@@ -113,7 +113,8 @@ class FoldingCapture(Capture):
         constants, conditions = self._used_constants(outputs), tuple(self._conditions.values())
         inputs, defaults = self._inputs_and_defaults(constants)
         graph = Graph(kept, inputs, outputs, constants, defaults=defaults, conditions=conditions)
-        return simplified(graph, "restore_layers", "merge_biases")
+        initializers = {handle for handle, name in names.items() if name}
+        return simplified(graph, "restore_layers", "merge_biases", target=NoRunner(initializers))
 
     def append(self, op: OpIr) -> None:
         made = [tensor.id for tensor in op.outputs]
