@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from ir import OpIr
-from ir.passes.fusion import Fused
+from ir.passes.fusion import parts_of
 from ir.passes.liveness import last_uses
 from runners.errors import RefusedError
 from runners.interpreter import Failures, Step, Values, interpret
@@ -28,18 +28,13 @@ class Plan(Protocol):
 def steps_of(ops: Sequence[OpIr], calls: Iterable[Call], kept: Iterable[int]) -> list[Step]:
     """Steps that free each value at its last use, unless its handle is among those ``kept``."""
     return [
-        (call, [x.id for x in op.inputs], [out.id for out in op.outputs], [x.id for x in last], _parts(op)[0])
+        (call, [x.id for x in op.inputs], [out.id for out in op.outputs], [x.id for x in last], parts_of(op)[0])
         for op, call, last in zip(ops, calls, last_uses(ops, kept), strict=True)
     ]
 
 
 def count_of(ops: Iterable[OpIr]) -> int:
-    return sum(len(_parts(op)) for op in ops)
-
-
-def _parts(op: OpIr) -> Sequence[OpIr]:
-    """Of fused ops, only the first can fail."""
-    return op.ops if type(op) is Fused else (op,)
+    return sum(len(parts_of(op)) for op in ops)
 
 
 class StepPlan:

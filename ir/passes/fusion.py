@@ -37,6 +37,11 @@ class Fused(OpIr):
         return self.ops[-1].outputs
 
 
+def parts_of(op: OpIr) -> Sequence[OpIr]:
+    """The ops of the stream that ``op`` stands for. Only the first can fail."""
+    return op.ops if type(op) is Fused else (op,)
+
+
 def fuse(computation: Computation) -> list[OpIr]:
     compiles = functools.partial(computation.target.compiles, constants=computation.constants)
     return [op for chain in _chains(computation) for op in ([Fused.of(chain)] if compiles(chain[0]) else chain)]

@@ -4,7 +4,7 @@ import attrs
 
 from ir import ops
 from ir.builder import Builder, temporary_handle
-from ir.dim import expressions_in, same
+from ir.dim import expressions_in, same, surely
 from ir.op import OpIr
 from ir.ops.conv import Conv
 from ir.ops.elementwise import Elementwise
@@ -28,14 +28,19 @@ def merge_pads(computation: Computation) -> list[OpIr]:
             merged.append(view if computation.target.is_built_in(view) else op)
         else:
             merged.append(op)
-            if (op.mode, op.value.value) == ("constant", 0) and not expressions_in([op.padding]):
+            if _is_like_a_convs(op):
                 pads[op.out.id] = op
     return without_dead_ops(merged, computation.outputs)
 
 
+def _is_like_a_convs(pad: ops.PadOpIr) -> bool:
+    """A convolution pads only its spatial axes, with zeros, and refuses one that is empty before that."""
+    if (pad.mode, pad.value.value) != ("constant", 0) or expressions_in([pad.padding]):
+        return False
+    return not any(map(any, pad.padding[:2])) and all(surely(size > 0) for size in pad.x.shape[2:])
+
+
 def _padded(conv: Conv, pad: ops.PadOpIr) -> Conv:
-    if any(map(any, pad.padding[:2])):
-        return conv
     padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(conv.options.padding, pad.padding[2:], strict=True))
     return attrs.evolve(conv, x=pad.x, options=attrs.evolve(conv.options, padding=padding))
 
@@ -62,8 +67,9 @@ def delay_views(computation: Computation) -> list[OpIr]:
 
 
 def _commutes(op: OpIr, view: OpIr) -> bool:
-    shape = view.outputs[0].shape
-    return isinstance(op, Elementwise) and all(not x.ndim or same(x.shape, shape) for x in op.inputs + op.outputs)
+    """Operands without axes stay as they are, so the view must have some. All the others must have its shape."""
+    (viewed,), shapes = view.outputs, [x.shape for x in op.inputs + op.outputs if x.ndim]
+    return isinstance(op, Elementwise) and viewed.ndim > 0 and all(same(shape, viewed.shape) for shape in shapes)
 
 
 def _swapped(view: Reshaping | ops.PermuteOpIr, op: OpIr) -> list[OpIr]:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Se
 from typing import Any, TypeAlias
 
 from ir import DType, Graph, LayerNormOpIr, OpIr, RmsNormOpIr
-from ir.dim import possibly
+from ir.dim import possibly, same
 from ir.dtype import Array
 from ir.forms import form_of
-from ir.passes.fusion import Fused
+from ir.passes.fusion import Fused, parts_of
 from runners.compiler import GraphCompiler
 from runners.interpreter import Shortcut, Values
 from runners.kernels import Call
@@ -84,7 +84,11 @@ class NumbaCompiler(GraphCompiler):
 
     def _shared(self, form: Hashable, make: Callable[[AtSize], Any]) -> Any:
         """What ``make`` gives, which serves all steps of one form."""
-        return self._by_form.get(form) or self._by_form.setdefault(form, make(lambda unchanged: unchanged))
+        return self._by_form.get(form) or self._by_form.setdefault(form, self._sized(make))
+
+    def _sized(self, make: Callable[[AtSize], Any]) -> Any:
+        """What ``make`` gives at the size that runs. This graph has only one."""
+        return make(lambda unchanged: unchanged)
 
     def _aligned(self, value: Array) -> Array:
         return value if aligned(value) is value else self.derive(aligned, [value], functools.partial(aligned, value))
@@ -97,8 +101,9 @@ class NumbaCompiler(GraphCompiler):
     def _can_overwrite(self, op: OpIr) -> bool:
         if type(op) is not Fused:
             return super()._can_overwrite(op)
-        lowering = lowering_for(type(op.ops[0]))
-        return lowering is None or lowering.in_place
+        if (lowering := lowering_for(type(first := op.ops[0]))) is None:
+            return True
+        return lowering.in_place and any(same(x.shape, op.outputs[0].shape) for x in {*op.inputs} - {*first.inputs})
 
     def _linked(self, graph: Graph, constants: Values) -> Iterator[OpIr]:
         """The graph's ops, with each run of compiled ones linked. An update in place stays a step of its own."""
@@ -115,13 +120,12 @@ class NumbaCompiler(GraphCompiler):
         for links, group in itertools.groupby(range(len(graph.ops)), is_linkable):
             positions = list(group)
             run = [graph.ops[position] for position in positions]
-            plain = [part for op in run for part in (op.ops if type(op) is Fused else [op])]
+            plain = [part for op in run for part in parts_of(op)]
             if not links:
                 yield from run
             elif self.has_enough_work(plain):
-                yield from linked(
-                    run, {x.id for op in run for x in op.outputs if last_reads.get(x.id, 0) > positions[-1]}
-                )
+                read_later = {x.id for op in run for x in op.outputs if last_reads.get(x.id, 0) > positions[-1]}
+                yield from linked(run, read_later)
             else:
                 yield from plain
 
@@ -130,7 +134,7 @@ class NumbaCompiler(GraphCompiler):
             calls, links = zip(*[self._part(part, constants) for part in op.ops], strict=True)
             wiring, pool = Wiring(op, links, constants), self._pool
             steps = steps_of(op.ops, calls, [tensor.id for tensor in op.inputs + op.outputs])
-            return Shortcut(self._shared(object(), lambda at_size: LinkedCall(wiring, pool)), steps)
+            return Shortcut(self._sized(lambda at_size: LinkedCall(wiring, pool)), steps)
         return self.bind_fused(op, constants) if type(op) is Fused else super()._bind(op, constants)
 
     def _part(self, op: OpIr, constants: Values) -> tuple[Call, Link]:

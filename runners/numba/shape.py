@@ -9,7 +9,7 @@ from runners.numba.compiler.emitters import fall_back_if
 from runners.numba.compiler.flow import span, vectors, when
 from runners.numba.compiler.maths import min_of
 from runners.numba.compiler.memory import MemRef
-from runners.numba.compiler.program import Builder, Linker
+from runners.numba.compiler.program import Builder, Linker, NotCompilableError
 from runners.numba.compiler.values import INDEX, Value
 from runners.numba.compiler.views import Buffer, View, cdiv, coalesced
 from runners.numba.loops import TASK_ELEMENTS, bordered, copied, copy_width, number, reshaped
@@ -29,6 +29,8 @@ Viewing = (
 
 def link_view(op: Viewing, linker: Linker, x: View) -> list[View]:
     """The op's results in a linked program. Only a reshape may need a job."""
+    if not x.size:
+        raise NotCompilableError
     match op:
         case ir.PermuteOpIr():
             return [x.transpose(*op.dims)]

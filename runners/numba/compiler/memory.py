@@ -117,9 +117,7 @@ class MemRef:
     def __setitem__(self, index: Any, given: Like) -> None:
         line, lanes = self._line(index)
         given = typed(given, computed(self.dtype))
-        value = (narrowed(given, self.dtype) if is_half(self.dtype) else given.to(_stored(self.dtype))).splat(
-            lanes.width
-        )
+        value = _to_store(given, self.dtype).splat(lanes.width)
         if line.has_stride(0):
             ir_builder.get().store(value.lane(0).code, line.address, align=1)
         elif not line.has_stride(1):
@@ -152,6 +150,10 @@ def _stored(dtype: Type) -> Type:
 
 def _loaded(stored: Value, dtype: Type) -> Value:
     return widened(stored, dtype) if is_half(dtype) else stored.to(dtype)
+
+
+def _to_store(value: Value, dtype: Type) -> Value:
+    return narrowed(value, dtype) if is_half(dtype) else value.to(_stored(dtype))
 
 
 def _clamped(lanes: Lanes) -> list[Index]:

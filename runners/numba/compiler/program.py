@@ -21,6 +21,7 @@ Derive: TypeAlias = Callable[[Hashable, Sequence[Array], Callable[[], Array]], A
 """Given a recipe, its source arrays and a function: the function's result, or an equal one that exists."""
 
 _LEG_BYTES = 64 << 20  # Once jobs have used so much memory, Python gets a turn, for Ctrl-C or a server's gate.
+_SCRATCH = Buffer()  # Stands for the arena, which holds the intermediate results.
 
 
 class NotCompilableError(Exception):
@@ -108,7 +109,7 @@ class Linker:
 
 
 class Program:
-    """It keeps nothing from one run to the next, so threads may share it.
+    """Steps, with a place for each of their buffers. It keeps nothing between runs, so threads may share it.
 
     Args:
         results: Each is all of a buffer that the steps fill.
@@ -160,9 +161,6 @@ class Program:
             if flag.value:
                 return None
         return results
-
-
-_SCRATCH = Buffer()
 
 
 def _legs(steps: list[_Step], used: list[list[Buffer]]) -> list[tuple[Array, int, bool]]:

@@ -80,8 +80,9 @@ class Pool:
         wakeup.acquire()
         while True:
             self._follow(self._control, number, None)
-            self._asleep.append(wakeup)
-            wakeup.acquire()
+            if not self._busy.locked():  # A list may have begun while this thread waited for the GIL.
+                self._asleep.append(wakeup)
+                wakeup.acquire()
 
 
 pool_of: Callable[[int], Pool] = functools.cache(Pool)
