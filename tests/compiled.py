@@ -1,6 +1,8 @@
 """The compiled runner, as tests need it."""
 
+import router
 import runners
+from router import Client
 
 
 class Eager(runners.NumbaRunner):
@@ -19,3 +21,9 @@ class Eager(runners.NumbaRunner):
     def _on_numpy(self, fused):
         self.fallbacks.append([op.name for op in fused.ops])
         return super()._on_numpy(fused)
+
+
+def replayed(runner, function, *inputs):
+    with Client(runner) as client:
+        results = client.run(router.capture(function, *inputs), *inputs)
+        return [result.numpy() for result in results] if isinstance(results, tuple) else results.numpy()

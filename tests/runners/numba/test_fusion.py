@@ -11,14 +11,8 @@ import router
 import runners
 from router import Client, ops
 from runners.numba import product
-from tests.compiled import Eager
+from tests.compiled import Eager, replayed
 from tests.models import MODELS, NAMES
-
-
-def replayed(runner, function, *inputs):
-    with Client(runner) as client:
-        results = client.run(router.capture(function, *inputs), *inputs)
-        return [result.numpy() for result in results] if isinstance(results, tuple) else results.numpy()
 
 
 @pytest.mark.parametrize(("channels", "groups", "stride"), [(5, 1, 1), (64, 1, 1), (24, 24, 1), (12, 3, 2)])

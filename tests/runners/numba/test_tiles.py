@@ -1,6 +1,7 @@
 """Shapes that fill several tiles, panels and blocks, and leave a part of each. The op table's are too small."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import ir
 from runners import testing
 from runners.numba import winograd
+from runners.numba.compiler.machine import TARGET
 from runners.testing.draw import Draw
 
 
@@ -39,6 +41,55 @@ def depthwise_convs(draw):
     layer |= {"stride": draw.sizes(spatial, 1, 3), "dilation": draw.sizes(spatial, 1, 2)}
     for name in ("conv", "conv_transpose"):
         yield from with_gradients(draw, f"{name}{spatial}d", ["_x_backward", "_weight_backward"], **layer)
+
+
+def thin_convs(draw):
+    """A first layer and small groups, on lines that take several runs of results, or less than one."""
+    for groups, inner in ((1, draw.size(1, 7)), (draw.size(2, 11), draw.size(2, 9))):
+        spatial, outer, taps = draw.size(1, 3), draw.size(1, 40), draw.size(3, 5)
+        x = draw(2, groups * inner, *draw.sizes(spatial - 1, 3, 5), draw.choice(1, 14, 37))
+        layer = {"x": x, "weight": draw(groups * outer, inner, *draw.sizes(spatial - 1, 1, 3), taps), "groups": groups}
+        layer |= {"stride": draw.sizes(spatial, 1, 2), "dilation": draw.sizes(spatial, 1, 2), "padding": taps}
+        yield testing.Case(f"conv{spatial}d", layer | {"bias": draw(groups * outer)})
+
+
+def whole_range(draw, dtype, *shape):
+    return draw.indices(256, *shape).astype(dtype)
+
+
+def integer_products(draw):
+    for left, right in (("uint8", "int8"), ("int8", "uint8")):
+        rows, depth, columns = draw.size(4, 130), draw.size(1030, 1300), draw.size(4, 150)
+        factors = {"lhs": whole_range(draw, left, 2, rows, depth), "rhs": whole_range(draw, right, depth, columns)}
+        zeros = {"lhs_zero": whole_range(draw, left, rows, 1), "rhs_zero": whole_range(draw, right, columns)}
+        yield testing.Case("integer_matmul", factors | zeros)
+        # The sum of two such products does not fit in 16 bits.
+        extremes = [np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype) for dtype in (left, right)]
+        lhs, rhs = (
+            np.resize(pair, (size, 1)).repeat(depth, 1) for pair, size in zip(extremes, (rows, columns), strict=True)
+        )
+        yield testing.Case("integer_matmul", {"lhs": lhs, "rhs": rhs.T})
+
+
+def integer_convs(draw):
+    """Dense, grouped and depthwise. Most counts of channels leave a word partly empty."""
+    for groups, inner, outer in ((1, *draw.sizes(2, 1, 70)), draw.sizes(3, 2, 9), (draw.choice(19, 48), 1, 1)):
+        left, right = draw.choice("uint8", "int8"), draw.choice("uint8", "int8")
+        layer = {"x": whole_range(draw, left, 2, groups * inner, *draw.sizes(2, 5, 19)), "groups": groups}
+        layer |= {"weight": whole_range(draw, right, groups * outer, inner, *draw.sizes(2, 1, 3))}
+        layer |= {"x_zero": whole_range(draw, left), "weight_zero": whole_range(draw, right, groups * outer)}
+        layer |= {"stride": draw.sizes(2, 1, 2), "dilation": draw.sizes(2, 1, 2), "padding": [(2, 1), (0, 3)]}
+        yield testing.Case("integer_conv", layer)
+
+
+def copies(draw):
+    """Rows that several tasks share."""
+    x = draw(3, draw.size(8200, 17_000))
+    yield testing.Case("pad", {"x": x, "padding": [(1, 0), (draw.size(1, 9000), 5)], "value": 2})
+    yield testing.Case("concat", {"tensors": [x, draw(40, 3).T, x[:, ::-1]], "dim": 1})
+    yield testing.Case("embedding", {"weight": x, "indices": draw.indices(3, 2, 2)})
+    x[1, -1] = np.nan
+    yield from (testing.Case(name, {"x": x, "dim": 1}) for name in ("max", "min"))
 
 
 def products(draw):
@@ -114,7 +165,8 @@ def ffts(draw):
         yield testing.Case("irfft", {"re": re, "im": im, "dim": dim})
 
 
-FAMILIES = [ffts, convs, depthwise_convs, products, pools, attentions, decoding_steps, rows, deformable_convs]
+FAMILIES = [convs, depthwise_convs, thin_convs, deformable_convs, products, integer_products, integer_convs]
+FAMILIES += [ffts, pools, attentions, decoding_steps, rows, copies]
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 6))])
@@ -151,10 +203,13 @@ def test_winograd_spreads_no_nan_or_overflow_beyond_its_windows(runner, outlier,
     assert runner.fallbacks
 
 
+WITHOUT_VNNI = {"NUMBA_CPU_FEATURES": re.sub(r"\+(avx\w*vnni)", r"-\1", TARGET.features)}
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("setting", "shape"),
-    [({"NUMBA_CPU_NAME": "generic"}, None), ({}, (32, 16)), ({}, (64, 32)), ({}, (16, 32))],
+    [({"NUMBA_CPU_NAME": "generic"}, None), (WITHOUT_VNNI, (32, 16)), ({}, (64, 32)), ({}, (16, 32))],
     ids=["no extensions", "the tiles of AVX2", "the tiles of AVX-512", "the tiles of NEON"],
 )
 def test_other_processors(setting, shape):
