@@ -37,7 +37,8 @@ def quantize(
     """
     op = ir.QuantizeOpIr
     dtype = check.dtype(op, "dtype", getattr(zero_point, "dtype", DType.I8) if dtype is None else dtype, QUANTIZED)
-    scale = _parameter(op, "scale", scale, getattr(x, "dtype", None))
+    like = getattr(x, "dtype", None)
+    scale = _parameter(op, "scale", scale, None if like is None else check.dtype(op, "x's dtype", like, check.FLOATS))
     return emit(op, (x, scale, _parameter(op, "zero_point", zero_point, dtype)), dtype)[0]
 
 

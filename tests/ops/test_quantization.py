@@ -27,6 +27,8 @@ def test_scales_and_zero_points_may_be_numbers():
         x.quantize(0.5, 128)
     with pytest.raises(ir.InvalidOpError, match=r"dequantize: zero_point 0\.5 is not a whole number"):
         steps.dequantize(1, 0.5)
+    with pytest.raises(ir.InvalidOpError, match=r"quantize: x's dtype must be one of .*, not u8"):
+        steps.quantize(0.5)
 
 
 def test_only_a_scale_has_a_gradient():
