@@ -8,8 +8,10 @@ import attrs
 
 import ir
 from ir.ops.conv import ConvBiasBackward
+from ir.ops.reduction import Reduction
 from ir.tensor import Shape
 from runners.numba.compiler.flow import lanes_of, span, vectors
+from runners.numba.compiler.half import F32, computed
 from runners.numba.compiler.machine import TARGET
 from runners.numba.compiler.maths import F64, min_of, reduce_lanes, sum_of
 from runners.numba.compiler.memory import Lanes, MemRef
@@ -89,30 +91,32 @@ def sum_or_mean(builder: Builder, op: ir.SumOpIr | ir.MeanOpIr, x: View) -> View
     return sum_over(builder, [x], op.dim, op.out.shape, mean=isinstance(op, ir.MeanOpIr))
 
 
-def _is_over_rows(op: ir.MaxOpIr | ir.MinOpIr, constants: Container[int]) -> bool:
-    return op.x.dtype.is_float and sorted(op.dim) == list(range(op.x.ndim))[-len(op.dim) :] and bool(op.dim)
+def _is_over_rows(op: Reduction, constants: Container[int]) -> bool:
+    is_over_last = bool(op.dim) and sorted(op.dim) == list(range(op.x.ndim - len(op.dim), op.x.ndim))
+    return is_over_last and not op.out.dtype.is_integer  # The kernel compares floats.
 
 
-@lowering(ir.MaxOpIr, ir.MinOpIr, suits=_is_over_rows)
-def extremum(builder: Builder, op: ir.MaxOpIr | ir.MinOpIr, x: View) -> View:
-    """That of each piece of a row, and so on until one is left."""
-    kept, width = x.ndim - len(op.dim), 4 * TARGET.lanes(x.dtype)
+@lowering(ir.MaxOpIr, ir.MinOpIr, ir.AnyOpIr, ir.AllOpIr, reads_half=True, suits=_is_over_rows)
+def extremum(builder: Builder, op: Reduction, x: View) -> View:
+    """That of each piece of a row, and so on until one is left. ``any`` and ``all`` are those of truth values."""
+    kept, largest = x.ndim - len(op.dim), isinstance(op, ir.MaxOpIr | ir.AnyOpIr)
     x = x.transpose(*range(kept), *[axis for axis in x.order if axis >= kept])
     rows = unit_stride(builder, reshaped(builder, x, (op.out.size, x.size // op.out.size)), -1)
     while True:
-        out = View.empty((op.out.size, cdiv(rows.shape[1], TASK_ELEMENTS)), x.dtype)
-        builder.launch(_extremes, out.shape, rows, out, width=width, largest=isinstance(op, ir.MaxOpIr))
+        out = View.empty((op.out.size, cdiv(rows.shape[1], TASK_ELEMENTS)), op.out.dtype.numpy)
+        builder.launch(_extremes, out.shape, rows, out, sign=1 if largest else -1)
         if (rows := out).shape[1] == 1:
             return reshaped(builder, out, op.out.shape)
 
 
-def _extremes(task: list[Value], rows: MemRef, out: MemRef, *, width: int, largest: bool) -> None:
-    row, start, sign = rows.part(task[0]), task[1] * TASK_ELEMENTS, 1 if largest else -1
-    best = Variable(constant(-math.inf, rows.dtype, width))
-    for lanes in vectors(start, min_of(start + TASK_ELEMENTS, row.shape[0]), width):
-        best.set(maximum(lanes.masked(row[lanes] * sign, -math.inf), best))
-    has_nan = reduce_lanes("fmax", best.differs(best).to(rows.dtype)) > 0
-    out[tuple(task)] = where(has_nan, math.nan, reduce_lanes("fmax", best) * sign)
+def _extremes(task: list[Value], rows: MemRef, out: MemRef, *, sign: int) -> None:
+    row, start = rows.part(task[0]), task[1] * TASK_ELEMENTS
+    result, compared = computed(out.dtype), F64 if out.dtype == F64 else F32
+    best = Variable(constant(-math.inf, compared, 4 * TARGET.lanes(compared)))
+    for lanes in vectors(start, min_of(start + TASK_ELEMENTS, row.shape[0]), best.width):
+        best.set(maximum(lanes.masked(row[lanes].to(result).to(compared) * sign, -math.inf), best))
+    has_nan = reduce_lanes("fmax", best.differs(best).to(compared)) > 0
+    out[tuple(task)] = where(has_nan, math.nan, reduce_lanes("fmax", best) * sign).to(result)
 
 
 @lowering(ir.LinearBiasBackwardOpIr)

@@ -1,18 +1,12 @@
 """Ops that move elements: those that only change a view, and those that copy."""
 
 import itertools
-from collections.abc import Container
 
 import ir
 from ir.ops.shape import Joining, Reshaping
-from runners.numba.compiler.emitters import fall_back_if
-from runners.numba.compiler.flow import span, vectors, when
-from runners.numba.compiler.maths import min_of
-from runners.numba.compiler.memory import MemRef
 from runners.numba.compiler.program import Builder, Linker, NotCompilableError
-from runners.numba.compiler.values import INDEX, Value
-from runners.numba.compiler.views import Buffer, View, cdiv, coalesced
-from runners.numba.loops import TASK_ELEMENTS, bordered, copied, copy_width, number, reshaped
+from runners.numba.compiler.views import Buffer, View
+from runners.numba.loops import bordered, copied, number, reshaped
 from runners.numba.table import lowering
 
 Viewing = (
@@ -73,33 +67,3 @@ def _order_like(x: View) -> list[int]:
 def pad(builder: Builder, op: ir.PadOpIr, x: View) -> View:
     out = View.empty(op.out.shape, x.dtype, _order_like(x))
     return bordered(builder, x, out, [begin for begin, _ in op.padding], number(op.value.value, x.dtype))
-
-
-def _has_long_rows(op: ir.EmbeddingOpIr | ir.IndexSelectOpIr, constants: Container[int]) -> bool:
-    return isinstance(op, ir.EmbeddingOpIr) or op.dim < op.x.ndim - 1
-
-
-@lowering(ir.EmbeddingOpIr, ir.IndexSelectOpIr, reads_half=True, suits=_has_long_rows)
-def select(builder: Builder, op: ir.EmbeddingOpIr | ir.IndexSelectOpIr, x: View, indices: View) -> View:
-    dim = op.dim if isinstance(op, ir.IndexSelectOpIr) else 0
-    flat = reshaped(builder, indices, (indices.size,))
-    out = View.empty((*x.shape[:dim], flat.size, *x.shape[dim + 1 :]), x.dtype)
-    inner = [view.at_least(1) for view in coalesced([x.inner(dim + 1), out.inner(dim + 1)])]
-    source, target = (
-        view.with_axes(view.axes[: dim + 1] + row.axes) for view, row in zip((x, out), inner, strict=True)
-    )
-    run = cdiv(TASK_ELEMENTS, target.shape[-1])
-    source, target = source.moved(dim, -2), target.moved(dim, -2)
-    grid, width = (*target.shape[:-2], cdiv(flat.size, run)), copy_width(x)
-    builder.launch(_select, grid, source, flat, target, run, width=width)
-    return reshaped(builder, out, op.out.shape)
-
-
-def _select(task: list[Value], x: MemRef, indices: MemRef, out: MemRef, run: Value, *, width: int) -> None:
-    x, out, first = x.part(*task[:-1]), out.part(*task[:-1]), task[-1] * run
-    for row in span(first, min_of(first + run, out.shape[0])):
-        index = indices[row].to(INDEX)
-        fall_back_if(~(is_inside := (index >= 0) & (index < x.shape[0])))
-        with when(is_inside):
-            for lanes in vectors(0, out.shape[1], width):
-                out[row, lanes] = x[index, lanes]

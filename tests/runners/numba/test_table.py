@@ -8,8 +8,8 @@ from runners import testing
 from runners.testing.table import ROWS
 
 LEFT_TO_NUMPY = """
-    floor_div remainder full* arange *_like embedding_backward gather scatter* dynamic_* uniform normal dropout
-    prod arg* any all var cum* topk reshape flatten *squeeze permute transpose expand slice split
+    floor_div remainder full* arange *_like embedding_backward scatter* dynamic_* uniform normal dropout
+    prod arg* var cum* topk reshape flatten *squeeze permute transpose expand slice split
     flip cross_entropy stop_gradient *sort gather_nd unfold cross grid_sample* recurrent* ctc_*
     as_size nonzero nms_mask
 """.split()  # noqa: SIM905

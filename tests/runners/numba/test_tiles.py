@@ -82,12 +82,16 @@ def integer_convs(draw):
         yield testing.Case("integer_conv", layer)
 
 
-def copies(draw):
+def long_rows(draw):
     """Rows that several tasks share."""
     x = draw(3, draw.size(8200, 17_000))
     yield testing.Case("pad", {"x": x, "padding": [(1, 0), (draw.size(1, 9000), 5)], "value": 2})
     yield testing.Case("concat", {"tensors": [x, draw(40, 3).T, x[:, ::-1]], "dim": 1})
     yield testing.Case("embedding", {"weight": x, "indices": draw.indices(3, 2, 2)})
+    yield testing.Case("gather", {"x": x, "dim": 0, "index": draw.indices(3, 2, x.shape[1] - 1)})
+    yield testing.Case("any", {"x": x == x[1, -1], "dim": 1})
+    yield testing.Case("all", {"x": x - x[1, -1], "dim": 1})
+    x = x.copy()
     x[1, -1] = np.nan
     yield from (testing.Case(name, {"x": x, "dim": 1}) for name in ("max", "min"))
 
@@ -166,7 +170,7 @@ def ffts(draw):
 
 
 FAMILIES = [convs, depthwise_convs, thin_convs, deformable_convs, products, integer_products, integer_convs]
-FAMILIES += [ffts, pools, attentions, decoding_steps, rows, copies]
+FAMILIES += [ffts, pools, attentions, decoding_steps, rows, long_rows]
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 6))])
