@@ -10,7 +10,7 @@ import ir
 import router
 from ir.codec.records import RecordWriter
 from ir.codec.writer import write_graph
-from ir.graph_data import StoredValue
+from ir.graph_data import StoredValue, all_dims
 from ir.template import SizedGraph
 from router import ops
 from runners import testing
@@ -37,14 +37,19 @@ def cases():
 
 def files():
     yield from _files([*(_graph(case, bound=turn % 2) for turn, case in enumerate(cases())), *_programs()])
+    yield from _files([_recording()] * 4)
     yield from files_with_named_sizes()
 
 
 @functools.cache
 def files_with_named_sizes():
-    """A file for each op that reads a tensor, one that has conditions and state too, and one in stages."""
+    """A file for each op that reads a tensor, and programs that mix what format 2 adds.
+
+    Each program comes four times: with and without ``mmap`` and ``recover``.
+    """
     one_each = {case.name: case for case in reversed(cases()) if case.inputs and case.name != "split"}
-    return list(_files([*(NamedCase(case).graph() for case in one_each.values()), _decoder(), _selections()]))
+    programs = [graph for graph in (_decoder(), _selections(), _sampler(), _quantized()) for _ in range(4)]
+    return list(_files([*(NamedCase(case).graph() for case in one_each.values()), *programs]))
 
 
 def _files(graphs):
@@ -52,7 +57,7 @@ def _files(graphs):
         records = RecordWriter(sketcher := Sketcher())
         write_graph(graph, records)
         records.end()
-        yield joined(turn % 4 | Flag.FORMAT_2 * bool(graph.stored or graph.dims or graph.state), sketcher.frames)
+        yield joined(turn % 4 | Flag.FORMAT_2 * bool(graph.stored or all_dims(graph) or graph.state), sketcher.frames)
 
 
 def conversations():
@@ -101,9 +106,53 @@ def _selections():
 
     def select(x, n):
         chosen = ops.unique(x[x >= 0])
+        router.capturing.require(chosen.shape[0] <= 2)
         return chosen[0] + ops.arange(n), chosen
 
     return router.capture(select, ir.Spec(("batch", 2), "i64"), ir.Spec((), "i8"))
+
+
+def _sampler():
+    """Ops that make tensors of named sizes, random ones too. Its state depends on sizes that depend on data."""
+
+    def sample(x):
+        batch, seed = x.shape[0], x.client.tensor(np.array([7]), name="seed")
+        noise = ops.normal(seed, (batch, 3)) * x.client.full((batch, 1), batch, "f32") + ops.dropout(x, 0.5, seed)
+        kept = noise[ops.uniform(seed, batch) < 0.5]
+        return kept * x.client.arange(3 * kept.shape[0], dtype="f32").reshape(-1, 3), seed + kept.shape[0]
+
+    graph = router.capture(sample, ir.Spec((ir.Dim("batch", min=0), 3)))
+    name = next(name for name, constant in graph.constants.items() if constant.dtype == "i64")
+    return attrs.evolve(graph, state={name: list(graph.outputs.values())[1]})
+
+
+def _quantized():
+    """Integer layers over named sizes, and a stored value."""
+
+    def layers(x):
+        scale = ops.sqrt(x.client.tensor(np.array([0.25], np.float32)))
+        steps = ops.integer_conv(ops.quantize(x, scale, 3, "u8"), np.ones((2, 2, 3), np.int8), 3, padding="same")
+        rows = ops.quantize(ops.dequantize(steps, scale).transpose(1, 2), scale)
+        return ops.dequantize(ops.integer_matmul(rows, np.ones((2, 4), np.int8), None, np.zeros(4, np.int8)), scale)
+
+    graph = router.capture(layers, ir.Spec(("batch", 2, "length")))
+    root = next(op.out for op in graph.ops if op.name == "sqrt")
+    return attrs.evolve(graph, stored={root.id: StoredValue(root, np.array([0.5], np.float32))})
+
+
+def _recording():
+    """A step of training as a recording of PyTorch has it: steps, a backward pass, stored values and what was read."""
+    x, weight = np.ones((2, 3), np.float32), np.full((3, 2), 0.5, np.float32)
+    graph = router.capture(lambda: router.grad(lambda w: ops.tanh(ops.linear(x, w)).sum())(weight))
+    every = ir.Graph(graph.ops, {}, _named(op.outputs[0] for op in graph.ops), graph.constants)
+    with router.Client() as client:
+        values = {every.outputs[name]: tensor.numpy() for name, tensor in client.run(every).items()}
+    return attrs.evolve(
+        graph,
+        ops=[attrs.evolve(op, origin=attrs.evolve(op.origin, step=1)) for op in graph.ops],
+        stored={out.id: StoredValue(out, value, "gradient of w") for out, value in values.items()},
+        expected={name: ir.Constant(out, values[out]) for name, out in graph.outputs.items()},
+    )
 
 
 def _programs():

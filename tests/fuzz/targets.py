@@ -12,6 +12,7 @@ from unittest import mock
 
 import ir
 import router
+from ir.graph_data import all_dims
 from ir.polynomial import MAX_DEPTH, MAX_NODES
 from ir.tree import Tree
 from router import Client
@@ -52,7 +53,7 @@ def no_large_allocation():
 
 @contextlib.contextmanager
 def file_reader(on_limit=lambda limit: None):
-    """Loads a file. What loads must be a sound graph, which can be printed, summed up, saved again and replayed.
+    """Loads a file. What loads must be a sound graph, which can be printed, saved again, checked and replayed.
 
     Args:
         on_limit: Called with each of ``SIZE_LIMITS`` that a file is refused for.
@@ -78,9 +79,12 @@ def file_reader(on_limit=lambda limit: None):
             summarize(graph)
             saved = ir.dumps(graph)
             assert ir.dumps(ir.loads(saved)) == saved
-            if graph.dims or graph.state:
+            if all_dims(graph) or graph.state or graph.stored:
                 describe(graph), to_dot(graph), graph._repr_html_()
                 assert router.diff(graph, graph).same
+            if graph.stored or graph.expected:
+                with Client() as client, _refusals():
+                    router.check(graph, client)
             for size in (0, 3, 1000) if graph.dims else (0,):
                 _replay(graph, {name: max(dim.min, min(size, dim.max or size)) for name, dim in graph.dims.items()})
         return True
@@ -90,20 +94,26 @@ def file_reader(on_limit=lambda limit: None):
         yield target
 
 
+@contextlib.contextmanager
+def _refusals():
+    """A graph that loads may be refused or fail, but not for a lack of memory that its limit should have seen."""
+    try:
+        yield
+    except ir.OpstreamError as error:
+        if "MemoryError" in str(error):
+            raise
+
+
 def _replay(graph, sizes):
     """The client gets the graph as it is, and finds the sizes in the inputs."""
-    with Client() as client:
-        try:
-            arrays = complete_inputs(concrete(graph.with_sizes(**sizes) if sizes else graph), None)
-            inputs = {name: arrays[name] for name in graph.inputs}
-            step = router.stateful(graph, client)
-            for _ in range(1 + bool(graph.state)):
-                Tree.of(step(**inputs), tensors := [])
-                for tensor in (*tensors, *step.state.values()):
-                    tensor.numpy()
-        except ir.OpstreamError as error:
-            if "MemoryError" in str(error):
-                raise
+    with Client() as client, _refusals():
+        arrays = complete_inputs(concrete(graph.with_sizes(**sizes) if sizes else graph), None)
+        inputs = {name: arrays[name] for name in graph.inputs}
+        step = router.stateful(graph, client)
+        for _ in range(1 + bool(graph.state)):
+            Tree.of(step(**inputs), tensors := [])
+            for tensor in (*tensors, *step.state.values()):
+                tensor.numpy()
 
 
 class _Log(logging.Handler):

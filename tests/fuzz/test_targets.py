@@ -5,9 +5,12 @@ import random
 import pytest
 
 import ir
+from ir.dim import dims_in
 from ir.op import OP_CLASSES
+from router.tools.recorded import is_torch_recording
 from tests.fuzz import seeds, targets
 from tests.fuzz.mutation import mutated
+from tests.fuzz.sketch import stream_of
 
 both = pytest.mark.parametrize(
     ("open_target", "sketches"),
@@ -19,6 +22,16 @@ both = pytest.mark.parametrize(
 def test_the_seeds_hold_every_built_in_op():
     built_in = {name for name, op_class in OP_CLASSES.items() if op_class.__module__.startswith("ir.")}
     assert {case.name for case in seeds.cases()} == built_in
+
+
+def test_the_seeds_hold_all_that_format_2_adds():
+    graphs = [ir.loads(stream_of(sketch)) for sketch in seeds.files()]
+    assert any(graph.state and graph.conditions for graph in graphs)
+    assert any(graph.state and graph.data_dims for graph in graphs)
+    assert any(graph.data_dims.keys() & dims_in(graph.conditions) for graph in graphs)
+    assert any(graph.stored and graph.dims for graph in graphs)
+    assert any(graph.stored and graph.expected and is_torch_recording(graph) for graph in graphs)
+    assert {op.name for graph in graphs for op in graph.ops if dims_in(op)} >= {case.name for case in seeds.cases()}
 
 
 @both
