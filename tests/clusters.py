@@ -19,12 +19,11 @@ class Cluster(contextlib.AbstractContextManager):
         self.local = distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
-            host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its HTTP server starts even with no dashboard.
             worker_dashboard_address="127.0.0.1:0",  # So do the workers', which older releases bind to all interfaces.
             silence_logs=logging.CRITICAL,
-            **{"memory_limit": 0} | options,
+            **{"host": "127.0.0.1", "memory_limit": 0} | options,
         )
         self.client = distributed.Client(self.local, set_as_default=False)
         self.spec = f"dask+{self.local.scheduler_address}"

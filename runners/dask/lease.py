@@ -25,7 +25,7 @@ from distributed.protocol.serialize import to_serialize
 from ir import OpstreamError
 from ir.text import printable
 from runners.dask.scheduler import Registry
-from runners.dask.worker import StoredArgument, run_task
+from runners.dask.worker import StoredArgument, received, run_task
 from runners.errors import Failure, RemoteError
 from runners.remote.address import Address
 
@@ -118,7 +118,7 @@ class Lease:
         relay = self._client.scheduler.opstream_relay(lease=self._id, worker=worker, argument=to_serialize(argument))
         if (answer := await self._watch(relay)) is None:
             raise self._error(f"its worker {worker} has died or left")
-        return _unwrap(answer[0])
+        return _unwrap(received(answer)[0])
 
     def abandon(self) -> concurrent.futures.Future[None] | None:
         """Starts to free all that the lease holds on the cluster. It does not block, so a finalizer may call it."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import attrs
 from distributed import Worker, get_worker
-from distributed.protocol.serialize import to_serialize
+from distributed.protocol.serialize import Serialize, to_serialize
 
 from ir import OpstreamError
 from runners.errors import Failure, RemoteError
@@ -27,6 +27,11 @@ class StoredArgument:
     """Refers to a large argument, which the scheduler keeps under ``key``."""
 
     key: str
+
+
+def received(reply: Any) -> Any:
+    """A handler's reply. Within one process nothing is serialised, and Dask leaves the mark on one that is all data."""
+    return reply.data if isinstance(reply, Serialize) else reply
 
 
 def run_task(lease: str, argument: Any) -> Any:
@@ -91,7 +96,7 @@ class _Extension:
         loop: Any = self._worker.loop
         if (found := asyncio.run_coroutine_threadsafe(fetching, loop.asyncio_loop).result()) is None:
             raise RemoteError("the scheduler no longer knows this client's work")
-        return found
+        return received(found)
 
 
 def _close(state: _LeaseState) -> None:

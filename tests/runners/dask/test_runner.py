@@ -8,9 +8,11 @@ import sys
 import threading
 
 import distributed
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import ir
 import router
 import runners
 from router import Client
@@ -78,6 +80,23 @@ def test_a_cluster_that_stops_midway_is_an_error(own_client):
         list(itertools.islice(results, 100))
     with pytest.raises(RemoteError, match="tensors are gone"):
         x.item()
+
+
+def test_a_cluster_that_has_no_sockets_between_its_parts_works(monkeypatch):
+    """As `distributed.Client(processes=False)` makes. The larger batch goes by way of the scheduler."""
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")  # Dask would look for a route out.
+    batches = [np.arange(size, dtype=np.float32) for size in (3, 3 << 20)]
+    graph = router.capture(lambda x: -x, ir.Spec("length"))
+    with Cluster(1, processes=False, host=None) as cluster:
+        assert cluster.spec.startswith("dask+inproc://")
+        for batch, result in zip(batches, router.map(graph, batches, cluster.client), strict=True):
+            np.testing.assert_array_equal(result, -batch, strict=True)
+        with Client(cluster.client) as client:
+            x = client.tensor(batches[0]) + 1
+            x.numpy()[0] = 7  # The caller's copy, and not the worker's array.
+            assert x.numpy().tolist() == [1, 2, 3]
+            with pytest.raises(runners.ExecutionError, match="index 5"):
+                router.ops.index_select(x, 0, np.array([5])).numpy()
 
 
 def test_a_scheduler_that_freezes_midway_is_an_error(cluster):
