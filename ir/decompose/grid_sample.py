@@ -9,7 +9,8 @@ from ir.builder import Builder
 from ir.decompose.table import decomposition
 from ir.dim import maximum
 from ir.dtype import DType
-from ir.ops.grid_sample import CUBIC, FARTHEST
+from ir.ops.grid_sample import FARTHEST
+from ir.ops.resampling import CUBIC_SLOPE
 from ir.tensor import TensorIr
 
 
@@ -33,8 +34,9 @@ def _weights(b: Builder, mode: str, fraction: TensorIr) -> dict[int, TensorIr]:
     rest = b(ops.SubOpIr, 1, fraction)
     if mode == "bilinear":
         return {0: rest, 1: fraction}
-    near = [b.add(b.mul(b.add(b.mul(t, CUBIC + 2), -CUBIC - 3), b.mul(t, t)), 1) for t in (fraction, rest)]
-    far = b.mul(b.mul(fraction, rest), CUBIC)
+    a = CUBIC_SLOPE
+    near = [b.add(b.mul(b.add(b.mul(t, a + 2), -a - 3), b.mul(t, t)), 1) for t in (fraction, rest)]
+    far = b.mul(b.mul(fraction, rest), a)
     return {-1: b.mul(far, rest), 0: near[0], 1: near[1], 2: b.mul(far, fraction)}
 
 

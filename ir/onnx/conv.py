@@ -42,7 +42,7 @@ def _biased(g: Emitter, out: Value, bias: TensorIr | None, spatial: int) -> Valu
     return g("Add", out, g.reshape(g.cast(bias, out.dtype), bias.shape + (1,) * spatial)) if bias else out
 
 
-def _window(options: ConvOptions | Window) -> dict[str, Any]:
+def window_attributes(options: ConvOptions | Window) -> dict[str, Any]:
     return {"strides": options.stride, "pads": pads(options.padding), "dilations": options.dilation}
 
 
@@ -51,9 +51,10 @@ def _is_long(terms: int, limit: int = LONG_VECTOR_SUM) -> bool:
     return not dims_in(terms) and terms > limit
 
 
-def _padded(g: Emitter, x: Value, window: Window) -> tuple[Value, Window]:
+def with_padding(g: Emitter, x: Value, window: Window, number: Value | float = 0) -> tuple[Value, Window]:
     """``x`` with the window's padding, and the window without it. An attribute cannot hold a named size."""
-    return g.pad(x, ((0, 0), (0, 0), *window.padding)), attrs.evolve(window, padding=((0, 0),) * len(window.kernel))
+    padded = g.pad(x, ((0, 0), (0, 0), *window.padding), number)
+    return padded, attrs.evolve(window, padding=((0, 0),) * len(window.kernel))
 
 
 def convolved(
@@ -62,7 +63,7 @@ def convolved(
     """A convolution of ``x``, which has ``shape``. Over ``limit`` terms, it is an f64 sum over pieces of ``weight``."""
     if dims_in(window.padding):
         shape = (*shape[:2], *(size + sum(pair) for size, pair in zip(shape[2:], window.padding, strict=True)))
-        x, window = _padded(g, x, window)
+        x, window = with_padding(g, x, window)
     conv = functools.partial(g, "Conv", strides=window.stride, dilations=window.dilation, group=groups)
     lengths = (shape[1] // groups, *window.kernel)
     if not _is_long(math.prod(lengths), limit):
@@ -86,7 +87,7 @@ def conv(g: Emitter, op: Conv) -> Value:
     if dims_in(options.padding) or _is_long(math.prod(op.weight.shape[1:])):
         out = convolved(g, g.value(op.x), op.x.shape, g.value(op.weight), Window.of_conv(op), options.groups)
         return _biased(g, out, op.bias, op.spatial)
-    return g("Conv", *op.inputs, **_window(options), group=options.groups)
+    return g("Conv", *op.inputs, **window_attributes(options), group=options.groups)
 
 
 @rule(ConvTranspose)
@@ -120,6 +121,6 @@ def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     g.guard_nan(op.offset)
     dtype = DType.F64 if _is_long(math.prod(op.weight.shape[1:])) else op.x.dtype
     x, window = g.cast(op.x, dtype), Window.of_conv(op)
-    x, window = _padded(g, x, window) if dims_in(window.padding) else (x, window)
+    x, window = with_padding(g, x, window) if dims_in(window.padding) else (x, window)
     rest = [tensor and g.cast(tensor, dtype) for tensor in (op.weight, op.offset, op.bias, op.mask)]
-    return g("DeformConv", x, *rest, **_window(window), group=options.weight_groups, offset_group=options.offset_groups)
+    return g("DeformConv", x, *rest, **window_attributes(window), group=options.weight_groups, offset_group=options.offset_groups)

@@ -9,8 +9,10 @@ from typing import Any
 from ir import ops
 from ir.dim import dims_in, minimum, possibly, same
 from ir.dtype import DType
-from ir.onnx.emitter import Emitter, Value, pads, rule
+from ir.onnx.conv import window_attributes, with_padding
+from ir.onnx.emitter import Emitter, Value, rule
 from ir.ops.quantization import BYTES
+from ir.ops.window import Window
 from ir.tensor import TensorIr
 
 _SMALL_WEIGHT = 2**15 // (2 * 255)
@@ -96,15 +98,9 @@ def integer_matmul(g: Emitter, op: ops.IntegerMatmulOpIr) -> Value | None:
 def integer_conv(g: Emitter, op: ops.IntegerConvOpIr) -> Value:
     """ONNX Runtime takes one zero point for the weight. With more, each times its window's sum is subtracted."""
     (x, x_zero), (weight, zero) = _operand(g, op.x, op.x_zero), _operand(g, op.weight, op.weight_zero)
-    window: dict[str, Any] = {
-        "strides": op.options.stride,
-        "dilations": op.options.dilation,
-        "group": op.options.groups,
-    }
-    if dims_in(op.options.padding):  # An attribute cannot hold a named size.
-        x = g.pad(x, ((0, 0), (0, 0), *op.options.padding), x_zero)
-    else:
-        window["pads"] = pads(op.options.padding)
+    moves = Window.of_conv(op)
+    x, moves = with_padding(g, x, moves, x_zero) if dims_in(moves.padding) else (x, moves)
+    window = window_attributes(moves) | {"group": op.options.groups}
     if _is_number(op.weight_zero):
         return _sums(g, "ConvInteger", x, weight, x_zero, zero, **window)
     (channels, *patch), groups = op.weight.shape, op.options.groups

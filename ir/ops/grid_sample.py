@@ -14,9 +14,6 @@ from ir.tensor import NewHandle, TensorIr
 FARTHEST = 2**16 + 1
 """The bound on a coordinate. It is odd, so that a reflection takes an infinite coordinate to an edge."""
 
-CUBIC = -0.75
-"""The parameter of the cubic convolution."""
-
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 """For each mode, the number of elements that a sample reads along each axis."""
 

@@ -27,7 +27,8 @@ def reduced(op: check.Op, x: TensorIr, dim: Dims, keepdim: bool) -> tuple[Shape,
     )
 
 
-def _sum_dtype(dtype: DType) -> DType:
+def total_dtype(dtype: DType) -> DType:
+    """That of a sum or a product of many elements."""
     return dtype if dtype.is_float else DType.I64
 
 
@@ -45,7 +46,7 @@ class Reduction(OpIr):
         dtype = check.dtypes(cls, cls.accepts, x=x)
         axes, shape = reduced(cls, x, dim, keepdim)
         if not issubclass(cls, Extremum):
-            dtype = _sum_dtype(dtype)
+            dtype = total_dtype(dtype)
         elif any(surely(x.shape[axis] == 0) for axis in axes):
             raise cls.invalid(f"x {x} has no element to choose along dim {list(axes)}")
         return cls(x, axes, bool(keepdim), TensorIr(new(), shape, cls.output_dtype or dtype))
@@ -129,7 +130,7 @@ class CumsumOpIr(IndexBuilding):
     @classmethod
     def create(cls, x: TensorIr, dim: int, new: NewHandle) -> Self:
         dtype = check.dtypes(cls, check.ANY, x=x)
-        return cls(x, check.axis(cls, dim, x), TensorIr(new(), x.shape, _sum_dtype(dtype)))
+        return cls(x, check.axis(cls, dim, x), TensorIr(new(), x.shape, total_dtype(dtype)))
 
 
 @attrs.frozen

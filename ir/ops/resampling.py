@@ -12,6 +12,7 @@ from ir.options import InterpolateOptions
 RADII = {"bilinear": 1, "bicubic": 2, "lanczos3": 3}
 """For each mode that filters, how many elements it reads on either side."""
 CUBIC_SLOPE = -0.75
+"""The parameter of the cubic convolution, in ``interpolate`` and in ``grid_sample``."""
 
 
 class Taps(NamedTuple):

@@ -6,6 +6,7 @@ import attrs
 
 from ir.dtype import DType
 from ir.ops import check
+from ir.ops.reduction import total_dtype
 from ir.ops.shape import IndexBuilding
 from ir.schema import Default, Output
 from ir.tensor import NewHandle, TensorIr
@@ -57,7 +58,7 @@ class CumprodOpIr(IndexBuilding):
 
     @classmethod
     def create(cls, x: TensorIr, dim: int, new: NewHandle) -> Self:
-        return cls(x, _axis(cls, x, dim), TensorIr(new(), x.shape, x.dtype if x.dtype.is_float else DType.I64))
+        return cls(x, _axis(cls, x, dim), TensorIr(new(), x.shape, total_dtype(x.dtype)))
 
 
 @attrs.frozen

@@ -9,16 +9,7 @@ from runners.numba.compiler.views import Buffer, View
 from runners.numba.loops import bordered, copied, number, reshaped
 from runners.numba.table import lowering
 
-Viewing = (
-    Reshaping
-    | ir.PermuteOpIr
-    | ir.TransposeOpIr
-    | ir.ExpandOpIr
-    | ir.SliceOpIr
-    | ir.SplitOpIr
-    | ir.FlipOpIr
-    | ir.StopGradientOpIr
-)
+Viewing = Reshaping | ir.PermuteOpIr | ir.TransposeOpIr | ir.ExpandOpIr | ir.SliceOpIr | ir.SplitOpIr | ir.FlipOpIr
 
 
 def link_view(op: Viewing, linker: Linker, x: View) -> list[View]:

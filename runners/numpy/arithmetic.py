@@ -7,18 +7,9 @@ import numpy as np
 import ir
 from ir.dtype import Array
 from runners.errors import ExecutionError
-from runners.kernels import KernelFunction
 from runners.numpy.erf import erf
 from runners.numpy.piecewise import by_elements
-from runners.numpy.table import kernel
-
-
-def ufunc_kernel(ufunc: np.ufunc) -> KernelFunction:
-    def run(op: ir.OpIr, *operands: Any, out: Array | None = None) -> Any:
-        return ufunc(*operands, out=out)
-
-    return run
-
+from runners.numpy.table import kernel, register_ufuncs
 
 _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.AddOpIr: np.add,
@@ -41,8 +32,7 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.CeilOpIr: np.ceil,
     ir.TruncOpIr: np.trunc,
 }
-for _op_class, _ufunc in _UFUNCS.items():
-    kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))
+register_ufuncs(_UFUNCS)
 
 
 @kernel(ir.FloorDivOpIr, ir.RemainderOpIr)

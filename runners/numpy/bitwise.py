@@ -3,8 +3,7 @@
 import numpy as np
 
 import ir
-from runners.numpy.arithmetic import ufunc_kernel
-from runners.numpy.table import kernel
+from runners.numpy.table import register_ufuncs
 
 _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.BitwiseAndOpIr: np.bitwise_and,
@@ -14,5 +13,4 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.BitwiseLeftShiftOpIr: np.bitwise_left_shift,
     ir.BitwiseRightShiftOpIr: np.bitwise_right_shift,
 }
-for _op_class, _ufunc in _UFUNCS.items():
-    kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))
+register_ufuncs(_UFUNCS)

@@ -7,7 +7,8 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
-from ir.ops.grid_sample import CUBIC, FARTHEST
+from ir.ops.grid_sample import FARTHEST
+from ir.ops.resampling import CUBIC_SLOPE
 from runners.numpy.table import kernel
 
 
@@ -23,8 +24,9 @@ def _weights(mode: str, fraction: Array) -> dict[int, Array]:
     """By the distance from the element below a position."""
     if mode == "bilinear":
         return {0: 1 - fraction, 1: fraction}
-    near = [((CUBIC + 2) * t - (CUBIC + 3)) * t * t + 1 for t in (fraction, 1 - fraction)]
-    far = [CUBIC * t * (1 - t) * (1 - t) for t in (fraction, 1 - fraction)]
+    a = CUBIC_SLOPE
+    near = [((a + 2) * t - (a + 3)) * t * t + 1 for t in (fraction, 1 - fraction)]
+    far = [a * t * (1 - t) * (1 - t) for t in (fraction, 1 - fraction)]
     return {-1: far[0], 0: near[0], 1: near[1], 2: far[1]}
 
 

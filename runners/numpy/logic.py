@@ -6,8 +6,7 @@ import numpy as np
 
 import ir
 from ir.dtype import Array
-from runners.numpy.arithmetic import ufunc_kernel
-from runners.numpy.table import kernel
+from runners.numpy.table import kernel, register_ufuncs
 
 _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.EqualOpIr: np.equal,
@@ -23,8 +22,7 @@ _UFUNCS: dict[type[ir.OpIr], np.ufunc] = {
     ir.IsnanOpIr: np.isnan,
     ir.IsinfOpIr: np.isinf,
 }
-for _op_class, _ufunc in _UFUNCS.items():
-    kernel(_op_class, in_place=True)(ufunc_kernel(_ufunc))
+register_ufuncs(_UFUNCS)
 
 
 @kernel(ir.WhereOpIr, widen=False)

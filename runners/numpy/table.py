@@ -4,10 +4,13 @@ A kernel takes arrays of any strides and may give any: a convolution's result is
 logical shape, and elementwise kernels keep that order, so a network pays for no transposes between its layers.
 """
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ir import OpIr
+from ir.dtype import Array
 from runners.kernels import Kernel, KernelFunction
 
 F = TypeVar("F", bound=KernelFunction)
@@ -32,3 +35,16 @@ def kernel(
         return function
 
     return register
+
+
+def register_ufuncs(ufuncs: Mapping[type[OpIr], np.ufunc]) -> None:
+    """Makes each ufunc the kernel of its op."""
+    for op_class, ufunc in ufuncs.items():
+        kernel(op_class, in_place=True)(_ufunc_kernel(ufunc))
+
+
+def _ufunc_kernel(ufunc: np.ufunc) -> KernelFunction:
+    def run(op: OpIr, *operands: Any, out: Array | None = None) -> Any:
+        return ufunc(*operands, out=out)
+
+    return run
