@@ -13,9 +13,10 @@ import click
 from ir.text import format_bytes
 from router.cli import options
 from router.cli.failures import BadInputError, warn
+from runners.heap import share_one_heap
 from runners.remote.address import DEFAULT_PORT
 from runners.remote.credentials import read_token, server_context, token_from
-from runners.remote.limits import Limits, share_one_heap
+from runners.remote.limits import Limits
 from runners.remote.server import Server
 from runners.routing.runner import RoutingRunner
 

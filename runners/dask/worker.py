@@ -12,7 +12,7 @@ from distributed.protocol.serialize import Serialize, to_serialize
 from ir import OpstreamError
 from runners.errors import Failure, RemoteError
 from runners.gate import Cancelled, Gate, gated
-from runners.remote.limits import release_free_memory
+from runners.heap import release_free_memory
 
 
 class Service(Protocol):

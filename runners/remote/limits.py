@@ -1,13 +1,8 @@
 """What a server allows."""
 
-import contextlib
-import ctypes
-
 import attrs
 
 from ir.memory import NO_LIMIT, default_memory
-
-_M_ARENA_MAX = -8
 
 
 @attrs.frozen(kw_only=True)
@@ -29,15 +24,3 @@ class Limits:
     connections: int = 256
     handshake: float = 10
     grace: float = 30
-
-
-def release_free_memory() -> None:
-    """Returns freed memory to the system, if the C library is one that keeps it."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def share_one_heap() -> None:
-    """Keeps glibc from giving each thread a heap, whose free end ``release_free_memory`` could not return."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL("libc.so.6").mallopt(_M_ARENA_MAX, 1)

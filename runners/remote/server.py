@@ -22,12 +22,13 @@ from runners.budget import Budget, BudgetedSession
 from runners.errors import BadRunnerError, RefusedError
 from runners.forks import after_fork
 from runners.gate import Cancelled
+from runners.heap import release_free_memory
 from runners.recording import RecordingSession
 from runners.recording_file import RecordingError
 from runners.remote.address import Address
 from runners.remote.channel import Channel
 from runners.remote.client_state import ClientState, Heartbeat, log
-from runners.remote.limits import Limits, release_free_memory
+from runners.remote.limits import Limits
 from runners.remote.wire import PROTOCOL, Wire, proof
 from runners.routing.runner import may_decompose
 from runners.routing.session import opened
