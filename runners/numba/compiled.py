@@ -11,9 +11,10 @@ from ir.lru import LruCache
 from ir.passes.fusion import Fused
 from runners.kernels import Call, adapted
 from runners.numba import elementwise
-from runners.numba.compiler.program import Builder, Linker, NotCompilableError, Program, Weights
+from runners.numba.compiler.program import Builder, Linker, NotCompilableError, Program
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import Buffer, View
+from runners.numba.compiler.weights import Weights
 from runners.numba.epilogue import Epilogue
 from runners.numba.loops import converted, widened
 from runners.numba.table import lowering_for

@@ -15,9 +15,9 @@ from runners.interpreter import Shortcut, Values
 from runners.kernels import Call
 from runners.numba.compiled import Compiled, aligned
 from runners.numba.compiler.machine import TARGET
-from runners.numba.compiler.program import Weights
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import View, operand_at
+from runners.numba.compiler.weights import Weights
 from runners.numba.elementwise import is_fusible
 from runners.numba.linking import Link, Linked, LinkedCall, Wiring, linked
 from runners.numba.panels import fits_bf16

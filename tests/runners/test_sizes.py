@@ -59,7 +59,7 @@ def test_sizes_share_the_weights_which_go_with_the_graph(runner, allocated):
 
 @pytest.mark.parametrize("routes", [None, {"linear": "numba"}])
 def test_weights_are_packed_once_though_sizes_are_evicted(monkeypatch, routes):
-    from runners.numba.compiler.program import Weights
+    from runners.numba.compiler.weights import Weights
 
     packings, make, layers = [], Weights._made, SizedLayers(128)
     monkeypatch.setattr(Weights, "_made", lambda *arguments: packings.append(1) or make(*arguments))

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
 import attrs
 import numpy as np
@@ -17,10 +17,7 @@ from runners.numba.compiler.machine import Code
 from runners.numba.compiler.threads import Pool
 from runners.numba.compiler.views import Buffer, View, Weight
 
-Derive: TypeAlias = Callable[[Hashable, Sequence[Array], Callable[[], Array]], Array]
-"""Given a recipe, its source arrays and a function: the function's result, or an equal one that exists."""
-
-_LEG_BYTES = 64 << 20  # Once jobs have used so much memory, Python gets a turn, for Ctrl-C or a server's gate.
+_CALL_BYTES = 64 << 20  # Once jobs have used so much memory, Python gets a turn, for Ctrl-C or a server's gate.
 _SCRATCH = Buffer()  # Stands for the arena, which holds the intermediate results.
 
 
@@ -133,7 +130,7 @@ class Program:
             for buffer, offset in [(_SCRATCH, 0), *step.slots]
         ]
         self._bases, self._offsets = np.array(table, np.int64).T.copy()
-        self._legs = _legs(steps, used)
+        self._calls = _pool_calls(steps, used)
 
     def run(
         self, arrays: Sequence[Array], weights: Mapping[Weight, int], out: Array | None = None
@@ -156,59 +153,28 @@ class Program:
         table = np.array(bases + constants, np.int64)[self._bases] + self._offsets
         flag, address = ctypes.c_int64.from_address(start), ctypes.addressof(ctypes.c_char.from_buffer(table.data))
         flag.value = 0
-        for _, jobs, shared in self._legs if current.gate is None else current.gate.admitted(self._legs):
+        for _, jobs, shared in self._calls if current.gate is None else current.gate.admitted(self._calls):
             self._pool.run(jobs, address, shared=shared)
             if flag.value:
                 return None
         return results
 
 
-def _legs(steps: list[_Step], used: list[list[Buffer]]) -> list[tuple[Array, int, bool]]:
+def _pool_calls(steps: list[_Step], used: list[list[Buffer]]) -> list[tuple[Array, int, bool]]:
     """The jobs in lists as the pool takes them, each with its address and whether it has work for several threads."""
     lists: list[list[tuple[_Job, int]]] = []
-    size, slot = _LEG_BYTES, 0
+    size, slot = _CALL_BYTES, 0
     for step, buffers in zip(steps, used, strict=True):
-        if size >= _LEG_BYTES:
+        if size >= _CALL_BYTES:
             lists.append([])
             size = 0
         lists[-1] += [(job, slot) for job in step.jobs]
         size, slot = size + sum([buffer.size for buffer in buffers]), slot + 1 + len(step.slots)
-    legs = []
+    calls = []
     for jobs in lists:
         words = np.array([len(jobs), *[word for job, slot in jobs for word in (job.address, slot)]], np.int64)
-        legs.append((words, words.ctypes.data, any(job.shared for job, _ in jobs)))
-    return legs
-
-
-class Weights(dict[Weight, int]):
-    """The addresses of one step's constant operands, and of what its programs derive from them, which it keeps."""
-
-    def __init__(self, operands: Mapping[Weight, Array], pool: Pool, derive: Derive) -> None:
-        self._pool, self._derive = pool, derive
-        self._arrays: dict[Weight, Array | None] = dict(operands)
-
-    def __missing__(self, weight: Weight) -> int:
-        return self.setdefault(weight, self._array(weight).ctypes.data)
-
-    def _array(self, weight: Weight) -> Array:
-        if weight not in self._arrays:
-            sources = [self._array(cast(Weight, one.buffer)) for one in weight.arguments if isinstance(one, View)]
-            layouts = [attrs.astuple(x, recurse=False)[1:] if isinstance(x, View) else x for x in weight.arguments]
-            try:
-                array = self._derive((weight.source, *layouts), sources, functools.partial(self._made, weight))
-            except NotCompilableError:
-                array = None
-            self._arrays.setdefault(weight, array)
-        if (array := self._arrays[weight]) is None:
-            raise NotCompilableError
-        return array
-
-    def _made(self, weight: Weight) -> Array:
-        assert callable(weight.source)
-        result = weight.source(builder := Builder(self._pool), *weight.arguments)
-        if (results := builder.program([], [result]).run([], self)) is None:
-            raise NotCompilableError
-        return results[0]
+        calls.append((words, words.ctypes.data, any(job.shared for job, _ in jobs)))
+    return calls
 
 
 @functools.lru_cache(1024)

@@ -23,7 +23,7 @@ class Buffer:
 
 @attrs.frozen(eq=False, kw_only=True)
 class Weight(Buffer):
-    """Memory that is the same at each run of a step: its operand at a position, or else ``make(builder, *arguments)``.
+    """Memory that is the same at each run of a step: the operand at ``source``, or ``source(builder, *arguments)``.
 
     It holds no data, so the layers of a model can share a program. ``fits_bf16`` says that its f32 elements lose
     nothing as bf16, like those of a checkpoint that was saved so.

@@ -133,9 +133,9 @@ def test_a_named_size_may_be_empty(seen, normal):
     assert (seen.linked, seen.detours) == (3, [program.NotCompilableError])
 
 
-def test_a_long_run_can_be_cancelled_between_its_legs(seen, runner, monkeypatch):
+def test_a_long_run_can_be_cancelled_between_calls_of_the_pool(seen, runner, monkeypatch):
     gate, run = Gate(), Pool.run
-    monkeypatch.setattr(program, "_LEG_BYTES", 1)
+    monkeypatch.setattr(program, "_CALL_BYTES", 1)
     monkeypatch.setattr(Pool, "run", lambda *arguments, **options: run(*arguments, **options) or gate.cancel())
     with gated(gate), pytest.raises(Cancelled):
         replayed(runner, lambda x: x @ x @ x @ x, np.eye(8, dtype=np.float32))

@@ -13,7 +13,7 @@ import ir
 import router
 from router import Client, ops
 from runners.numba.compiler.emitters import code_for
-from runners.numba.compiler.program import Weights
+from runners.numba.compiler.weights import Weights
 
 
 @pytest.fixture
