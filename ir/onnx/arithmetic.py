@@ -28,7 +28,7 @@ def operands(g: Emitter, op: Binary) -> list[Value]:
     return [g.value(op.lhs, dtype), g.value(op.rhs, dtype)]
 
 
-def as_number(g: Emitter, x: Value | TensorIr) -> Value:
+def promoted(g: Emitter, x: Value | TensorIr) -> Value:
     """Most of ONNX's ops take no bools, and ONNX Runtime has few kernels for narrow integers."""
     return g.cast(x, x.dtype if x.dtype.is_float or x.dtype is DType.I64 else DType.I32)
 
@@ -56,17 +56,17 @@ def binary(g: Emitter, op: Binary) -> Value:
                 return with_number(g, kind, other, operand.value, op.out.shape, first=first)
             if value.is_constant and same(operand.size, 1):
                 return with_number(g, kind, other, value, op.out.shape, first=first)
-    return g(kind, as_number(g, lhs), as_number(g, rhs))
+    return g(kind, promoted(g, lhs), promoted(g, rhs))
 
 
 @rule(ops.MaximumOpIr, ops.MinimumOpIr)
 def extremum(g: Emitter, op: Binary) -> Value:
-    return g("Max" if isinstance(op, ops.MaximumOpIr) else "Min", *(as_number(g, side) for side in operands(g, op)))
+    return g("Max" if isinstance(op, ops.MaximumOpIr) else "Min", *(promoted(g, side) for side in operands(g, op)))
 
 
 @rule(*_UNARY)
 def unary(g: Emitter, op: Unary) -> Value:
-    return g(_UNARY[type(op)], as_number(g, op.x))
+    return g(_UNARY[type(op)], promoted(g, op.x))
 
 
 @rule(ops.SqrtOpIr)

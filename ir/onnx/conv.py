@@ -123,4 +123,11 @@ def deform_conv(g: Emitter, op: ops.DeformConv2dOpIr) -> Value:
     x, window = g.cast(op.x, dtype), Window.of_conv(op)
     x, window = with_padding(g, x, window) if dims_in(window.padding) else (x, window)
     rest = [tensor and g.cast(tensor, dtype) for tensor in (op.weight, op.offset, op.bias, op.mask)]
-    return g("DeformConv", x, *rest, **window_attributes(window), group=options.weight_groups, offset_group=options.offset_groups)
+    return g(
+        "DeformConv",
+        x,
+        *rest,
+        **window_attributes(window),
+        group=options.weight_groups,
+        offset_group=options.offset_groups,
+    )

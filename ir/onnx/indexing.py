@@ -4,7 +4,7 @@ import math
 
 from ir import ops
 from ir.dim import same
-from ir.onnx.arithmetic import as_number
+from ir.onnx.arithmetic import promoted
 from ir.onnx.emitter import Emitter, Value, is_empty, rule
 from ir.onnx.reduction import nan_flags
 from ir.ops.indexing import Scatter
@@ -33,7 +33,7 @@ def scatter(g: Emitter, op: Scatter) -> Value:
     plain = "add" if isinstance(op, ops.ScatterAddOpIr) else "none"
     reduction = op.reduce.replace("prod", "mul") if isinstance(op, ops.ScatterReduceOpIr) else plain
     terms = op.index.shape[op.dim] if reduction == "add" else 1
-    x, src = (g.for_sum(as_number(g, g.value(side, op.x.dtype)), terms) for side in (op.x, op.src))
+    x, src = (g.for_sum(promoted(g, g.value(side, op.x.dtype)), terms) for side in (op.x, op.src))
     if isinstance(op.src, Scalar):
         src = g("Expand", src, g.constant(op.index.shape))
     elif not same(op.src.shape, op.index.shape):

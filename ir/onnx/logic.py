@@ -2,7 +2,7 @@
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.arithmetic import as_number, operands
+from ir.onnx.arithmetic import operands, promoted
 from ir.onnx.emitter import Emitter, Value, rule
 from ir.op import OpIr
 from ir.ops.elementwise import Binary, Unary
@@ -20,7 +20,7 @@ _CONNECTIVES: dict[type[OpIr], str] = {ops.LogicalAndOpIr: "And", ops.LogicalOrO
 
 @rule(*_COMPARISONS)
 def compare(g: Emitter, op: Binary) -> Value:
-    out = g(_COMPARISONS[type(op)], *(as_number(g, side) for side in operands(g, op)))
+    out = g(_COMPARISONS[type(op)], *(promoted(g, side) for side in operands(g, op)))
     return g("Not", out) if isinstance(op, ops.NotEqualOpIr) else out
 
 
@@ -43,4 +43,4 @@ def isnan_or_isinf(g: Emitter, op: Unary) -> Value:
 
 @rule(ops.WhereOpIr)
 def where(g: Emitter, op: ops.WhereOpIr) -> Value:
-    return g("Where", op.condition, *(as_number(g, g.value(side, op.out.dtype)) for side in (op.lhs, op.rhs)))
+    return g("Where", op.condition, *(promoted(g, g.value(side, op.out.dtype)) for side in (op.lhs, op.rhs)))

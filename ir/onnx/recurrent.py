@@ -10,8 +10,10 @@ from ir.onnx.scan import guard_finite, looped
 from ir.tensor import TensorIr
 
 GATE_ORDERS = {"rnn": (0,), "gru": (1, 0, 2), "lstm": (0, 3, 1, 2)}
+"""For each of ONNX's gates, its position among ours."""
+
 PEEPHOLE_ORDER = (0, 2, 1)
-"""For each of ONNX's gates and peepholes, its position among ours."""
+"""The same for an LSTM's peepholes."""
 
 
 @rule(ops.RecurrentOpIr)

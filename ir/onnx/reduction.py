@@ -5,7 +5,7 @@ import math
 from ir import ops
 from ir.dim import MAX_SIZE, bounds, maximum, minimum, same
 from ir.dtype import DType
-from ir.onnx.arithmetic import as_number
+from ir.onnx.arithmetic import promoted
 from ir.onnx.emitter import Emitter, Value, rule
 from ir.ops.reduction import ArgExtremum, LogicalReduction, Reduction
 
@@ -60,7 +60,7 @@ def product(g: Emitter, op: ops.ProdOpIr) -> Value:
 @rule(ops.MaxOpIr, ops.MinOpIr)
 def extremum(g: Emitter, op: Reduction) -> Value:
     """ONNX Runtime skips NaNs. The sum of the magnitudes finds them, several times faster than their flags would."""
-    x = as_number(g, op.x)
+    x = promoted(g, op.x)
     out = _reduced(g, "ReduceMax" if isinstance(op, ops.MaxOpIr) else "ReduceMin", x, op)
     if not x.dtype.is_float:
         return out
@@ -71,13 +71,13 @@ def extremum(g: Emitter, op: Reduction) -> Value:
 def logical_reduction(g: Emitter, op: LogicalReduction) -> Value:
     if same(_length(op), 0):
         return g.full(isinstance(op, ops.AllOpIr), DType.BOOL, op.out.shape)
-    flags = as_number(g, g.cast(op.x, DType.BOOL))
+    flags = promoted(g, g.cast(op.x, DType.BOOL))
     return g("Greater", _reduced(g, "ReduceMax" if isinstance(op, ops.AnyOpIr) else "ReduceMin", flags, op), 0)
 
 
 @rule(ArgExtremum)
 def arg_extremum(g: Emitter, op: ArgExtremum) -> Value:
-    rows = _rows(g, as_number(g, op.x), op)
+    rows = _rows(g, promoted(g, op.x), op)
     (found,) = g.many("ArgMax" if isinstance(op, ops.ArgmaxOpIr) else "ArgMin", [DType.I64], rows, axis=1)
     if rows.dtype.is_float:
         nans = nan_flags(g, rows)
@@ -94,5 +94,5 @@ def cumsum(g: Emitter, op: ops.CumsumOpIr) -> Value:
 @rule(ops.TopkOpIr)
 def topk(g: Emitter, op: ops.TopkOpIr) -> list[Value]:
     g.guard_nan(op.x)
-    x = as_number(g, op.x)
+    x = promoted(g, op.x)
     return g.many("TopK", [x.dtype, DType.I64], x, g.constant([op.k]), axis=op.dim, largest=int(op.largest))

@@ -2,7 +2,7 @@
 
 from ir import ops
 from ir.dtype import DType
-from ir.onnx.arithmetic import as_number, with_number
+from ir.onnx.arithmetic import promoted, with_number
 from ir.onnx.emitter import Emitter, Value, is_empty, rule
 
 
@@ -43,7 +43,7 @@ def flip(g: Emitter, op: ops.FlipOpIr) -> Value:
 def pad(g: Emitter, op: ops.PadOpIr) -> Value:
     if is_empty(op.x):
         return g.full(op.value, op.x.dtype, op.out.shape)
-    x = as_number(g, g.cast(op.x, op.x.dtype.compute))  # ONNX Runtime's own widening would skip a rounding to f16.
+    x = promoted(g, g.cast(op.x, op.x.dtype.compute))  # ONNX Runtime's own widening would skip a rounding to f16.
     return g.pad(x, op.padding, op.value.value, op.mode)
 
 

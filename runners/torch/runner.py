@@ -26,7 +26,7 @@ from runners.torch.table import KERNELS
 
 
 class TorchRunner(Runner):
-    """Runs every op with PyTorch, and keeps tensors on one device.
+    """Runs ops with PyTorch, and keeps tensors on one device.
 
     Args:
         device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"mps"``.

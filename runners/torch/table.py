@@ -1,6 +1,7 @@
 """The PyTorch runner's kernels.
 
-A kernel takes tensors of any strides, writes to none but ``out``, and never looks at their values from the host.
+A kernel takes tensors of any strides, writes to none but ``out``, and looks at their values only if they are on the CPU
+and not being traced (``faults.is_deferring``).
 """
 
 from collections.abc import Callable
