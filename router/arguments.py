@@ -9,6 +9,7 @@ from ir.text import printable
 from ir.tree import Tree
 from router.arrays import described, frozen_copy, literal_dtype
 from router.errors import CaptureError
+from router.listing import abridged
 from router.tensor import Tensor
 
 
@@ -42,7 +43,7 @@ def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 def _takes(graph: Graph) -> str:
     listed = [f"{printable(name)}: {tensor}" for name, tensor in graph.inputs.items()]
-    return f"the graph takes {', '.join(listed[:12]) or 'none'}{', ...' * (len(listed) > 12)}"
+    return f"the graph takes {abridged(listed, 12) or 'none'}"
 
 
 def _flatten(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
@@ -89,7 +90,7 @@ def _may_be(size: int, wanted: int) -> bool:
 
 def check_stateless(caller: str, graph: Graph) -> None:
     if graph.state:
-        names = ", ".join(map(repr, list(graph.state)[:3])) + ", ..." * (len(graph.state) > 3)
+        names = abridged(map(repr, graph.state), 3)
         message = f"{caller} cannot keep this graph's state ({names}); use router.stateful(graph, client)"
         is_training = any(name.endswith("running_mean") for name in graph.state)
         raise CaptureError(message + ", or call module.eval() before the import" * is_training)

@@ -16,6 +16,7 @@ from ir.onnx.sizes import SizeEmitter
 from ir.passes.liveness import without_dead_ops
 from ir.text import printable
 from ir.tree import unique_name
+from router.listing import abridged
 
 MAX_INLINE_BYTES = 1800 << 20  # A protobuf message is limited to 2 GiB.
 
@@ -60,7 +61,8 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str] | None = None) -> Any:
             emitter.values.update({tensor.id: Value("missing", tensor.dtype) for tensor in op.outputs})
     if problems:
         lines = [
-            printable(f"  {why}, at {', '.join(list(dict.fromkeys(places))[:5])}") for why, places in problems.items()
+            printable(f"  {why}, at {abridged(dict.fromkeys(places), 5, counted=True)}")
+            for why, places in problems.items()
         ]
         raise UnsupportedOpError("\n".join(["the graph cannot be exported:", *lines]))
 

@@ -14,6 +14,7 @@ from ir.tensor import Shape
 from router.cli.array_reader import UNNAMED, Contents, StoredArray, list_arrays
 from router.cli.failures import BadInputError, warn
 from router.cli.paths import is_same_file, user_path
+from router.listing import abridged
 from router.tools.measuring import measured
 
 _MAX_LISTED = 12
@@ -210,5 +211,4 @@ def _typed(inputs: Mapping[str, ir.TensorIr]) -> str:
 
 
 def _quoted(names: Iterable[str]) -> str:
-    quoted = [repr(name) if name != UNNAMED else "one without a name" for name in names]
-    return ", ".join(quoted[:_MAX_LISTED]) + ", ..." * (len(quoted) > _MAX_LISTED)
+    return abridged((repr(name) if name != UNNAMED else "one without a name" for name in names), _MAX_LISTED)

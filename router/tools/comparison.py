@@ -6,6 +6,7 @@ import attrs
 
 from ir import Graph, OpIr
 from ir.text import Printer, printable
+from router.listing import abridged
 from router.tools.mismatch import Mismatch
 
 
@@ -78,7 +79,7 @@ class Comparison:
             lines += [f"Worst element: {first.mismatch}"] if first.mismatch else []
             lines += [f"Nearer to an f64 run: {first.nearer}"] if first.nearer else []
             if later := [f"#{finding.index} ({finding.op.name})" for finding in self.findings[1:]]:
-                lines.append(f"{len(later)} later ops differ too: {some(later, 8)}")
+                lines.append(f"{len(later)} later ops differ too: {abridged(later, 8)}")
         elif self.stored_count:
             matching = f"{self.stored_count - len(self.unjudged):,} of" if self.unjudged else "All"
             lines = [f"{matching} {self.stored_count:,} recorded values match."]
@@ -88,13 +89,9 @@ class Comparison:
                 f"{both} agree on {len(ops) - len(self.skipped)} of {len(ops)} ops; the largest error is {worst:.2g}."
             ]
         if self.unjudged:
-            names = some(list(dict.fromkeys(self.unjudged)), 3)
+            names = abridged(dict.fromkeys(self.unjudged), 3)
             lines.append(f"{len(self.unjudged):,} cannot be judged, since rounding alone moves them as much: {names}")
         if self.drift:
             lines.append(f"Over the whole graph, the outputs drift apart by {max(self.drift.values()):.2g}.")
         lines += [f"Not compared, op {index}: {reason}" for index, reason in list(self.skipped.items())[:8]]
         return lines + [f"Not compared: {len(self.skipped) - 8} more ops"] * (len(self.skipped) > 8)
-
-
-def some(names: Sequence[str], count: int) -> str:
-    return ", ".join(names[:count]) + ", ..." * (len(names) > count)

@@ -13,7 +13,8 @@ from ir.ops.reduction import ArgExtremum
 from ir.text import Printer
 from ir.unknown import StandIn
 from router.client import Client, queue_of
-from router.tools.comparison import Comparison, Finding, some
+from router.listing import abridged
+from router.tools.comparison import Comparison, Finding
 from router.tools.mismatch import DEFAULT_RTOL, Mismatch, Tolerance
 from router.tools.rounding import Run, graph_noise, is_within_rounding, op_in_f64, op_noise
 from router.tools.selection import origin_of
@@ -98,7 +99,7 @@ class _Audit:
             part = part_of(graph, self._inputs, stretch)
             if len(stretch) > 1:
                 kinds = dict.fromkeys(graph.ops[index].name for index in reversed(stretch) if graph.ops[index].flops)
-                suspects = f"{len(stretch):,} ops since the last stored values: {some(list(kinds), 12) or 'all copies'}"
+                suspects = f"{len(stretch):,} ops since the last stored values: {abridged(kinds, 12) or 'all copies'}"
                 findings[0] = attrs.evolve(findings[0], cause=f"{findings[0].cause}; it comes from {suspects}")
         name = self._routing.name
         ops_too = "" if is_numpy else ", and each op against NumPy"

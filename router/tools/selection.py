@@ -10,6 +10,7 @@ import numpy as np
 
 from ir import Graph, InvalidOpError, OpIr, Origin
 from ir.errors import check_type
+from router.listing import abridged
 
 Positions: TypeAlias = int | slice | Iterable[int | slice]
 """Positions in ``graph.ops``. Negative ones count from the end."""
@@ -105,4 +106,4 @@ def _near_scopes(glob: str, scopes: set[str]) -> str:
     if near := near[:3] or difflib.get_close_matches(_slashed(glob), known):
         return f"did you mean {' or '.join(map(repr, near))}?"
     outermost = [repr(scope) for scope in known if "/" not in scope]
-    return f"the outermost scopes are {', '.join(outermost[:8])}{', ...' * (len(outermost) > 8)}"
+    return f"the outermost scopes are {abridged(outermost, 8)}"

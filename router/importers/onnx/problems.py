@@ -2,6 +2,7 @@
 
 from ir import InvalidOpError, UnsupportedOpError
 from ir.text import printable
+from router.listing import abridged
 
 _PLACES_SHOWN = 5
 
@@ -17,11 +18,10 @@ class Problems:
 
     def check(self) -> None:
         """Raises if there are any: ``InvalidOpError`` if each is a node with invalid operands."""
-        lines = []
-        for why, repeated in self._places.items():
-            places = list(dict.fromkeys(repeated))
-            more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
-            lines.append(printable(f"  {why}, at {', '.join(places[:_PLACES_SHOWN])}{more}"))
+        lines = [
+            printable(f"  {why}, at {abridged(dict.fromkeys(places), _PLACES_SHOWN, counted=True)}")
+            for why, places in self._places.items()
+        ]
         if lines:
             error = UnsupportedOpError if self._unsupported else InvalidOpError
             raise error("\n".join(["the model cannot be imported:", *lines]))

@@ -17,6 +17,7 @@ from router.importers.torch import table
 from router.importers.torch.overloads import name_of
 from router.importers.torch.symbols import DATA_DEPENDENT, Symbols, size_of
 from router.importers.torch.table import Call, Complex, Expected, arguments_of, dtype_of, has_rule, rule_for
+from router.listing import abridged
 from router.origins import attributed_to
 from router.tensor import Tensor
 from runners.torch.arrays import to_numpy
@@ -47,9 +48,8 @@ def report(refused: Refused) -> list[str]:
     """A line for each op and reason."""
     lines = []
     for (name, reason), origins in refused.items():
-        places = list(dict.fromkeys(filter(None, map(str, origins))))
-        more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
-        lines.append(f"{name}: {reason}" + (f" (at {', '.join(places[:_PLACES_SHOWN])}{more})" if places else ""))
+        places = abridged(dict.fromkeys(filter(None, map(str, origins))), _PLACES_SHOWN, counted=True)
+        lines.append(f"{name}: {reason}" + (f" (at {places})" if places else ""))
     return lines
 
 

@@ -8,6 +8,7 @@ import attrs
 
 from ir import Graph, OpIr
 from ir.text import Printer, printable
+from router.listing import abridged
 from router.tools.streams.distance import epsilon_of
 from router.tools.streams.stream import origin_of
 
@@ -179,7 +180,7 @@ class StreamComparison:
                     f"the first being #{start} ({graph.ops[start].name})."
                 )
             if side.lone_outputs:
-                lines.append(f"Not compared: the outputs {', '.join(side.lone_outputs[:_MAX_LATER])} of {name}.")
+                lines.append(f"Not compared: the outputs {abridged(side.lone_outputs, _MAX_LATER)} of {name}.")
         return "\n".join(map(printable, lines))
 
     def _finding(self, row: Row) -> list[str]:
@@ -190,14 +191,9 @@ class StreamComparison:
         dtypes = (tensor.dtype for op in (row.a, row.b) for tensor in op.inputs + op.outputs)
         cause = ": ".join(filter(None, [cause.format(dtype=max(dtypes, key=epsilon_of)), row.detail]))
         lines += [_errors(row), f"{cause}.", f"Try: {advice}"]
-        if later := [
-            f"#{one.a_index} ({one.scope or one.a.name})" for one in self.rows if one.blamed and one is not row
-        ]:
-            lines.append(
-                f"Also blamed: {', '.join(later[:_MAX_LATER])}"
-                + f" and {len(later) - _MAX_LATER:,} more" * (len(later) > _MAX_LATER)
-                + "."
-            )
+        later = [f"#{one.a_index} ({one.scope or one.a.name})" for one in self.rows if one.blamed and one is not row]
+        if later:
+            lines.append(f"Also blamed: {abridged(later, _MAX_LATER, counted=True)}.")
         return lines
 
 
