@@ -1,6 +1,6 @@
 """Matches a caller's arguments with a graph's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ir import Dim, Graph, InvalidOpError, TensorIr
@@ -86,6 +86,14 @@ def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") 
 def _may_be(size: int, wanted: int) -> bool:
     """A named size is checked when it is bound."""
     return type(wanted) is Dim or not differ(size, wanted)
+
+
+def check_input_names(inputs: object, known: Collection[str], subject: str = "the graph takes") -> None:
+    """Raises unless the ``inputs`` of a tool are None, or a dict whose keys are among ``known``."""
+    if not isinstance(inputs, Mapping | None):
+        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {list(known)}")
+    if unknown := [name for name in inputs or () if name not in known]:
+        raise CaptureError(f"there is no input {unknown[0]!r}; {subject} {list(known) or 'none'}")
 
 
 def check_stateless(caller: str, graph: Graph) -> None:

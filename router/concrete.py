@@ -11,6 +11,7 @@ from ir.graph_data import all_dims
 from ir.readings import readings
 from ir.state import with_explicit_state
 from ir.tensor import Shape
+from router.arguments import check_input_names
 from router.arrays import as_array
 from router.errors import CaptureError
 
@@ -47,10 +48,7 @@ def at_sizes_of(graph: Graph, inputs: Mapping[str, Any] | None) -> Graph:
     """The graph at those of its named sizes that some inputs determine. Anything with a ``shape`` will do as one."""
     if not graph.dims or inputs is None:
         return graph
-    if not isinstance(inputs, Mapping):
-        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {list(graph.inputs)}")
-    if unknown := [name for name in inputs if name not in graph.inputs and name not in graph.state]:
-        raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
+    check_input_names(inputs, {**graph.inputs, **graph.state})
     given = {name: tensor for name, tensor in graph.inputs.items() if name in inputs}
     shapes = {name: _checked_shape(name, tensor, inputs[name]) for name, tensor in given.items()}
     try:

@@ -15,6 +15,7 @@ import numpy as np
 import ir
 from ir import Graph, InvalidOpError, OpstreamError
 from ir.dtype import Array
+from ir.graph import check_graph
 from router.arguments import bind_inputs, check_stateless
 from router.arrays import frozen_copy, is_literal
 from router.client import Client, queue_of
@@ -54,8 +55,7 @@ def map(
         in_flight: The maximum number of batches started but not yet yielded: by default 1, or 3 for each Dask worker.
         progress: Draw a bar on standard error.
     """
-    if not isinstance(graph, Graph):
-        raise InvalidOpError(f"map takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+    check_graph("map", graph)
     check_stateless("map", graph)
     if in_flight is not None and (type(in_flight) is not int or in_flight < 1):
         raise InvalidOpError(f"in_flight must be a whole number above 0, not {in_flight!r}")

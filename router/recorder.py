@@ -12,6 +12,7 @@ from ir.builder import temporary_handle
 from ir.dim import bounds, described, dims_in, same
 from ir.dtype import Array, DTypeLike
 from ir.errors import WrongTypeError
+from ir.graph import check_graph
 from ir.op import schema_of, stamp
 from ir.options import Sizes
 from ir.readings import check_known
@@ -198,8 +199,7 @@ class BaseClient:
 
     def run(self, graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
         """Replays ``graph`` on arrays or tensors, by position or by name. The result has the captured structure."""
-        if not isinstance(graph, Graph):
-            raise InvalidOpError(f"run takes a Graph, from capture or ir.load, not a {type(graph).__name__}")
+        check_graph("run", graph)
         check_stateless("run", graph)
         return graph.result.build(iter(self._target().call(graph, bind_inputs(graph, args, kwargs))))
 

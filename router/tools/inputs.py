@@ -14,9 +14,8 @@ from ir.dtype import Array
 from ir.ops.indexing import Scatter
 from ir.ops.pool import MaxPoolWithIndicesBackward
 from ir.ops.shape import Movement
-from router.arguments import checked_input
+from router.arguments import check_input_names, checked_input
 from router.arrays import frozen_copy
-from router.errors import CaptureError
 from runners.footprint import check_steps
 
 _RANDOM_BYTES = 16  # For each element, since it is drawn in 64 bits and then converted.
@@ -39,13 +38,10 @@ def complete_inputs(
     Random floats are normal, and positive where a root or a logarithm follows. Random integers are in range for the
     ops that take them as indices, 1 or 2 where they divide, and otherwise 0 or 1, which suits a mask.
     """
-    if not isinstance(inputs, Mapping | None):
-        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {list(graph.inputs)}")
+    check_input_names(inputs, graph.inputs)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ir.InvalidOpError(f"seed must be a whole number that is not negative, not {seed!r}")
     given = dict(inputs or {})
-    if unknown := [name for name in given if name not in graph.inputs]:
-        raise CaptureError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
     missing = [tensor for name, tensor in graph.inputs.items() if name not in given and name not in graph.defaults]
     scratch = _RANDOM_BYTES * max((tensor.size for tensor in missing), default=0)
     if graph.data_dims:  # What runs can be checked only once they are known.

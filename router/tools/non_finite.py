@@ -11,11 +11,10 @@ from ir.dtype import Array
 from ir.graph import check_graph
 from ir.op import schema_of
 from ir.tensor import Scalar
-from ir.unknown import StandIn
 from router.client import Client
 from router.tools.inputs import complete_inputs
 from router.tools.measuring import measured
-from router.tools.recorded import is_torch_recording, labels
+from router.tools.recorded import is_torch_recording, labels, reads_of
 from router.tools.stepping import Progress, Stepper, client_or_default, run_op, stored_values
 from runners import ExecutionError
 
@@ -130,7 +129,7 @@ class _Trail:
     def _inherited(self, index: int, op: OpIr, inputs: list[Array], test: Callable[[Array], Any]) -> NonFinite | None:
         """The earliest cause among the op's inputs that pass ``test``."""
         causes = []
-        for tensor, array in zip(op.operands if isinstance(op, StandIn) else op.inputs, inputs, strict=False):
+        for tensor, array in zip(reads_of(op), inputs, strict=False):
             if tensor.id in self._blame and test(array).any():
                 causes.append(self._blame[tensor.id])
             elif tensor.id in self._data and (bad := _first_where([array], lambda x: test(x) & (x != -np.inf))):
@@ -144,7 +143,7 @@ def _has_nan(cause: NonFinite) -> bool:
 
 def _is_mask(op: OpIr, inputs: Sequence[Array]) -> bool:
     """Whether an op's infinities come from a literal, or from a mask, which may overflow when it is added or cast."""
-    operands = zip(op.operands if isinstance(op, StandIn) else op.inputs, inputs, strict=False)
+    operands = zip(reads_of(op), inputs, strict=False)
     masks = (np.isinf(array) | (array <= _MASK[tensor.dtype]) for tensor, array in operands if tensor.dtype.is_float)
     return bool(np.isinf(_literals(op)).any()) or any(mask.any() for mask in masks)
 

@@ -252,6 +252,11 @@ def labels(graph: Graph) -> dict[int, str]:
     return outputs | {handle: value.label for handle, value in graph.stored.items() if value.label}
 
 
+def reads_of(op: OpIr) -> tuple[TensorIr, ...]:
+    """The op's inputs, without the recorded results that a stand-in takes too."""
+    return op.operands if isinstance(op, StandIn) else op.inputs
+
+
 def _coarsest_dtypes(graph: Graph, stored: Container[int]) -> dict[int, DType]:
     """For each handle, the coarsest dtype that it has been computed through since the last stored values.
 

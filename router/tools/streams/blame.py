@@ -12,12 +12,13 @@ from ir.ops.elementwise import Elementwise
 from ir.unknown import StandIn
 from router.tools.matching import is_numbered
 from router.tools.mismatch import Tolerance
+from router.tools.selection import origin_of
 from router.tools.streams.data import DataCheck, Difference, kind_of_data
 from router.tools.streams.distance import distance, epsilon_of, is_rearranged
 from router.tools.streams.lockstep import Lockstep, Value
 from router.tools.streams.pairing import Pair
 from router.tools.streams.report import Cause
-from router.tools.streams.stream import Stream, is_view, name_of, origin_of, settings_of
+from router.tools.streams.stream import Stream, is_view, name_of, settings_of
 
 _JUMP = 10
 """The factor by which one error must exceed another to be of another order."""

@@ -7,7 +7,9 @@ from collections.abc import Hashable, Iterator
 from ir import OpIr
 from router.tools.alignment import Features, align
 from router.tools.matching import is_numbered
-from router.tools.streams.stream import Stream, name_of, origin_of, reads_of, settings_of
+from router.tools.recorded import reads_of
+from router.tools.selection import origin_of
+from router.tools.streams.stream import Stream, name_of, settings_of
 
 _WEIGHTS = (4, 6, 3, 3, 3, 2, 2, 2, 1)  # For the features that ``_features`` lists.
 

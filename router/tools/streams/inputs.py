@@ -7,26 +7,24 @@ import ir
 from ir import Graph, TensorIr
 from ir.dim import dims_in
 from ir.dtype import Array
+from router.arguments import check_input_names
 from router.arrays import as_array, frozen_copy
 from router.client import Client
 from router.concrete import at_sizes_of
 from router.errors import CaptureError
 from router.tools.inputs import complete_inputs
 from router.tools.matching import paired_names
+from router.tools.recorded import reads_of
 from router.tools.stepping import run_op
-from router.tools.streams.stream import Stream, is_view, reads_of
+from router.tools.streams.stream import Stream, is_view
 
 _RUNS = 3  # Each stream's own, and that of one on the other's values.
 
 
 def at_shared_sizes(a: Graph, b: Graph, inputs: Mapping[str, Any] | None) -> tuple[Graph, Graph]:
     """Both graphs at the sizes of ``inputs``, whose names it checks, or else of the other graph's inputs."""
-    known = list({**a.inputs, **b.inputs, **a.state, **b.state})
-    if not isinstance(inputs, Mapping | None):
-        raise CaptureError(f"inputs is a dict of arrays by name, with the keys {known}")
+    check_input_names(inputs, {**a.inputs, **b.inputs, **a.state, **b.state}, "the streams take")
     given = inputs or {}
-    if unknown := [name for name in given if name not in known]:
-        raise CaptureError(f"there is no input {unknown[0]!r}; the streams take {known or 'none'}")
 
     def shapes(own: Graph, other: Graph) -> dict[str, Any]:
         partners = paired_names(own.inputs, other.inputs)

@@ -13,10 +13,11 @@ from ir.dtype import Array
 from ir.ops.conv import ConvBiasBackward
 from ir.passes.liveness import last_uses
 from router.client import Client
+from router.tools.selection import origin_of
 from router.tools.stepping import Progress, Stepper, run_op, stored_values
 from router.tools.streams.distance import distance, epsilon_of
 from router.tools.streams.pairing import Pair
-from router.tools.streams.stream import Stream, is_view, origin_of
+from router.tools.streams.stream import Stream, is_view
 from runners import ExecutionError
 
 _SUMS = (ir.SumOpIr, ir.LinearBiasBackwardOpIr, ConvBiasBackward)

@@ -13,8 +13,10 @@ from ir.ops.conv import Conv
 from ir.ops.conv_transpose import ConvTranspose
 from ir.unknown import StandIn
 from router.tools.matching import is_numbered
+from router.tools.recorded import reads_of
+from router.tools.selection import origin_of
 from router.tools.streams.counterparts import counterparts
-from router.tools.streams.stream import Stream, module_of, origin_of, reads_of
+from router.tools.streams.stream import Stream, module_of
 
 
 @attrs.define

@@ -9,8 +9,8 @@ import attrs
 from ir import Graph, OpIr
 from ir.text import Printer, printable
 from router.listing import abridged
+from router.tools.selection import origin_of
 from router.tools.streams.distance import epsilon_of
-from router.tools.streams.stream import origin_of
 
 _MAX_OPS, _MAX_LATER = 4, 4
 

@@ -8,20 +8,20 @@ import attrs
 import numpy as np
 
 import ir
-from ir import DType, Graph, OpIr, Origin, TensorIr
+from ir import DType, Graph, OpIr, TensorIr
 from ir.dtype import Array
 from ir.op import schema_of, variant_of
 from ir.ops.shape import Reshaping
 from ir.schema import Role
 from ir.tensor import Scalar
-from ir.unknown import StandIn
 from router.client import Client
+from router.tools.recorded import reads_of
+from router.tools.selection import origin_of
 from router.tools.stepping import run_op
 from router.tools.streams.distance import epsilon_of
 
 _KEEPS_ORDER = (Reshaping, ir.CastOpIr)
 _VIEWS = (*_KEEPS_ORDER, ir.PermuteOpIr, ir.TransposeOpIr, ir.ExpandOpIr)
-_NOWHERE = Origin("", 0)
 _FINGERPRINT_SIZE = 32
 
 
@@ -32,10 +32,6 @@ def is_view(op: OpIr) -> bool:
     return isinstance(op, _VIEWS) and len(op.inputs) == 1
 
 
-def origin_of(op: OpIr) -> Origin:
-    return op.origin or _NOWHERE
-
-
 def name_of(op: OpIr) -> str:
     """A sort whose ties PyTorch broke its own way is a stand-in in one stream, and may be our own op in the other."""
     return "topk" if op.name in ("sort", "aten.sort", "aten.argsort", "aten.topk") else op.name
@@ -44,10 +40,6 @@ def name_of(op: OpIr) -> str:
 def module_of(op: OpIr) -> str:
     scope = origin_of(op).scope
     return scope.rpartition("/")[0] if variant_of(op) else scope
-
-
-def reads_of(op: OpIr) -> tuple[TensorIr, ...]:
-    return op.operands if isinstance(op, StandIn) else op.inputs
 
 
 def settings_of(op: OpIr) -> dict[str, Any]:

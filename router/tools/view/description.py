@@ -18,11 +18,11 @@ from ir.state import with_explicit_state
 from ir.text import Printer, format_bytes, format_count, printable
 from ir.unknown import StandIn
 from router.tools.matching import fields_of
+from router.tools.selection import origin_of
 from router.tools.summary import flops_of, format_cost, summarize
 from router.tools.view.outline import Group, Node, folded, outline
 
 _MAX_UNGROUPED = 4  # More inputs or outputs than this make a group.
-_NO_ORIGIN = ir.Origin("", 0)
 
 
 def tensors_of(graph: ir.Graph) -> dict[int, ir.TensorIr]:
@@ -41,7 +41,7 @@ def describe(graph: ir.Graph) -> dict[str, object]:
     own, graph = graph, with_explicit_state(graph)
     printer, tensors = Printer(graph), tensors_of(graph)
     positions = {handle: place for place, handle in enumerate(tensors)}
-    origins = [op.origin or _NO_ORIGIN for op in graph.ops]
+    origins = list(map(origin_of, graph.ops))
     labels = {handle: printable(value.label) for handle, value in graph.stored.items()}
     inputs = [
         {"kind": "input", "name": printable(name), "reads": [], "makes": [positions[tensor.id]]}
@@ -113,7 +113,7 @@ def _flops(op: ir.OpIr) -> float | str:
 
 def _without_variant(op: ir.OpIr) -> ir.Origin:
     """A last scope step such as ``<hardtanh>`` is no module, and so makes no group."""
-    origin = op.origin or _NO_ORIGIN
+    origin = origin_of(op)
     return attrs.evolve(origin, scope=origin.scope.rpartition("/")[0]) if variant_of(op).isidentifier() else origin
 
 
