@@ -6,7 +6,7 @@ import ir
 from ir.op import variant_of
 from ir.ops.reduction import Reduction
 from router import ops
-from router.gradients.table import gradient_rule, zeros
+from router.gradients.table import gradient_rule
 from router.gradients.variants import FIRST
 from router.shorthands import reshape
 from router.tensor import Tensor
@@ -55,8 +55,3 @@ def _products_before(rows: Tensor) -> Tensor:
 @gradient_rule(ir.CumsumOpIr)
 def cumsum(op: ir.CumsumOpIr, grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.flip(ops.cumsum(ops.flip(grad, op.dim), op.dim), op.dim)
-
-
-@gradient_rule(ir.TopkOpIr)
-def topk(op: ir.TopkOpIr, grads: list[Tensor], outs: list[Tensor], x: Tensor) -> Tensor:
-    return ops.scatter_add(zeros(x), op.dim, outs[1], grads[0])

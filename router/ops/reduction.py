@@ -1,7 +1,6 @@
 """Reductions over one axis, several, or with ``dim=None`` all."""
 
 import math
-from typing import NamedTuple
 
 import ir
 from ir import dim as sizes
@@ -12,12 +11,8 @@ from router import shorthands
 from router.composite import Composite
 from router.emit import emit
 from router.ops.logic import where
+from router.ops.sorting import Ranked
 from router.tensor import Tensor, TensorLike, own_handle
-
-
-class Topk(NamedTuple):
-    values: Tensor
-    indices: Tensor
 
 
 def sum(x: TensorLike, dim: Sizes | None = None, *, keepdim: bool = False) -> Tensor:
@@ -103,6 +98,6 @@ def cumsum(x: TensorLike, dim: int) -> Tensor:
     return emit(ir.CumsumOpIr, (x,), dim)[0]
 
 
-def topk(x: TensorLike, k: int, dim: int = -1, largest: bool = True) -> Topk:
+def topk(x: TensorLike, k: int, dim: int = -1, largest: bool = True) -> Ranked:
     """The ``k`` largest or smallest values, in order, and their positions. A tie goes to the first."""
-    return Topk(*emit(ir.TopkOpIr, (x,), k, dim, largest))
+    return Ranked(*emit(ir.TopkOpIr, (x,), k, dim, largest))
