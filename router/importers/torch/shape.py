@@ -1,4 +1,4 @@
-"""Ops that move, copy or make elements without arithmetic."""
+"""Ops that move elements without arithmetic."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ir.dim import MAX_SIZE, Dim, dims_in, maximum, minimum, possibly, same, surely
+from ir.dim import MAX_SIZE, Dim, maximum, minimum, possibly, same, surely
 from ir.dtype import Array
 from router import ops
 from router.capturing import require
@@ -14,7 +14,7 @@ from router.importers import formulas
 from router.importers.movement import diagonal, take
 from router.importers.rules import Refusal, plain
 from router.importers.torch.indexing import from_start, put
-from router.importers.torch.table import Call, arange, cast, constant, folded, full, input_gradient, rule
+from router.importers.torch.table import Call, cast, constant, full, input_gradient, rule
 from router.shorthands import expand, permute, reshape
 from router.tensor import Tensor
 
@@ -54,34 +54,6 @@ def _view(call: Call, x: Tensor, *_: Any) -> Tensor:
 @rule("expand")
 def _expand(call: Call, x: Tensor, *_: Any) -> Tensor:
     return expand(x, call.shape)
-
-
-@rule("copy fill full full_like")
-def _copy(call: Call, target: Any, source: Any, *_: Any) -> Tensor:
-    return expand(source, call.shape) if isinstance(source, Tensor) else full(call.shape, source, call.dtype)
-
-
-@rule("empty_like empty empty_strided empty_permuted zero")
-def _zeros(call: Call, *_: Any) -> Tensor:
-    return full(call.shape, 0, call.dtype)
-
-
-@rule("scalar_tensor")
-def _scalar(call: Call, value: Any, *_: Any) -> Tensor:
-    return _copy(call, None, value)
-
-
-@rule("arange.start_step")
-def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> Tensor:
-    return arange(start, end, step, call.dtype)
-
-
-@rule("linspace.default logspace.default hann_window hamming_window blackman_window")
-def _computed_by_pytorch(call: Call, *arguments: Any) -> Any:
-    """Factories whose decompositions are missing, or round integers otherwise than their kernels."""
-    if dims_in(arguments):
-        raise Refusal("it is not imported for named sizes; compute it outside the model, and pass it as an input")
-    return folded(call.op(*arguments[:-4], dtype=call.first.dtype))
 
 
 @rule("slice.Tensor")
