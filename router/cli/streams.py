@@ -120,6 +120,4 @@ def _input_names(model: Path) -> list[str]:
     require("onnx")
     from router.importers.onnx.reading import open_model
 
-    graph = open_model(model).proto.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    return [info.name for info in graph.input if info.name not in weights]
+    return [info.name for info in open_model(model).inputs]

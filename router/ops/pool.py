@@ -1,4 +1,4 @@
-"""Pooling over ``[batch, channels, *spatial]``, and their gradients."""
+"""Pools over ``[batch, channels, *spatial]``, and their gradients."""
 
 from typing import NamedTuple
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ir import DType, InvalidOpError
-from ir.dim import dims_in
 from ir.dtype import Array
 from router.importers.onnx.data_sizes import sizes_in
 from router.importers.onnx.table import Node, constant, direct, dtype_of, numbers, recorder, rule
@@ -48,9 +47,7 @@ def constant_of_shape(node: Node, shape: Tensor, *, value: Array | None = None) 
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     bounds = [numbers(one, "bounds")[0] if recorder().follows(one) else one for one in (start, limit, delta)]
     first, end, step = bounds
-    if any(isinstance(one, Tensor) for one in bounds):
-        return recorder().arange(first, end, step, start.dtype)
-    if not dims_in((first, end, step)) and (end - first) * step < 0:
+    if all(isinstance(one, int | float) for one in bounds) and (end - first) * step < 0:
         return recorder().zeros((0,), start.dtype)
     return recorder().arange(first, end, step, start.dtype)
 

@@ -70,27 +70,25 @@ class _Frame:
 
 def lower(model: Model, shapes: Mapping[str, Any]) -> Graph:
     graph = model.proto.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [info for info in graph.input if info.name not in weights]
     names = [info.name for info in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
     if not all(isinstance(name, str) for name in names):
         raise model.damaged("a name is not UTF-8")
-    sizes = bind_sizes(inputs, shapes, model.noted_sizes())
+    sizes = bind_sizes(model.inputs, shapes, model.noted_sizes())
     folding = FoldingCapture()
     try:
-        return _record(model, inputs, sizes, folding)
+        return _record(model, sizes, folding)
     except (InvalidOpError, UnsupportedOpError):
         # Narrower ranges decide more comparisons, and keep short the expressions that would grow with each layer.
         if same(narrower := narrowed(sizes, folding.ops), sizes):
             raise
-    return _record(model, inputs, narrower, FoldingCapture())
+    return _record(model, narrower, FoldingCapture())
 
 
-def _record(model: Model, inputs: Sequence[Any], sizes: Mapping[str, Shape], folding: FoldingCapture) -> Graph:
+def _record(model: Model, sizes: Mapping[str, Shape], folding: FoldingCapture) -> Graph:
     graph, lowering = model.proto.graph, _Lowering(model, sizes)
     with folding:
         frame = _Frame(collections.ChainMap(), opsets_of(model.proto))
-        for info in inputs:
+        for info in model.inputs:
             try:
                 if not info.type.HasField("tensor_type"):
                     raise Refusal("only tensors can be inputs")

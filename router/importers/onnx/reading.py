@@ -27,6 +27,12 @@ class Model:
     proto: Any
     path: Path | None
 
+    @property
+    def inputs(self) -> list[Any]:
+        """The ``ValueInfoProto`` of each input. Older files list their initializers among those too."""
+        weights = {tensor.name for tensor in self.proto.graph.initializer}
+        return [info for info in self.proto.graph.input if info.name not in weights]
+
     def damaged(self, why: str) -> FormatError:
         return FormatError(printable(f"{self.path or 'the model'} is damaged: {why}"))
 

@@ -1,4 +1,4 @@
-"""Reductions, cumulative sums and top-k."""
+"""Reductions."""
 
 import functools
 import math

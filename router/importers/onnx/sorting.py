@@ -1,4 +1,4 @@
-"""Sorting, and running sums and products."""
+"""Top-k, and running sums and products."""
 
 from collections.abc import Callable
 
