@@ -43,6 +43,7 @@ class Step:
         positions: Those of the ops, in each stream.
         suspects: The earlier steps that lead here, disagree, and have not been accepted.
         epsilon: That of the coarsest dtype since the last accepted pairs.
+        size: The root mean square of the leader's result.
         made: The difference between the results when both sides start from the same values.
         allowed: What rounding explains of that.
     """
@@ -53,6 +54,7 @@ class Step:
     epsilon: float
     error_in: float
     error_out: float
+    size: float
     made: float
     allowed: float = 0
     cause: Cause = Cause.OPS
@@ -100,7 +102,7 @@ class Judge:
             self._blame(step)
         elif any(one.is_blamed or self._faulty.intersection(self._ops_of(one)) for one in (step, *step.suspects)):
             pass  # A fault that has been blamed already explains it.
-        elif (step.agrees or is_certain) and (setting := _lasting_setting(step)):
+        elif (step.agrees or is_certain) and (setting := self._lasting_setting(step)):
             self._blame(setting)
         elif step.agrees:
             diluted = (one for one in step.suspects if one.cause is not Cause.ROUNDING and one.made < _JUMP * step.made)
@@ -118,6 +120,18 @@ class Judge:
         if step.is_blamed or not settled[self._lockstep.follower]:
             self._lockstep.accept(pair, values)
         self._register(step, settled)
+
+    def _lasting_setting(self, step: Step) -> Step | None:
+        """The first suspect whose setting differs, if it still shows and only the same ops have followed it.
+
+        Its error may be far smaller by now, as a learning rate's is once the update is added to a weight.
+        """
+        causes = [one.cause for one in (*step.suspects, step) if one.cause is not Cause.OPERANDS]
+        if set(causes) != {Cause.SETTINGS} or (step.agrees and len(causes) > 1):  # One scale may undo another.
+            return None
+        if min(step.made, step.error_out) <= self._tolerated(step, rounding_limit(step.epsilon, has_long_sums=False)):
+            return None
+        return next((one for one in step.suspects if one.cause is Cause.SETTINGS), None)
 
     def _is_other_layout(self, step: Step, reference: Array, shadow: Array) -> bool:
         """One side may have the batch first and the other the sequence."""
@@ -167,15 +181,15 @@ class Judge:
         if math.isinf(error_out) and math.isfinite(error_in) and not is_tipped:
             made = math.inf
         epsilon = max(epsilons + [source.epsilon for source in unsettled])
-        step = Step(pair, positions, suspects[:_MAX_SUSPECTS], epsilon, error_in, error_out, made)
-        self._explain(step, size)
+        step = Step(pair, positions, suspects[:_MAX_SUSPECTS], epsilon, error_in, error_out, size, made)
+        self._explain(step)
         if step.agrees and pair.tensors[0].dtype.is_float:
             self._check_stored(
-                step, [None if done else value.deviation for value, done in zip(values, settled, strict=True)], size
+                step, [None if done else value.deviation for value, done in zip(values, settled, strict=True)]
             )
         return step
 
-    def _explain(self, step: Step, size: float) -> None:
+    def _explain(self, step: Step) -> None:
         """Sets what the step may make, and what would be the cause if it made more."""
         everything = [
             [stream.ops[index] for index in own] for stream, own in zip(self._streams, step.positions, strict=True)
@@ -212,7 +226,7 @@ class Judge:
                 allowed = 4 * rounding_limit(step.epsilon)  # Sound gradients cancel more than activations.
         else:
             step.cause = Cause.OPERANDS
-        step.allowed = self._tolerated(allowed, size) if is_float else allowed
+        step.allowed = self._tolerated(step, allowed)
 
     def _precomputed(self, step: Step) -> tuple[Cause, str] | None:
         """The cause if one side has as data what the other computes of data alone, such as some rows of a table."""
@@ -225,7 +239,7 @@ class Judge:
                     return kind_of_data([(stream, name), *((other, source) for source in sources)]), detail
         return None
 
-    def _check_stored(self, step: Step, deviations: Sequence[float | None], size: float) -> None:
+    def _check_stored(self, step: Step, deviations: Sequence[float | None]) -> None:
         """Blames a stored value that is far from what its ops give, unless the other stream's is as noisy."""
         tensors = step.pair.tensors
         noise = [
@@ -233,29 +247,19 @@ class Judge:
         ]
         side = int(noise[1] > noise[0])
         backward = origin_of(self._streams[side].ops[step.pair.ops[side]]).backward
-        allowed = self._tolerated(max(rounding_limit(step.epsilon), 1e-3 if backward else 1e-4), size)
+        allowed = self._tolerated(step, max(rounding_limit(step.epsilon), 1e-3 if backward else 1e-4))
         made = deviations[side] or 0
         stands_out = noise[side] > _JUMP * noise[1 - side] and made > _JUMP * (deviations[1 - side] or 0)
         if made > allowed and stands_out and step.error_out > max(allowed, 4 * step.error_in):
             step.made, step.allowed, step.suspects = made, allowed, []
             step.cause, step.detail = Cause.STORED, f"in stream {'ab'[side]}"
 
-    def _tolerated(self, rounding: float, size: float) -> float:
+    def _tolerated(self, step: Step, rounding: float) -> float:
+        """The limit on the step's error: ``rounding``, unless it is of floats and the user gave a tolerance."""
+        if not step.pair.tensors[0].dtype.is_float:
+            return rounding
         rtol, atol = self._tolerance.rtol, self._tolerance.atol or 0
-        return (rounding if rtol is None else rtol) + atol / size
-
-
-def _lasting_setting(step: Step) -> Step | None:
-    """The first suspect whose setting differs, if it still shows and only the same ops have followed it.
-
-    Its error may be far smaller by now, as a learning rate's is once the update is added to a weight.
-    """
-    causes = [one.cause for one in (*step.suspects, step) if one.cause is not Cause.OPERANDS]
-    if set(causes) != {Cause.SETTINGS} or (step.agrees and len(causes) > 1):  # One scale may undo another.
-        return None
-    if min(step.made, step.error_out) <= rounding_limit(step.epsilon, has_long_sums=False):
-        return None
-    return next((one for one in step.suspects if one.cause is Cause.SETTINGS), None)
+        return (rounding if rtol is None else rtol) + atol / step.size
 
 
 def _may_be_computed(stream: Stream, handle: int) -> bool:

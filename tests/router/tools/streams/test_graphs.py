@@ -117,6 +117,15 @@ def test_a_setting_is_named_and_a_tolerance_allows_it():
     assert router.compare_streams(*pair, atol=1e-3).ok
 
 
+@pytest.mark.parametrize("tolerance", ["rtol", "atol"])
+def test_a_setting_is_blamed_only_if_its_lasting_effect_is_past_the_tolerance(tolerance):
+    """The updates differ by half, which moves the result, of about 1, by 5e-4."""
+    inputs = {"x": np.ones(100, np.float32)}
+    pair = [router.capture(lambda x, rate=rate: x - ops.abs(x) * rate, inputs["x"]) for rate in (1e-3, 1.5e-3)]
+    assert router.compare_streams(*pair, inputs, **{tolerance: 1e-4}).first.detail == "rhs=0.001 against 0.0015"
+    assert router.compare_streams(*pair, inputs, **{tolerance: 1e-3}).ok
+
+
 def test_a_wrong_layout_is_blamed():
     first = router.compare_streams(network(ops.relu, rows=32), network(lambda x: ops.relu(x).T, rows=32)).first
     assert first.scope == "act2"
