@@ -39,23 +39,27 @@ def check_destination(path: Path, suffixes: Sequence[str], sources: Iterable[Pat
 
 
 def protect_sources(path: Path, sources: Iterable[Path]) -> None:
-    """Refuse to write `path` if it is one of `sources`, under any name."""
+    """Refuse to write `path` if it is one of `sources`, or holds the weights of one, under any name."""
     # What gets replaced is the resolved path, which for absent/../x.npy exists though the path does not.
+    resolved = Path(os.path.realpath(path))
     for source in sources:
-        if is_same_file(path, source) or is_same_file(Path(os.path.realpath(path)), source):
-            raise BadInputError(f"can't write {path}: it is the file being read{f' as {source}' * (source != path)}")
+        has_weights = is_onnx(source) and os.path.isfile(resolved)  # Only an existing file can hold them.
+        for read in (source, *(weight_files(source) if has_weights else ())):
+            if is_same_file(path, read) or is_same_file(resolved, read):
+                raise BadInputError(f"can't write {path}: it is the file being read{f' as {read}' * (read != path)}")
+
+
+def is_standard_output(path: Path) -> bool:
+    return is_same_file(path, _STDOUT) and not is_same_file(path, Path(os.devnull))
 
 
 def _validate(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
     if os.path.isdir(path):
         raise BadInputError(f"can't write {path}: it is a folder")
-    for source in sources:
-        # Only an existing file can hold a model's weights.
-        has_weights = is_onnx(source) and os.path.isfile(os.path.realpath(path))
-        protect_sources(path, [source, *(weight_files(source) if has_weights else ())])
-    if is_same_file(path, _STDOUT) and not is_same_file(path, Path(os.devnull)):
+    protect_sources(path, sources)
+    if is_standard_output(path):
         context = click.get_current_context()
-        if context.params["as_json"]:
+        if context.params.get("as_json"):
             raise BadInputError(f"can't write {path}: it is standard output, where --json prints")
         context.with_resource(redirect_stdout(sys.stderr))  # The report would corrupt the data.
     if path.suffix.lower() not in ("", *suffixes):

@@ -15,7 +15,7 @@ from ir.extras import require
 from ir.files import is_replaceable
 from ir.memory import NO_LIMIT
 from router.cli import options
-from router.cli.destination import check_destination
+from router.cli.destination import check_destination, is_standard_output
 from router.cli.failures import BadInputError
 from router.importers.torch import Values
 
@@ -47,6 +47,8 @@ def command(
     if not importlib.util.find_spec("torch"):
         require("torch")
     output = output or Path(f"{program if is_module else Path(program).stem}.ops")
+    if is_standard_output(output):
+        raise BadInputError(f"can't write {output}: it is standard output, where the program prints")
     check_destination(output, [".ops"], [Path(program)])
     if is_replaceable(output):  # So that no older recording is taken for that of a program which fails early.
         ir.Graph([], {}, {}).save(output)

@@ -74,10 +74,12 @@ def test_an_archive_of_inputs_is_not_overwritten(opstream, dense):
 
 def test_the_weights_beside_a_model_are_not_overwritten(opstream, folder, dense):
     onnx.save(router.to_onnx(dense.graph), "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    onnx.save(onnx.load("m.onnx"), "n.onnx", save_as_external_data=True, location="old.onnx.data", size_threshold=0)
     dense.graph.save("big.onnx.data")
     before = files(folder)
     assert "being read" in opstream("import", "m.onnx", "weights", status=2).stderr
     assert "being read" in opstream("export", "big.onnx.data", "big.onnx", status=2).stderr
+    assert "being read" in opstream("export", "n.onnx", "old.onnx", status=2).stderr
     assert files(folder) == before
     opstream("import", "m.onnx", "dense.ops")
 
@@ -135,6 +137,12 @@ def test_data_and_json_cannot_share_standard_output(shell):
     result = shell("opstream view dense.ops --json --output /dev/stdout")
     assert (result.returncode, result.stdout) == (2, b"")
     assert b"--json" in result.stderr
+
+
+def test_a_recording_and_its_program_cannot_share_standard_output(shell):
+    result = shell("opstream record --output /dev/stdout -m this")
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert b"where the program prints" in result.stderr
 
 
 @pytest.mark.parametrize("options", [(), ("--batch-size", "2")])
