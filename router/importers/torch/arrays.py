@@ -1,8 +1,11 @@
 """Questions about a tensor's memory layout."""
 
+import math
+
 import numpy as np
 import torch
 
+from router.importers.torch.symbols import hint
 from runners.torch.arrays import to_numpy
 
 
@@ -22,12 +25,17 @@ def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def overlaps_itself(tensor: torch.Tensor) -> bool:
-    """Whether some of its elements share an address, as after ``expand``."""
-    if tensor.is_contiguous():
+    """Whether some of its elements share an address, as after ``expand``. It calls no op, so it suits a traced one."""
+    shape, strides = (list(map(hint, numbers)) for numbers in (tensor.shape, tensor.stride()))
+    span, is_interleaved = 1, False
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        is_interleaved |= size > 1 and stride < span
+        span += (size - 1) * stride
+    if 0 in shape or not is_interleaved:
         return False
-    reached = torch.zeros(extent(tensor), dtype=torch.bool)
-    reached.as_strided(tensor.shape, tensor.stride()).fill_(True)
-    return int(reached.count_nonzero()) < tensor.numel()
+    reached = np.zeros(span, bool)
+    np.lib.stride_tricks.as_strided(reached, shape, strides).fill(True)
+    return int(np.count_nonzero(reached)) < math.prod(shape)
 
 
 def extent(tensor: torch.Tensor) -> int:

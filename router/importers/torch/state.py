@@ -48,14 +48,14 @@ class Assignments:
         buffers: The other buffers that it gives a new tensor of the same shape and dtype.
         others: All the other attributes that it changes.
         aliases: The pairs of attributes that it leaves on the same memory, the first of which is in ``buffers``.
-        broadcasts: Those of ``buffers`` whose new elements share memory, as after ``expand``.
+        overlapping: Those of ``buffers`` whose new elements share memory, as after ``expand``.
     """
 
     settled: Collection[str] = ()
     buffers: list[str] = attrs.field(factory=list, init=False)
     others: list[str] = attrs.field(factory=list, init=False)
     aliases: list[tuple[str, str]] = attrs.field(factory=list, init=False)
-    broadcasts: list[str] = attrs.field(factory=list, init=False)
+    overlapping: list[str] = attrs.field(factory=list, init=False)
 
     def watch(self, module: torch.nn.Module, call: Callable[[], Any]) -> tuple[Any, list[torch.Tensor]]:
         """The result of ``call``, and the new values of ``buffers``."""
@@ -69,7 +69,7 @@ class Assignments:
             self.buffers, [pair for pair in held_tensors(module) if pair[1].layout is torch.strided]
         )
         self.aliases = [(a, b) for a, (b, one) in pairs if a != b and new[a].untyped_storage() is one.untyped_storage()]
-        self.broadcasts = [name for name in self.buffers if _is_broadcast(new[name])]
+        self.overlapping = [name for name in self.buffers if overlaps_itself(new[name])]
         return result, [new[name] for name in self.buffers]
 
 
@@ -112,7 +112,7 @@ class State:
         _refuse(
             f"forward writes to {one.name!r}, whose elements overlap, as after expand; give it a clone"
             for one in self.weights.values()
-            if one.name in written and (one.name in assigned.broadcasts or overlaps_itself(one.tensor))
+            if one.name in written and (one.name in assigned.overlapping or overlaps_itself(one.tensor))
         )
 
 
@@ -133,10 +133,3 @@ def _alike(old: torch.Tensor | None, new: torch.Tensor | None) -> bool:
     if old is None or new is None or old.dtype != new.dtype:
         return False
     return all(type(size) is int for size in new.shape) and old.shape == new.shape
-
-
-def _is_broadcast(tensor: torch.Tensor) -> bool:
-    """For a traced tensor, whose strides may be named sizes."""
-    return any(
-        type(step) is int and not step and size > 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )

@@ -34,6 +34,14 @@ def expression_of(size: Any) -> Any:
     return size.node.expr
 
 
+def hint(size: Any) -> int:
+    """The size's value in the trace. One that depends on data is taken for 2."""
+    if isinstance(size, int):
+        return size
+    expression = expression_of(size)
+    return size.node.hint or int(expression.xreplace(dict.fromkeys(expression.free_symbols, 2)))
+
+
 def symbols_of(theirs: Iterable[Any], ours: Iterable[int]) -> Symbols:
     """Pairs those of PyTorch's sizes that are plain symbols with ours."""
     pairs = [(expression_of(a), b) for a, b in zip(theirs, ours, strict=True) if isinstance(a, torch.SymInt)]

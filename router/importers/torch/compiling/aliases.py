@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import operator
 from collections.abc import Hashable, Iterator, Sequence, Set
 from typing import Any
@@ -11,8 +12,8 @@ from torch.fx import Graph, Node
 
 from router.importers.torch.arrays import extent, overlap, overlaps_itself
 from router.importers.torch.autograd import written_arguments
-from router.importers.torch.compiling.layouts import hint
 from router.importers.torch.compiling.sizes import numbers_in
+from router.importers.torch.symbols import hint
 
 _EXPANDS = ("expand", "expand_as", "broadcast_to")
 _OVERLAPPING = (*_EXPANDS, "unfold", "as_strided", "broadcast_tensors", "meshgrid")
@@ -32,9 +33,9 @@ def write_by_address(graph: Graph) -> Node | None:
             continue
         if isinstance(value := _example(view), list | tuple):
             value = max(value, key=lambda one: one.stride().count(0))
-        if overlaps_itself(stand_in := _stand_in(value)):
+        if overlaps_itself(value):
             return write
-        if _name_of(view) == "unfold" and stand_in.numel() != _stand_in(_example(view.args[0])).numel():
+        if _name_of(view) == "unfold" and _elements(value) != _elements(_example(view.args[0])):
             return write
         if view.op != "placeholder" and _name_of(view) in _EXPANDS:
             view.op, view.target, view.args = "call_function", _with_leading_ones, (view.args[0], value.ndim)
@@ -151,5 +152,5 @@ def _base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty_strided([*map(hint, tensor.shape)], [*map(hint, tensor.stride())], device="meta")
+def _elements(tensor: torch.Tensor) -> int:
+    return math.prod(map(hint, tensor.shape))

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 import torch
 
+from router.importers.torch.symbols import hint
 from router.tensor import Tensor
 from runners.torch.arrays import OUR_DTYPES
 
@@ -35,14 +36,6 @@ class Layout:
         if self.order is None:
             return tensor.to(self.device).contiguous()
         return torch.empty_permuted(tensor.shape, self.order, dtype=self.dtype, device=self.device).copy_(tensor)
-
-
-def hint(size: Any) -> int:
-    """The size's value in the trace. One that depends on data is taken for 2."""
-    if isinstance(size, int):
-        return size
-    expression = size.node.expr
-    return size.node.hint or int(expression.xreplace(dict.fromkeys(expression.free_symbols, 2)))
 
 
 def can_cross(tensor: torch.Tensor) -> bool:

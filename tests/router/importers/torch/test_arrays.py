@@ -1,11 +1,14 @@
 """Tensors as users have them, and writes through views, by `from_torch` and `torch.compile`, against eager mode."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
 import ir
 import router
+from router.importers.torch.arrays import overlaps_itself
 
 LAYOUTS = {
     "sliced": lambda base: base[:, :2],
@@ -179,3 +182,10 @@ def test_numpy_arrays_of_any_strides(layout, client, as_module):
     is_copied = array.ndim and min(array.strides) >= 0  # No tensor has negative strides, so those count as dense.
     np.testing.assert_array_equal(found.numpy(), 2 * array + (1 if is_copied else 2))
     np.testing.assert_array_equal(whole, base())
+
+
+def test_a_tensor_overlaps_itself_if_two_of_its_elements_have_one_address():
+    addresses = torch.arange(64)
+    for shape, strides in itertools.product(*(itertools.product(range(end), repeat=3) for end in (4, 5))):
+        view = addresses.as_strided(shape, strides)
+        assert overlaps_itself(view) == (len(set(view.flatten().tolist())) < view.numel()), (shape, strides)

@@ -247,12 +247,13 @@ def test_an_assignment_of_an_attributes_memory_is_refused():
 
 
 @pytest.mark.parametrize("assigned", [False, True])
-def test_a_write_to_a_buffer_whose_elements_overlap_is_refused(assigned):
+@pytest.mark.parametrize("rows", [lambda x: x.sum(0).expand(8, 4), lambda x: x.sum().repeat(11).unfold(0, 4, 1)])
+def test_a_write_to_a_buffer_whose_elements_overlap_is_refused(assigned, rows):
     def write(self, x):
         return self.rows[0].add_(1) * self.rows.sum()
 
-    module = Stateful(assigning("rows", lambda self, x: x.sum(0).expand(8, 4), write) if assigned else write)
-    module.rows = module.rows if assigned else torch.zeros(4).expand(8, 4)
+    module = Stateful(assigning("rows", lambda self, x: rows(x), write) if assigned else write)
+    module.rows = module.rows if assigned else rows(X)
     with pytest.raises(ir.UnsupportedOpError, match="'rows', whose elements overlap"):
         router.from_torch(module, X)
 
