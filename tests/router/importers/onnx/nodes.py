@@ -1,12 +1,39 @@
-"""Models of one node, imported once with named sizes and compared with ONNX Runtime at several sizes."""
+"""Models of one node, and ways to hold an imported model against ONNX Runtime at several sizes."""
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import numpy_helper
 
 import ir
 import router
-from tests.router.importers.onnx.test_named_sizes import imported, session_of
+
+
+def normal(*shape):
+    return np.asarray(np.random.default_rng(sum(shape)).normal(size=shape), np.float32)
+
+
+def parsed(text, opset=20, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}, "my": 1]> main {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
+    return model
+
+
+def imported(model, shapes=None):
+    return ir.loads(ir.dumps(router.from_onnx(model, shapes)))
+
+
+def session_of(model):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def assert_agrees(graph, session, **inputs):
+    result = Client().run(graph, **inputs)
+    results = result.values() if isinstance(result, dict) else [result]
+    for actual, expected in zip(results, session.run(None, inputs), strict=True):
+        np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-5, strict=True)
 
 
 class Fed:

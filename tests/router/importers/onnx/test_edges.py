@@ -9,13 +9,10 @@ from onnx.reference import ReferenceEvaluator
 
 import ir
 import router
+from tests.router.importers.onnx.nodes import normal
 
 MOST, LEAST = 2**63 - 1, -(2**63)
 NONE = np.zeros(0, np.int64)
-
-
-def normal(*shape):
-    return np.asarray(np.random.default_rng(sum(shape)).normal(size=shape), np.float32)
 
 
 def model_of(opset, node, x, *operands):

@@ -4,21 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import numpy_helper
 
 import ir
 import router
 from router import Client, ops
-
-
-def normal(*shape):
-    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
-
-
-def parsed(text, opset=20, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}, "my": 1]> main {text}')
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
-    return model
+from tests.router.importers.onnx.nodes import normal, parsed
 
 
 def assert_agrees(model, tolerance=1e-5, **inputs):

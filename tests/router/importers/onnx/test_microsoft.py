@@ -5,9 +5,7 @@ import pytest
 
 import ir
 import router
-from tests.router.importers.onnx.nodes import Fed, assert_node_agrees, model_of, whole
-from tests.router.importers.onnx.test_from_onnx import normal
-from tests.router.importers.onnx.test_named_sizes import imported, session_of
+from tests.router.importers.onnx.nodes import Fed, assert_node_agrees, imported, model_of, normal, session_of, whole
 from tests.router.importers.onnx.test_quantization import weights
 
 pytestmark = pytest.mark.recent_reference

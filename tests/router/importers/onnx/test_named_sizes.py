@@ -13,29 +13,13 @@ import ir
 import router
 from ir import Dim
 from router import CaptureError, Client
+from tests.router.importers.onnx.nodes import assert_agrees, imported, normal, parsed, session_of
 from tests.router.importers.onnx.test_edges import EDGES, model_of
-from tests.router.importers.onnx.test_from_onnx import NODES, dense, normal, parsed
+from tests.router.importers.onnx.test_from_onnx import NODES, dense
 
 MOST = 2**63 - 1
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "half": np.float32(0.5), "third": np.float32(3)}
 VECTORS = {f"v{size}": [size] for size in range(5)} | {"back": [-1], "far": [MOST], "before": [-MOST]}
-
-
-def imported(model, shapes=None):
-    return ir.loads(ir.dumps(router.from_onnx(model, shapes)))
-
-
-def session_of(model):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-def assert_agrees(graph, session, **inputs):
-    result = Client().run(graph, **inputs)
-    results = result.values() if isinstance(result, dict) else [result]
-    for actual, expected in zip(results, session.run(None, inputs), strict=True):
-        np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-5, strict=True)
 
 
 def on_matrix(body):

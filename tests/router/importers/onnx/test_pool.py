@@ -6,9 +6,15 @@ import pytest
 
 import ir
 import router
-from tests.router.importers.onnx.nodes import Fed, assert_node_agrees, model_of
-from tests.router.importers.onnx.test_from_onnx import normal
-from tests.router.importers.onnx.test_named_sizes import assert_agrees, imported, session_of
+from tests.router.importers.onnx.nodes import (
+    Fed,
+    assert_agrees,
+    assert_node_agrees,
+    imported,
+    model_of,
+    normal,
+    session_of,
+)
 
 pytestmark = pytest.mark.recent_reference
 

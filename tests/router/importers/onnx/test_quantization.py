@@ -7,8 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 import router
-from tests.router.importers.onnx.nodes import Fed, assert_node_agrees, model_of, whole
-from tests.router.importers.onnx.test_named_sizes import imported, session_of
+from tests.router.importers.onnx.nodes import Fed, assert_node_agrees, imported, model_of, session_of, whole
 
 pytestmark = pytest.mark.recent_reference
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.distributions import COUNT, assert_drawn_alike
-from tests.router.importers.onnx.test_named_sizes import imported, parsed, session_of
+from tests.router.importers.onnx.nodes import imported, parsed, session_of
 
 BODIES = [
     f"y = RandomNormal<shape=[{COUNT}], mean=2.0, scale=3.0, seed=1.0>()",

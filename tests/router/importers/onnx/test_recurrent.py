@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.router.importers.onnx.test_from_onnx import RECURRENT, normal, parsed, recurrent
-from tests.router.importers.onnx.test_named_sizes import assert_agrees, imported, session_of
+from tests.router.importers.onnx.nodes import assert_agrees, imported, normal, parsed, session_of
+from tests.router.importers.onnx.test_from_onnx import RECURRENT, recurrent
 
 
 @pytest.mark.parametrize(

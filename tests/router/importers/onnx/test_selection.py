@@ -7,7 +7,8 @@ import torch
 import ir
 import router
 from tests.detectors import Detector, images, random_boxes
-from tests.router.importers.onnx.test_named_sizes import assert_agrees, imported, on_matrix, parsed, session_of
+from tests.router.importers.onnx.nodes import assert_agrees, imported, parsed, session_of
+from tests.router.importers.onnx.test_named_sizes import on_matrix
 
 MASK = "mask = Greater(x, half) "
 COUNT = MASK + "ones = Cast<to=7>(mask)  count = ReduceSum<keepdims=0>(ones)  counts = Unsqueeze(count, v0) "

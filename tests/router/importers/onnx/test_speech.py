@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 
 import ir
 import router
-from tests.router.importers.onnx.test_named_sizes import imported, parsed, session_of
+from tests.router.importers.onnx.nodes import imported, parsed, session_of
 
 
 @pytest.mark.models
