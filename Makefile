@@ -12,9 +12,8 @@ CORE := tests/ir tests/ops tests/routing tests/router/test_*.py tests/runners/te
 
 .PHONY: demo lint quick test test-rest test-lowest test-all bench fuzz
 
-demo: .venv/installed-examples
-	$(BIN)/python examples/digits.py
-	$(BIN)/python examples/remote.py --graph digits.ops
+demo: .venv/installed-core
+	$(BIN)/python examples/demo.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -49,13 +48,13 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("opstream needs Python 3.11 or newer: set PYTHON")'
 	$(PYTHON) -m venv .venv
 
-.venv/installed-examples: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[examples]"
+.venv/installed-core: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[examples,dev]"
-	touch $@ .venv/installed-examples
+	touch $@ .venv/installed-core
 
 .venv-lowest/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest

@@ -92,6 +92,10 @@ def test_it_records_saves_inspects_views_serves_and_replays(scripts, tmp_path):
             server.kill()
 
 
+def test_the_demo_needs_nothing_more(scripts, tmp_path):
+    assert "= layer_norm(" in run(scripts / "python", ROOT / "examples" / "demo.py", cwd=tmp_path)
+
+
 def test_it_has_every_file_of_its_packages(scripts, clone):
     (site,) = scripts.parent.glob("lib/python*/site-packages")
     files = run("git", "ls-files", "ir", "router", "runners", cwd=clone).splitlines()
