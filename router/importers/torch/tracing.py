@@ -74,11 +74,15 @@ def trace(module: torch.nn.Module, examples: Sequence[torch.Tensor], name: str, 
 
 @contextlib.contextmanager
 def _unlogged() -> Iterator[None]:
-    """PyTorch logs an op's failure before it raises it, though a trace at other sizes may yet succeed."""
+    """PyTorch reports a failure before it raises it, though a trace at other sizes may yet succeed.
+
+    It logs an op's failure, and for a branch on data it prints the whole graph so far. The model's own output is kept.
+    """
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, logger.disabled = logger.disabled, True
     try:
-        yield
+        with mock.patch("torch.export._trace.print"):
+            yield
     finally:
         logger.disabled = was_disabled
 

@@ -156,6 +156,16 @@ def test_what_a_graph_cannot_hold_is_refused(module, error, cause, as_module):
         router.from_torch(module if isinstance(module, nn.Module) else as_module(module), X)
 
 
+def test_a_refused_branch_prints_only_what_the_model_does(as_module, capfd):
+    def branch(x):
+        print("mine", file=sys.stderr)
+        return x if x.sum() > 0 else -x
+
+    with pytest.raises(router.CaptureError, match="data-dependent"):
+        router.from_torch(as_module(branch), X)
+    assert capfd.readouterr() == ("", "mine\n")
+
+
 def test_wrong_arguments_are_named():
     with pytest.raises(router.CaptureError, match="not a function"):
         router.from_torch(lambda x: x, X)
