@@ -13,7 +13,7 @@ from ir.codec.sizes import SizeReader, packed
 from ir.dim import Condition, Dim
 from ir.dtype import Array, DType
 from ir.errors import FormatError, InvalidOpError
-from ir.op import OpIr, schema_of, stamp
+from ir.op import OpIr, schema_of, stamp, variant_of
 from ir.origin import Origin
 from ir.schema import Role
 from ir.tensor import Scalar, TensorIr
@@ -93,7 +93,8 @@ class RecordWriter:
         if type(op) not in self._types:
             self._types[type(op)] = len(self._types)
             self.add("type", op.name, [(field.name, field.role) for field in schema.fields])
-        record: list[object] = [self._types[type(op)], self._origin(origin or op.origin)]
+        origin = (origin or op.origin) if self._keeps_origins else _variant_origin(op)
+        record: list[object] = [self._types[type(op)], self._origin(origin)]
         for field, value in zip(schema.fields, schema.values(op), strict=True):
             if type(value) is TensorIr:
                 value = number(value.id) if field.role == "input" else (number(value.id), value.dtype, value.shape)
@@ -108,7 +109,8 @@ class RecordWriter:
 
     def condition(self, condition: Condition) -> None:
         comparison = condition.left, condition.relation, condition.right
-        self.add("condition", comparison, condition.subject[:_MAX_ORIGIN], self._origin(condition.origin))
+        origin = condition.origin if self._keeps_origins else None
+        self.add("condition", comparison, condition.subject[:_MAX_ORIGIN], self._origin(origin))
 
     def tensor(self, array: Array) -> None:
         """Adds the bytes of the tensor that the last record announced."""
@@ -130,7 +132,7 @@ class RecordWriter:
         self.frames.frame(Kind.END)
 
     def _origin(self, origin: Origin | None) -> int | None:
-        if origin is None or not self._keeps_origins:
+        if origin is None:
             return None
         index = self._origins.get(key := (origin, origin.backward, origin.step))
         if index is None:
@@ -139,6 +141,11 @@ class RecordWriter:
             index = self._origins[key] = len(self._origins)
             self.add("origin", index, origin.file[:_MAX_ORIGIN], origin.line, _marked_scope(origin))
         return index
+
+
+def _variant_origin(op: OpIr) -> Origin | None:
+    """The part of an origin that cannot be left out, since it chooses the op's gradient."""
+    return Origin("", 0, f"<{variant}>") if (variant := variant_of(op)) else None
 
 
 def _marked_scope(origin: Origin) -> str:

@@ -212,6 +212,21 @@ def test_activations_with_other_gradients_stay_one_op():
     assert [op.name for op in graph.ops] == ["clamp", "max"]
 
 
+def test_a_file_without_origins_keeps_its_gradients(client):
+    def bare(function):
+        data = ir.dumps(router.from_torch(nn.Sequential(Function(function)), x), origins=False)
+        assert b"test_gradients" not in data
+        return router.grad(lambda x: ops.sum(client.run(ir.loads(data), x)))
+
+    def kinked(x):
+        return F.relu6(x) + x.max(0).values
+
+    x = torch.tensor([0.0, 3, 6, 6], requires_grad=True)
+    assert bare(kinked)(x).tolist() == torch.autograd.grad(kinked(x).sum(), x)[0].tolist()
+    with pytest.raises(ir.UnsupportedOpError, match="custom backward of Custom"):
+        bare(lambda x: custom(torch.round)(x))(x)
+
+
 def without_gradients(x, block=torch.no_grad):
     with block():
         factor = (x * 2).exp().relu_()
