@@ -18,7 +18,7 @@ from runners.torch.state import StateBuffers
 _WARM_UPS = 2
 _MAX_MISSES = 3  # Replays that run op by op because the state's buffers are still in use.
 _MISSES_FORGIVEN = 1 / 16  # For each one that does not.
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("opstream.torch")
 
 
 @attrs.frozen

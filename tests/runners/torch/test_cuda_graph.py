@@ -44,7 +44,8 @@ def test_replays_keep_their_own_results_and_failures(gpu, kind, is_broken, caplo
         with pytest.raises(ExecutionError, match="divided by zero"):
             failed.numpy()
     assert (gpu.captures, gpu.launches) == (1, 0 if is_broken else 5)
-    assert ("could not be captured" in caplog.text) == is_broken
+    loggers = {record.name for record in caplog.records if "could not be captured" in record.getMessage()}
+    assert loggers == ({"opstream.torch"} if is_broken else set())
 
 
 @both_runners
