@@ -1,5 +1,6 @@
 """Writes the table at the end of ops.md from the op classes. Run it after changing an op."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -18,16 +19,22 @@ def table() -> str:
         if op_class.__module__.startswith("ir.ops."):
             family = re.sub(r"\dd", "Nd", name) if hasattr(op_class, "spatial") else name
             families.setdefault(family, []).append(op_class)
-    return HEADER + "".join(_row(name, members) for name, members in families.items())
+    # Neighbours with the same fields share a row.
+    rows = itertools.groupby(families.items(), lambda family: _columns(family[1]))
+    return HEADER + "".join(
+        f"| {', '.join(itertools.starmap(_name, alike))} | {columns} |\n" for columns, alike in rows
+    )
 
 
-def _row(name: str, members: list[type[ir.OpIr]]) -> str:
+def _name(family: str, members: list[type[ir.OpIr]]) -> str:
+    return f"`{family}`" + (f" (N ≤ {len(members)})" if len(members) > 1 else "")
+
+
+def _columns(members: list[type[ir.OpIr]]) -> str:
     fields = schema_of(members[0]).fields
     columns = [", ".join(f.name for f in fields if f.role in roles) for roles in (READS, (Role.OPTION,), WRITES)]
     decomposed = [member.name for member in members if member in DECOMPOSITIONS]
-    ranks = f", N ≤ {len(members)}" if len(members) > 1 else ""
-    how = "yes" if len(decomposed) == len(members) else ", ".join(decomposed)
-    return f"| `{name}`{ranks} | {' | '.join(columns)} | {how} |\n"
+    return " | ".join([*columns, "yes" if len(decomposed) == len(members) else ", ".join(decomposed)])
 
 
 if __name__ == "__main__":
