@@ -23,6 +23,7 @@ __all__ = [
     "CaptureError",
     "Client",
     "Tensor",
+    "Tuning",
     "capture",
     "check",
     "compare",
@@ -42,6 +43,7 @@ __all__ = [
     "scope",
     "stateful",
     "to_onnx",
+    "tune",
     "value_and_grad",
     "values",
     "view",
@@ -51,6 +53,7 @@ __all__ = [
 _add_methods()
 
 _TOOLS = {
+    "Tuning": "tuning",
     "check": "checking",
     "compare": "comparing",
     "compare_streams": "streams",
@@ -58,6 +61,7 @@ _TOOLS = {
     "extract": "subgraph",
     "first_non_finite": "non_finite",
     "profile": "profile",
+    "tune": "tuning",
     "values": "values",
     "view": "view",
 }
@@ -71,6 +75,7 @@ if typing.TYPE_CHECKING:
     from router.tools.profile import profile
     from router.tools.streams import compare_streams
     from router.tools.subgraph import extract
+    from router.tools.tuning import Tuning, tune
     from router.tools.values import values
     from router.tools.view import view
 else:

@@ -148,7 +148,7 @@ class Client(BaseClient):
         """Each op's runner, the reason for that choice, and the bytes copied to it. This runs no ops."""
         check_graph("explain", graph)
         with self._recorder.lock:
-            return explain(in_numbers(graph), self._recorder.routing.placer)
+            return explain(in_numbers(self._recorder.admit(graph)), self._recorder.routing.placer)
 
     def close(self) -> None:
         """Frees the client's tensors. Ops that are still queued never run."""
@@ -156,11 +156,16 @@ class Client(BaseClient):
 
 
 class OpQueue(Recorder):
-    """The recorder behind a ``Client``: its queue of commands, and the session that runs them."""
+    """The recorder behind a ``Client``: its queue of commands, and the session that runs them.
+
+    Attributes:
+        admit: Each graph goes through it first. A tuned client's refuses other graphs, and numbers the ops of its own.
+    """
 
     def __init__(self, client: Client, routing: RoutingRunner) -> None:
         super().__init__(client, _new_handle, collections.deque())
         self.routing = routing
+        self.admit: Callable[[Graph], Graph] = lambda graph: graph
         self.session = self.routing.open()
         self.lock = threading.RLock()
         self._released: list[int] = []
@@ -264,6 +269,9 @@ class OpQueue(Recorder):
             self._queued_bytes += nbytes
             if len(self._commands) >= self.session.batch_size or self._queued_bytes >= MAX_QUEUED_BYTES:
                 self.flush()
+
+    def call(self, graph: Graph, values: Iterable[Any]) -> tuple[Tensor, ...]:
+        return super().call(self.admit(graph), values)
 
     def replay(
         self, graph: Graph, inputs: tuple[TensorIr, ...], whole: Graph | None = None, held: int = 0

@@ -23,6 +23,7 @@ _MODULES = (
     "replay",
     "runners",
     "serve",
+    "tune",
     "view",
 )
 

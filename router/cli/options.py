@@ -75,6 +75,10 @@ routes = click.option(
     callback=lambda _context, _parameter, given: _routes(given),
     help="Send some ops to another runner. KEY is a glob over op names, or scope:GLOB. The first match wins.",
 )
+saved_routes = click.option(
+    "--routes", "saved", type=PATH, metavar="FILE.json", help="Use the runners and routes that opstream tune saved."
+)
+allow = click.option("--allow", multiple=True, metavar="SPEC", help="A server that --routes may connect to.")
 strict = click.option("--strict", is_flag=True, help="Fail if a runner declines an op, instead of falling back.")
 max_memory = click.option(
     "--max-memory",

@@ -12,6 +12,7 @@ from router.cli.destination import open_destination
 from router.cli.inputs import Inputs
 from router.cli.jsonform import print_json
 from router.cli.progress import progress_bar
+from router.cli.saved_routes import routed
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines, print_table
 from router.tools.profile import REPEATS, GroupProfile, OpProfile, Profile, profile
@@ -24,6 +25,8 @@ _FIGURES = ("time", "share", "FLOP/s", "output", "live")
 @options.file
 @options.runner
 @options.routes
+@options.saved_routes
+@options.allow
 @options.strict
 @options.some_inputs
 @click.option("--repeats", type=click.IntRange(1), default=REPEATS, help="The runs that each median is taken over.")
@@ -36,6 +39,8 @@ def command(
     file: Path,
     runner: str,
     routes: dict[str, str],
+    saved: Path | None,
+    allow: Sequence[str],
     strict: bool,
     inputs: Sequence[str],
     repeats: int,
@@ -50,12 +55,14 @@ def command(
     Each op is timed alone on its runner, and then the whole graph as the runner optimises it. Memory is computed from
     shapes: "output" is the size of an op's results, and "live" the peak size of all inputs and results while it runs.
     """
-    given = Inputs(open_graph(file, recover=recover, max_memory=max_memory), file, inputs, all_needed=False)
+    graph = open_graph(file, recover=recover, max_memory=max_memory)
+    graph, default, rules = routed(graph, runner, routes, saved, allow, needs_sizes=not inputs)
+    given = Inputs(graph, file, inputs, all_needed=False)
     graph = given.concrete_graph()
     with open_destination(trace, [".json"], given.sources) if trace else nullcontext() as destination:
         arrays = given.read()
         with progress_bar("Profiling") as progress:
-            found = profile(graph, arrays, runner, routes=routes, strict=strict, repeats=repeats, progress=progress)
+            found = profile(graph, arrays, default, routes=rules, strict=strict, repeats=repeats, progress=progress)
         if destination is not None:
             destination.write(chrome_trace(found))
     if as_json:

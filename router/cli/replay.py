@@ -22,6 +22,7 @@ from router.cli.inputs import Inputs, warn_of_state
 from router.cli.jsonform import mismatch_json, op_json, print_json
 from router.cli.outputs import OutputSummary, outputs_json, print_outputs
 from router.cli.progress import progress_bar
+from router.cli.saved_routes import routed
 from router.cli.streams import open_graph
 from router.cli.terminal import print_lines
 from router.concrete import concrete
@@ -44,6 +45,8 @@ _ONLY_IN = {
 @options.file
 @options.runner
 @options.routes
+@options.saved_routes
+@options.allow
 @options.strict
 @click.option("--explain", is_flag=True, help="Show where each op would run and why, and run nothing.")
 @options.inputs
@@ -61,6 +64,8 @@ def command(
     file: Path,
     runner: str,
     routes: dict[str, str],
+    saved: Path | None,
+    allow: Sequence[str],
     strict: bool,
     explain: bool,
     inputs: Sequence[str],
@@ -86,6 +91,9 @@ def command(
     if whole and not batch_size:
         raise BadInputError("--whole is for a run in batches: add --batch-size")
     graph = open_graph(file, recover=recover, max_memory=max_memory)
+    graph, default, rules = routed(
+        graph, runner, routes, saved, allow, will_run=not explain, needs_sizes=explain and not inputs
+    )
     if explain:
         if all_dims(graph):
             given = Inputs(graph, file, inputs, all_needed=False)
@@ -94,7 +102,7 @@ def command(
                 graph = measured(graph, next(iter(in_batches), None) if graph.data_dims else in_batches.first.inputs)
             else:
                 graph = given.sizing(graph)
-        with Client(runner, routes, strict) as client:
+        with Client(default, rules, strict) as client:
             explanation = client.explain(graph)
         if as_json:
             print_json({"ops": explanation.to_json(), "bytes_moved": explanation.bytes_moved})
@@ -114,7 +122,7 @@ def command(
     try:
         with (
             open_destination(output, SUFFIXES, given.sources) if output else nullcontext() as saved_to,
-            Client(runner, routes, strict) as client,
+            Client(default, rules, strict) as client,
         ):
             arrays = {} if batches else given.read()
             if check_finite:
@@ -143,6 +151,7 @@ def command(
         check = comparison is not None
     wrong = wrong_ops(comparison) if comparison else mismatches(graph, results, tolerance) if check else {}
 
+    runner = default if isinstance(default, str) else default.name
     if as_json:
         report = {"runner": runner, "op_count": len(graph.ops), "seconds": seconds, "outputs": outputs_json(summaries)}
         if batches:
@@ -159,8 +168,9 @@ def command(
             print_outputs(summaries)
             over = f" over {batches.rows:,} rows in {batches.count:,} batches," if batches else ""
             over += " carrying the state from each to the next," * bool(graph.state)
-            saved = f" Saved the outputs to {output}." if output else ""
-            print_lines(["", f"Ran {len(graph.ops):,} ops{over} on {runner} in {seconds * 1000:,.1f} ms.{saved}"])
+            on = f"by the routes in {saved}" if saved else f"on {runner}"
+            kept = f" Saved the outputs to {output}." if output else ""
+            print_lines(["", f"Ran {len(graph.ops):,} ops{over} {on} in {seconds * 1000:,.1f} ms.{kept}"])
         print_lines(str(comparison).split("\n") if comparison else _check_lines(graph, wrong) if check else [])
         print_lines(_finite_lines(graph, non_finite) if check_finite else [])
     if wrong or non_finite:

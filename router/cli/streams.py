@@ -24,15 +24,18 @@ from router.concrete import at_sizes_of
 from router.importers.onnx import from_onnx
 
 
-def open_graph(path: Path, *, recover: bool, max_memory: int | None = None) -> ir.Graph:
+def open_graph(path: Path, *, recover: bool, max_memory: int | None = None, keep_names: bool = False) -> ir.Graph:
     """Load `path`, leaving each weight unread until it is used. Recovery reads them all, to find damage in them too.
 
-    Named sizes take the numbers in the command's `--shape`, or for an ONNX model those in its `--input` files.
+    Named sizes take the numbers in the command's `--shape`, or for an ONNX model those in its `--input` files. With
+    `keep_names`, a stream's stay named, and `at_given_sizes` binds them.
     """
-    return open_graphs([path], recover=recover, max_memory=max_memory)[0]
+    return open_graphs([path], recover=recover, max_memory=max_memory, keep_names=keep_names)[0]
 
 
-def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None = None) -> list[ir.Graph]:
+def open_graphs(
+    paths: Sequence[Path], *, recover: bool, max_memory: int | None = None, keep_names: bool = False
+) -> list[ir.Graph]:
     """`open_graph` for files that are to be compared. A model's open sizes may also come from a stream's inputs."""
     given: Mapping[str, Shape] = click.get_current_context().meta.get(SHAPES, {})
     unused, named = dict(given), set[str]()
@@ -50,7 +53,7 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
             if damage:
                 count = len(graph.ops)
                 warn(f"{path} is cut off or damaged at byte {damage.offset}; using the {count:,} ops before that")
-            graphs[path] = _with_given_sizes(graph, given)
+            graphs[path] = graph if keep_names else _with_given_sizes(graph, given)
             if dims := all_dims(graph):
                 named.update(dims)
                 unused = {name: unused[name] for name in unused if name not in dims and name not in graph.inputs}
@@ -60,6 +63,10 @@ def open_graphs(paths: Sequence[Path], *, recover: bool, max_memory: int | None 
             raise BadInputError(f"--shape: {next(iter(unused))!r} is not an input, nor one of the named sizes {listed}")
         warn(f"--shape is for an ONNX model or for named sizes, and the shapes in {paths[0]} are fixed")
     return [graphs[path] for path in paths]
+
+
+def at_given_sizes(graph: ir.Graph) -> ir.Graph:
+    return _with_given_sizes(graph, click.get_current_context().meta.get(SHAPES, {}))
 
 
 def _with_given_sizes(graph: ir.Graph, given: Mapping[str, Shape]) -> ir.Graph:

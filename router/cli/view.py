@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from router import Client
 from router.cli import options
@@ -15,6 +14,7 @@ from router.cli.inputs import Inputs, warn_of_state
 from router.cli.jsonform import print_json
 from router.cli.paths import user_path
 from router.cli.progress import progress_bar
+from router.cli.saved_routes import is_runner_given, routed
 from router.cli.streams import open_graphs
 from router.cli.terminal import print_lines
 from router.concrete import at_sizes_of
@@ -35,6 +35,8 @@ from runners.specs import factories
 @click.option("--output", type=options.PATH, metavar="PAGE.html", help="[default: ./NAME.html, for NAME.ops]")
 @options.runner
 @options.routes
+@options.saved_routes
+@options.allow
 @click.option("--profile", "timed", is_flag=True, help="Run the graph, and colour it by time.")
 @click.option(
     "--compare",
@@ -55,6 +57,8 @@ def command(
     output: Path | None,
     runner: str,
     routes: dict[str, str],
+    saved: Path | None,
+    allow: Sequence[str],
     timed: bool,
     against: str | None,
     rtol: float | None,
@@ -67,8 +71,8 @@ def command(
 ) -> None:
     """Draw a stream as one HTML page, which needs no server and no network.
 
-    With OTHER, a stream or an ONNX model, the page shows where the two part. With --runner or --route, it shows where
-    each op would run. Only a comparison, --profile and --values run anything.
+    With OTHER, a stream or an ONNX model, the page shows where the two part. With --runner, --route or --routes, it
+    shows where each op would run. Only a comparison, --profile and --values run anything.
     """
     if other and against is not None:
         raise BadInputError(f"give one thing to compare with: {other} or --compare {against}")
@@ -78,12 +82,15 @@ def command(
     is_run = timed or values or is_compared
     if (rtol, atol) != (None, None) and not is_compared:
         raise BadInputError("--rtol and --atol are for a comparison: add --compare")
+    if other and saved:
+        raise BadInputError("--routes is for one graph, so it can't be used in a comparison with another")
     files = [file, other] if other else [file]
     graph, *others = open_graphs(files, recover=recover, max_memory=max_memory)
     if inputs and not (is_run or graph.dims):
         raise BadInputError("--input is for a run: add --profile or --compare or --values")
+    graph, default, rules = routed(graph, runner, routes, saved, allow, will_run=is_run, needs_sizes=not inputs)
     given = Inputs(graph, file, inputs, all_needed=False)
-    is_routed = routes or click.get_current_context().get_parameter_source("runner") is not ParameterSource.DEFAULT
+    is_routed = routes or saved or is_runner_given()
     drawn = at_sizes_of(graph, given.stored)
     if others:
         drawn, others[0] = at_shared_sizes(drawn, others[0], given.stored)
@@ -96,12 +103,12 @@ def command(
     with open_destination(output, [".html", ".htm"], [*given.sources, *files[1:]]) as page:
         arrays = given.read() if is_run else {}
         if is_routed:
-            with Client(runner, routes) as client:
+            with Client(default, rules) as client:
                 routing = client.explain(graph)
         if timed:
             with progress_bar("Profiling") as progress:
-                timings = profile(graph, arrays, runner, routes=routes, progress=progress)
-        reference = RoutingRunner(runner, routes) if routes else runner
+                timings = profile(graph, arrays, default, routes=rules, progress=progress)
+        reference = RoutingRunner(default, rules) if rules else default
         if others:
             with progress_bar("Comparing") as progress:
                 comparison = compare_streams(

@@ -11,7 +11,7 @@ from router.tools.inputs import complete_inputs
 from router.tools.measuring import measured
 from router.tools.mismatch import Mismatch, Tolerance
 from router.tools.recorded import compare_with_stored, is_torch_recording
-from router.tools.stepping import Progress, client_or_default, run_graph, stored_values
+from router.tools.stepping import Progress, client_for, run_graph, stored_values
 from runners import ExecutionError
 
 
@@ -25,8 +25,8 @@ def check(
     """
     check_graph("check", graph)
     require_expected(graph)
-    graph = measured(graph)
-    client, tolerance = client_or_default(client), Tolerance(rtol, atol)
+    graph, client = client_for(graph, client)
+    graph, tolerance = measured(graph), Tolerance(rtol, atol)
     if report := check_recording(graph, {}, client, tolerance):
         return wrong_ops(report)
     outputs = run_graph(client, graph, {})

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Container, Mapping, Sequence, Sized
 from typing import Any
 
 import attrs
@@ -58,7 +58,7 @@ def compare(
     pair = [resolve(runner) for runner in runners]
     names = (pair[0].name, pair[1].name + " (second)" * (pair[0].name == pair[1].name))
     with Client(pair[0], strict=True) as first, Client(pair[1], strict=True) as second, Client() as numpy:
-        search = _OpByOp(graph, dict(zip(names, (first, second), strict=True)), numpy, tolerance)
+        search = OpByOp(graph, dict(zip(names, (first, second), strict=True)), numpy, tolerance)
         search.run(Stepper(graph, arrays, progress=progress))
     description = f"Each op on {names[1]} against {names[0]}, on the same inputs, {tolerance.describe(graph)}."
     report = Comparison(
@@ -80,7 +80,9 @@ def compare(
         )
 
 
-class _OpByOp:
+class OpByOp:
+    """Runs each op on two clients, with the first one's inputs."""
+
     def __init__(self, graph: Graph, clients: Mapping[str, Client], numpy: Client, tolerance: Tolerance) -> None:
         self._graph, self._clients, self._numpy, self._tolerance = graph, clients, numpy, tolerance
         self.findings: list[Finding] = []
@@ -88,9 +90,11 @@ class _OpByOp:
         self.skipped: dict[int, str] = {}
         self.reproducer: Graph | None = None
 
-    def run(self, stepper: Stepper) -> None:
+    def run(self, stepper: Stepper, among: Container[int] | None = None) -> None:
+        """Compares the ops at the positions ``among``, or else all. NumPy runs the others."""
         for index, op, inputs in stepper:
-            stepper.store(op, self._step(index, op, inputs))
+            is_compared = among is None or index in among
+            stepper.store(op, self._step(index, op, inputs) if is_compared else run_op(self._numpy, op, inputs))
 
     def _step(self, index: int, op: OpIr, inputs: list[Array]) -> list[Array]:
         """Compares one op, and returns the outputs for later ops to use."""

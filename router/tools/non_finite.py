@@ -15,7 +15,7 @@ from router.client import Client
 from router.tools.inputs import complete_inputs
 from router.tools.measuring import measured
 from router.tools.recorded import is_torch_recording, labels, reads_of
-from router.tools.stepping import Progress, Stepper, client_or_default, run_op, stored_values
+from router.tools.stepping import Progress, Stepper, client_for, run_op, stored_values
 from runners import ExecutionError
 
 _MASK = {DType.F16: -65504, DType.BF16: -3.38e38, DType.F32: -3.38e38, DType.F64: -1.79e308}
@@ -54,8 +54,9 @@ def first_non_finite(
     of PyTorch, nor is a value that never reaches a result, and a NaN in the data or the weights is.
     """
     check_graph("first_non_finite", graph)
+    graph, client = client_for(graph, client)
     graph = measured(graph, inputs)
-    client, arrays = client_or_default(client), complete_inputs(graph, inputs)
+    arrays = complete_inputs(graph, inputs)
     if is_torch_recording(graph):
         return _Trail(graph, arrays).follow(client, progress)
     stepper = Stepper(graph, arrays, progress=progress)

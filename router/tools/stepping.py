@@ -12,7 +12,7 @@ from ir.errors import check_type
 from ir.op import stamp
 from ir.passes.liveness import last_uses
 from ir.tree import Tree
-from router.client import Client
+from router.client import Client, queue_of
 from router.tensor import Tensor, own_handle, recorder_of
 
 Progress: TypeAlias = Callable[[int, int], object]
@@ -24,9 +24,10 @@ def check_progress(progress: Progress | None) -> None:
         check_type(progress, Callable, "progress is a function of (done, total)")
 
 
-def client_or_default(client: Client | None) -> Client:
+def client_for(graph: Graph, client: Client | None) -> tuple[Graph, Client]:
+    """The client or a default one, and the graph as that routes it."""
     check_type(client, Client | None, "client is a Client, such as Client('torch')")
-    return client or Client()
+    return (queue_of(client).admit(graph), client) if client else (graph, Client())
 
 
 def run_op(client: Client, op: OpIr, inputs: Sequence[Array]) -> list[Array]:

@@ -8,7 +8,7 @@ import attrs
 
 from ir import Graph, OpIr
 from ir.passes.liveness import without_dead_ops
-from ir.text import format_bytes, printable
+from ir.text import aligned, format_bytes, printable
 from runners.routing.hoisting import hoist_constant_ops
 from runners.routing.placement import Placer
 from runners.runner import Runner
@@ -60,12 +60,12 @@ class Explanation:
         for row in self.rows:
             why = "; ".join([row.reason, *(f"{name} declines: {reason}" for name, reason in row.declined.items())])
             moved = format_bytes(row.bytes_moved) if row.bytes_moved else "-"
-            table.append((str(row.index), printable(row.op.name), printable(row.runner or "-"), moved, printable(why)))
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+            table.append((str(row.index), row.op.name, printable(row.runner or "-"), moved, why))
         counts = collections.Counter(line[2] for line in table[1:] if line[2] != "-")
         totals = [f"{count} on {runner}" for runner, count in counts.items()]
-        return "\n".join([*lines, ", ".join([*totals, f"{format_bytes(self.bytes_moved)} moved on each replay"])])
+        return "\n".join(
+            [*aligned(table), ", ".join([*totals, f"{format_bytes(self.bytes_moved)} moved on each replay"])]
+        )
 
 
 def explain(graph: Graph, placer: Placer) -> Explanation:

@@ -1,8 +1,10 @@
-"""A TCP proxy on loopback that records what passes, and breaks connections."""
+"""A TCP proxy on loopback that records what passes, and slows or breaks connections."""
 
 import contextlib
+import select
 import socket
 import threading
+import time
 
 
 class Proxy:
@@ -11,9 +13,12 @@ class Proxy:
     Attributes:
         cuts: Counts of bytes passed, both ways together and in rising order, at which the connection is cut.
         refusing: Whether new connections are closed at once.
+        latency: The seconds for which it holds back what comes after a pause.
+        bandwidth: The most bytes a second in each direction.
     """
 
-    def __init__(self, port, cuts=()):
+    def __init__(self, port, cuts=(), latency=0, bandwidth=float("inf")):
+        self.latency, self.bandwidth = latency, bandwidth
         self.cuts, self.refusing = list(cuts), False
         self.up, self.down = bytearray(), bytearray()
         self._target, self._sockets, self._lock = port, [], threading.Lock()
@@ -55,12 +60,15 @@ class Proxy:
 
     def _carry(self, source, sink, record):
         with contextlib.suppress(OSError):
-            last = False
+            last, is_idle = False, True
             while not last and (data := source.recv(1 << 16)):
+                if delay := self.latency * is_idle + len(data) / self.bandwidth:
+                    time.sleep(delay)
                 with self._lock:
                     if last := bool(self.cuts) and self.passed + len(data) >= self.cuts[0]:
                         data = data[: self.cuts.pop(0) - self.passed]
                     record += data
+                is_idle = self.latency and not select.select([source], [], [], 0)[0]
                 sink.sendall(data)
         _shut(source)
         _shut(sink)
