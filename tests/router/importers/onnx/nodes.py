@@ -30,7 +30,7 @@ def session_of(model):
 
 
 def assert_agrees(graph, session, **inputs):
-    result = Client().run(graph, **inputs)
+    result = router.Client().run(graph, **inputs)
     results = result.values() if isinstance(result, dict) else [result]
     for actual, expected in zip(results, session.run(None, inputs), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-5, strict=True)

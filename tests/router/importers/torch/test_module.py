@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import sys
 import tracemalloc
 
 import numpy as np
