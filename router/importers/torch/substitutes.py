@@ -1,10 +1,12 @@
 """Other ways to compute functions that would fix a named size, or limit it, while they are traced."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -43,7 +45,19 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Te
     return torch.cdist(x1, x2, p, compute_mode if compute_mode == _BY_PRODUCT else f"donot_{_BY_PRODUCT}")
 
 
+def _narrow(
+    function: Callable[..., Tensor], input: Tensor, dim: int, start: Any, length: Any, **options: Any
+) -> Tensor:
+    """Guards ``start`` to count from the same end at all sizes. Or PyTorch takes the choice of the end for data."""
+    if isinstance(start, torch.SymInt) and not free_unbacked_symbols(start):
+        front = start + input.shape[dim] if start < 0 else start
+        start = torch.sym_max(front, 0) if front >= 0 else start  # type: ignore[no-untyped-call]
+    return function(input, dim, start, length, **options)
+
+
+_NARROWS = (torch.narrow, Tensor.narrow, torch.narrow_copy, Tensor.narrow_copy, torch.ops.aten.narrow.default)
 SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
+    **{function: functools.partial(_narrow, function) for function in _NARROWS},
     functional.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
     torch.linspace: _linspace,

@@ -119,6 +119,26 @@ def test_a_slice_whose_bound_may_change_its_sign_keeps_the_sign_that_was_traced(
     assert (graph.dims["n"].min, graph.dims["n"].max) == (3, 100)
 
 
+@pytest.mark.parametrize(
+    ("function", "least", "most"),
+    [
+        (lambda x, table, n: table.narrow(0, n - 3, 2), 3, 201),
+        (lambda x, table, n: torch.narrow(input=table, dim=0, start=100 - n, length=2), 2, 100),
+        (lambda x, table, n: table.narrow(0, -n, 2), 2, 200),
+        (lambda x, table, n: x.narrow(0, 3 - n, 2), 5, None),
+        (lambda x, table, n: x.narrow_copy(0, -(n // 2), 1), 2, None),
+    ],
+)
+def test_narrow_keeps_the_sign_of_the_start_that_was_traced(function, least, most, agrees_at):
+    table, rows = noise(200, 3), Spec((Dim("n", min=2), 3))
+    graph = agrees_at(lambda x: function(x, table, x.shape[0]), [(least,), (9,), (most or 300,)], rows)
+    assert (graph.dims["n"].min, graph.dims["n"].max) == (least, most)
+
+
+def test_the_places_of_tensor_split_may_count_from_either_end(agrees_at):
+    agrees_at(lambda x: x.tensor_split([x.shape[0] - 3]), [(3,), (4,), (100,)], ROWS)
+
+
 def zeroed(x, index):
     x = x.clone()
     x[index] = 0
