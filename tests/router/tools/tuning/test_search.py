@@ -3,6 +3,7 @@
 import socket
 import threading
 
+import attrs
 import numpy as np
 import pytest
 import torch
@@ -140,12 +141,15 @@ def test_ops_that_are_wrong_only_when_replayed_together_are_found(graph):
             """Takes `* 2` for `* 3`, if an exp follows."""
             names = [op.name for op in graph.ops]
             if "mul" in names and "exp" in names[names.index("mul") :]:
-                wrong = [ir.MulOpIr(op.lhs, 3.0, op.out) if op.name == "mul" else op for op in graph.ops]
+                wrong = [
+                    attrs.evolve(op, rhs=attrs.evolve(op.rhs, value=3.0)) if op.name == "mul" else op
+                    for op in graph.ops
+                ]
                 graph = ir.Graph(wrong, graph.inputs, graph.outputs)
             return super().optimize_graph(graph, constants)
 
     tuning, measured = tuned(graph, Fusing(), planted("Sound", slow=[ir.ExpOpIr, ir.TanhOpIr]))
-    assert [(one["runner"], one["index"]) for one in measured["wrong"]] == [("Fusing", 2), ("Fusing", 3)], measured["left_out"]
+    assert [(one["runner"], one["index"]) for one in measured["wrong"]] == [("Fusing", 2), ("Fusing", 3)]
     with tuning.client() as client:
         np.testing.assert_allclose(client.run(graph, X).numpy(), EXPECTED, rtol=1e-5)
 
