@@ -71,6 +71,10 @@ def compare(
             if fault := FusionSearch(client, graph, arrays, tolerance).find():
                 members = set(map(id, fault.ops))
                 indices = tuple(index for index, op in enumerate(graph.ops) if id(op) in members)
+                if fault.is_tie:
+                    tie = f"rounding decides a tie here, so {name}'s replay of the later ops is not checked"
+                    report = attrs.evolve(report, skipped={**report.skipped, indices[-1]: tie})
+                    continue
                 cause = f"{name} runs each op well alone, but gives another result when it replays these together"
                 finding = Finding(indices[-1], graph.ops[indices[-1]], indices, fault.mismatch, None, cause)
                 return attrs.evolve(report, findings=[finding], reproducer=fault.reproducer)

@@ -86,9 +86,12 @@ class Tolerance:
         return f"within {relative} of the largest magnitude" + (f", plus {self.atol:g}" if self.atol else "")
 
     def allows(self, mismatch: Mismatch, through: Sequence[DType] = (), slack: float = 1) -> bool:
+        return mismatch.atol <= slack * self.gap(mismatch, through)
+
+    def gap(self, mismatch: Mismatch, through: Sequence[DType] = ()) -> float:
         """``through`` has the types that the values were computed from; the coarsest gives the default ``rtol``."""
         if not mismatch.dtype.is_float:
-            return not mismatch.atol
+            return 0
         default = max(DEFAULT_RTOL.get(dtype, 0) for dtype in (mismatch.dtype, *through))
         rtol = default if self.rtol is None else self.rtol
-        return mismatch.atol <= slack * ((self.atol or 0) + rtol * mismatch.scale)
+        return (self.atol or 0) + rtol * mismatch.scale

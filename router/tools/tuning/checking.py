@@ -45,7 +45,8 @@ class Checker:
             for wanted, found in zip(self._expected, trial.outputs, strict=True)
         ):
             return {}
-        if not (fault := FusionSearch(trial.client, self._workload.graph, self._workload.inputs, tolerance).find()):
+        fault = FusionSearch(trial.client, self._workload.graph, self._workload.inputs, tolerance).find()
+        if fault is None or fault.is_tie:
             return {}
         numbers = (number for op in fault.ops if (number := number_of(op)) is not None)
         return dict.fromkeys(numbers, f"only when replayed with its neighbours: {fault.mismatch}")

@@ -144,6 +144,29 @@ def test_a_fault_of_fusion_is_narrowed_to_its_ops(normal):
     assert not router.check(reproducer)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [ops.floor, lambda x: ops.cast(x, "i32"), lambda x: x >= 3, lambda x: ops.quantize(x + 0.5, np.float32(1))],
+    ids=["floor", "cast", "comparison", "quantize"],
+)
+@pytest.mark.parametrize(("factor", "ok"), [(3 - 1e-6, True), (2.9, False)])
+def test_a_tie_that_a_replay_rounds_the_other_way_is_no_fault(step, factor, ok):
+    class Rounding(runners.NumpyRunner):
+        def prepare(self, graph, constants):
+            """The product is exact unless the step follows it."""
+            first, *rest = graph.ops
+            if first.name == "mul" and graph.ops[-1].name not in ("mul", "add"):
+                first = attrs.evolve(first, rhs=attrs.evolve(first.rhs, value=factor))
+            return super().prepare(attrs.evolve(graph, ops=[first, *rest]), constants)
+
+    x = np.array([0.4, 1, 1.01], np.float32)
+    graph = router.capture(lambda x: step(x * 3), x)
+    report = router.compare(graph, {"x": x}, ("numpy", Rounding()))
+    assert (report.ok, "rounding decides a tie" in str(report)) == (ok, ok)
+    wrong = router.tune(graph, {"x": x}, [Rounding()], max_seconds=20).to_json()["measured"]["wrong"]
+    assert (wrong == []) == ok
+
+
 def test_an_op_that_a_runner_declines_is_listed_and_not_passed_off_as_compared(serve):
     picky = "class Picky(runners.NumpyRunner):\n declines = lambda self, op: 'no' if op.name == 'sin' else None\n"
     server = serve(prelude=f"import runners\n{picky}runners.specs.built_in = lambda name: Picky")
