@@ -1,4 +1,4 @@
-"""Today's client and server work with those of release 0.1.0, whose parts are played from the bytes that they sent."""
+"""Today's client and server work with those of each release, whose parts are played from the bytes that they sent."""
 
 import concurrent.futures
 import contextlib
@@ -24,8 +24,13 @@ from runners.remote.wire import Wire
 from tests.golden.conversations import GOLDEN, MAX_MEMORY, PROGRAMS, TOKEN, WEIGHT
 from tests.remote.proxy import Proxy
 from tests.servers import serving
+from tests.test_public import RELEASES
 
-TRANSCRIPTS = {name: array.tobytes() for name, array in np.load(GOLDEN / "protocol-0.1.0.npz").items()}
+TRANSCRIPTS = {
+    f"{release}/{name}": array.tobytes()
+    for release in RELEASES
+    for name, array in np.load(GOLDEN / f"protocol-{release}.npz").items()
+}
 PATIENCE = 60
 
 
@@ -105,9 +110,10 @@ def test_frames_are_written_as_they_were(name):
         assert written == stream
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_the_old_client_gets_the_old_answers(program, monkeypatch):
-    golden = [list(answers(said)) for said in sent(f"{program}.server")]
+def test_the_old_client_gets_the_old_answers(release, program, monkeypatch):
+    golden = [list(answers(said)) for said in sent(f"{release}/{program}.server")]
     # The client's proofs answer the nonces and the secret that its server drew.
     (_, _, nonce), (_, welcome), *_ = golden[0]
     drawn = [nonce, welcome["secret"], *(challenge[2] for challenge, *_ in golden[1:])]
@@ -115,22 +121,22 @@ def test_the_old_client_gets_the_old_answers(program, monkeypatch):
     monkeypatch.setattr(secrets, "token_hex", lambda _: welcome["session"])
 
     with serving(NumpyRunner(), token=TOKEN.encode(), limits=Limits(memory=MAX_MEMORY)) as server:
-        for stream, expected in zip(connections(f"{program}.client"), golden, strict=True):
+        for stream, expected in zip(connections(f"{release}/{program}.client"), golden, strict=True):
             with socket.create_connection(("127.0.0.1", server.address.port), PATIENCE) as end:
                 end.sendall(stream)
                 with end.makefile("rb") as source:
                     assert_same(itertools.islice(answers(records(source)), len(expected)), expected)
 
 
-def play_server(listener, program):
+def play_server(listener, release, program):
     """Answers as the old server did, and returns what it heard on each connection.
 
     A request that came with a later release is refused, as the old server refuses any that it does not know.
     """
-    refusal = sent("unknown_request.server")[0][-1][2:]
-    known = {record[2][0] for record in vocabulary() if record[0] == "commit" and record[2]}
+    refusal = sent(f"{release}/unknown_request.server")[0][-1][2:]
+    known = {record[2][0] for record in vocabulary(release) if record[0] == "commit" and record[2]}
     heard = []
-    for said in sent(f"{program}.server"):
+    for said in sent(f"{release}/{program}.server"):
         (challenge, welcome, *script), added = answers(said), 0
         heard.append([])
         with listener.accept()[0] as end, end.makefile("rb") as source:
@@ -160,20 +166,21 @@ def send(writer, record):
     writer.frame(Kind.RECORDS, msgpack.packb([record]))
 
 
-def vocabulary():
+def vocabulary(release):
     """Every record that the old client sent."""
-    return [record for program in PROGRAMS for said in sent(f"{program}.client") for record in said]
+    return [record for program in PROGRAMS for said in sent(f"{release}/{program}.client") for record in said]
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_the_old_server_hears_what_it_did_and_is_understood(program, monkeypatch):
-    golden = [list(commands(said)) for said in sent(f"{program}.client")]
+def test_the_old_server_hears_what_it_did_and_is_understood(release, program, monkeypatch):
+    golden = [list(commands(said)) for said in sent(f"{release}/{program}.client")]
     first_handle = min((record[1][0] for record in golden[0] if record[0] == "upload"), default=0)
     monkeypatch.setattr("router.client._new_handle", itertools.count(first_handle).__next__)
 
     with socket.create_server(("127.0.0.1", 0)) as listener, concurrent.futures.ThreadPoolExecutor() as threads:
         listener.settimeout(PATIENCE)
-        heard = threads.submit(play_server, listener, program)
+        heard = threads.submit(play_server, listener, release, program)
         with contextlib.closing(Proxy(listener.getsockname()[1])) as proxy:
             PROGRAMS[program](proxy)
         for said, expected in zip(heard.result(), golden, strict=True):
@@ -191,7 +198,7 @@ def outline(record):
 
 def test_named_sizes_and_state_need_nothing_that_the_old_server_lacks(proxy_to, monkeypatch):
     """Today's server does the work, behind a welcome that offers no more than the old one did."""
-    old_welcome, send = sent("replays.server")[0][1][1], Wire.send
+    old_welcome, send = sent("0.1.0/replays.server")[0][1][1], Wire.send
 
     def send_as_old(wire, kind, *rest):
         send(wire, kind, *([{key: rest[0][key] for key in old_welcome}] if kind == "welcome" else rest))
@@ -206,5 +213,5 @@ def test_named_sizes_and_state_need_nothing_that_the_old_server_lacks(proxy_to, 
             total = total + WEIGHT.sum(0) * rows * rows
             assert_array_equal(step(np.ones((rows, 3), np.float32)).numpy(), total)
     said = list(records(opened(bytes(proxy.up))))
-    assert set(map(outline, said)) <= set(map(outline, vocabulary()))
+    assert set(map(outline, said)) <= set(map(outline, vocabulary("0.1.0")))
     assert "ExtType" not in repr(said)
