@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS ?= startup capture live ops replay families whole_models compiled shapes sizes scale remote routing view diff training decoding cluster record_torch torch_compile
+BENCHMARKS ?= startup capture live ops replay families whole_models compiled shapes sizes scale remote routing tuning view diff training decoding cluster record_torch torch_compile
 FUZZ_SECONDS ?= 600
 export ORT_DISABLE_TELEMETRY := 1
 

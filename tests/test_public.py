@@ -54,7 +54,7 @@ def members(name, kind, public):
     ]
     for member in sorted({member for owner in owners for member in vars(owner)}):
         value = getattr(kind, member, None)
-        if member == "__init__" and kind not in (router.Tensor, ir.DType):
+        if member == "__init__" and kind not in (router.Tensor, router.Tuning, ir.DType):
             yield f"{name}{parameters(kind)}"
         elif not member.startswith("_") and not isinstance(value, enum.Enum):
             yield f"{name}.{member}{parameters(value) if is_function(value) else ''}"

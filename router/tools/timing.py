@@ -19,7 +19,7 @@ class Timer:
 
     def __init__(self, session: Session, graph: Graph, inputs: Mapping[str, Array]) -> None:
         self._session, self._graph = session, graph
-        self._ids = itertools.count()
+        self._ids, self._keys = itertools.count(), itertools.count()
         constants = graph.constants.values()
         self._resident = self._fresh([*graph.inputs.values(), *(constant.ir for constant in constants)])
         arrays = itertools.chain((inputs[name] for name in graph.inputs), (constant.numpy() for constant in constants))
@@ -49,7 +49,7 @@ class Timer:
         graph = self._graph
         constants = tuple(self._resident[constant.ir.id] for constant in graph.constants.values())
         inputs = tuple(self._resident[tensor.id] for tensor in graph.inputs.values())
-        self._session.submit(Batch([Define(key := next(self._ids), without_constants(graph), constants)]))
+        self._session.submit(Batch([Define(key := next(self._keys), without_constants(graph), constants)]))
         for _ in range(count):
             outputs = tuple(map(self._like, graph.outputs.values()))
             yield self._session.time(Run(key, inputs, outputs))
@@ -71,7 +71,7 @@ class Timer:
         self, ops: Sequence[OpIr], bound: Sequence[TensorIr], free: Sequence[TensorIr], outputs: Sequence[TensorIr]
     ) -> float:
         inputs, results = ({str(x.id): x for x in tensors} for tensors in ([*bound, *free], outputs))
-        key, times = next(self._ids), list[float]()
+        key, times = next(self._keys), list[float]()
         self._session.submit(Batch([Define(key, Graph(ops, inputs, results), tuple(bound))]), more=True)
         end = time.perf_counter() + _ENOUGH_SECONDS
         while len(times) < 2 or (len(times) < _MAX_RUNS and time.perf_counter() < end):

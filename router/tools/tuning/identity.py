@@ -1,6 +1,7 @@
 """Tells whether a graph is the one that routes were made for, and marks its ops so that routes can name them."""
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,18 +22,24 @@ class Identity:
 
     Attributes:
         inputs: The type of each, for people to read.
+        dims: Its named sizes.
         digest: Of what is the same at all sizes: the ops, their wiring, dtypes and ranks, and the weights' shapes.
-        exact_digest: Of all shapes and options, or None for a graph with named sizes.
+        exact_digest: Of all shapes and options. It counts unless one graph has numbers where the other has names.
     """
 
     inputs: dict[str, str]
     op_count: int
+    dims: list[str]
     digest: str
-    exact_digest: str | None
+    exact_digest: str
 
     def matches(self, other: "Identity") -> bool:
-        is_exact = self.exact_digest == other.exact_digest or None in (self.exact_digest, other.exact_digest)
-        return (self.digest, self.op_count) == (other.digest, other.op_count) and is_exact
+        if (self.digest, self.op_count) != (other.digest, other.op_count):
+            return False
+        if self.dims == other.dims:
+            return self.exact_digest == other.exact_digest
+        axes = zip(*(re.split(r"[][,]", "".join(one.inputs.values())) for one in (self, other)), strict=False)
+        return all(a == b for a, b in axes if a.isdigit() and b.isdigit())
 
     def numbered(self, graph: Graph) -> Graph:
         """``graph`` with a number on each op. It must be this one, or have been made of its numbered ops."""
@@ -66,8 +73,9 @@ def identity_of(graph: Graph) -> Identity:
     pure = with_explicit_state(graph)
     weights = {constant.ir.id for constant in pure.constants.values()}
     digest = _digest(pure, lambda x: x.shape if x.id in weights else x.ndim, _options_without_numbers)
-    exact = None if all_dims(graph) else _digest(pure, lambda x: x.shape, _call_without_names(pure))
-    return Identity({name: str(tensor) for name, tensor in graph.inputs.items()}, len(graph.ops), digest, exact)
+    exact = _digest(pure, lambda x: tuple(map(str, x.shape)), _call_without_names(pure))
+    inputs = {name: str(tensor) for name, tensor in graph.inputs.items()}
+    return Identity(inputs, len(graph.ops), sorted(all_dims(graph)), digest, exact)
 
 
 @once_per_graph

@@ -21,7 +21,7 @@ def cheapest(
     Args:
         seconds: For each runner, the time of each op. It is infinite where the runner must not get the op, and each op
             is finite somewhere.
-        resident: The handles that cross once, if at all: constants and state.
+        resident: The handles that need not come from the client, nor go back to it: constants and state.
         cut: What each further stretch costs.
     """
     graph, names, order = workload.graph, list(seconds), workload.repeated
@@ -30,6 +30,7 @@ def cheapest(
     per_byte = np.array([[1 / links[name].bandwidth] for name in names])
     last_read = {tensor.id: step for step, index in enumerate(order) for tensor in graph.ops[index].inputs}
     results = {tensor.id for tensor in graph.outputs.values()}.difference(resident)
+    resident = set(resident).difference(tensor.id for index in order for tensor in graph.ops[index].outputs)
 
     # For each runner and start: the least cost up to there, plus that of one stretch from there to the current op.
     costs, total = np.empty((len(names), len(order))), -cut

@@ -93,7 +93,10 @@ def _problems(found: Measurements) -> Iterator[str]:
 
 
 def _choice(routes: Routes, found: Measurements) -> Iterator[str]:
-    time, moved = format_seconds(found.seconds), f"{format_bytes(found.bytes_moved)} cross on each replay"
+    time, moved = (
+        format_seconds(found.seconds),
+        f"{format_bytes(found.bytes_moved)} cross between runners on each replay",
+    )
     if not routes.rules:
         rest = sum(count for name, count in found.split.items() if name != routes.default)
         fallback = f" {rest:,} ops that it declines fall back to numpy, and {moved}." * bool(rest)

@@ -106,6 +106,7 @@ class _Search:
         self._faults: dict[str, Faults] = collections.defaultdict(dict)
         self._trials: dict[Trial, Placement] = {}
         self._splits: list[Trial] = []
+        self._clients = contextlib.ExitStack()
         self._dropped: list[str] = []
 
     def start(self, specs: Mapping[str, RunnerLike], *, only_local: bool) -> None:
@@ -135,7 +136,7 @@ class _Search:
             if type(entrant.runner) is NumpyRunner:
                 continue
             job = functools.partial(self._faults_of, name, entrant, self._deadline.left / 2)
-            if found := self._or_left_out(name, "checking its ops", job, 1 / 2):
+            if found := self._or_left_out(name, "checking its ops against numpy's", job, 3 / 4):
                 theirs, of_numpy, entrant.unchecked = found
                 self._faults[name] |= theirs
                 self._faults[REFERENCE] |= of_numpy
@@ -199,7 +200,7 @@ class _Search:
                 for index, problem in faults.items()
             ],
             unchecked={name: len(entrant.unchecked) for name, entrant in self._entrants.items() if entrant.unchecked},
-            splits=[trial.seconds for trial in self._splits],
+            splits=[trial.seconds for trial in self._splits if trial.routes.rules],
             dropped_splits=list(dict.fromkeys(self._dropped)),
         )
         runner, rules = winner.routes.default, dict(winner.routes.rules)
@@ -207,9 +208,12 @@ class _Search:
         return Tuning(file, self._runners())
 
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:
-            for trial in self._trials:
-                stack.callback(trial.client.close)
+        self._clients.close()
+
+    def _trial(self, routes: Routes, runners: Mapping[str, Runner]) -> Trial:
+        trial = Trial(self._graph, self._workload, routes, runners)
+        self._clients.callback(trial.client.close)
+        return trial
 
     def _or_left_out(self, name: str, what: str, job: Callable[[], T], share: float) -> T | None:
         try:
@@ -240,7 +244,7 @@ class _Search:
         strict = RoutingRunner(runner, strict=True)
         declined = [index for index, op in enumerate(graph.ops) if strict.declines(op)]
         link = measure_link(runner)
-        alone = Trial(self._graph, self._workload, Routes(self._identity, name, {}), {name: runner})
+        alone = self._trial(Routes(self._identity, name, {}), {name: runner})
         flops = {index: graph.ops[index].flops for index in self._workload.repeated}
         estimates = self._workload.shared_out(alone.take_turn(self._turn).seconds, flops)
         return _Entrant(runner, alone, link, declined, estimates)
@@ -270,7 +274,7 @@ class _Search:
         counts = collections.Counter(placement)
         # The default runner also gets the client's live ops, so it must have no fault.
         default = min([*counts, REFERENCE], key=lambda name: (bool(self._faults[name]), -counts[name]))
-        trial = Trial(self._graph, self._workload, Routes.of(self._identity, placement, default), self._runners())
+        trial = self._trial(Routes.of(self._identity, placement, default), self._runners())
         if faults := self._checker.together(trial):
             trial.client.close()
             index, problem = faults.popitem()

@@ -80,17 +80,16 @@ class Trial:
 def race(trials: Sequence[Trial], take_turn: Callable[[Trial], bool], has_time: Callable[[Trial], bool]) -> list[Trial]:
     """The trials that never fail their turn, the fastest first. They alternate, so that a slow spell hits them all.
 
-    One drops out when even its best turn is behind the leader, by a margin that narrows as the turns add up.
+    One sits out while even its best turn is behind the leader, by a margin that narrows as its turns add up.
     """
-    running, behind = list(trials), list[Trial]()
-    for turns in range(1, _MAX_TURNS):
-        limit = min(map(_score, running), default=0) * (1 + 2 / turns**2)
-        behind = sorted((one for one in running if min(one.turns) * _handicap(one) > limit), key=_score) + behind
-        running = [one for one in running if one not in behind]
-        if len(running) < 2 and turns >= _MIN_TURNS:
+    sound = list(trials)
+    for _ in range(1, _MAX_TURNS):
+        lead = min(map(_score, sound), default=0)
+        running = [one for one in sound if min(one.turns) * _handicap(one) <= lead * (1 + 2 / len(one.turns) ** 2)]
+        if len(running) == 1 and len(running[0].turns) >= _MIN_TURNS:
             break
-        running = [one for one in running if not has_time(one) or take_turn(one)]
-    return sorted(running, key=_score) + behind
+        sound = [one for one in sound if one not in running or not has_time(one) or take_turn(one)]
+    return sorted(sound, key=_score)
 
 
 def _score(trial: Trial) -> float:

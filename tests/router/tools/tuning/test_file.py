@@ -92,6 +92,19 @@ def test_another_graph_is_refused(tuning, other):
                 use(graph)
 
 
+def test_a_graph_with_named_sizes_is_told_from_others_too():
+    def summed(dim, *sizes):
+        return router.capture(lambda x: x.sum(dim).exp(), ir.Spec(("rows", *sizes)))
+
+    tuning = router.tune(graph := summed(1, 4, 4), {"x": np.zeros((3, 4, 4), np.float32)}, ["numpy"], max_seconds=20)
+    with tuning.client() as client:
+        assert client.run(ir.loads(ir.dumps(graph)), np.zeros((2, 4, 4), np.float32)).tolist() == [[1] * 4] * 2
+        assert len(client.explain(graph.with_sizes(rows=7))) == 2
+        for other in (summed(2, 4, 4), summed(1, 9, 4), summed(1, 9, 4).with_sizes(rows=3)):
+            with pytest.raises(ir.InvalidOpError, match="are for another graph"):
+                client.explain(other)
+
+
 def test_other_weights_and_named_sizes_are_the_same_graph(tuning):
     with tuning.client() as client:
         graph = router.capture(lambda x: network(x, weight=3.0), ir.Spec(("rows", 4)))

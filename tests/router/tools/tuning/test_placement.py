@@ -53,3 +53,12 @@ def test_work_on_constants_follows_its_neighbour_unless_that_may_not_have_it(cli
     for exp_on_b, expected in ((0, ("b", "b")), (np.inf, ("a", "b"))):
         seconds = {"a": np.array([0, 2.0]), "b": np.array([exp_on_b, 1.0])}
         assert cheapest(workload, seconds, links, workload.constants, 5) == expected
+
+
+def test_new_state_that_a_later_op_reads_is_paid_for_if_it_crosses():
+    graph = router.capture(lambda x: (new := ops.exp(x), ops.sum(new)), np.ones(1000, np.float32))
+    state = graph.ops[0].inputs[0].id, graph.ops[0].out.id
+    seconds = {"a": np.array([0, 1.0]), "b": np.array([9, 0.0])}
+    for bandwidth, expected in ((np.inf, ("a", "b")), (1000, ("a", "a"))):
+        links = dict.fromkeys("ab", Link(0, bandwidth))
+        assert cheapest(Workload(graph, {}), seconds, links, state, 0) == expected
