@@ -18,7 +18,8 @@ def main(max_seconds: float, rounds: int) -> None:
     table = new_table("model", "tuning took", "it chose", "time", "best runner alone", "its time", "ratio")
     for build in MODELS:
         model, start = build(), time.perf_counter()
-        tuning = router.tune(model.graph, model.inputs, max_seconds=max_seconds)
+        inputs = dict(zip(model.graph.inputs, model.inputs.values(), strict=True))
+        tuning = router.tune(model.graph, inputs, max_seconds=max_seconds)
         took = time.perf_counter() - start
         with contextlib.ExitStack() as stack:
             clients = [stack.enter_context(client) for client in (tuning.client(), *map(Client, RUNNERS))]
