@@ -19,7 +19,7 @@ from runners.dask.lease import Lease
 from runners.errors import RefusedError, RemoteError
 from runners.remote.client_state import ClientState, Reply
 from runners.remote.messages import Message, write_message
-from runners.remote.runner import EMPTY_BATCH, RequestSession
+from runners.remote.session import EMPTY_BATCH, RequestSession
 from runners.remote.wire import ERROR_KINDS
 from runners.routing.runner import may_decompose
 from runners.runner import Runner

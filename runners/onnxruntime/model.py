@@ -1,6 +1,7 @@
 """Some ops as one session of ONNX Runtime."""
 
 import ctypes
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ir.extras import require
 from ir.onnx import Emitter
 from ir.onnx.emitter import Value
 from ir.onnx.model import to_model
+from ir.text import printable
 from runners.errors import ExecutionError
 from runners.forks import after_fork
 from runners.gate import Gate, current
@@ -20,6 +22,8 @@ onnxruntime = require("onnxruntime")
 require("onnx", "onnxruntime")
 
 _INLINE_BYTES = 1024  # Shape inference reads small constants, and cannot read external ones.
+
+_log = logging.getLogger("opstream.onnxruntime")
 
 
 def emitted(ops: Sequence[OpIr], given: Sequence[TensorIr], constants: Mapping[int, Array]) -> Emitter:
@@ -100,3 +104,24 @@ class Model:
     @property
     def providers(self) -> list[str]:
         return list(self._session.get_providers())
+
+
+class Attempt:
+    """Calls a model, and gives None if it could not be built, fails or trips a guard. It warns of the first failure."""
+
+    def __init__(self, fallback: str, nbytes: int) -> None:
+        self.nbytes = nbytes  # Of the copy that ONNX Runtime makes of the weights.
+        self.model: Model | None = None
+        self._fallback, self._warned = fallback, False
+
+    def __call__(self, values: Mapping[int, Array]) -> list[Array] | None:
+        try:
+            return self.model(values) if self.model else None
+        except Exception as error:
+            self.warn("run", error)
+            return None
+
+    def warn(self, verb: str, error: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning(printable(f"{self._fallback}, since ONNX Runtime could not {verb} its model: {error}"))
