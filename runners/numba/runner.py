@@ -61,6 +61,10 @@ class NumbaRunner(NumpyRunner):
         self._threads = int(count)
         self._live: LruCache[tuple[Any, ...], Call] = LruCache(_MOST_LIVE)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, as for a Dask worker, has the settings and none of the machine code."""
+        return vars(self) | {"_live": LruCache(_MOST_LIVE)}
+
     @property
     def name(self) -> str:
         return "numba" if type(self) is NumbaRunner else super().name

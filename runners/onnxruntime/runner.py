@@ -48,8 +48,12 @@ class OnnxRuntimeRunner(Runner):
             threads = usable
         self._provider, self._threads = available[self._short], threads
         self._options = ({"use_tf32": "0"} if self._short == "cuda" else {}) | dict(options or {})
-        self._live_model = functools.lru_cache(_MOST_LIVE)(self._model_of_op)
+        self._live = LruCache[OpIr, Attempt](_MOST_LIVE)
         self._objections = LruCache[Hashable, str](_MOST_FORMS)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, as for a Dask worker, has the settings and none of the sessions."""
+        return vars(self) | {"_live": LruCache(_MOST_LIVE), "_objections": LruCache(_MOST_FORMS)}
 
     @property
     def name(self) -> str:
@@ -116,5 +120,8 @@ class OnnxRuntimeRunner(Runner):
             raise BadRunnerError(f"ONNX Runtime could not start {self._provider}")
         return attempt
 
-    def _model_of_op(self, op: OpIr) -> Attempt:
-        return self._model([op], op.outputs, {}, self._threads if op.flops >= _WORTH_THREADS else 1, live=True)
+    def _live_model(self, op: OpIr) -> Attempt:
+        if (model := self._live.lookup(op)) is None:
+            threads = self._threads if op.flops >= _WORTH_THREADS else 1
+            self._live.store(op, model := self._model([op], op.outputs, {}, threads, live=True))
+        return model

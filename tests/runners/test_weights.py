@@ -236,11 +236,13 @@ def test_clients_of_one_runner_share_a_session_of_onnxruntime(monkeypatch):
     assert len(built) == 2
 
 
-def test_a_runner_that_holds_weights_can_be_pickled_without_them():
-    runner, x = runners.NumpyRunner(), np.ones((2, 256), np.float32)
+@pytest.mark.parametrize("spec", ["numpy", "numba:1", "torch", "onnxruntime"])
+def test_a_runner_that_holds_weights_and_code_can_be_pickled_without_them(spec):
+    runner, x = resolve(spec), np.ones((2, 256), np.float32)
     graph = layer(np.ones((256, 256), np.float32), 2)
     with Client(runner) as client:
         client.run(graph, x).numpy()
+        (client.tensor(x) @ client.ones((256, 256))).numpy()
         data = pickle.dumps(runner)
     assert len(data) < 1000
     assert_array_equal(Client(pickle.loads(data)).run(graph, x), 256)

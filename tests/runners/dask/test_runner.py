@@ -58,6 +58,13 @@ def test_bad_arguments_are_refused():
             make()
 
 
+def test_workers_can_host_a_runner_with_settings_and_routes(cluster):
+    routes = dict.fromkeys(["neg", "scope:block", ir.ExpOpIr], runners.OnnxRuntimeRunner(threads=1))
+    with Client(DaskRunner(cluster.spec, runners.RoutingRunner("numpy", routes))) as client:
+        assert client.run(router.capture(lambda x: (-x).exp() + 1, 1.0), 0.0).item() == 2
+        assert client.stats().moved_bytes > 0
+
+
 @pytest.mark.parametrize(("listening", "message"), [(False, "connection refused"), (True, "no answer for 1 s")])
 def test_an_unreachable_scheduler_is_named(listening, message):
     with socket.socket() as silent:
