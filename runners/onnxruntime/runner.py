@@ -1,6 +1,7 @@
 """The ONNX Runtime runner."""
 
 import functools
+import numbers
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -41,9 +42,11 @@ class OnnxRuntimeRunner(Runner):
 
     def __init__(self, provider: str = "cpu", options: Mapping[str, str] | None = None, *, threads: int = 0) -> None:
         available = {name.removesuffix(_SUFFIX).lower(): name for name in onnxruntime.get_available_providers()}
-        self._short = provider.lower().removesuffix(_SUFFIX.lower())
+        self._short = str(provider).lower().removesuffix(_SUFFIX.lower())
         if self._short not in available:
             raise BadRunnerError(f"this ONNX Runtime has no provider {provider!r}; it has {', '.join(available)}")
+        if threads and not isinstance(threads, numbers.Integral):
+            raise BadRunnerError(f"threads must be a whole number, not {threads!r}")
         if not threads and (usable := cpu_count()) < (os.cpu_count() or 1):
             threads = usable
         self._provider, self._threads = available[self._short], threads

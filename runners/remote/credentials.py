@@ -14,6 +14,8 @@ _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 def token_from(text: str | None) -> bytes | None:
     """The token in ``text``, or else in ``$OPSTREAM_TOKEN``, without whitespace or a byte-order mark."""
     text = os.environ.get("OPSTREAM_TOKEN", "") if text is None else text
+    if not isinstance(text, str):
+        raise BadRunnerError(f"a token is a str, not a {type(text).__name__}")
     return text.lstrip("\ufeff").strip().encode(errors="surrogateescape") or None
 
 

@@ -158,3 +158,12 @@ def test_a_bad_address_is_refused(address):
     with pytest.raises(BadRunnerError, match="address") as caught:
         RemoteRunner(address)
     assert "sesame" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [((7700,), "HOST:PORT, not a int"), (("tcp://127.0.0.1:1", b"sesame"), "token is a str, not a bytes")],
+)
+def test_an_address_or_a_token_that_is_not_text_is_refused(arguments, message):
+    with pytest.raises(BadRunnerError, match=f"{message}$"):
+        RemoteRunner(*arguments)

@@ -116,6 +116,15 @@ def test_the_provider_can_be_chosen():
         Client("onnxruntime:abacus")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"provider": 4}, "no provider 4"), ({"threads": "2"}, "threads .* not '2'"), ({"threads": 1.5}, "not 1.5")],
+)
+def test_an_argument_of_the_wrong_type_is_refused_before_anything_runs(arguments, message):
+    with pytest.raises(runners.BadRunnerError, match=message):
+        runners.OnnxRuntimeRunner(**arguments)
+
+
 def _not_built(*arguments, **options):
     raise RuntimeError("planted fault")
 
