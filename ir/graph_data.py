@@ -101,5 +101,10 @@ class GraphData:
         return defined_dims(self.ops, self.dims)
 
 
+def by_position(tensors: Iterable[TensorIr]) -> dict[str, TensorIr]:
+    """As the inputs or the outputs of a graph that no user sees, whose names do not matter."""
+    return {str(position): tensor for position, tensor in enumerate(tensors)}
+
+
 def all_dims(graph: GraphData) -> dict[str, Dim]:
     return graph.dims | graph.data_dims

@@ -1,6 +1,6 @@
 """Cuts a graph whose sizes depend on data into graphs whose sizes do not, at the places where a size must be read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -9,6 +9,7 @@ from ir.builder import temporary_handle
 from ir.dim import Condition, Dim, dims_in
 from ir.dtype import DType
 from ir.graph import Graph
+from ir.graph_data import by_position
 from ir.op import OpIr
 from ir.ops.selection import AsSizeOpIr
 from ir.readings import defining_ops
@@ -40,7 +41,7 @@ class Stage:
 
 
 def stages_of(graph: Graph) -> list[Stage]:
-    """None, for a graph with no ``as_size``.
+    """The stages in order. A graph with no ``as_size`` has none.
 
     Each size is read as early as it can be, so that there are few stages. Each op runs as late as it can.
     """
@@ -126,14 +127,10 @@ def _part(
     carriers = [TensorIr(temporary_handle(), (0, dim), DType.BOOL) for dim in lacking]
     part = StageGraph(
         ops,
-        _named([*inputs, *carriers]),
-        _named(tensor for handle, tensor in wanted.items() if handle in made or handle in passed),
+        by_position([*inputs, *carriers]),
+        by_position(tensor for handle, tensor in wanted.items() if handle in made or handle in passed),
         SharedConstants(constants),
         conditions=tuple(conditions),
         max_memory=graph.max_memory,
     )
     return part, {carrier.id: carrier for carrier in carriers}
-
-
-def _named(tensors: Iterable[TensorIr]) -> dict[str, TensorIr]:
-    return {str(position): tensor for position, tensor in enumerate(tensors)}

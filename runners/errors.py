@@ -7,6 +7,9 @@ import attrs
 from ir import OpIr, OpstreamError, UnsupportedOpError
 from ir.text import printable
 
+MAX_UNREPORTED = 100
+"""The most failures that a session keeps for ``sync`` to report."""
+
 
 class ExecutionError(OpstreamError):
     """A kernel failed. Only the tensors that depend on its op are lost."""

@@ -18,7 +18,7 @@ from ir.template import Binding, Template
 from ir.weights import cache_of
 from runners.commands import Batch, Command, Define, Fail, Forget, Run, Upload
 from runners.device_array import AnyArray
-from runners.errors import ExecutionError, Failure
+from runners.errors import MAX_UNREPORTED, ExecutionError, Failure
 from runners.interpreter import Failures, Step, Values, interpret
 from runners.interrupts import interrupts_deferred
 from runners.plan import Plan
@@ -28,8 +28,6 @@ from runners.table import KernelTable
 Prepare: TypeAlias = Callable[[Graph, Values], Plan]
 PrepareTemplate: TypeAlias = Callable[[Graph, Values], Callable[[Binding], Plan] | None]
 """Does for a graph with named sizes what holds for all of them, if it can. That leaves little to do for each size."""
-
-_MAX_UNREPORTED = 100
 
 
 @attrs.frozen
@@ -167,7 +165,7 @@ class LocalSession(Session):
 
     def _note(self, failures: Iterable[Failure]) -> None:
         waiting = [failure for failure in (*self._unreported, *failures) if not failure.reported]
-        self._unreported = dict.fromkeys(list(dict.fromkeys(waiting))[:_MAX_UNREPORTED])
+        self._unreported = dict.fromkeys(list(dict.fromkeys(waiting))[:MAX_UNREPORTED])
 
     def _lower(self, batch: Batch) -> list[Step]:
         unneeded = set(batch.dropped)

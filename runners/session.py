@@ -74,7 +74,7 @@ class Session(abc.ABC):
 
 
 class SessionWrapper(Session):
-    """Passes on to ``inner`` whatever a subclass does not override."""
+    """Passes on to ``inner`` whatever a subclass does not override. ``time`` goes through its own ``submit``."""
 
     def __init__(self, inner: Session) -> None:
         self.inner = inner

@@ -11,7 +11,7 @@ from ir.op import OpIr
 from ir.passes.computation import Computation
 from ir.tensor import TensorIr
 
-_LONGEST_CHAIN = 32
+_LONGEST_CHAIN = 31
 
 
 @attrs.frozen
@@ -64,7 +64,7 @@ def _chains(computation: Computation) -> list[list[OpIr]]:
         wanting = readers[op.outputs[0].id] if len(op.outputs) == 1 else set()
         group, fusible = next(iter(wanting)) if len(wanting) == 1 else None, computation.target.is_fusible(op)
         members = [] if group is None else groups[group]
-        if not 0 < len(members) < _LONGEST_CHAIN - 1 or members[0].outputs[0].shape != op.outputs[0].shape:
+        if not 0 < len(members) < _LONGEST_CHAIN or members[0].outputs[0].shape != op.outputs[0].shape:
             group = None
         if group is not None and fusible:
             members.append(op)

@@ -3,9 +3,7 @@
 import threading
 
 from ir import OpstreamError
-from runners.errors import Failure, RemoteError
-
-_MAX_UNREPORTED = 100
+from runners.errors import MAX_UNREPORTED, Failure, RemoteError
 
 
 class TransferFailures:
@@ -25,7 +23,7 @@ class TransferFailures:
         message = str(error)
         cause = error.__cause__ if isinstance(error.__cause__, Exception) else None
         with self._lock:
-            if message not in self._messages.values() and len(self._unreported) < _MAX_UNREPORTED:
+            if message not in self._messages.values() and len(self._unreported) < MAX_UNREPORTED:
                 self._unreported[message] = Failure(message, type(error), cause)
             self._messages[handle] = message
             if type(error) is RemoteError:

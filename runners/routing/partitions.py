@@ -1,11 +1,12 @@
 """Cuts a routed graph into sub-graphs of one runner each."""
 
 import collections
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import attrs
 
 from ir import Graph, OpIr, TensorIr
+from ir.graph_data import by_position
 from runners.runner import Runner
 
 Placed = tuple[OpIr, Runner]
@@ -22,11 +23,7 @@ class Partition:
     outputs: tuple[TensorIr, ...]
 
     def graph(self, kind: type[Graph]) -> Graph:
-        return kind(self.ops, _numbered(self.constants + self.inputs), _numbered(self.outputs))
-
-
-def _numbered(tensors: Iterable[TensorIr]) -> dict[str, TensorIr]:
-    return {str(position): tensor for position, tensor in enumerate(tensors)}
+        return kind(self.ops, by_position(self.constants + self.inputs), by_position(self.outputs))
 
 
 def partitioned(

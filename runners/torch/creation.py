@@ -1,4 +1,4 @@
-"""Ops that make a tensor from numbers alone."""
+"""Ops that make a tensor from numbers, or from another one's shape."""
 
 import torch
 from torch import Tensor

@@ -16,10 +16,8 @@ import torch
 from torch import Tensor
 
 from ir import OpIr
-from runners.errors import ExecutionError, Failure
+from runners.errors import MAX_UNREPORTED, ExecutionError, Failure
 from runners.torch.arrays import DTYPES
-
-_MAX_RECORDS = 100
 
 _op_records: contextvars.ContextVar[list[Tensor] | None] = contextvars.ContextVar("found", default=None)
 _error_log: contextvars.ContextVar["ErrorLog | None"] = contextvars.ContextVar("error_log", default=None)
@@ -47,9 +45,9 @@ class ErrorLog:
 
     def add(self, records: Tensor) -> None:
         self.blocks.append(records.reshape(-1, 2))
-        if len(self.blocks) > _MAX_RECORDS:
+        if len(self.blocks) > MAX_UNREPORTED:
             rows = torch.cat(self.blocks)
-            self.blocks = [rows.index_select(0, (rows[:, 0] == 0).long().argsort(stable=True)[:_MAX_RECORDS])]
+            self.blocks = [rows.index_select(0, (rows[:, 0] == 0).long().argsort(stable=True)[:MAX_UNREPORTED])]
 
     def take(self) -> list[str]:
         """Waits for the device, and returns the message of each failure since the last call."""
