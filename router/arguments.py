@@ -48,6 +48,11 @@ def _takes(graph: Graph) -> str:
 
 def _flatten(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
     if tree.kind == "leaf":
+        if isinstance(value, Mapping):
+            raise CaptureError(
+                f"the input {path!r} must be an array, but is a {type(value).__name__}; "
+                "to pass a dict's items as inputs, unpack it with **"
+            )
         leaves.append(value)
         return
     if tree.kind == "none":
@@ -79,6 +84,8 @@ def checked_input(name: str, wanted: TensorIr, value: Any, role: str = "input") 
     fits = len(shape) == wanted.ndim and all(map(_may_be, shape, wanted.shape))
     if not fits or dtype is not wanted.dtype:
         advice = "convert it" if fits else "only a graph's named sizes can change, so capture it again"
+        if len(shape) != wanted.ndim:
+            advice = f"its rank must be {wanted.ndim}, not {len(shape)}"
         raise CaptureError(f"the {role} {name!r} must be {wanted}, but is {TensorIr(0, shape, dtype)}; {advice}")
     return value
 
