@@ -48,7 +48,10 @@ def outputs_json(summaries: Mapping[str, OutputSummary]) -> list[dict[str, objec
 
 def print_outputs(summaries: Mapping[str, OutputSummary]) -> None:
     rows = shortened([(name, str(summary.tensor), *summary.formatted()) for name, summary in summaries.items()])
-    print_table(("output", "type", *STATISTICS), rows, right=STATISTICS)
+    if rows:
+        print_table(("output", "type", *STATISTICS), rows, right=STATISTICS)
+    else:
+        print_lines(["The stream has no outputs."])
 
 
 def print_written(graph: ir.Graph, path: Path, *, as_json: bool) -> None:

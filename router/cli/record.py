@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,6 +43,8 @@ def command(
 
     All that follows PROGRAM is for the program, whose output and exit status are its own.
     """
+    if not is_module and re.fullmatch(r"python[\d.]*", Path(program).name) and not os.path.isdir(program):
+        raise BadInputError(f"leave out {program}, as in: opstream record train.py. It runs on {sys.executable}")
     if not is_module and not os.path.exists(program):
         raise BadInputError(f"{program} does not exist: give the path of a Python script, or -m and a module")
     if not importlib.util.find_spec("torch"):

@@ -137,6 +137,8 @@ def test_it_says_why_nothing_was_recorded(text, cause):
     ("arguments", "problem"),
     [
         (["--output", "dense.ops", "missing.py"], "missing.py does not exist"),
+        (["python", "train.py"], "leave out python, as in: opstream record train.py"),
+        (["/usr/bin/python3.12", "train.py"], "leave out /usr/bin/python3.12,"),
         (["--output", "x.npy", "x.npy"], "it is the file being read"),
         (["--output", "absent/run.ops", "x.npy"], "can't write"),
     ],

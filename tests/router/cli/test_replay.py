@@ -116,3 +116,8 @@ def test_a_failed_run_keeps_the_old_output(opstream, dense, folder, failing_runn
     message = opstream("replay", "failing.ops", "--input", "x.npy", "--output", "out.npz", status=3).stderr
     assert all(part in message for part in ("exp", "test_replay.py", "planted fault"))
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_stream_without_outputs_gets_no_empty_table(opstream):
+    ir.Graph([], {}, {}).save("empty.ops")
+    assert opstream("replay", "empty.ops").stdout.splitlines()[0] == "The stream has no outputs."
