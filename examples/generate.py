@@ -4,11 +4,13 @@ The first run imports the model from PyTorch, with its cache as state, and saves
 each message and for each token, and loads no PyTorch.
 """
 
+import importlib.util
 import multiprocessing
 import sys
 import time
 import types
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +76,8 @@ class Chat:
 
     def reply(self, message: str, count: int) -> Iterator[int]:
         """Yield the tokens of the answer, but at most `count`."""
-        self.unread += self.tokenizer.encode(TURN.format(message)).ids
+        text = message.encode(errors="replace").decode()  # A terminal may send bytes that are not UTF-8.
+        self.unread += self.tokenizer.encode(TURN.format(text)).ids
         for _ in range(count):
             if (token := self.following(self.unread)) == END_OF_TURN:
                 self.unread = []
@@ -92,10 +95,12 @@ class Chat:
 
 def answer(chat: Chat, message: str, count: int) -> None:
     stream, start, added = DecodeStream(skip_special_tokens=True), time.perf_counter(), 0
-    for token in chat.reply(message, count):
-        text, added = stream.step(chat.tokenizer, token) or "", added + 1
-        print("\n".join(map(printable, text.split("\n"))), end="", flush=True)
-    print()
+    try:
+        for token in chat.reply(message, count):
+            text, added = stream.step(chat.tokenizer, token) or "", added + 1
+            print("\n".join(map(printable, text.split("\n"))), end="", flush=True)
+    finally:
+        print()
     click.echo(f"{added} tokens in {time.perf_counter() - start:.1f} s", err=True)
 
 
@@ -110,31 +115,42 @@ def answer(chat: Chat, message: str, count: int) -> None:
     show_default=True,
     help="The saved graph, which is made if it is missing.",
 )
-@click.option("--dtype", type=click.Choice(list(DTYPES)), default="f32", show_default=True, help="For a new graph.")
-def main(message: str | None, count: int, runner: str, model: Path, dtype: str) -> None:
+@click.option("--dtype", type=click.Choice(list(DTYPES)), help="The dtype of the graph.  [default: f32]")
+def main(message: str | None, count: int, runner: str, model: Path, dtype: str | None) -> None:
     try:
         with Client(runner) as client:
             if not model.exists():
-                import_in_another_process(model, dtype)
-            chat = Chat(ir.load(model, mmap=True), client)
+                import_in_another_process(model, dtype or "f32")
+            chat = Chat(saved_decoder(model, dtype), client)
             if message is None and sys.stdin.isatty():
                 click.echo("Type a message and press Enter. Ctrl-D ends the chat.", err=True)
-            for line in map(str.strip, sys.stdin) if message is None else [message]:
+            for line in filter(None, map(str.strip, sys.stdin)) if message is None else [message]:
                 answer(chat, line, count)
     except (OSError, ir.OpstreamError) as error:
         raise click.ClickException(str(error)) from None
+
+
+def saved_decoder(path: Path, dtype: str | None) -> ir.Graph:
+    graph = ir.load(path, mmap=True)
+    if list(graph.inputs) != ["tokens", "position"] or "keys0" not in graph.state:
+        raise click.BadParameter(f"{path} is not a decoder that this example has saved", param_hint="--model")
+    if dtype not in (None, saved := str(graph.state["keys0"].dtype)):
+        raise click.BadParameter(f"{path} is in {saved}; name a new file with --model", param_hint="--dtype")
+    return graph
 
 
 def import_in_another_process(path: Path, dtype: str) -> None:
     """So that this one never has PyTorch."""
     if not path.parent.is_dir():
         raise click.BadParameter(f"there is no folder {str(path.parent)!r}", param_hint="--model")
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("transformers")):
+        raise click.ClickException('the first run needs PyTorch and transformers: pip install ".[torch]" transformers')
     click.echo(f"Importing {MODEL} to {path}", err=True)
-    importer = multiprocessing.get_context("spawn").Process(target=import_model, args=(path, dtype))
-    importer.start()
-    importer.join()
-    if importer.exitcode:
-        raise click.ClickException(f"{MODEL} could not be imported")
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(import_model, path, dtype).result()
+    except (OSError, BrokenExecutor, ir.OpstreamError) as error:
+        raise click.ClickException(f"{MODEL} could not be imported: {error}") from None
 
 
 if __name__ == "__main__":

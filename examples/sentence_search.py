@@ -3,8 +3,10 @@
 The first run imports the model from PyTorch and saves it. The search replays that file, and loads no PyTorch.
 """
 
+import importlib.util
 import multiprocessing
 import sys
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 
 import click
@@ -54,10 +56,11 @@ def embeddings(graph: ir.Graph, sentences: list[str]) -> Array:
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.enable_truncation(graph.dims["length"].max or sys.maxsize)
     tokenizer.enable_padding()
+    texts = [one.encode(errors="replace").decode() for one in sentences]  # An argument may not be UTF-8.
     vectors = []
     with Client() as client:
         for start in range(0, len(sentences), BATCH):
-            batch = tokenizer.encode_batch(sentences[start : start + BATCH])
+            batch = tokenizer.encode_batch(texts[start : start + BATCH])
             ids, masks = np.array([one.ids for one in batch]), np.array([one.attention_mask for one in batch])
             vectors.append(client.run(graph, ids, masks).numpy())
     return np.concatenate(vectors)
@@ -75,13 +78,7 @@ def embeddings(graph: ir.Graph, sentences: list[str]) -> Array:
 )
 def main(query: str, sentences: tuple[str, ...], model: Path) -> None:
     if not model.exists():
-        if not model.parent.is_dir():
-            raise click.BadParameter(f"there is no folder {str(model.parent)!r}", param_hint="--model")
-        importer = multiprocessing.get_context("spawn").Process(target=import_model, args=(model,))
-        importer.start()  # In a process of its own, so that this one never has PyTorch.
-        importer.join()
-        if importer.exitcode:
-            raise click.ClickException(f"{MODEL} could not be imported")
+        import_in_another_process(model)
         print(f"Imported {MODEL} to {model} ({model.stat().st_size / 1e6:.1f} MB)")
 
     candidates = list(sentences or SENTENCES)
@@ -92,9 +89,24 @@ def main(query: str, sentences: tuple[str, ...], model: Path) -> None:
         vectors = embeddings(graph, [query, *candidates])
     except ir.OpstreamError as error:
         raise click.BadParameter(str(error), param_hint="--model") from error
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
     scores = vectors[1:] @ vectors[0]
     for index in np.argsort(-scores)[:5]:
         print(f"{scores[index]:6.3f}  {printable(candidates[index])}")
+
+
+def import_in_another_process(path: Path) -> None:
+    """So that this one never has PyTorch."""
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {str(path.parent)!r}", param_hint="--model")
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("transformers")):
+        raise click.ClickException('the first run needs PyTorch and transformers: pip install ".[torch]" transformers')
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(import_model, path).result()
+    except (OSError, BrokenExecutor, ir.OpstreamError) as error:
+        raise click.ClickException(f"{MODEL} could not be imported: {error}") from None
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from click.testing import CliRunner
 
 import ir
 from examples import generate
@@ -54,3 +55,22 @@ def test_one_file_gives_the_tokens_and_logits_of_transformers(path, turns, runne
 
 def test_it_prints_the_answer_without_pytorch(path, turns, run_example):
     assert run_example("generate.py", MESSAGES[0], "--tokens", str(COUNT), "--model", path) == f"{turns[0][2]}\n"
+
+
+def test_a_blank_line_is_not_a_message(path, turns):
+    typed = f"\n{MESSAGES[0]}\n \n{MESSAGES[1]}\n"
+    result = CliRunner().invoke(generate.main, ["--tokens", COUNT, "--model", path, "--dtype", "f32"], input=typed)
+    assert result.stdout == f"{turns[0][2]}\n{turns[1][2]}\n"
+
+
+def test_a_byte_that_is_not_utf8_is_read_as_a_question_mark(path, turns):
+    message = MESSAGES[1].replace("?", "\udce9")
+    with Client() as client:
+        chat = generate.Chat(ir.load(path, mmap=True), client)
+        assert [list(chat.reply(one, COUNT)) for one in (MESSAGES[0], message)] == [added for _, added, *_ in turns]
+
+
+def test_a_dtype_that_the_saved_graph_does_not_have_is_refused(path):
+    result = CliRunner().invoke(generate.main, ["Hello", "--model", path, "--dtype", "bf16"])
+    assert result.exit_code == 2
+    assert "smollm2.ops is in f32" in result.stderr

@@ -30,6 +30,10 @@ def test_the_saved_model_gives_pytorchs_ranking_without_pytorch(run_example, tmp
     assert list(found) == sorted(expected, key=expected.get, reverse=True)[:5]
     assert found == pytest.approx({sentence: expected[sentence] for sentence in found}, abs=1e-3)
 
+    not_utf8 = run_example("sentence_search.py", b"Is the battery dead\xe9", "No charge")
+    expected = torch_scores("Is the battery dead?", ["No charge"])
+    assert float(not_utf8[:6]) == pytest.approx(expected["No charge"], abs=1e-3)
+
 
 @pytest.mark.parametrize(("name", "cause"), [("notes.txt", "notes.txt"), ("missing/model.ops", "no folder")])
 def test_a_bad_model_path_is_named(name, cause, tmp_path):
