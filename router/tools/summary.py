@@ -119,4 +119,7 @@ def format_cost(cost: int | None, format_number: Callable[[int], str]) -> str:
 
 def origin_json(op: ir.OpIr) -> dict[str, object] | None:
     """``backward`` and ``step`` are there only if they are set."""
-    return attrs.asdict(op.origin, filter=lambda field, value: bool(field.eq or value)) if op.origin else None
+    if op.origin is None:
+        return None
+    values = {field: getattr(op.origin, field.name) for field in attrs.fields(ir.Origin)}  # A subclass has more.
+    return {field.name: value for field, value in values.items() if field.eq or value}

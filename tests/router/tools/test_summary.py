@@ -4,7 +4,7 @@ import ir
 import router
 from ir.dim import evaluate
 from router import ops
-from router.tools.summary import OpTotal, summarize
+from router.tools.summary import OpTotal, origin_json, summarize
 from runners.testing.table import ROWS
 from tests.named_sizes import NamedCase
 from tests.table import cases_of
@@ -47,3 +47,10 @@ def test_the_flops_of_named_sizes_are_those_of_their_numbers():
         else:
             assert evaluate(flops, named.sizes) == named.case.op.flops, name
     assert without <= {"rfft", "irfft"}
+
+
+def test_an_origin_has_the_same_keys_under_tuned_routes():
+    graph = router.capture(ops.relu, ir.Spec((2,)))
+    with router.tune(graph, runners=["numpy"]).client() as client:
+        (row,) = client.explain(graph)
+    assert origin_json(row.op) == {"file": "test_summary.py", "line": graph.ops[0].origin.line, "scope": ""}
