@@ -15,10 +15,11 @@ from ir.graph import check_graph
 from ir.text import format_bytes, format_seconds, printable
 from router.tools.inputs import complete_inputs
 from router.tools.measuring import measured
+from router.tools.selection import scope_paths
 from router.tools.stepping import Progress, check_progress
 from router.tools.summary import origin_json
 from router.tools.timing import Timer
-from router.tools.trace import chrome_trace, scope_paths
+from router.tools.trace import chrome_trace
 from runners.routing.runner import RoutingRunner
 from runners.specs import RunnerLike
 

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeAlias
@@ -20,6 +21,11 @@ _NO_ORIGIN = Origin("", 0)
 
 def origin_of(op: OpIr) -> Origin:
     return op.origin or _NO_ORIGIN
+
+
+def scope_paths(scope: str) -> list[str]:
+    """``["a", "a/b"]`` for ``"a/b"``."""
+    return list(itertools.accumulate(scope.split("/"), "{}/{}".format)) if scope else []
 
 
 def select_ops(
@@ -98,8 +104,7 @@ def _slashed(path: str) -> str:
 
 def _near_scopes(glob: str, scopes: set[str]) -> str:
     """Scopes that end as ``glob`` does, or else are spelled like it, or else the outermost."""
-    paths = (scope.split("/") for scope in scopes if scope)
-    known = sorted({"/".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)})
+    known = sorted({path for scope in scopes for path in scope_paths(scope)})
     if not known:
         return "the graph has no scopes"
     near = [scope for scope in known if fnmatchcase(_slashed(scope), f"*/{_slashed(glob)}")]

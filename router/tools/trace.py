@@ -1,21 +1,16 @@
 """A profile in the Chrome trace format: the ops end to end, within slices for their scopes."""
 
-import itertools
 import json
 from typing import TYPE_CHECKING, Any
 
 from ir.text import printable
+from router.tools.selection import scope_paths
 
 if TYPE_CHECKING:
     from router.tools.profile import OpProfile, Profile
 
 _TICK = 0.125  # Microseconds. Its multiples are exact as floats and as nanoseconds, so rounding never breaks a nesting.
 _OPS, _REPLAY = 1, 2
-
-
-def scope_paths(scope: str) -> list[str]:
-    """``["a", "a/b"]`` for ``"a/b"``."""
-    return list(itertools.accumulate(scope.split("/"), "{}/{}".format)) if scope else []
 
 
 def chrome_trace(profile: "Profile") -> bytes:

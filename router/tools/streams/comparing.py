@@ -10,6 +10,7 @@ from router.client import Client
 from router.concrete import concrete
 from router.tools.measuring import measured
 from router.tools.mismatch import Tolerance
+from router.tools.selection import scope_paths
 from router.tools.stepping import Progress, check_progress
 from router.tools.streams.blame import Judge, Step, rounding_limit
 from router.tools.streams.data import DataCheck
@@ -87,8 +88,7 @@ class _Modules:
 
     def __init__(self, streams: Sequence[Stream]) -> None:
         self.side = int(streams[1].has_lines and not streams[0].has_lines)
-        paths = {tuple(module_of(op).split("/")) for op in streams[self.side].ops}
-        self._known = {"/".join(path[:end]) for path in paths for end in range(1, len(path) + 1)}
+        self._known = {path for scope in set(map(module_of, streams[self.side].ops)) for path in scope_paths(scope)}
         # If the other stream has the same modules and more, those are modules that do nothing in this one.
         scopes = [{module_of(stream.ops[index]) for index in stream.computing} for stream in streams]
         if scopes[self.side] <= scopes[1 - self.side]:
@@ -96,9 +96,7 @@ class _Modules:
 
     def enclosing(self, scope: str) -> str:
         """The innermost known module around a scope of the other stream."""
-        while scope and scope not in self._known:
-            scope = scope.rpartition("/")[0]
-        return scope
+        return next((path for path in reversed(scope_paths(scope)) if path in self._known), "")
 
 
 def _row(step: Step, streams: Sequence[Stream], modules: _Modules) -> Row:
