@@ -16,6 +16,7 @@ def with_constants(graph: Graph, values: Mapping[str, Any]) -> Graph:
     """``graph``, with tensors or arrays in place of the constants of these names.
 
     Replayed inside ``grad`` with the tensors that are being differentiated, it yields gradients for a model's weights.
+    A recording loses its ``stored`` values, but keeps ``expected``, which ``check`` then holds the new weights to.
     """
     if not isinstance(graph, Graph) or not isinstance(values, Mapping):
         raise InvalidOpError("with_constants takes a Graph, and a dict of tensors or arrays by name")
