@@ -46,7 +46,8 @@ def model(tokens: Tensor) -> Tensor:
 
 def replay(graph: ir.Graph, runner: runners.Runner) -> Array:
     with Client(runner) as client:
-        return client.run(graph).numpy()
+        result: Tensor = client.run(graph)
+        return result.numpy()
 
 
 def show(text: object) -> None:
