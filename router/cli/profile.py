@@ -59,7 +59,7 @@ def command(
     graph, default, rules = routed(graph, runner, routes, saved, allow, needs_sizes=not inputs)
     given = Inputs(graph, file, inputs, all_needed=False)
     graph = given.concrete_graph()
-    with open_destination(trace, [".json"], given.sources) if trace else nullcontext() as destination:
+    with open_destination(trace, [".json"], [*given.sources, saved]) if trace else nullcontext() as destination:
         arrays = given.read()
         with progress_bar("Profiling") as progress:
             found = profile(graph, arrays, default, routes=rules, strict=strict, repeats=repeats, progress=progress)

@@ -121,7 +121,7 @@ def command(
     comparison, non_finite, summaries, seconds = None, None, {}, None
     try:
         with (
-            open_destination(output, SUFFIXES, given.sources) if output else nullcontext() as saved_to,
+            open_destination(output, SUFFIXES, [*given.sources, saved]) if output else nullcontext() as saved_to,
             Client(default, rules, strict) as client,
         ):
             arrays = {} if batches else given.read()

@@ -100,7 +100,7 @@ def command(
     output = output or Path(f"{file.stem}.html")
     routing = timings = None
     comparison: Comparison | StreamComparison | None = None
-    with open_destination(output, [".html", ".htm"], [*given.sources, *files[1:]]) as page:
+    with open_destination(output, [".html", ".htm"], [*given.sources, other, saved]) as page:
         arrays = given.read() if is_run else {}
         if is_routed:
             with Client(default, rules) as client:

@@ -170,3 +170,11 @@ def test_the_suffix_decides_the_format(opstream, folder, dense, options):
 
 def test_a_suffix_that_promises_another_format_is_mentioned(opstream):
     assert "cannot write .svg" in opstream("view", "dense.ops", "--output", "graph.svg").stderr
+
+
+@pytest.mark.parametrize("line", [line for line in WRITERS if line.startswith(("replay", "view", "profile"))])
+def test_a_file_of_routes_is_not_overwritten(opstream, folder, line):
+    opstream("tune", "dense.ops", "--runner", "numpy", "--output", "routes.json")
+    before = files(folder)
+    assert "the file being read" in opstream(*line.split(), "routes.json", "--routes", "routes.json", status=2).stderr
+    assert files(folder) == before
