@@ -121,3 +121,28 @@ def test_a_failed_run_keeps_the_old_output(opstream, dense, folder, failing_runn
 def test_a_stream_without_outputs_gets_no_empty_table(opstream):
     ir.Graph([], {}, {}).save("empty.ops")
     assert opstream("replay", "empty.ops").stdout.splitlines()[0] == "The stream has no outputs."
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+@pytest.mark.parametrize(
+    ("glob", "warning"),
+    [("layer/0", None), ("lay*", None), ("layer.0", "with slashes"), ("layer/1", "no op is in the scope 'layer/1'")],
+)
+def test_a_route_to_a_scope_with_no_op_gets_a_warning(opstream, tmp_path, glob, warning, in_file):
+    def program(x):
+        with router.scope("layer"), router.scope("0"):
+            return x.relu()
+
+    router.capture(program, ir.Spec((2,))).save("scoped.ops")
+    option = ["--route", f"scope:{glob}=numpy"]
+    if in_file:
+        tuned = json.loads(opstream("tune", "scoped.ops", "--runner", "numpy", "--json").stdout)
+        option = ["--routes", str(path := tmp_path / "routes.json")]
+        path.write_text(json.dumps(tuned | {"routes": {f"scope:{glob}": "numpy"}}))
+    result = opstream("replay", "scoped.ops", "--explain", "--json", *option)
+    if warning:
+        assert result.stderr.startswith(f"Warning: the route 'scope:{glob}' is not used: ")
+        assert warning in result.stderr
+    else:
+        assert not result.stderr
+    assert (f"scope:{glob}" in result.stdout) == (not warning)
