@@ -59,7 +59,8 @@ class Deadline:
         thread.join(seconds * _GRACE)
         if thread.is_alive():  # An exit in the middle of a native kernel can abort the process.
             atexit.register(thread.join, 2)
-        raise OutOfTimeError(f"too slow for max_seconds: {what} did not end in {format_seconds(seconds)}")
+        late = f"{what} did not end in its share, {format_seconds(seconds)}"
+        raise OutOfTimeError(f"too slow for max_seconds: {late}; raise that to give it more")
 
 
 def stop_if_cancelled() -> None:

@@ -60,6 +60,9 @@ class Tuning:
             file.write(encoded(self))
 
     def __repr__(self) -> str:
+        return printable(f"<Tuning for {' and '.join(self._file.as_routes().names)}; replay with its client()>")
+
+    def __str__(self) -> str:
         lines = report_lines(self._file.as_routes(), self._file.sizes, self._file.measured)
         return "\n".join(map(printable, lines))
 

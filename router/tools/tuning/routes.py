@@ -58,7 +58,7 @@ class Routes:
         return client
 
     def _key(self, key: str) -> str | Callable[[OpIr], bool]:
-        if not key.startswith("#"):
+        if not re.match("[#0-9]", key):
             return key
         if not (found := re.fullmatch(r"#([0-9]{1,18})(?::([0-9]{1,18}))?", key)):
             raise BadRunnerError(
@@ -134,8 +134,8 @@ def _unnamed(name: str, connect: bool) -> Runner:
         try:
             runner = resolve(name)
         except BadRunnerError as error:
-            advice = "To use a runner of your own, pass it to client(runners=[...])"
-            raise BadRunnerError(f"the routes cannot be used: {str(error).rstrip('.')}. {advice}") from None
+            advice = " (A runner of your own must be passed to client(runners=[...]).)" * (kind not in BUILT_IN)
+            raise BadRunnerError(f"the routes cannot be used: {error}{advice}") from None
         if runner.in_process:
             return runner
     if connect:

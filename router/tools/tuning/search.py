@@ -59,6 +59,11 @@ def tune(
     """
     check_graph("tune", graph)
     check_progress(progress)
+    if not (graph.inputs or graph.state):
+        raise InvalidOpError(
+            "this graph has no inputs, so a runner computes it once, ahead, and there is no replay to time. "
+            "Tune an imported or captured graph, or a recording's part from opstream extract"
+        )
     if isinstance(max_seconds, bool) or not isinstance(max_seconds, int | float) or not 0 < max_seconds < math.inf:
         raise InvalidOpError(f"max_seconds must be a number above 0, not {max_seconds!r}")
     deadline = Deadline(max_seconds * (1 - _CLOSING), progress)
@@ -103,6 +108,7 @@ class _Search:
         self._checker, self._cut = Checker(self._workload), measure_cut()
         self._entrants: dict[str, _Entrant] = {}
         self._left_out: dict[str, str] = {}
+        self._unusable = 0
         self._faults: dict[str, Faults] = collections.defaultdict(dict)
         self._trials: dict[Trial, Placement] = {}
         self._splits: list[Trial] = []
@@ -182,7 +188,8 @@ class _Search:
             reasons = [f"{name}: {reason}" for name, reason in self._left_out.items()]
             reasons += [f"a split: {reason}" for reason in self._dropped]
             reasons += [f"{name} is wrong at {len(faults)} ops" for name, faults in self._faults.items() if faults]
-            raise ExecutionError("\n  ".join(map(printable, ["no runner could be used:", *reasons])))
+            kind = BadRunnerError if self._unusable >= len(reasons) else ExecutionError
+            raise kind("\n  ".join(map(printable, ["no runner could be used:", *reasons])))
         winner, ops = ranking[0], self._graph.ops
         report = Measurements(
             tuning_seconds=self._deadline.elapsed,
@@ -219,6 +226,7 @@ class _Search:
         try:
             return self._deadline.run(what, job, share)
         except Exception as error:
+            self._unusable += isinstance(error, BadRunnerError)
             self._leave_out(name, str(error) if isinstance(error, OpstreamError) else repr(error))
             return None
 

@@ -86,5 +86,5 @@ def test_bad_input(opstream, routes, dense, arguments, message):
 def test_a_failure_leaves_the_old_routes(shell, routes):
     before = Path("routes.json").read_text()
     result = shell("opstream tune dense.ops --runner nope --output routes.json")
-    assert (result.returncode, b"no runner could be used" in result.stderr) == (3, True)
+    assert (result.returncode, b"no runner could be used" in result.stderr) == (2, True)
     assert Path("routes.json").read_text() == before

@@ -122,6 +122,7 @@ def test_other_weights_and_named_sizes_are_the_same_graph(tuning):
         ({"routes": {"#0": 1}}, r"routes\['#0'\] must be a string"),
         ({"routes": {"#4": "numpy"}}, "'#4' is not a part of the graph's ops, #0:4"),
         ({"routes": {"#2:2": "numpy"}}, "not a part of"),
+        ({"routes": {"1:2": "numpy"}}, "not an op's number"),
         ({"routes": {"#1-2": "numpy"}}, "not an op's number"),
         ({"routes": {"tahn": "numpy"}}, "did you mean .*'tanh'"),
         ({"graph": {}}, "the key 'graph.inputs' is missing"),

@@ -188,6 +188,22 @@ def test_with_no_runner_left_the_error_lists_the_reasons(graph, failing_runner):
         tuned(graph, "nope", failing_runner, inputs={"x": X})
 
 
+def test_a_misspelt_runner_alone_is_bad_input(graph):
+    with pytest.raises(runners.BadRunnerError, match="Did you mean 'numba'"):
+        tuned(graph, "nunba")
+
+
+def test_a_recording_is_refused_but_its_part_is_tuned(tmp_path):
+    with router.Client() as client, client.record(tmp_path / "run.ops"):
+        chain(client.tensor(X)).numpy()
+    recording = ir.load(tmp_path / "run.ops")
+    with pytest.raises(ir.InvalidOpError, match="has no inputs"):
+        tuned(recording, "numpy")
+    tuning, measured = tuned(router.extract(recording, ops=range(1, 6)), planted("A", slow=[ir.TanhOpIr]))
+    assert measured["seconds"] > 0.06
+    assert repr(tuning) == "<Tuning for A; replay with its client()>"
+
+
 def test_ops_that_a_runner_declines_go_elsewhere(graph):
     class Picky(runners.NumpyRunner):
         def declines(self, op):
