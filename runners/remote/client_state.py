@@ -11,6 +11,7 @@ import attrs
 from ir import FormatError, OpIr, OpstreamError
 from ir.codec.op_types import Record, defined, tensor_record
 from ir.dtype import Array
+from ir.text import printable
 from runners.budget import BudgetedSession
 from runners.commands import Batch, Run
 from runners.gate import Gate, gated
@@ -137,7 +138,7 @@ class ClientState:
         except FormatError:
             raise
         except OpstreamError as error:
-            log.warning("client %d: %s", self.number, error)
+            log.warning("client %d: %s", self.number, printable(str(error)))
             return ("error", kind_name(type(error)), str(error)), None
 
     def _handle_request(self, request: Record, batch: Batch) -> Reply:

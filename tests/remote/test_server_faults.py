@@ -114,3 +114,14 @@ def test_a_dead_peer_is_probed_under_the_name_that_macos_has(monkeypatch):
     with contextlib.closing(socket.socket()) as connection:
         Channel(connection, time.monotonic())
         assert connection.getsockopt(socket.IPPROTO_TCP, option) == 10
+
+
+@pytest.mark.parametrize("asked", [("sync",), ("read", 0)])
+def test_a_failure_that_a_client_sends_cannot_control_the_terminal_or_forge_a_line_of_the_log(caplog, asked):
+    with serving(runners.NumpyRunner()) as server, Peer(server.address.port) as peer:
+        peer.join()
+        peer.send("fail", [(0, "f32", [2])], "execution", "\x1b[2J\nforged", False)
+        peer.send("commit", 1, asked)
+        while peer.receive()[0] != "reply":
+            pass
+    assert "client 1: \\x1b[2J\\nforged" in caplog.messages
