@@ -20,7 +20,10 @@ import router.cli
 import runners
 
 SNAPSHOT = Path(__file__).with_name("public.txt")
-RELEASES = {"0.1.0": "48f1c639f5eab8e100ff775885ec14dacbc43786c9360a6003a6a467c5a51f82"}
+RELEASES = {
+    "0.1.0": "48f1c639f5eab8e100ff775885ec14dacbc43786c9360a6003a6a467c5a51f82",
+    "0.2.0": "b6e790fe7f71de39fadfcb7b258f6e1b0b661207c2a0c50ff7e4d9a16adfad80",
+}
 """The SHA-256 of each release's list."""
 MODULES = ["ir", "router", "router.ops", "runners", "runners.testing"]
 OURS = ("ir", "router", "runners")
