@@ -6,6 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping, 
 
 from ir import Graph, OpIr, TensorIr
 from ir.dtype import Array
+from ir.graph_data import by_position
 from ir.passes.liveness import last_uses
 from router.graph_cache import without_constants
 from runners.commands import Batch, Define, Forget, Run, Upload
@@ -70,9 +71,9 @@ class Timer:
     def _least_seconds(
         self, ops: Sequence[OpIr], bound: Sequence[TensorIr], free: Sequence[TensorIr], outputs: Sequence[TensorIr]
     ) -> float:
-        inputs, results = ({str(x.id): x for x in tensors} for tensors in ([*bound, *free], outputs))
+        graph = Graph(ops, by_position([*bound, *free]), by_position(outputs))
         key, times = next(self._keys), list[float]()
-        self._session.submit(Batch([Define(key, Graph(ops, inputs, results), tuple(bound))]), more=True)
+        self._session.submit(Batch([Define(key, graph, tuple(bound))]), more=True)
         end = time.perf_counter() + _ENOUGH_SECONDS
         while len(times) < 2 or (len(times) < _MAX_RUNS and time.perf_counter() < end):
             times.append(self._session.time(run := Run(key, tuple(free), tuple(map(self._like, outputs)))))

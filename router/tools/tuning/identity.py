@@ -14,6 +14,7 @@ from ir.state import with_explicit_state
 from ir.text import Printer, printable
 from router.graph_cache import once_per_graph
 from router.listing import abridged
+from router.tools.selection import origin_of
 
 
 @attrs.frozen
@@ -82,7 +83,7 @@ def identity_of(graph: Graph) -> Identity:
 def _numbered(graph: Graph) -> Graph:
     ops, digest = [op.rewired(lambda tensor: tensor) for op in graph.ops], identity_of(graph).digest
     for index, op in enumerate(ops):
-        place = attrs.astuple(op.origin or Origin("", 0))[: len(attrs.fields(Origin))]
+        place = attrs.astuple(origin_of(op))[: len(attrs.fields(Origin))]
         stamp(op, _Numbered(*place, index=index, digest=digest))
     return attrs.evolve(graph, ops=ops)
 
