@@ -79,10 +79,8 @@ def seconds_to_first_result(graph: ir.Graph, inputs: dict[str, Array]) -> float:
 
 
 def tabulate(heading: str, contests: Iterable[Contest], rounds: int) -> None:
-    table, ratios = (
-        new_table(heading, "opstream", "ONNX Runtime", "OpenVINO", "ratio to the faster", "first result"),
-        {},
-    )
+    table = new_table(heading, "opstream", "ONNX Runtime", "OpenVINO", "ratio to the faster", "first result")
+    ratios: dict[str, float] = {}
     for name, graph, inputs, work in contests:
         ours, *theirs = median_seconds(work, rounds)
         ratios[name] = ours / min(theirs)

@@ -61,14 +61,17 @@ def report_lines(routes: Routes, sizes: Mapping[str, int], found: Measurements |
         rows = [(name, format_seconds(time), *_link(found.links.get(name))) for name, time in found.alone.items()]
         yield from ["", *aligned([("runner", "alone", "round trip", "bandwidth"), *rows]), ""]
         yield from _problems(found)
-    if found and found.routes_digest == routes.digest:
-        yield from _choice(routes, found)
-    elif found:
+        if found.routes_digest == routes.digest:
+            yield from _choice(routes, found)
+            return
         yield "These routes have been edited, so their time is not known:"
-    if routes.rules or not (found and found.routes_digest == routes.digest):
-        shown, more = list(routes.rules.items())[:_MAX_ROUTES], len(routes.rules) - _MAX_ROUTES
-        shown += [("...", f"{more:,} more routes")] * (more > 0) + [("the rest", routes.default)]
-        yield from (f"  {line}" for line in aligned(shown))
+    yield from _listed(routes)
+
+
+def _listed(routes: Routes) -> Iterator[str]:
+    shown, more = list(routes.rules.items())[:_MAX_ROUTES], len(routes.rules) - _MAX_ROUTES
+    shown += [("...", f"{more:,} more routes")] * (more > 0) + [("the rest", routes.default)]
+    yield from (f"  {line}" for line in aligned(shown))
 
 
 def _link(link: Link | None) -> tuple[str, str]:
@@ -93,10 +96,8 @@ def _problems(found: Measurements) -> Iterator[str]:
 
 
 def _choice(routes: Routes, found: Measurements) -> Iterator[str]:
-    time, moved = (
-        format_seconds(found.seconds),
-        f"{format_bytes(found.bytes_moved)} cross between runners on each replay",
-    )
+    time = format_seconds(found.seconds)
+    moved = f"{format_bytes(found.bytes_moved)} cross between runners on each replay"
     if not routes.rules:
         rest = sum(count for name, count in found.split.items() if name != routes.default)
         fallback = f" {rest:,} ops that it declines fall back to numpy, and {moved}." * bool(rest)
@@ -106,3 +107,4 @@ def _choice(routes: Routes, found: Measurements) -> Iterator[str]:
     shares = ", ".join(f"{count:,} ops on {name}" for name, count in found.split.items())
     gain = f"a gain of {found.gain:.2f}x on the best runner alone" if found.gain else "where no runner alone is sound"
     yield f"Chosen: {shares}, in {time}, {gain}. {moved}."
+    yield from _listed(routes)

@@ -117,8 +117,8 @@ class _Search:
 
     def start(self, specs: Mapping[str, RunnerLike], *, only_local: bool) -> None:
         for done, (name, spec) in enumerate(specs.items()):
-            job, share = functools.partial(self._entrant, name, spec, only_local), 1 / max(len(specs) - done, 2)
-            if entrant := self._or_left_out(name, "replaying the graph", job, min(share, 0.4)):
+            job, share = functools.partial(self._entrant, name, spec, only_local), min(1 / (len(specs) - done), 0.4)
+            if entrant := self._or_left_out(name, "replaying the graph", job, share):
                 self._entrants[name] = entrant
                 declined = set(entrant.declined)
                 places = (REFERENCE if index in declined else name for index in range(len(self._graph.ops)))
